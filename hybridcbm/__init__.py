@@ -1,0 +1,29 @@
+"""HybridCBM: image classifiers that show their reasons."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hybridcbm.backbones import load_backbone
+    from hybridcbm.classifier import HybridCBM
+    from hybridcbm.config import Config
+    from hybridcbm.errors import HybridCBMError
+    from hybridcbm.translator import Translator
+
+__version__ = "0.1.0"
+__all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone"]
+
+_HOMES = {
+    "Config": "config",
+    "HybridCBM": "classifier",
+    "HybridCBMError": "errors",
+    "Translator": "translator",
+    "load_backbone": "backbones",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: torch takes seconds, and `hybridcbm --help` needs none of it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hybridcbm' has no attribute {name!r}")
+    return getattr(import_module(f"hybridcbm.{_HOMES[name]}"), name)

@@ -1,2 +1,84 @@
+"""Every training setting, with its default. Light to import, so that `--help` is quick."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from hybridcbm.errors import HybridCBMError
+
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
+DEFAULT_MODEL = "cifar100"
 PAPER_BACKBONES = {"RN50": "RN50-quickgelu:openai", "ViT-L/14": "ViT-L-14-quickgelu:openai"}
+CHOICES = {"selection": ("submodular", "random"), "solver": ("fast", "paper")}
+
+_WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}
+_SHARES = ("ratio", "margin", "min_fidelity")
+_WEIGHTS = ("discriminability", "orthogonality", "alignment", "alpha", "beta")
+_POSITIVE = ("score_scale", "concept_lr", "head_lr")
+_OPTIONAL = ("shots", "margin", "min_fidelity", "score_scale")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Training settings. `None` means all pictures for `shots`, and otherwise "from the data"."""
+
+    ratio: float = 0.5
+    per_class: int = 10
+    shots: int | None = None
+    selection: str = "submodular"
+    solver: str = "fast"
+    seed: int = 0
+    grounded: bool = False
+
+    discriminability: float = 1.0
+    orthogonality: float = 0.1
+    alignment: float = 0.01
+    alpha: float = 1.0
+    beta: float = 0.1
+    margin: float | None = None
+
+    # The fast solver's own settings.
+    nec: int = 15
+    min_fidelity: float | None = None
+    balanced: bool = False
+
+    # The paper solver's own settings.
+    epochs: int = 5000
+    batch_size: int = 512
+    concept_lr: float = 1e-3
+    head_lr: float = 5e-5
+    score_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise self._refusal(name, " or ".join(choices))
+        for name, least in _WHOLE.items():
+            self._check(name, Integral, least, 2**31, f"a whole number from {least} up")
+        for name in _SHARES:
+            self._check(name, Real, 0, 1, "between 0 and 1")
+        for name in _WEIGHTS:
+            self._check(name, Real, 0, 1e30, "a number from 0 up")
+        for name in _POSITIVE:
+            self._check(name, Real, 1e-30, 1e30, "a number above 0")
+
+    @property
+    def dynamic_per_class(self) -> int:
+        # Halves round up; round() would send them to the even side.
+        return math.floor(self.ratio * self.per_class + 0.5 + 1e-9)
+
+    @property
+    def static_per_class(self) -> int:
+        return self.per_class - self.dynamic_per_class
+
+    def _check(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
+        value = getattr(self, name)
+        if value is None and name in _OPTIONAL:
+            return
+        if not (isinstance(value, kind) and low <= value <= high):  # type: ignore[operator]
+            raise self._refusal(name, wanted)
+        # NumPy's scalars would not survive the trip to JSON.
+        object.__setattr__(self, name, (int if kind is Integral else float)(getattr(self, name)))
+
+    def _refusal(self, name: str, wanted: str) -> HybridCBMError:
+        return HybridCBMError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")

@@ -30,7 +30,7 @@ class Embedder:
     progress: Progress = silent
 
     def pictures(self, paths: Sequence[Path], stage: str = "Embedding pictures") -> np.ndarray:
-        return self._embed(paths, _picture_key, self.backbone.encode_images, stage)
+        return self._embed(paths, picture_key, self.backbone.encode_images, stage)
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:
         return self._embed(phrases, _phrase_key, self.backbone.encode_text, stage)
@@ -82,7 +82,7 @@ class Embedder:
         return rows.reshape(len(keys), self.backbone.space.width), len(missing)
 
 
-def _picture_key(path: Path) -> bytes:
+def picture_key(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return b"p" + hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,46 @@
+"""One class has many spellings: `001.Black_footed_Albatross` is "black-footed albatross"."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from hybridcbm.errors import HybridCBMError
+
+# An index is digits, a separator and then a word, so `707-320` and `3M tape` keep their digits.
+_INDEX_PREFIX = re.compile(r"^\d+[\s._)-]+(?=[^\W\d_])")
+
+
+def readable(names: Sequence[str]) -> list[str]:
+    """Drop underscores, and index prefixes if every class has one: `7 up` alone keeps its 7."""
+    bare = [_INDEX_PREFIX.sub("", name) for name in names]
+    indexed = all(map(_INDEX_PREFIX.match, names)) and len(set(map(spelling, bare))) == len(bare)
+    return [" ".join(name.replace("_", " ").split()) for name in (bare if indexed else names)]
+
+
+def spelling(name: str) -> str:
+    """What is left of a name without case, spaces and punctuation."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\W_]+", "", folded) or folded
+
+
+def match(name: str, known: Sequence[str], where: object) -> int | None:
+    """The one index in `known` that `name` means. The strictest comparison that matches wins."""
+    for key in (str, spelling, lambda text: spelling(_INDEX_PREFIX.sub("", text))):
+        wanted = key(name)
+        found = [index for index, other in enumerate(known) if key(other) == wanted]
+        if len(found) > 1:
+            options = " and ".join(repr(known[index]) for index in found)
+            raise HybridCBMError(f"{where}: {name!r} could mean {options}. Spell it as one is.")
+        if found:
+            return found[0]
+    return None
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words without plural endings, for comparing phrases."""
+    found = re.findall(r"[^\W_]+", text.casefold().replace("grey", "gray"))
+    return [re.sub(r"(?<=\w\w)(ies|y|es|e|(?<!s)s)$", "", word) for word in found]
+
+
+def prompt(name: str) -> str:
+    return f"a photo of a {name}."

@@ -1,0 +1,78 @@
+"""The paper's regularisers, as pure functions. `dynamic` is classes by concepts by width."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_BLUR = 0.1
+
+
+def sample_class_concepts(dynamic: Tensor, noise: Tensor) -> Tensor:
+    """Draw each class's c_k from the mean and spread of its vectors (the paper's footnote 3)."""
+    if dynamic.shape[1] == 1:
+        return dynamic[:, 0]
+    mean = dynamic.mean(1)
+    variance = (dynamic - mean[:, None]).square().sum(1) / (dynamic.shape[1] - 1)
+    return mean + (variance + 1e-6).sqrt() * noise
+
+
+def discriminability(
+    unit_pictures: Tensor,
+    labels: Tensor,
+    class_concepts: Tensor,
+    class_names: Tensor,
+    *,
+    alpha: float,
+    beta: float,
+    margin: float,
+) -> Tensor:
+    """Equations 2 and 3, one value a picture. It is linear in them, so class means will do.
+
+    As in the authors' code, the second part is a mean over the other classes, and penalises the
+    plain similarity of their concepts to this picture's class name.
+    """
+    concepts = F.normalize(class_concepts, dim=1)
+    names = F.normalize(class_names, dim=1)[labels]
+    own = concepts[labels]
+    others = (concepts.sum(0) - own) / (len(concepts) - 1)
+    intra = -(unit_pictures * own).sum(1) + alpha * (margin - (names * own).sum(1)).abs()
+    inter = ((unit_pictures + alpha * names) * others).sum(1)
+    return intra + beta * inter
+
+
+def orthogonality_within(dynamic: Tensor) -> Tensor:
+    """Equation 4: a class's dynamic concepts should differ from each other."""
+    unit = F.normalize(dynamic, dim=2)
+    off_diagonal = 1 - torch.eye(dynamic.shape[1], device=dynamic.device)
+    return ((unit @ unit.mT).abs() * off_diagonal).mean()
+
+
+def orthogonality_between(vectors: Tensor, static: Tensor) -> Tensor:
+    """Equation 5: dynamic concepts, one a row, should differ from the static ones."""
+    if len(static) == 0:
+        return vectors.new_zeros(())
+    return (F.normalize(vectors, dim=1) @ F.normalize(static, dim=1).T).abs().mean()
+
+
+def alignment(vectors: Tensor, targets: Tensor) -> Tensor:
+    """The debiased Sinkhorn divergence between two sets of rows, taken as they are."""
+    from geomloss import SamplesLoss
+
+    if len(vectors) == 0 or len(targets) == 0:
+        return vectors.new_zeros(())
+    # This is geomloss's default diameter, which it cannot take when it is zero or NaN.
+    points = torch.cat([vectors, targets]).detach()
+    diameter = (points.amax(0) - points.amin(0)).norm().clamp(min=2 * _BLUR)
+    if not diameter.isfinite():
+        return vectors.sum() * torch.nan
+    sinkhorn = SamplesLoss(
+        "sinkhorn", p=2, blur=_BLUR, scaling=0.5, diameter=float(diameter), backend="tensorized"
+    )
+    # geomloss leaves autograd switched on; this puts it back.
+    with torch.set_grad_enabled(torch.is_grad_enabled()):
+        return sinkhorn(vectors, targets)
+
+
+def head_penalty(weights: Tensor) -> Tensor:
+    """The mean over classes of a row's L1 norm."""
+    return weights.abs().sum(1).mean()

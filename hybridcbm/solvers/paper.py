@@ -1,0 +1,111 @@
+"""The paper's recipe, step for step. It is the reference, so it takes no shortcut."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm import losses
+from hybridcbm.processes import Processes
+from hybridcbm.progress import Progress
+from hybridcbm.records import Head, Phrases
+from hybridcbm.selection import select_static
+from hybridcbm.solvers.problem import Problem, Solution
+from hybridcbm.training import Run, Task, train
+
+_HEAD_PENALTY = 0.001
+
+
+class PaperTask(Task):
+    stage = "Training"
+    advice_on_nan = "Lower concept_lr, head_lr, score_scale or the loss weights."
+
+    def __init__(self, problem: Problem, static: Phrases) -> None:
+        super().__init__()
+        self.problem, self.config = problem, problem.config
+        self.static = problem.tensor(static.vectors)
+        self.targets = problem.tensor(problem.alignment_targets(static))
+        classes, width = problem.class_names.shape
+        shape = (classes, self.config.dynamic_per_class, width)
+        start = problem.tensor(np.random.default_rng(self.config.seed).standard_normal(shape))
+        self.dynamic = torch.nn.Parameter(start, requires_grad=start.numel() > 0)
+        concepts = len(static) + classes * shape[1]
+        self.weights = torch.nn.Parameter(start.new_zeros(classes, concepts))
+        self.bias = torch.nn.Parameter(start.new_zeros(classes))
+
+    def bank(self) -> Tensor:
+        return F.normalize(torch.cat([self.static, self.dynamic.flatten(0, 1)]), dim=1)
+
+    def logits(self, pictures: Tensor) -> Tensor:
+        scores = self.problem.score_scale * pictures @ self.bank().T
+        return F.linear(scores, self.weights, self.bias)
+
+    def forward(self, rows: np.ndarray, step: int) -> Tensor:
+        problem = self.problem
+        batch = problem.data.splits["train"].take(rows)
+        pictures, labels = problem.tensor(batch.vectors), problem.tensor(batch.labels).long()
+        loss = F.cross_entropy(self.logits(pictures).float(), labels)
+        loss = loss + _HEAD_PENALTY * losses.head_penalty(self.weights)
+        if self.dynamic.numel() == 0:
+            return loss
+        # Seeded by the step, so that all processes, and a resumed run, draw the same noise.
+        rng = np.random.default_rng([self.config.seed, 1, step])
+        noise = problem.tensor(rng.standard_normal(problem.class_names.shape))
+        with torch.autocast(problem.device.type, enabled=False):  # Sinkhorn needs float32.
+            dynamic, unit_pictures = self.dynamic, F.normalize(pictures, dim=1)
+            apart = problem.discriminability(dynamic, noise, unit_pictures, labels).mean()
+            bank = problem.bank_penalty(dynamic, dynamic.flatten(0, 1), self.static, self.targets)
+        return loss + self.config.discriminability * apart + bank
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        # Adam keeps no state across parameters, so two groups are the paper's two optimisers.
+        return torch.optim.Adam(
+            [
+                {"params": [self.dynamic], "lr": self.config.concept_lr},
+                {"params": [self.weights, self.bias], "lr": self.config.head_lr},
+            ]
+        )
+
+    def validate(self) -> float:
+        val = self.problem.data.splits["val"]
+        if len(val) == 0:
+            return math.nan
+        predicted = self.logits(self.problem.tensor(val.vectors)).argmax(1).cpu().numpy()
+        return float((predicted == val.labels).mean())
+
+
+def solve(
+    problem: Problem, processes: Processes, progress: Progress, resume_dir: Path | None
+) -> Solution:
+    data, config, moments = problem.data, problem.config, problem.moments
+    listed = data.candidates.membership(problem.class_count)
+    class_means = (moments.mean + moments.offsets).cpu().numpy()
+    # Chosen once: rounding that differs between processes must not give them different banks.
+    static = processes.on_main(
+        lambda: select_static(data.candidates, listed | ~listed.any(0), class_means, config)
+    )
+    task = PaperTask(problem, static)
+    examples = len(data.splits["train"])
+    run = Run(examples, config.batch_size, config.epochs, config.seed, _key(problem), resume_dir)
+    train(task, run, processes, progress)
+
+    with torch.no_grad():
+        bank, weights = task.bank(), task.weights * problem.score_scale
+        means = bank @ moments.mean
+        head = Head(*(part.cpu().numpy() for part in (weights, task.bias + weights @ means, means)))
+    return Solution(static, bank[len(static) :].cpu().numpy(), head)
+
+
+def _key(problem: Problem) -> str:
+    data = problem.data
+    digest = hashlib.sha256(repr((problem.config, data.candidates.classes)).encode())
+    arrays = [data.class_vectors, data.candidates.vectors]
+    for features in data.splits.values():
+        arrays += [features.vectors, features.labels]
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array))
+    return digest.hexdigest()
