@@ -18,7 +18,7 @@ from hybridcbm.progress import Progress, silent
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
-_BATCHES_A_WRITE = 4
+_BATCHES_A_WRITE, _KEYS_A_READ = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,12 @@ class Embedder:
         shares = self.processes.each(
             lambda: self._embed_share(items[index::count], key_of, encode, stage)
         )
+        if count == 1:
+            return shares[0][0]
         vectors = np.empty((len(items), self.backbone.space.width), np.float16)
         for process, (share, encoded) in enumerate(shares):
             vectors[process::count] = share
-            if count > 1:
+            if encoded:
                 message = "%s: process %d took %d of %d, and encoded %d."
                 log.info(message, stage, process, len(share), len(items), encoded)
         return vectors
@@ -62,24 +64,30 @@ class Embedder:
         stage: str,
     ) -> tuple[np.ndarray, int]:
         cache = EmbeddingCache(self.backbone.fingerprint)
-        keys = [key_of(item) for item in items]
-        known = cache.read(keys)
-        missing = [
-            pair for pair in dict(zip(keys, items, strict=True)).items() if pair[0] not in known
-        ]
-        size = self.backbone.batch_size * _BATCHES_A_WRITE
-        for start in range(0, len(missing), size):
-            self.progress(stage, len(items) - len(missing) + start, len(items))
-            new_keys, new_items = zip(*missing[start : start + size], strict=True)
-            vectors = encode(new_items).astype(np.float16)
-            for item, vector in zip(new_items, vectors, strict=True):
+        vectors = np.empty((len(items), self.backbone.space.width), np.float16)
+        missing: dict[bytes, list[int]] = {}
+        for start in range(0, len(items), _KEYS_A_READ):
+            keys = [key_of(item) for item in items[start : start + _KEYS_A_READ]]
+            known = cache.read(keys)
+            for row, key in enumerate(keys, start):
+                if key in known:
+                    vectors[row] = known[key]
+                else:
+                    missing.setdefault(key, []).append(row)
+
+        waiting, size = list(missing), self.backbone.batch_size * _BATCHES_A_WRITE
+        for start in range(0, len(waiting), size):
+            self.progress(stage, len(items) - len(waiting) + start, len(items))
+            keys = waiting[start : start + size]
+            encoded = encode([items[missing[key][0]] for key in keys]).astype(np.float16)
+            for key, vector in zip(keys, encoded, strict=True):
                 if not np.isfinite(vector).all():
+                    item = items[missing[key][0]]
                     raise HybridCBMError(f"The encoder gave NaN or infinity for {item}.")
-            cache.write(new_keys, vectors)
-            known.update(zip(new_keys, vectors, strict=True))
+                vectors[missing[key]] = vector
+            cache.write(keys, encoded)
         self.progress(stage, len(items), len(items))
-        rows = np.array([known[key] for key in keys], np.float16)
-        return rows.reshape(len(keys), self.backbone.space.width), len(missing)
+        return vectors, len(waiting)
 
 
 def picture_key(path: Path) -> bytes:

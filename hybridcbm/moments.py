@@ -61,6 +61,19 @@ class Moments:
             raise HybridCBMError("All training pictures have one embedding: nothing to learn from.")
         return moments
 
+    def without(self, held_out: FeatureSet) -> "Moments":
+        """The moments of the other pictures, without another pass over them."""
+        vectors = torch.tensor(held_out.vectors, device=self.mean.device).float()
+        labels = torch.tensor(held_out.labels, device=self.mean.device).long()
+        member = F.one_hot(labels, len(self.counts)).T.float()
+        deviations = vectors - self.mean - self.offsets[labels]
+        counts = self.counts - member.sum(1)
+        shifts = -(member @ deviations) / counts[:, None]
+        scatter = self.scatter - deviations.T @ deviations - (shifts.T * counts) @ shifts
+        drift = counts @ (self.offsets + shifts) / counts.sum()
+        offsets = self.offsets + shifts - drift
+        return Moments(counts, self.mean + drift, offsets, self.unit_means, scatter)
+
     @cached_property
     def shares(self) -> Tensor:
         return self.counts / self.counts.sum()
@@ -86,6 +99,10 @@ class Moments:
         identity = torch.eye(width, device=self.mean.device)
         guess = 0.25 * self.between + 0.4 * self.variance * identity
         return (self.scatter + width / 4 * guess) / (self.freedom + width / 4)
+
+    @cached_property
+    def within_root(self) -> Tensor:
+        return torch.linalg.cholesky(self.within)
 
     @cached_property
     def total(self) -> Tensor:

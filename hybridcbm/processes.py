@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from hybridcbm.errors import HybridCBMError
 
 if TYPE_CHECKING:
+    import torch
     from accelerate import Accelerator
 
 Result = TypeVar("Result")
@@ -37,6 +38,10 @@ class Processes:
         return processes
 
     @property
+    def device(self) -> "torch.device | None":
+        return self.accelerator.device if self.accelerator else None
+
+    @property
     def is_main(self) -> bool:
         return self.index == 0
 
@@ -56,6 +61,12 @@ class Processes:
             if isinstance(outcome, HybridCBMError):
                 raise outcome
         return outcomes
+
+    def each_locally(self, work: Callable[[], Result]) -> Result:
+        """Like `each`, for a result that stays in its own process."""
+        kept: list[Result] = []
+        self.each(lambda: kept.append(work()))
+        return kept[0]
 
     def on_main(self, work: Callable[[], Result]) -> Result:
         """Run `work` on the main process, and give its result or its error to all."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.space import EmbeddingSpace
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 WEAK_FIDELITY = 0.8
-Origin = Literal["phrase", "nearest candidate", "provisional", "translator", "grounded"]
+Origin = Literal["phrase", "nearest candidate", "provisional", "checked", "grounded"]
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -52,7 +53,7 @@ class FeatureSet:
 
 @dataclass(frozen=True, eq=False)
 class Phrases:
-    """Distinct phrases with their embeddings. One with no classes is open to every class."""
+    """Phrases with their embeddings. One with no classes is open to every class."""
 
     texts: tuple[str, ...]
     vectors: np.ndarray
@@ -74,8 +75,10 @@ class Phrases:
         return Phrases(texts, self.vectors[list(rows)], classes)  # type: ignore[arg-type]
 
     def plus(self, other: "Phrases") -> "Phrases":
+        """These phrases, then one row for each of the other texts."""
         known = set(self.texts)
-        new = other.take([row for row, text in enumerate(other.texts) if text not in known])
+        rows = {text: row for row, text in enumerate(other.texts) if text not in known}
+        new = other.take(list(rows.values()))
         vectors = np.concatenate([self.vectors, new.vectors])
         return Phrases(self.texts + new.texts, vectors, self.classes + new.classes)
 
@@ -113,6 +116,13 @@ class TrainingData:
             name = self.class_names[absent[0]]
             raise HybridCBMError(f"The class {name!r} has no training picture.")
 
+    def without_proposals(self) -> "TrainingData":
+        return replace(self, proposals=self.proposals.take([]))
+
+    def most_held_out(self, least: int = 1) -> str:
+        """The split to report on: test, unless it has under `least` pictures, and so on."""
+        return next((split for split in ("test", "val") if len(self.splits[split]) >= least), "train")
+
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
         """What a solver may see: the sampled training pictures, and none of the test pictures."""
         train = self.splits["train"].few_shot(shots, seed)
@@ -125,7 +135,7 @@ class Concept:
     """One concept's name, and how far it can be believed.
 
     `fidelity` correlates the name's scores with the vector's over the pictures of
-    `fidelity_split`. It is None for a concept that is its phrase, and where it is undefined.
+    `fidelity_split`. It is None for a static concept; for a grounded one, it dates from before.
     """
 
     text: str
@@ -192,3 +202,54 @@ class Head:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.score_means) @ self.weights.T + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained model with all that it came from. `translator` says where its translator is."""
+
+    data: TrainingData
+    config: Config
+    bank: ConceptBank
+    head: Head
+    translator: str | None
+
+    def __post_init__(self) -> None:
+        expected = (len(self.data.class_names), len(self.bank)), self.data.space.width
+        if (self.head.weights.shape, self.bank.vectors.shape[1]) != expected:
+            raise HybridCBMError("The weights do not fit the classes and the concepts.")
+        parts = (self.bank.vectors, self.head.weights, self.head.bias, self.head.score_means)
+        if not all(np.isfinite(part).all() for part in parts):
+            raise HybridCBMError("Training gave NaN or infinite weights. Lower the loss weights.")
+
+    def scores(self, embeddings: np.ndarray) -> np.ndarray:
+        return embeddings.astype(np.float32) @ self.bank.vectors.T
+
+    def logits(self, embeddings: np.ndarray) -> np.ndarray:
+        parts = np.array_split(embeddings, len(embeddings) // 4096 + 1)
+        return np.concatenate([self.head.logits(self.scores(part)) for part in parts])
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+def as_embeddings(vectors: Any, space: EmbeddingSpace) -> np.ndarray:
+    """Check a caller's array or tensor, and return it as float32 rows."""
+    if hasattr(vectors, "detach"):
+        vectors = vectors.detach().float().cpu()
+    try:
+        rows = np.atleast_2d(np.asarray(vectors, np.float32))
+    except (TypeError, ValueError) as error:
+        raise HybridCBMError(f"Embeddings must be an array of numbers: {error}.") from error
+    if np.shape(vectors) == (0,):
+        return rows.reshape(0, space.width)
+    if rows.ndim != 2 or rows.shape[1] != space.width:
+        raise HybridCBMError(
+            f"Embeddings of {space.encoder} form an N by {space.width} array, "
+            f"and this one has shape {rows.shape}."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
+        raise HybridCBMError(f"Embedding {bad[0]} holds NaN or infinity.")
+    return rows

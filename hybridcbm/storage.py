@@ -10,14 +10,15 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save_file
+from safetensors.torch import load_file
 
 from hybridcbm.errors import HybridCBMError, first_line
 
@@ -37,16 +38,14 @@ class Format:
     def write(self, folder: Path, fields: Mapping[str, Any], groups: Mapping[str, Arrays]) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            checksums = {}
-            for group in self.groups:
-                content = save({k: np.ascontiguousarray(v) for k, v in groups[group].items()})
-                checksums[group] = hashlib.sha256(content).hexdigest()
-                _replace(folder / _file_name(group, checksums[group]), content)
+            checksums = {group: _write_arrays(folder, group, groups[group]) for group in self.groups}
             manifest = {"format": self.kind, "version": self.version, "sha256": checksums, **fields}
             text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
-            _replace(folder / self.manifest, text.encode() + b"\n")
+            with _partial(folder / self.manifest) as partial:
+                partial.write_text(text + "\n", encoding="ascii")
+                _commit(partial, folder / self.manifest)
             self._sweep(folder, keep={_file_name(*pair) for pair in checksums.items()})
-        except OSError as error:
+        except (OSError, SafetensorError) as error:
             raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
     @contextmanager
@@ -76,10 +75,11 @@ class Format:
             self._sweep(folder, keep=set())
 
     def _sweep(self, folder: Path, keep: set[str]) -> None:
-        ours = re.compile(rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors(\.partial)?")
+        ours = re.compile(rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors")
         for path in folder.iterdir():
             if ours.fullmatch(path.name) and path.name not in keep:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):  # Windows keeps a file that a reader has mapped.
+                    path.unlink()
 
 
 def require_writable(folder: Path) -> None:
@@ -95,25 +95,44 @@ def _file_name(group: str, checksum: str) -> str:
     return f"{group}-{checksum[:12]}.safetensors"
 
 
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(path.name + ".partial")
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _commit(partial: Path, path: Path) -> None:
+    with partial.open("r+b") as file:
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _write_arrays(folder: Path, group: str, arrays: Arrays) -> str:
+    with _partial(folder / group) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, partial)
+        partial.chmod(mode)  # safetensors would leave it readable by its owner alone.
+        checksum = _checksum(partial)
+        _commit(partial, folder / _file_name(group, checksum))
+    return checksum
 
 
 def _read_arrays(folder: Path, group: str, checksum: str) -> Arrays:
     path = folder / _file_name(group, checksum)
     with _reporting_damage(path):
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                raise ValueError("it was cut short or changed, for its checksum differs")
-        return load_file(path)
+        if _checksum(path) != checksum:
+            raise ValueError("its checksum differs, so it was cut short or changed")
+        # The torch loader maps the file into memory; the NumPy one would copy it.
+        return {name: tensor.numpy() for name, tensor in load_file(path).items()}
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from hybridcbm.processes import Processes
 from hybridcbm.progress import Progress
 from hybridcbm.records import Head, Phrases
 from hybridcbm.selection import select_static
-from hybridcbm.solvers.problem import Problem, Solution
+from hybridcbm.problem import Problem, Solution
 from hybridcbm.training import Run, Task, train
 
 _HEAD_PENALTY = 0.001
@@ -82,11 +82,9 @@ def solve(
     problem: Problem, processes: Processes, progress: Progress, resume_dir: Path | None
 ) -> Solution:
     data, config, moments = problem.data, problem.config, problem.moments
-    listed = data.candidates.membership(problem.class_count)
-    class_means = (moments.mean + moments.offsets).cpu().numpy()
     # Chosen once: rounding that differs between processes must not give them different banks.
     static = processes.on_main(
-        lambda: select_static(data.candidates, listed | ~listed.any(0), class_means, config)
+        lambda: select_static(data.candidates, problem.open_candidates, problem.class_means, config)
     )
     task = PaperTask(problem, static)
     examples = len(data.splits["train"])

@@ -10,10 +10,11 @@ from torch import Tensor
 from hybridcbm import losses
 from hybridcbm.config import PAPER_BACKBONES, Config
 from hybridcbm.moments import Moments
-from hybridcbm.records import Head, Phrases, TrainingData, unit
+from hybridcbm.records import FeatureSet, Head, Phrases, TrainingData, unit
 
 _PAPER_MARGIN, _PAPER_SCALE = 0.85, 0.1
 _SCORE_SPREAD = 0.05
+_MOST_VALIDATION = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,16 @@ class Problem:
         return self.tensor(unit(self.data.class_vectors))
 
     @cached_property
+    def class_means(self) -> np.ndarray:
+        return (self.moments.mean + self.moments.offsets).cpu().numpy()
+
+    @cached_property
+    def open_candidates(self) -> np.ndarray:
+        """Classes by candidates: those listed under the class, or under none."""
+        listed = self.data.candidates.membership(self.class_count)
+        return listed | ~listed.any(0)
+
+    @cached_property
     def margin(self) -> float:
         """Off the paper's encoders: as near to the class's name as its nearest candidates get."""
         if self.config.margin is not None:
@@ -64,6 +75,21 @@ class Problem:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device).float()
+
+    def centred(self, pictures: FeatureSet) -> Tensor:
+        return self.tensor(pictures.vectors) - self.moments.mean
+
+    def validation(self) -> FeatureSet:
+        """The validation pictures, or a seeded sample of them."""
+        val = self.data.splits["val"]
+        return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:_MOST_VALIDATION]))
+
+    def importance(self, labels: Tensor) -> Tensor:
+        """How much each picture counts: alike, or so that each class counts alike."""
+        if not self.config.balanced:
+            return torch.ones(len(labels), device=self.device)
+        inverse = 1 / labels.bincount()[labels]
+        return inverse / inverse.mean()
 
     def alignment_targets(self, static: Phrases) -> np.ndarray:
         return (static if len(static) else self.data.candidates).vectors

@@ -1,0 +1,78 @@
+"""A model as a folder. docs/formats.md describes it."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hybridcbm.config import Config
+from hybridcbm.records import (
+    SPLITS,
+    Concept,
+    ConceptBank,
+    FeatureSet,
+    Head,
+    Model,
+    Phrases,
+    TrainingData,
+)
+from hybridcbm.sources import locate
+from hybridcbm.space import EmbeddingSpace
+from hybridcbm.storage import Format
+
+CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 1, ("model", "pictures", "phrases"))
+
+
+def save(model: Model, folder: Path) -> None:
+    data, bank = model.data, model.bank
+    fields = {
+        "space": asdict(data.space),
+        "translator": model.translator,
+        "config": asdict(model.config),
+        "class_names": data.class_names,
+        "concepts": [asdict(concept) for concept in bank.entries],
+        "candidates": list(zip(data.candidates.texts, data.candidates.classes, strict=True)),
+        "proposals": data.proposals.texts,
+    }
+    groups = {
+        "model": {"vectors": bank.vectors, "name_vectors": bank.name_vectors, **vars(model.head)},
+        "pictures": {
+            f"{split}.{name}": array
+            for split in SPLITS
+            for name, array in vars(data.splits[split]).items()
+        },
+        "phrases": {
+            "classes": data.class_vectors,
+            "candidates": data.candidates.vectors,
+            "proposals": data.proposals.vectors,
+        },
+    }
+    CHECKPOINT.write(folder, fields, groups)
+
+
+def load(source: str | os.PathLike[str]) -> Model:
+    with CHECKPOINT.read(locate(source, CHECKPOINT)) as (fields, groups):
+        arrays, pictures, phrases = (groups[group] for group in CHECKPOINT.groups)
+        data = TrainingData(
+            EmbeddingSpace(**fields["space"]),
+            tuple(fields["class_names"]),
+            phrases["classes"],
+            {
+                split: FeatureSet(pictures[f"{split}.vectors"], pictures[f"{split}.labels"])
+                for split in SPLITS
+            },
+            Phrases(
+                tuple(text for text, _ in fields["candidates"]),
+                phrases["candidates"],
+                tuple(tuple(classes) for _, classes in fields["candidates"]),
+            ),
+            Phrases.open_to_all(fields["proposals"], phrases["proposals"]),
+        )
+        concepts = tuple(map(_concept, fields["concepts"]))
+        bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
+        head = Head(arrays["weights"], arrays["bias"], arrays["score_means"])
+        return Model(data, Config(**fields["config"]), bank, head, fields["translator"])
+
+
+def _concept(fields: dict[str, Any]) -> Concept:
+    return Concept(**fields | {name: tuple(fields[name]) for name in ("classes", "other_names")})

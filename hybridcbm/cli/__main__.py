@@ -1,0 +1,5 @@
+import sys
+
+from hybridcbm.cli import main
+
+sys.exit(main())

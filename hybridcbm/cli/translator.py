@@ -1,0 +1,39 @@
+"""`hybridcbm translator`."""
+
+from argparse import Namespace
+from dataclasses import replace
+
+from hybridcbm.backbones import load_backbone
+from hybridcbm.cli.launch import launched
+from hybridcbm.config import Config
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.presets import PRESETS
+from hybridcbm.translator.training import TranslatorJob, train_translator
+
+
+def run(arguments: Namespace) -> None:
+    preset = PRESETS[arguments.preset]
+    epochs = preset.epochs if arguments.epochs is None else arguments.epochs
+    checked = Config(epochs=epochs, seed=arguments.seed)
+    if not 0 <= arguments.held_out <= 0.5:
+        raise HybridCBMError(f"--held-out must be between 0 and 0.5, not {arguments.held_out}.")
+    job = TranslatorJob(
+        arguments.corpus,
+        arguments.draft_corpus,
+        arguments.pictures,
+        replace(preset, epochs=checked.epochs),
+        arguments.held_out,
+        checked.seed,
+        arguments.out,
+    )
+    with launched(job.out) as (processes, progress):
+        translator = train_translator(
+            job,
+            lambda: load_backbone(arguments.backbone, device=processes.device),
+            processes,
+            progress,
+        )
+        if processes.is_main:
+            loss = translator._report["held_out_loss"]
+            print("Held-out loss:", "nothing was held out" if loss is None else f"{loss:.2f} a token")
+            print(f"Saved to {job.out}")

@@ -1,0 +1,85 @@
+"""Why a picture got its class: signed contributions that add up to the logit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybridcbm.records import SPLIT_NAMES, Concept, Model, softmax
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`score` is the picture's score less the training mean; `contribution` is it times `weight`."""
+
+    index: int
+    concept: Concept
+    score: float
+    weight: float
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The contributions in `static` and `dynamic`, `remainder` and `bias` sum to `logit`."""
+
+    class_index: int
+    class_name: str
+    probability: float
+    top_classes: tuple[tuple[str, float], ...]
+    static: tuple[Evidence, ...]
+    dynamic: tuple[Evidence, ...]
+    remainder: float
+    bias: float
+    logit: float
+
+
+def explain(model: Model, embedding: np.ndarray, top_k: int) -> Explanation:
+    head, names = model.head, model.data.class_names
+    raw = model.scores(embedding)
+    logits, scores = head.logits(raw), raw - head.score_means
+    chances = softmax(logits)
+    ranked = np.argsort(-logits, kind="stable")[:5].tolist()
+    label = ranked[0]
+    weights = head.weights[label]
+    contributions = weights.astype(float) * scores
+    order = np.argsort(-np.abs(contributions), kind="stable")
+    order = order[weights[order] != 0]
+
+    def strongest(rows: np.ndarray) -> tuple[Evidence, ...]:
+        return tuple(
+            Evidence(i, model.bank[i], float(scores[i]), float(weights[i]), float(contributions[i]))
+            for i in rows[:top_k].tolist()
+        )
+
+    is_dynamic = model.bank.is_dynamic[order]
+    static, dynamic = strongest(order[~is_dynamic]), strongest(order[is_dynamic])
+    rest = np.delete(contributions, [evidence.index for evidence in static + dynamic])
+    return Explanation(
+        class_index=label,
+        class_name=names[label],
+        probability=float(chances[label]),
+        top_classes=tuple((names[index], float(chances[index])) for index in ranked),
+        static=static,
+        dynamic=dynamic,
+        remainder=float(rest.sum()),
+        bias=float(head.bias[label]),
+        logit=float(logits[label]),
+    )
+
+
+def reading(evidence: Evidence) -> str:
+    """How to read a line. A concept can count for a class by being absent."""
+    return "" if evidence.score >= 0 else "little sign of"
+
+
+def trust_note(concept: Concept) -> str:
+    """How far a concept's name can be believed, in a few words. Empty for a static concept."""
+    if not concept.is_dynamic:
+        return ""
+    measured = "fidelity not measured"
+    if concept.fidelity is not None and concept.fidelity_split:
+        measured = f"fidelity {concept.fidelity:.2f} ({SPLIT_NAMES[concept.fidelity_split]})"
+    if concept.origin == "grounded":
+        return f"grounded; before that, {measured}"
+    marks = [] if concept.origin == "checked" else [concept.origin]
+    return ", ".join([measured, *marks, *(["weak name"] if concept.is_weak else [])])

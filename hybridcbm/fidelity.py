@@ -1,0 +1,46 @@
+"""How closely a name's scores follow its vector's, over real pictures."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybridcbm.records import ConceptBank, FeatureSet, TrainingData, unit
+
+_FEWEST_PICTURES, _MOST_PICTURES = 8, 10_000
+
+
+def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pearson's r of each column with its twin. NaN where either does not vary."""
+    first, second = first - first.mean(0), second - second.mean(0)
+    scale = np.sqrt((first**2).sum(0) * (second**2).sum(0))
+    return ((first * second).sum(0) / np.where(scale > 0, scale, np.nan)).clip(-1, 1)
+
+
+def without_class_means(pictures: FeatureSet) -> np.ndarray:
+    vectors = pictures.vectors.astype(np.float32)
+    for label in np.unique(pictures.labels):
+        vectors[pictures.labels == label] -= vectors[pictures.labels == label].mean(0)
+    return vectors
+
+
+def name_fidelity(bank: ConceptBank, embeddings: np.ndarray) -> np.ndarray:
+    rows = embeddings.astype(np.float32)
+    return correlations(rows @ bank.vectors.T, rows @ unit(bank.name_vectors).T)
+
+
+def sample(pictures: FeatureSet) -> FeatureSet:
+    """Enough pictures for a correlation, evenly spaced."""
+    return pictures.take(np.arange(0, len(pictures), len(pictures) // _MOST_PICTURES + 1))
+
+
+def with_fidelity(bank: ConceptBank, data: TrainingData) -> ConceptBank:
+    """Record each dynamic name's fidelity, on pictures that had no say in choosing it."""
+    split = data.most_held_out(_FEWEST_PICTURES)
+    values = name_fidelity(bank, sample(data.splits[split]).vectors)
+    entries = (
+        replace(concept, fidelity=round(float(value), 4), fidelity_split=split)
+        if concept.is_dynamic and np.isfinite(value)
+        else concept
+        for concept, value in zip(bank.entries, values, strict=True)
+    )
+    return replace(bank, entries=tuple(entries))

@@ -1,0 +1,128 @@
+"""From training data to a named model: solving, naming, checking the names, and grounding."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from hybridcbm.backbones import default_device
+from hybridcbm.config import Config
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.features import Embedder
+from hybridcbm.fidelity import with_fidelity
+from hybridcbm.lexicon import Lexicon
+from hybridcbm.moments import require_finite
+from hybridcbm.naming import named_bank, renamed
+from hybridcbm.problem import Problem, Solution
+from hybridcbm.processes import ALONE, Processes
+from hybridcbm.progress import Progress, silent
+from hybridcbm.proposals import propose
+from hybridcbm.records import SPLIT_NAMES, Model, Origin, Phrases, TrainingData, unit
+from hybridcbm.solvers import fast, paper
+from hybridcbm.space import EmbeddingSpace
+from hybridcbm.translator import Translator
+
+log = logging.getLogger(__name__)
+_CHECKED_AT_ONCE = 12
+
+
+def find_translator(space: EmbeddingSpace, source: str | None) -> Translator | None:
+    """The chosen translator, which must suit the encoder; else the bundled one, if it does."""
+    translator = Translator.from_pretrained(source)
+    if source is None:
+        return translator if space.matches(translator.space) else None
+    space.require(translator.space, f"The translator {source}")
+    return translator
+
+
+def translator_of(model: Model) -> Translator | None:
+    """The translator that a model was trained with. The model itself is whole without it."""
+    try:
+        return find_translator(model.data.space, model.translator)
+    except HybridCBMError as error:
+        log.warning("Going on without this model's translator. %s", error)
+        return find_translator(model.data.space, None)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    translator: Translator | None
+    progress: Progress = silent
+    processes: Processes = ALONE
+    device: torch.device | None = None
+
+    def fit(
+        self,
+        data: TrainingData,
+        config: Config,
+        checker: Embedder | None = None,
+        resume_dir: Path | None = None,
+    ) -> Model:
+        """With a `checker` to embed them, the translator's own names replace provisional ones."""
+        for split, pictures in data.splits.items():
+            require_finite(pictures, SPLIT_NAMES[split])
+        if len(data.candidates) == 0:
+            raise HybridCBMError("There are no candidate phrases to choose concepts from.")
+        checking = bool(checker and self.translator and config.dynamic_per_class)
+        if checking:
+            data = data.without_proposals()
+        lexicon = self._lexicon(data, config)
+        solution = self._solve(lexicon, resume_dir)
+        model = self._model(data, lexicon, solution, "provisional")
+        if checking and checker and self.translator:
+            dynamic = range(len(solution.static), len(model.bank))
+            data = replace(data, proposals=propose(model, dynamic, self.translator, checker))
+            lexicon = self._lexicon(data, config)
+            if config.solver == "fast":  # It can now start from the new names too.
+                solution = self._solve(lexicon, None)
+            model = self._model(data, lexicon, solution, "checked")
+        return self.ground(model) if config.grounded else model
+
+    def ground(self, model: Model) -> Model:
+        """Replace every dynamic vector by its name's embedding for good, and refit the head."""
+        config = replace(model.config, grounded=True)
+        entries = tuple(
+            replace(concept, origin="grounded", other_names=()) if concept.is_dynamic else concept
+            for concept in model.bank.entries
+        )
+        bank = replace(model.bank, entries=entries, vectors=unit(model.bank.name_vectors))
+        lexicon = self._lexicon(model.data, config, also=bank.names)
+        head = self.processes.on_main(lambda: fast.refit_head(lexicon, bank.names, self.progress))
+        return replace(model, config=config, bank=bank, head=head)
+
+    def check_gradually(
+        self, model: Model, indices: Sequence[int], checker: Embedder
+    ) -> Iterator[Model]:
+        """Check these names, a few at a time and in this order. No prediction changes."""
+        if self.translator is None:
+            return
+        for start in range(0, len(indices), _CHECKED_AT_ONCE):
+            some = indices[start : start + _CHECKED_AT_ONCE]
+            names = model.bank.names.plus(propose(model, some, self.translator, checker))
+            bank = renamed(self._lexicon(model.data, model.config, names), model.bank, some, "checked")
+            model = replace(model, bank=with_fidelity(bank, model.data))
+            yield model
+
+    def _lexicon(self, data: TrainingData, config: Config, also: Phrases | None = None) -> Lexicon:
+        device = self.device or default_device()
+        problem = Problem(data.for_fitting(config.shots, config.seed), config, device)
+        names = self.translator._memory.plus(data.proposals) if self.translator else data.candidates
+        return Lexicon(problem, names.plus(also) if also else names)
+
+    def _solve(self, lexicon: Lexicon, resume_dir: Path | None) -> Solution:
+        if lexicon.problem.config.solver == "paper":
+            return paper.solve(lexicon.problem, self.processes, self.progress, resume_dir)
+        try:
+            return self.processes.on_main(lambda: fast.solve(lexicon, self.progress))
+        except torch.linalg.LinAlgError as error:
+            raise HybridCBMError("The fit broke down: the embeddings barely vary.") from error
+
+    def _model(
+        self, data: TrainingData, lexicon: Lexicon, solution: Solution, origin: Origin
+    ) -> Model:
+        origin = origin if self.translator else "nearest candidate"
+        bank = self.processes.on_main(lambda: named_bank(lexicon, solution, origin))
+        source = self.translator._source if self.translator else None
+        return Model(data, lexicon.problem.config, with_fidelity(bank, data), solution.head, source)

@@ -1,0 +1,61 @@
+"""All the phrases that one fit can draw on, each with its support in each class."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from hybridcbm import wording
+from hybridcbm.problem import Problem
+from hybridcbm.records import Phrases
+from hybridcbm.relevance import Relevance, relevance
+
+# A class may choose among this many names for each of its dynamic concepts.
+_FEWEST, _MOST = 2, 5
+_LEAST_SHARE_OF_BEST = 0.65
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    """The candidates, followed by the other `names` that dynamic concepts may take."""
+
+    problem: Problem
+    names: Phrases
+
+    @cached_property
+    def phrases(self) -> Phrases:
+        return self.problem.data.candidates.plus(self.names)
+
+    @cached_property
+    def support(self) -> Relevance:
+        return relevance(self.problem, self.phrases)
+
+    @cached_property
+    def mentions(self) -> Tensor:
+        found = wording.mentions(self.problem.data.class_names, self.phrases.texts)
+        return self.problem.tensor(found).bool()
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {text: row for row, text in enumerate(self.phrases.texts)}
+
+    def rows(self, texts: Collection[str]) -> list[int]:
+        return [self._row_of[text] for text in texts]
+
+    def fitting(self, static: Collection[str]) -> Tensor:
+        """Classes by phrases: those that may name one of the class's dynamic concepts."""
+        problem, support = self.problem, self.support
+        count = problem.config.dynamic_per_class
+        usable = torch.zeros_like(self.mentions)
+        usable[:, self.rows(self.names.texts)] = True
+        bare = problem.tensor(wording.restates(problem.data.class_names, self.phrases.texts)).bool()
+        bare[:, self.rows(static)] = True
+        usable &= ~bare | ~(usable & ~bare).any(1, keepdim=True)
+
+        third_best = support.fit.masked_fill(~usable, 0).topk(min(3, usable.shape[1])).values[:, -1:]
+        good = usable & support.is_shown & (support.fit >= _LEAST_SHARE_OF_BEST * third_best)
+        # A class that little is true of still needs names: it takes the best that there are.
+        graded = Relevance(support.shown, support.fit + 2 * (support.shown > 0))
+        return support.best(_MOST * count, good) | graded.best(_FEWEST * count, usable)

@@ -1,0 +1,100 @@
+"""Which phrases are true of which class.
+
+The encoder's score rises with a phrase for many reasons besides the thing being there. So a
+phrase needs two kinds of support: the class's pictures must show it, and it must agree with what
+the class's name and candidates say, which keeps it to the user's subject.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm import wording
+from hybridcbm.records import Phrases, unit
+from hybridcbm.problem import Problem
+
+_LEAST_SHOWN = 0.5
+_LEVEL, _SAID = 0.5, 1.5
+_FOREIGN, _COLOUR = 0.25, 0.5
+_BENCHMARK = 20
+_VOTERS, _ENOUGH_VOTES = 20, 0.6
+_TRUSTED_CANDIDATES = 12
+_WIDESPREAD = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Relevance:
+    """Classes by phrases. `shown` is the class's mean score, in standard deviations above all
+    pictures'. `fit` is about 1 for a phrase that is as well supported as the class's best."""
+
+    shown: Tensor
+    fit: Tensor
+
+    def best(self, count: int, among: Tensor | None = None) -> Tensor:
+        """Mark each class's `count` most fitting phrases."""
+        among = torch.ones_like(self.fit, dtype=torch.bool) if among is None else among
+        top = self.fit.masked_fill(~among, -torch.inf).topk(min(count, among.shape[1])).indices
+        return torch.zeros_like(among).scatter_(1, top, True) & among
+
+    @property
+    def is_shown(self) -> Tensor:
+        return self.shown > _LEAST_SHOWN
+
+    def take(self, columns: list[int] | slice) -> "Relevance":
+        return Relevance(self.shown[:, columns], self.fit[:, columns])
+
+
+def relevance(problem: Problem, phrases: Phrases) -> Relevance:
+    moments = problem.moments
+    vectors = problem.tensor(unit(phrases.vectors))
+    lift = moments.offsets @ vectors.T
+    shown = lift / moments.spread(vectors)
+    level = lift + vectors @ moments.mean
+    fit = _standard(shown) + _LEVEL * _standard(level)
+    fit += _SAID * _standard(_said(problem, vectors))
+    fit /= fit.topk(min(_BENCHMARK, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
+    foreign = wording.foreign_words(_familiar_words(problem), phrases.texts)
+    fit -= _FOREIGN * problem.tensor(foreign)
+    return Relevance(shown, fit - _COLOUR * _colour_doubt(problem, phrases, fit))
+
+
+def _colour_doubt(problem: Problem, phrases: Phrases, fit: Tensor) -> Tensor:
+    """The encoder binds colours to parts poorly, so only a class's main colours are trusted."""
+    named = problem.tensor(wording.colours(phrases.texts))
+    voters = Relevance(fit, fit).best(_VOTERS, named.any(1).expand_as(fit))
+    votes = (voters * fit.clamp(min=0)) @ named
+    votes /= votes.amax(1, keepdim=True).clamp(min=1e-6)
+    return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T
+
+
+def _said(problem: Problem, vectors: Tensor) -> Tensor:
+    """Likeness to the class's name and to those of its candidates that its pictures bear out."""
+    moments, candidates = problem.moments, problem.data.candidates
+    described = problem.tensor(unit(candidates.vectors))
+    listed = problem.tensor(candidates.membership(problem.class_count)).bool()
+    shown = moments.offsets @ described.T / moments.spread(described)
+    trusted = Relevance(shown, shown).best(_TRUSTED_CANDIDATES, listed).float()
+    gist = (trusted @ described + 2 * problem.class_names) / (trusted.sum(1, keepdim=True) + 2)
+    centre = vectors.mean(0)
+    return F.normalize(gist - centre) @ F.normalize(vectors - centre).T
+
+
+def _familiar_words(problem: Problem) -> list[set[str]]:
+    """For each class: the words of its name and candidates, and those that many classes use."""
+    candidates, names = problem.data.candidates, problem.data.class_names
+    own = [[name] for name in names]
+    for text, classes in zip(candidates.texts, candidates.classes, strict=True):
+        for label in classes or range(len(names)):
+            own[label].append(text)
+    used = [wording.subject_words(texts) for texts in own]
+    counts = Counter(word for each in used for word in each)
+    shared = {word for word, count in counts.items() if count >= max(3, _WIDESPREAD * len(names))}
+    return [each | shared for each in used]
+
+
+def _standard(values: Tensor) -> Tensor:
+    spread = values.std(1, keepdim=True, correction=0).clamp(min=1e-12)
+    return (values - values.mean(1, keepdim=True)) / spread

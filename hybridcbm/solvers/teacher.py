@@ -1,0 +1,111 @@
+"""A dense classifier in closed form, which the sparse model learns to imitate.
+
+It adds shrunk linear discriminants to the encoder's zero-shot logits. It only sets targets during
+the fit: it is not saved, and no prediction passes through it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.moments import Moments
+from hybridcbm.records import FeatureSet
+from hybridcbm.problem import Problem
+
+_SHRINKAGES = (0.1, 2.0)
+# The mix without held-out pictures: zero-shot, its constant part, and the two discriminants.
+_USUAL_MIX = (80.0, 40.0, 0.02, 0.15)
+_ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FOLDS = 2000, 5000, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Teacher:
+    """Logits are `(picture - mean) @ weights.T + bias`."""
+
+    weights: Tensor
+    bias: Tensor
+
+    def logits(self, centred: Tensor) -> Tensor:
+        return F.linear(centred, self.weights, self.bias)
+
+
+def fit_teacher(problem: Problem) -> Teacher:
+    moments = problem.moments
+    weights, biases = _experts(moments, problem)
+    prior = torch.zeros_like(moments.shares) if problem.config.balanced else moments.shares.log()
+    val = problem.validation()
+    trials = [(val, weights, biases)]
+    if len(val) < _ENOUGH_HELD_OUT:
+        for held_out, rest in _folds(problem):
+            trials.append((held_out, *_experts(rest, problem)))
+    logits = torch.cat(
+        [
+            torch.einsum("nd,ekd->nke", problem.centred(pictures), rows) + offsets.T
+            for pictures, rows, offsets in trials
+        ]
+    )
+    labels = problem.tensor(np.concatenate([trial[0].labels for trial in trials])).long()
+    mix = _best_mix(logits, prior, labels, problem.importance(labels))
+    return Teacher(torch.einsum("e,ekd->kd", mix, weights), mix @ biases + prior)
+
+
+def _folds(problem: Problem) -> list[tuple[FeatureSet, Moments]]:
+    train = problem.data.splits["train"]
+    ranks = train.ranks(problem.config.seed)
+    spare = np.bincount(train.labels)[train.labels] > 1
+    # One fold of a large set is plenty, and each costs a pass over it.
+    count = _FOLDS if len(train) < _FOLDS * _ENOUGH_HELD_OUT else 1
+    stride = max(_FOLDS, len(train) // _MOST_HELD_OUT)
+    masks = (spare & (ranks % stride == fold) for fold in range(count))
+    folds = (train.take(np.flatnonzero(mask)) for mask in masks if mask.any())
+    return [(held_out, problem.moments.without(held_out)) for held_out in folds]
+
+
+def _experts(moments: Moments, problem: Problem) -> tuple[Tensor, Tensor]:
+    """Weights and biases of each part of the mix, about the mean of the whole training set."""
+    length = (moments.mean.square().sum() + moments.variance * len(moments.mean)).sqrt()
+    names = problem.class_names / length
+    weights = [names, torch.zeros_like(names)]
+    biases = [torch.zeros_like(moments.counts), names @ moments.mean]
+    identity = torch.eye(len(moments.mean), device=problem.device)
+    for shrinkage in _SHRINKAGES:
+        ridge = shrinkage * moments.variance
+        covariance = moments.scatter / max(moments.freedom, 1) + ridge * identity
+        if moments.freedom < len(identity):  # Directions not yet seen vary too.
+            covariance += (1 - moments.freedom / len(identity)) * moments.variance * identity
+        rows = torch.cholesky_solve(moments.offsets.T, torch.linalg.cholesky(covariance)).T
+        # A class mean from few pictures lies too far out; this gives that distance back.
+        noise = (moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts
+        weights.append(rows)
+        biases.append(-0.5 * ((rows * moments.offsets).sum(1) - noise + noise.mean()))
+    stacked = torch.stack(weights)
+    return stacked, torch.stack(biases) + stacked @ (problem.moments.mean - moments.mean)
+
+
+def _best_mix(logits: Tensor, prior: Tensor, labels: Tensor, importance: Tensor) -> Tensor:
+    """Newton's method on the held-out log loss, held loosely to the usual mix and above zero."""
+    usual = logits.new_tensor(_USUAL_MIX)
+    logits = (logits - logits.mean(1, keepdim=True)) * usual
+    observed = importance @ logits[torch.arange(len(labels)), labels]
+
+    def loss(mix: Tensor) -> Tensor:
+        errors = F.cross_entropy(logits @ mix + prior, labels, reduction="none")
+        return importance @ errors + 0.5 * (mix - 1).square().sum()
+
+    mix = torch.ones_like(usual)
+    for _ in range(8):
+        weighted = (logits @ mix + prior).softmax(1)[..., None] * logits
+        expected = weighted.sum(1)
+        gradient = importance @ expected - observed + mix - 1
+        hessian = (weighted * importance[:, None, None]).flatten(0, 1).T @ logits.flatten(0, 1)
+        hessian += torch.eye(len(mix), device=mix.device) - (expected.T * importance) @ expected
+        free = (mix > 0) | (gradient < 0)
+        step = torch.zeros_like(mix)
+        step[free] = torch.linalg.solve(hessian[free][:, free], gradient[free])
+        before = loss(mix)
+        tries = ((mix - step * 0.5**halvings).clamp(min=0) for halvings in range(6))
+        mix = next((tried for tried in tries if loss(tried) <= before), mix)
+    return mix * usual

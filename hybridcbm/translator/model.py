@@ -1,0 +1,114 @@
+"""A trained translator: its decoder, its tokenizer and its memory of phrases."""
+
+import os
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.records import Phrases, as_embeddings, unit
+from hybridcbm.sources import locate
+from hybridcbm.space import EmbeddingSpace
+from hybridcbm.storage import Arrays, Format
+from hybridcbm.translator.network import PrefixDecoder, Shape
+
+BUNDLED = "translator"
+TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
+_ROWS_A_BATCH = 512
+# Nearer than this to the mean phrase, a vector is taken to be text already.
+_TEXT_LIKE_SHARE = 0.85
+_NEIGHBOURS = 8
+
+
+class Translator:
+    """Names vectors of one encoder. Get one from `from_pretrained`."""
+
+    def __init__(
+        self,
+        space: EmbeddingSpace,
+        shape: Shape,
+        weights: Arrays,
+        tokenizer: Tokenizer,
+        memory: Phrases,
+        report: dict[str, Any],
+        source: str = "",
+    ) -> None:
+        self.space = space
+        self._shape, self._weights, self._tokenizer = shape, weights, tokenizer
+        self._memory, self._report, self._source = memory, report, source
+
+    @classmethod
+    def from_pretrained(cls, source: str | os.PathLike[str] | None = None) -> "Translator":
+        """Load a folder or a Hub id. With no argument, load the bundled translator."""
+        name = BUNDLED if source is None else os.fspath(source)
+        folder = locate(name, TRANSLATOR)
+        with TRANSLATOR.read(folder) as (fields, groups):
+            return cls(
+                EmbeddingSpace(**fields["space"]),
+                Shape(**fields["shape"]),
+                groups["decoder"],
+                Tokenizer.from_str(fields["tokenizer"]),
+                Phrases.open_to_all(fields["memory"], groups["memory"]["vectors"]),
+                fields["report"],
+                str(folder.resolve()) if folder == Path(name) else name,
+            )
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        fields = {
+            "space": asdict(self.space),
+            "shape": asdict(self._shape),
+            "report": self._report,
+            "tokenizer": self._tokenizer.to_str(),
+            "memory": self._memory.texts,
+        }
+        groups = {"decoder": self._weights, "memory": {"vectors": self._memory.vectors}}
+        TRANSLATOR.write(Path(folder), fields, groups)
+
+    def translate(self, vectors: Any, *, beams: int = 1) -> list[str]:
+        """One phrase for each row: greedily, or the best of a beam search."""
+        return [phrases[0] for phrases in self.propose(vectors, beams)]
+
+    def propose(self, vectors: Any, count: int) -> list[list[str]]:
+        """Up to `count` distinct phrases for each row, the likeliest first."""
+        if count < 1:
+            raise HybridCBMError(f"The number of beams must be 1 or more, not {count}.")
+        rows = self._towards_text(unit(as_embeddings(vectors, self.space)))
+        device = self._decoder.prefix.weight.device
+        phrases: list[str] = []
+        size = max(1, _ROWS_A_BATCH // count)
+        for start in range(0, len(rows), size):
+            batch = torch.tensor(rows[start : start + size], device=device)
+            phrases += self._tokenizer.decode_batch(self._decoder.decode(batch, count).tolist())
+        beams = (phrases[start : start + count] for start in range(0, len(phrases), count))
+        return [list(dict.fromkeys(" ".join(text.split()) for text in each)) for each in beams]
+
+    def _towards_text(self, rows: np.ndarray) -> np.ndarray:
+        """Pictures lie in another cone than text. Rebuild such rows from remembered phrases."""
+        if len(self._memory) < 2 or self._report.get("pictures"):
+            return rows
+        memory = self._unit_memory
+        centre = memory.mean(0)
+        far = rows @ centre < _TEXT_LIKE_SHARE * np.quantile(memory @ centre, 0.01)
+        likeness = torch.tensor(rows[far] @ memory.T)
+        best, nearest = likeness.topk(min(_NEIGHBOURS, len(memory)))
+        shares = (3 * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1) if far.any() else best
+        rows[far] = unit(np.einsum("nk,nkd->nd", shares.numpy(), memory[nearest.numpy()]))
+        return rows
+
+    @cached_property
+    def _unit_memory(self) -> np.ndarray:
+        return unit(self._memory.vectors)
+
+    @cached_property
+    def _decoder(self) -> PrefixDecoder:
+        """Built on first use: importing GPT-2 takes seconds, and a refit needs only the memory."""
+        decoder = PrefixDecoder(self._shape)
+        with torch.no_grad():
+            for name, parameter in decoder.named_parameters():
+                parameter.copy_(torch.tensor(self._weights[name]))
+        return decoder.to("cuda" if torch.cuda.is_available() else "cpu").eval()

@@ -1,0 +1,173 @@
+"""Training a translator from corpus files."""
+
+import heapq
+import logging
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from hybridcbm.backbones import Backbone
+from hybridcbm.features import Embedder
+from hybridcbm.processes import Processes
+from hybridcbm.progress import Progress
+from hybridcbm.records import Phrases, unit
+from hybridcbm.training import Run, train
+from hybridcbm.translator.corpus import CorpusReader
+from hybridcbm.translator.model import Translator
+from hybridcbm.translator.network import END, MOST_TOKENS, PrefixDecoder, Shape
+from hybridcbm.presets import Preset
+from hybridcbm.translator.store import Row, Table, Texts
+from hybridcbm.translator.task import TranslatorTask
+
+log = logging.getLogger(__name__)
+_MEMORY_PHRASES, _SHORT_WORDS = 9000, 7
+
+
+@dataclass(frozen=True)
+class TranslatorJob:
+    corpus: list[Path]
+    draft_corpus: list[Path]
+    pictures: Path | None
+    preset: Preset
+    held_out: float
+    seed: int
+    out: Path
+
+    @property
+    def workspace(self) -> Path:
+        """Holds the prepared corpus and the resume state, until the translator is saved."""
+        return self.out / ".translator-work"
+
+
+def train_translator(
+    job: TranslatorJob, load: Callable[[], Backbone], processes: Processes, progress: Progress
+) -> Translator:
+    """Train and save. With several machines, `job.out` must be on a disk that they share."""
+    texts = processes.on_main(lambda: _read(job))
+    embedder = Embedder(processes.each_locally(load), processes)
+    tokenizer = processes.on_main(lambda: _train_tokenizer(texts, job.preset.vocabulary))
+    space = embedder.backbone.space
+    vectors = Table(job.workspace / "vectors", np.float16, space.width)
+    tokens = Table(job.workspace / "tokens", np.uint16, MOST_TOKENS)
+    _encode(texts, embedder, tokenizer, (vectors, tokens), progress)
+    held_out = np.fromiter((row.held_out for row in texts), bool)
+    log.info("%d examples, of which %d are held out by head noun.", len(held_out), held_out.sum())
+
+    preset = job.preset
+    shape = Shape(space.width, tokenizer.get_vocab_size(), preset.layers, preset.width, preset.heads)
+    torch.manual_seed(job.seed)
+    decoder = PrefixDecoder(shape).to(embedder.backbone.device)
+    task = TranslatorTask(decoder, preset, vectors, tokens, held_out, job.seed)
+    key = f"{texts.digest()} {embedder.backbone.fingerprint} {preset} {job.seed}"
+    run = Run(len(task.rows), preset.batch_size, preset.epochs, job.seed, key, job.workspace)
+    train(task, run, processes, progress)
+
+    report = {
+        "examples": len(task.rows),
+        "pictures": sum(bool(row.picture) for row in texts),
+        "held_out_examples": int(held_out.sum()),
+        "held_out_share": job.held_out,
+        "held_out_loss": task.held_out_loss(),
+        "seed": job.seed,
+    }
+    translator = Translator(space, shape, task.weights(), tokenizer, _memory(texts, vectors), report)
+    processes.each(lambda: None)  # Nobody may still be reading when the workspace goes.
+    processes.on_main(lambda: _save(translator, job))
+    return translator
+
+
+def _read(job: TranslatorJob) -> Texts:
+    sources = [(path, False) for path in job.corpus] + [(path, True) for path in job.draft_corpus]
+    reader = CorpusReader(job.pictures)
+    is_new = not job.workspace.exists()
+    job.workspace.mkdir(parents=True, exist_ok=True)
+    for name in ("vectors", "tokens"):  # Rebuilt from the cache, which knows when they are stale.
+        (job.workspace / name).unlink(missing_ok=True)
+    try:
+        return Texts.build(job.workspace / "texts", sources, reader, job.held_out, job.seed)
+    except ValueError:
+        if is_new:
+            shutil.rmtree(job.workspace)
+        raise
+
+
+def _save(translator: Translator, job: TranslatorJob) -> None:
+    translator.save_pretrained(job.out)
+    shutil.rmtree(job.workspace)
+
+
+def _train_tokenizer(texts: Texts, size: int) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator((row.text for row in texts if not row.held_out), trainer)
+    return tokenizer
+
+
+def _encode(
+    texts: Texts,
+    embedder: Embedder,
+    tokenizer: Tokenizer,
+    tables: tuple[Table, Table],
+    progress: Progress,
+) -> None:
+    draft = None
+    done, total = 0, len(texts)
+    for chunk in texts.chunks():
+        if draft is None and any(row.draft for row in chunk):
+            from hybridcbm.backbones.draft import DraftBackbone
+
+            draft = replace(embedder, backbone=DraftBackbone(embedder.backbone))
+        vectors = np.empty((len(chunk), embedder.backbone.space.width), np.float32)
+        for kind in ("picture", "draft", "exact"):
+            if rows := [index for index, row in enumerate(chunk) if _kind(row) == kind]:
+
+                def report(_: str, share: int, of: int, start: int = done, size: int = len(rows)) -> None:
+                    progress("Embedding the corpus", start + size * share // max(of, 1), total)
+
+                worker = replace(draft if draft and kind == "draft" else embedder, progress=report)
+                if kind == "picture":
+                    vectors[rows] = worker.pictures([Path(chunk[row].picture) for row in rows])
+                else:
+                    vectors[rows] = worker.phrases([chunk[row].text for row in rows])
+                done += len(rows)
+        if embedder.processes.is_main:
+            tables[0].append(unit(vectors))
+            tables[1].append(_tokenize(tokenizer, chunk))
+    embedder.processes.each(lambda: None)  # The others wait here until the tables are whole.
+
+
+def _kind(row: Row) -> str:
+    return "picture" if row.picture else "draft" if row.draft else "exact"
+
+
+def _tokenize(tokenizer: Tokenizer, chunk: list[Row]) -> np.ndarray:
+    tokens = np.full((len(chunk), MOST_TOKENS), END)
+    for row, encoding in zip(tokens, tokenizer.encode_batch([r.text for r in chunk]), strict=True):
+        ids = [token for token in encoding.ids if token != END][:MOST_TOKENS]
+        row[: len(ids)] = ids
+    return tokens
+
+
+def _memory(texts: Texts, vectors: Table) -> Phrases:
+    """A fixed sample of the exactly embedded training phrases, short ones first."""
+    exact = (
+        (len(row.text.split()) > _SHORT_WORDS, zlib.crc32(row.text.encode()), index, row.text)
+        for index, row in enumerate(texts)
+        if _kind(row) == "exact" and not row.held_out
+    )
+    kept = sorted(entry[2:] for entry in heapq.nsmallest(_MEMORY_PHRASES, exact))
+    rows = np.array([index for index, _ in kept], int)
+    return Phrases.open_to_all([text for _, text in kept], vectors[rows])
