@@ -1,10 +1,11 @@
 """From training data to a named model: solving, naming, checking the names, and grounding."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from hybridcbm.backbones import default_device
@@ -25,7 +26,6 @@ from hybridcbm.space import EmbeddingSpace
 from hybridcbm.translator import Translator
 
 log = logging.getLogger(__name__)
-_CHECKED_AT_ONCE = 12
 
 
 def find_translator(space: EmbeddingSpace, source: str | None) -> Translator | None:
@@ -92,18 +92,24 @@ class Fitter:
         head = self.processes.on_main(lambda: fast.refit_head(lexicon, bank.names, self.progress))
         return replace(model, config=config, bank=bank, head=head)
 
-    def check_gradually(
-        self, model: Model, indices: Sequence[int], checker: Embedder
-    ) -> Iterator[Model]:
-        """Check these names, a few at a time and in this order. No prediction changes."""
+    def rename(self, model: Model) -> Model:
+        """Give the same vectors provisional names from this translator."""
+        if model.config.grounded:
+            return model
+        static = model.bank.names.take(np.flatnonzero(~model.bank.is_dynamic).tolist())
+        solution = Solution(static, model.bank.vectors[len(static) :], model.head)
+        return self._model(
+            model.data, self._lexicon(model.data, model.config), solution, "provisional"
+        )
+
+    def check(self, model: Model, indices: Sequence[int], checker: Embedder) -> Model:
+        """Let the translator's own names compete for these concepts. No prediction changes."""
         if self.translator is None:
-            return
-        for start in range(0, len(indices), _CHECKED_AT_ONCE):
-            some = indices[start : start + _CHECKED_AT_ONCE]
-            names = model.bank.names.plus(propose(model, some, self.translator, checker))
-            bank = renamed(self._lexicon(model.data, model.config, names), model.bank, some, "checked")
-            model = replace(model, bank=with_fidelity(bank, model.data))
-            yield model
+            return model
+        names = model.bank.names.plus(propose(model, indices, self.translator, checker))
+        lexicon = self._lexicon(model.data, model.config, also=names)
+        bank = renamed(lexicon, model.bank, indices, "checked")
+        return replace(model, bank=with_fidelity(bank, model.data))
 
     def _lexicon(self, data: TrainingData, config: Config, also: Phrases | None = None) -> Lexicon:
         device = self.device or default_device()

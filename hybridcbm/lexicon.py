@@ -54,7 +54,9 @@ class Lexicon:
         bare[:, self.rows(static)] = True
         usable &= ~bare | ~(usable & ~bare).any(1, keepdim=True)
 
-        third_best = support.fit.masked_fill(~usable, 0).topk(min(3, usable.shape[1])).values[:, -1:]
+        third_best = (
+            support.fit.masked_fill(~usable, 0).topk(min(3, usable.shape[1])).values[:, -1:]
+        )
         good = usable & support.is_shown & (support.fit >= _LEAST_SHARE_OF_BEST * third_best)
         # A class that little is true of still needs names: it takes the best that there are.
         graded = Relevance(support.shown, support.fit + 2 * (support.shown > 0))

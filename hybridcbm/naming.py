@@ -62,7 +62,9 @@ def renamed(
                 if column not in picks and not kept[column] and values[column] >= _LEAST_FOR_OTHER
             ]
             others = tuple(runners_up[:_OTHER_NAMES])
-            entries[index] = Concept(phrases.texts[rows[pick]], (label,), origin, other_names=others)
+            entries[index] = Concept(
+                phrases.texts[rows[pick]], (label,), origin, other_names=others
+            )
             name_vectors[index] = phrases.vectors[rows[pick]]
     return replace(bank, entries=tuple(entries), name_vectors=name_vectors)
 

@@ -55,7 +55,9 @@ def accuracy_by_nec(
         torch.tensor(part.vectors, device=device).float() @ bank.T for part in (train, test)
     )
     mean, spread = scores.mean(0), scores.std(0).clamp(min=1e-12)
-    scores, test_scores = (F.pad((s - mean) / spread, (0, 1), value=1) for s in (scores, test_scores))
+    scores, test_scores = (
+        F.pad((s - mean) / spread, (0, 1), value=1) for s in (scores, test_scores)
+    )
     labels = torch.tensor(train.labels, device=device).long()
     wanted = F.one_hot(labels, class_count).float()
     strongest = float((wanted.T @ scores[:, :-1]).abs().max()) / len(scores) / _L1_SHARE

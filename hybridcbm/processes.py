@@ -29,11 +29,12 @@ class Processes:
         from torch import cuda
 
         # On a CPU, Accelerate joins the launched processes only when told that it is on one.
-        cpu = not cuda.is_available()
+        cpu = not cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
         # The others wait, perhaps for hours, while the main process fits or names.
         patience = InitProcessGroupKwargs("gloo" if cpu else "nccl", timeout=timedelta(days=1))
-        processes = cls(Accelerator(cpu=cpu, kwargs_handlers=[patience]))
-        if processes.count != int(os.environ.get("WORLD_SIZE", "1")):
+        expected = int(os.environ.get("WORLD_SIZE", "1"))
+        processes = cls(Accelerator(cpu=cpu, kwargs_handlers=[patience] if expected > 1 else []))
+        if processes.count != expected:
             raise HybridCBMError("The launched processes did not join. Use `accelerate launch`.")
         return processes
 

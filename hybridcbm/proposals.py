@@ -30,5 +30,8 @@ def is_well_formed(text: str) -> bool:
     content = [word for word in words if word not in _LINKS]
     if not content or len(set(content)) < len(content) or text.endswith("-") or "\ufffd" in text:
         return False
-    clash = any(first in _LINKS and second in _LINKS - {"a", "an", "the"} for first, second in pairwise(words))
+    clash = any(
+        first in _LINKS and second in _LINKS - {"a", "an", "the"}
+        for first, second in pairwise(words)
+    )
     return words[-1] not in _LINKS and not clash

@@ -121,7 +121,9 @@ class TrainingData:
 
     def most_held_out(self, least: int = 1) -> str:
         """The split to report on: test, unless it has under `least` pictures, and so on."""
-        return next((split for split in ("test", "val") if len(self.splits[split]) >= least), "train")
+        return next(
+            (split for split in ("test", "val") if len(self.splits[split]) >= least), "train"
+        )
 
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
         """What a solver may see: the sampled training pictures, and none of the test pictures."""

@@ -38,7 +38,9 @@ class Format:
     def write(self, folder: Path, fields: Mapping[str, Any], groups: Mapping[str, Arrays]) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            checksums = {group: _write_arrays(folder, group, groups[group]) for group in self.groups}
+            checksums = {
+                group: _write_arrays(folder, group, groups[group]) for group in self.groups
+            }
             manifest = {"format": self.kind, "version": self.version, "sha256": checksums, **fields}
             text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
             with _partial(folder / self.manifest) as partial:

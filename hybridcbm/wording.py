@@ -39,7 +39,7 @@ _PLAIN = frozenset().union(
         "smooth rough soft fluffy fuzzy striped stripe spotted spot speckled mottled streaked "
         "streak barred bar banded band patch pattern patterned marking line edge edged tip tipped "
         "side top upper lower base center surface texture background"
-    )
+    ),
 )
 
 

@@ -25,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 1
     except OSError as error:
-        log.error("error: %s%s.", f"{error.filename}: " if error.filename else "", first_line(error))
+        log.error(
+            "error: %s%s.", f"{error.filename}: " if error.filename else "", first_line(error)
+        )
         return 1
     except KeyboardInterrupt:
         log.error("Stopped. The same command goes on from what was saved.")

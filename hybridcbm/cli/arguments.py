@@ -105,7 +105,9 @@ def _train(train: ArgumentParser) -> None:
             text += "" if default is None else " (default: %(default)s)"
             choices = CHOICES.get(name)
             shape = None if choices else "N" if kind is int else "X"
-            group.add_argument(flag, type=kind, default=default, choices=choices, metavar=shape, help=text)
+            group.add_argument(
+                flag, type=kind, default=default, choices=choices, metavar=shape, help=text
+            )
 
 
 def _translator(translator: ArgumentParser) -> None:

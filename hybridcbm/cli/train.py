@@ -101,5 +101,7 @@ def _finish(model: Model, out: Path) -> None:
     fidelity = names_report(model, pictures)["mean_fidelity"]
     if fidelity is not None:
         origin = model.bank[-1].origin
-        print(f"Mean name fidelity: {fidelity:.2f} on {SPLIT_NAMES[split]} pictures ({origin} names)")
+        print(
+            f"Mean name fidelity: {fidelity:.2f} on {SPLIT_NAMES[split]} pictures ({origin} names)"
+        )
     print(f"Saved to {out}")

@@ -35,5 +35,7 @@ def run(arguments: Namespace) -> None:
         )
         if processes.is_main:
             loss = translator._report["held_out_loss"]
-            print("Held-out loss:", "nothing was held out" if loss is None else f"{loss:.2f} a token")
+            print(
+                "Held-out loss:", "nothing was held out" if loss is None else f"{loss:.2f} a token"
+            )
             print(f"Saved to {job.out}")

@@ -13,7 +13,9 @@ from hybridcbm.solvers.rehearsal import Rehearsal
 _TRUTH_POWER = 2
 
 
-def choose_anchors(problem: Problem, rehearsal: Rehearsal, lexicon: Lexicon, fitting: Tensor) -> Tensor:
+def choose_anchors(
+    problem: Problem, rehearsal: Rehearsal, lexicon: Lexicon, fitting: Tensor
+) -> Tensor:
     """Rows of the lexicon, classes by dynamic concepts. At most one a class holds its class's name."""
     rows = fitting.any(0).nonzero()[:, 0]
     count = problem.config.dynamic_per_class

@@ -16,11 +16,11 @@ from hybridcbm.problem import Problem
 from hybridcbm.solvers.pursuit import SparseHead
 from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
 
-_STEPS, _BATCH, _RATE, _MOMENTUM = 60, 750, 0.15, 0.8
+_STEPS, _BATCH, _RATE, _MOMENTUM = 50, 512, 0.12, 0.8
 _BIAS_RATE = 4
 _REFRESH_EVERY, _VALIDATE_EVERY = 10, 5
 _MOST_IN_A_BLOCK = 1000
-_WITHIN_SLACK, _ISOTROPY = 1.5, 0.3
+_WITHIN_SLACK, _ISOTROPY = 1.5, 0.6
 _FREE_REACH = 3.0
 
 
@@ -63,10 +63,11 @@ def learn_dynamic(
     dynamic_weights = start.head.weights[:, len(start.static) :]
     # Head and bank fold into one row a class, so no step scores pictures against concepts.
     rows = start.head.weights @ torch.cat([start.static, start.anchors])
-    pictures, base = rehearsal.pictures @ leash.unwhiten.T, rehearsal.pictures @ rows.T
     val = problem.validation()
     val_pictures, val_labels = problem.centred(val), problem.tensor(val.labels).long()
-    val_pictures, val_base = val_pictures @ leash.unwhiten.T, val_pictures @ rows.T
+
+    def logits(pictures: Tensor) -> Tensor:
+        return F.linear(pictures, rows + dynamic_weights @ drift @ leash.unwhiten, bias)
 
     drift, bias = torch.zeros_like(start.anchors), start.head.bias
     velocity, penalty_gradient = torch.zeros_like(drift), torch.zeros_like(drift)
@@ -77,18 +78,16 @@ def learn_dynamic(
             vectors = start.anchors + drift @ leash.unwhiten
             penalty_gradient = _penalty_gradient(problem, start, vectors, generator)
             penalty_gradient = penalty_gradient @ leash.unwhiten.T
-        batch = torch.randperm(len(pictures), generator=generator)[:_BATCH].to(problem.device)
-        logits = base[batch] + F.linear(pictures[batch], dynamic_weights @ drift, bias)
-        chances = (logits / TEMPERATURE).softmax(1)
-        errors = (chances - rehearsal.targets[:, batch].T) * TEMPERATURE / len(batch)
-        gradient = dynamic_weights.T @ (errors.T @ pictures[batch]) + penalty_gradient
+        batch = rehearsal.draw(max(_BATCH, 2 * problem.class_count), generator)
+        chances = (logits(batch) / TEMPERATURE).softmax(1)
+        errors = (chances - rehearsal.targets_for(batch)) * TEMPERATURE / len(batch)
+        gradient = dynamic_weights.T @ (errors.T @ batch @ leash.unwhiten.T) + penalty_gradient
         velocity = _MOMENTUM * velocity + gradient
         rate = _RATE * (1 - step / _STEPS)
         drift = leash.hold(drift - rate * leash.within * F.normalize(velocity, dim=1, eps=1e-30))
         bias = bias - _BIAS_RATE * rate * problem.class_count * errors.sum(0)
         if step >= _STEPS // 2 and (step + 1) % _VALIDATE_EVERY == 0:
-            logits = val_base + F.linear(val_pictures, dynamic_weights @ drift, bias)
-            loss = float(F.cross_entropy(logits, val_labels, reduction="sum"))
+            loss = float(F.cross_entropy(logits(val_pictures), val_labels, reduction="sum"))
             if not loss > best[0]:
                 best = (loss, drift, bias)
     progress("Learning dynamic concepts", _STEPS, _STEPS)

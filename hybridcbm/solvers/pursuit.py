@@ -128,7 +128,9 @@ class Pursuit:
     def head(self) -> SparseHead:
         weights = self.values.new_zeros(len(self.values), len(self.scores) + 1)
         weights.scatter_(1, self.slots + 1, self.values)
-        return SparseHead(TEMPERATURE * weights[:, 1:] / self.spread, TEMPERATURE * self.values[:, 0])
+        return SparseHead(
+            TEMPERATURE * weights[:, 1:] / self.spread, TEMPERATURE * self.values[:, 0]
+        )
 
     def _curvature(self, chances: Tensor) -> Tensor:
         # Halfway to the targets: right at the optimum, and safe for a class that is far from it.

@@ -1,27 +1,50 @@
-"""The pictures on which the sparse model imitates the teacher: real ones, and blends of them."""
+"""The pictures on which the sparse model imitates the teacher: real ones, blended and shaken."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hybridcbm.problem import Problem
+from hybridcbm.records import unit
 from hybridcbm.solvers.teacher import Teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-_A_CLASS, _FEWEST, _MOST = 30, 1000, 10_000
-_BLEND, _NOISE = 0.3, 0.5
+_A_CLASS, _FEWEST, _MOST = 25, 1500, 10_000
+_BLEND, _NOISE, _WORDS = 0.4, 0.6, 0.3
+# Drifting vectors have many more free values than the head, so they need a wider view.
+_WIDER = 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
-    """Centred embeddings, with the class probabilities to reproduce (classes by pictures)."""
+    """A rehearsed picture is a row of `blends`, centred, plus any row of `noise`."""
 
-    pictures: Tensor
-    targets: Tensor
+    blends: Tensor
+    noise: Tensor
     teacher: Teacher
+
+    @cached_property
+    def pictures(self) -> Tensor:
+        return self.blends + self.noise
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """The probabilities to reproduce on `pictures`: classes by pictures."""
+        return self.targets_for(self.pictures).T.contiguous()
+
+    def targets_for(self, pictures: Tensor) -> Tensor:
+        return (self.teacher.logits(pictures) / TEMPERATURE).softmax(1)
+
+    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+        """Pictures never seen before, so that there is nothing to learn by heart."""
+        rows = torch.randint(len(self.blends), (3, count), generator=generator).to(
+            self.noise.device
+        )
+        return self.blends[rows[0]] + _WIDER / 2**0.5 * (self.noise[rows[1]] - self.noise[rows[2]])
 
 
 def rehearse(problem: Problem, teacher: Teacher) -> Rehearsal:
@@ -32,13 +55,14 @@ def rehearse(problem: Problem, teacher: Teacher) -> Rehearsal:
     order = np.lexsort((rng.random(len(train)), train.labels))
     sizes = np.bincount(train.labels)
     turn, label = np.divmod(np.arange(count), len(sizes))
-    drawn = train.take(order[(sizes.cumsum() - sizes)[label] + turn % sizes[label]])
-    real, labels = problem.centred(drawn), problem.tensor(drawn.labels).long()
-
-    noise = problem.tensor(rng.standard_normal(real.shape, np.float32))
-    noise = noise @ moments.within_root.T
-    others = real[rng.permutation(count)]
+    real = problem.centred(train.take(order[(sizes.cumsum() - sizes)[label] + turn % sizes[label]]))
     share = problem.tensor(rng.uniform(0, _BLEND, (count, 1)))
-    pictures = torch.lerp(real, others, share) + _NOISE * noise
-    targets = (teacher.logits(pictures) / TEMPERATURE).softmax(1).T.contiguous()
-    return Rehearsal(pictures, targets, teacher)
+    blends = torch.lerp(real, real[rng.permutation(count)], share)
+
+    noise = problem.tensor(rng.standard_normal(real.shape, np.float32)) @ moments.within_root.T
+    # Pictures differ most in ways that words can tell, which a few of them do not reveal.
+    phrases = unit(np.concatenate([problem.data.candidates.vectors, problem.data.class_vectors]))
+    first, second = (problem.tensor(phrases[rng.integers(len(phrases), size=count)]) for _ in "12")
+    wordy = first - second
+    wordy *= noise.norm() / wordy.norm().clamp(min=1e-12)
+    return Rehearsal(blends, _NOISE * noise + _WORDS * wordy, teacher)

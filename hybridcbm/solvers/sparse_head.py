@@ -77,7 +77,9 @@ def reserved_slots(problem: Problem) -> list[bool]:
         return []
     dynamic = [True] * min(3, config.dynamic_per_class)
     static = [False] * min(2, config.static_per_class)
-    alternating = [kind for pair in zip_longest(dynamic, static) for kind in pair if kind is not None]
+    alternating = [
+        kind for pair in zip_longest(dynamic, static) for kind in pair if kind is not None
+    ]
     return alternating[: math.ceil(0.6 * config.nec)]
 
 

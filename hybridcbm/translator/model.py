@@ -96,7 +96,11 @@ class Translator:
         far = rows @ centre < _TEXT_LIKE_SHARE * np.quantile(memory @ centre, 0.01)
         likeness = torch.tensor(rows[far] @ memory.T)
         best, nearest = likeness.topk(min(_NEIGHBOURS, len(memory)))
-        shares = (3 * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1) if far.any() else best
+        shares = (
+            (3 * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1)
+            if far.any()
+            else best
+        )
         rows[far] = unit(np.einsum("nk,nkd->nd", shares.numpy(), memory[nearest.numpy()]))
         return rows
 

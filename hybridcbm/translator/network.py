@@ -39,7 +39,6 @@ class PrefixDecoder(torch.nn.Module):
             attn_pdrop=0.0,
             bos_token_id=END,
             eos_token_id=END,
-            pad_token_id=END,
         )
         self.gpt2 = GPT2LMHeadModel(config)
 
@@ -61,6 +60,7 @@ class PrefixDecoder(torch.nn.Module):
             inputs_embeds=prefixes,
             attention_mask=torch.ones(prefixes.shape[:2], dtype=torch.long, device=prefixes.device),
             max_new_tokens=MOST_TOKENS,
+            pad_token_id=END,
             begin_suppress_tokens=[END],
             num_beams=beams,
             num_return_sequences=beams,

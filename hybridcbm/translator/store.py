@@ -68,7 +68,9 @@ class Texts:
                     for example in reader.read(source)
                 )
                 insert = "INSERT OR IGNORE INTO examples VALUES (?, ?, ?, ?)"
-                log.info("%s: %d new examples.", source, database.executemany(insert, rows).rowcount)
+                log.info(
+                    "%s: %d new examples.", source, database.executemany(insert, rows).rowcount
+                )
         for (source, cause), count in reader.skipped.items():
             log.warning("%s: skipped %d (%s).", source, count, cause)
         texts = cls(path)

@@ -103,7 +103,9 @@ class TranslatorTask(Task):
 
     def optimizer(self) -> torch.optim.Optimizer:
         rate = self.preset.learning_rate
-        return torch.optim.AdamW(self.parameters(), rate, (0.9, 0.98), weight_decay=0.05, fused=True)
+        return torch.optim.AdamW(
+            self.parameters(), rate, (0.9, 0.98), weight_decay=0.05, fused=True
+        )
 
     def rate_factor(self, done: float) -> float:
         return min(0.05 + done / _WARM_UP, 1, 2 * (1 - done))
@@ -128,4 +130,6 @@ class TranslatorTask(Task):
             "prefix.weight": folded,
             "prefix.bias": self.decoder.prefix.bias - folded @ self.mean,
         }
-        return {name: value.half().cpu().numpy() for name, value in (weights | folded_weights).items()}
+        return {
+            name: value.half().cpu().numpy() for name, value in (weights | folded_weights).items()
+        }

@@ -60,7 +60,9 @@ def train_translator(
     log.info("%d examples, of which %d are held out by head noun.", len(held_out), held_out.sum())
 
     preset = job.preset
-    shape = Shape(space.width, tokenizer.get_vocab_size(), preset.layers, preset.width, preset.heads)
+    shape = Shape(
+        space.width, tokenizer.get_vocab_size(), preset.layers, preset.width, preset.heads
+    )
     torch.manual_seed(job.seed)
     decoder = PrefixDecoder(shape).to(embedder.backbone.device)
     task = TranslatorTask(decoder, preset, vectors, tokens, held_out, job.seed)
@@ -76,7 +78,9 @@ def train_translator(
         "held_out_loss": task.held_out_loss(),
         "seed": job.seed,
     }
-    translator = Translator(space, shape, task.weights(), tokenizer, _memory(texts, vectors), report)
+    translator = Translator(
+        space, shape, task.weights(), tokenizer, _memory(texts, vectors), report
+    )
     processes.each(lambda: None)  # Nobody may still be reading when the workspace goes.
     processes.on_main(lambda: _save(translator, job))
     return translator
@@ -134,7 +138,9 @@ def _encode(
         for kind in ("picture", "draft", "exact"):
             if rows := [index for index, row in enumerate(chunk) if _kind(row) == kind]:
 
-                def report(_: str, share: int, of: int, start: int = done, size: int = len(rows)) -> None:
+                def report(
+                    _: str, share: int, of: int, start: int = done, size: int = len(rows)
+                ) -> None:
                     progress("Embedding the corpus", start + size * share // max(of, 1), total)
 
                 worker = replace(draft if draft and kind == "draft" else embedder, progress=report)
