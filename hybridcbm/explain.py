@@ -9,7 +9,7 @@ from hybridcbm.records import SPLIT_NAMES, Concept, Model, softmax
 
 @dataclass(frozen=True)
 class Evidence:
-    """`score` is the picture's score less the training mean; `contribution` is it times `weight`."""
+    """`contribution` is `weight` times `score`, the picture's score less the training mean."""
 
     index: int
     concept: Concept

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from hybridcbm.features import Embedder
 from hybridcbm.records import Model, Phrases, unit
 from hybridcbm.translator import Translator

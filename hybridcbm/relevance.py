@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm import wording
-from hybridcbm.records import Phrases, unit
 from hybridcbm.problem import Problem
+from hybridcbm.records import Phrases, unit
 
 _LEAST_SHOWN = 0.5
 _LEVEL, _SAID = 0.5, 1.5

@@ -90,8 +90,8 @@ def _finish(model: Model, out: Path) -> None:
     RESUME.remove(out)
     data, config, dynamic = model.data, model.config, int(model.bank.is_dynamic.sum())
     print(
-        f"{len(data.class_names)} classes; {len(model.bank) - dynamic} static and {dynamic} dynamic "
-        f"concepts (up to {config.static_per_class} and {config.dynamic_per_class} a class)"
+        f"{len(data.class_names)} classes; {len(model.bank) - dynamic} static and {dynamic} "
+        f"dynamic concepts (up to {config.static_per_class} and {config.dynamic_per_class} a class)"
     )
     held_out = [split for split in ("val", "test") if len(data.splits[split])]
     for split in held_out or ["train"]:

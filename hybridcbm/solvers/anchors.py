@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from hybridcbm.lexicon import Lexicon
-from hybridcbm.records import unit
 from hybridcbm.problem import Problem
+from hybridcbm.records import unit
 from hybridcbm.solvers.pursuit import Pursuit
 from hybridcbm.solvers.rehearsal import Rehearsal
 
@@ -16,7 +16,7 @@ _TRUTH_POWER = 2
 def choose_anchors(
     problem: Problem, rehearsal: Rehearsal, lexicon: Lexicon, fitting: Tensor
 ) -> Tensor:
-    """Rows of the lexicon, classes by dynamic concepts. At most one a class holds its class's name."""
+    """Rows of the lexicon, classes by concepts. At most one a class holds the class's name."""
     rows = fitting.any(0).nonzero()[:, 0]
     count = problem.config.dynamic_per_class
     vectors = problem.tensor(unit(lexicon.phrases.vectors[rows.cpu().numpy()]))

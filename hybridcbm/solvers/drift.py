@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.progress import Progress
 from hybridcbm.problem import Problem
+from hybridcbm.progress import Progress
 from hybridcbm.solvers.pursuit import SparseHead
 from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
 

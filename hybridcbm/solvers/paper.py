@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm import losses
+from hybridcbm.problem import Problem, Solution
 from hybridcbm.processes import Processes
 from hybridcbm.progress import Progress
 from hybridcbm.records import Head, Phrases
 from hybridcbm.selection import select_static
-from hybridcbm.problem import Problem, Solution
 from hybridcbm.training import Run, Task, train
 
 _HEAD_PENALTY = 0.001

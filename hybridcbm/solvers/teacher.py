@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.moments import Moments
-from hybridcbm.records import FeatureSet
 from hybridcbm.problem import Problem
+from hybridcbm.records import FeatureSet
 
 _SHRINKAGES = (0.1, 2.0)
 # The mix without held-out pictures: zero-shot, its constant part, and the two discriminants.

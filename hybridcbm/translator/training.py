@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from hybridcbm.backbones import Backbone
 from hybridcbm.features import Embedder
+from hybridcbm.presets import Preset
 from hybridcbm.processes import Processes
 from hybridcbm.progress import Progress
 from hybridcbm.records import Phrases, unit
@@ -21,7 +22,6 @@ from hybridcbm.training import Run, train
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.network import END, MOST_TOKENS, PrefixDecoder, Shape
-from hybridcbm.presets import Preset
 from hybridcbm.translator.store import Row, Table, Texts
 from hybridcbm.translator.task import TranslatorTask
 

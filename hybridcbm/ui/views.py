@@ -109,14 +109,15 @@ def _row(concept: Concept, prefix: str, value: float, largest: float) -> str:
     note = trust_note(concept)
     if concept.other_names:
         note += f". Or: {'; '.join(concept.other_names[:2])}"
+    lead = f"<i>{prefix}</i> " if prefix else ""
+    small = f"<small>{escape(note)}</small>" if note else ""
     return (
-        f'<li class="concept{" weak" if concept.is_weak else ""}"><span class="name">'
-        f'{f"<i>{prefix}</i> " if prefix else ""}<span class="text">{escape(concept.text)}</span></span>'
-        f'{_bar(value, largest)}<span class="value">{value:+.2f}</span>'
-        f"{f'<small>{escape(note)}</small>' if note else ''}</li>"
+        f'<li class="concept{" weak" if concept.is_weak else ""}">'
+        f'<span class="name">{lead}<span class="text">{escape(concept.text)}</span></span>'
+        f'{_bar(value, largest)}<span class="value">{value:+.2f}</span>{small}</li>'
     )
 
 
 def _bar(value: float, largest: float) -> str:
-    width = 100 * abs(value) / max(largest, 1e-12)
-    return f'<span class="bar{" against" if value < 0 else ""}"><span style="width:{width:.0f}%"></span></span>'
+    width, kind = 100 * abs(value) / max(largest, 1e-12), "bar against" if value < 0 else "bar"
+    return f'<span class="{kind}"><span style="width:{width:.0f}%"></span></span>'

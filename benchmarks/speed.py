@@ -1,0 +1,146 @@
+"""The fast solver against the paper's and scikit-learn's, and our encoding against a plain loop."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from synthetic import synthetic
+from transformers import AutoModel, AutoProcessor
+
+from hybridcbm import Config, checkpoint, load_backbone
+from hybridcbm.config import DEFAULT_BACKBONE
+from hybridcbm.evaluation import accuracy
+from hybridcbm.fitting import Fitter, translator_of
+from hybridcbm.progress import silent
+from hybridcbm.records import unit
+from hybridcbm.solvers.paper import PaperTask
+from hybridcbm.ui import views
+from hybridcbm.ui.matrix import weight_matrix
+from hybridcbm.ui.service import Service, Visit
+
+Result = TypeVar("Result")
+
+
+def timed(work: Callable[[], Result], repeats: int = 3) -> tuple[float, Result]:
+    """The median time, and the last result."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - started)
+    return float(np.median(seconds)), result
+
+
+def against_paper(source: str, device: torch.device) -> None:
+    stored = checkpoint.load(source)
+    data, fitter = stored.data, Fitter(translator_of(stored), device=device)
+    history, validate = [], PaperTask.validate
+
+    def recording(task: PaperTask) -> float:
+        history.append((validate(task), time.perf_counter()))
+        return history[-1][0]
+
+    recipe = Config(solver="paper", alpha=2, beta=0.1, margin=0.85, score_scale=0.1)
+    with patch.object(PaperTask, "validate", recording):
+        started = time.perf_counter()
+        whole, paper = timed(lambda: fitter.fit(data, recipe), 1)
+    to_best = max(history, key=lambda entry: entry[0])[1] - started
+    seconds, fast = timed(lambda: fitter.fit(data, Config()))
+    for name, model in (("paper", paper), ("fast", fast)):
+        val, test = (accuracy(model, data.splits[split]) for split in ("val", "test"))
+        print(f"{name}: validation {val:.1f}, test {test:.1f}")
+    print(f"paper: {to_best:.0f} s to its best, {whole:.0f} s in all; fast: {seconds:.2f} s")
+    print(f"fast takes {to_best / seconds:.0f} times less")
+
+
+def slider(name: str) -> None:
+    model = checkpoint.load(name)
+    service, visit = Service(model, translator_of(model)), Visit()
+    service.look_at_example(visit, "lion")
+
+    def retrain() -> list[str]:
+        service.retrain(visit, 0.5, silent)
+        new, why = service.model(visit), service.explanation(visit)
+        return [views.explanation(why), views.comparison(model, new, 0), weight_matrix(new)]
+
+    train = model.data.splits["train"]
+    seconds = timed(retrain)[0]
+    probe = timed(
+        lambda: LogisticRegression(C=100, max_iter=1000).fit(unit(train.vectors), train.labels)
+    )[0]
+    print(f"slider on {name}: {seconds:.2f} s, {seconds / probe:.1f} times one logistic fit")
+
+
+def against_scikit_learn(device: torch.device) -> None:
+    fitter, large, small = (
+        Fitter(None, device=device),
+        synthetic(50_000, 100),
+        synthetic(5_000, 100),
+    )
+    train, val, test = (large.splits[split] for split in ("train", "val", "test"))
+    seconds, model = timed(lambda: fitter.fit(large, Config()))
+    rows = train.vectors.astype(np.float32)
+    fits = [
+        timed(lambda c=c: LogisticRegression(C=c, max_iter=1000).fit(rows, train.labels), 1)
+        for c in (0.03, 0.3)
+    ]
+    theirs, probe = max(fits, key=lambda fit: fit[1].score(val.vectors, val.labels))
+    print(f"50,000 embeddings: {seconds:.1f} s and {accuracy(model, test):.1f}%", end="; ")
+    print(f"scikit-learn {theirs:.1f} s and {100 * probe.score(test.vectors, test.labels):.1f}%")
+    print(f"ours takes {seconds / theirs:.2f} times as long")
+    tenth = timed(lambda: fitter.fit(small, Config()))[0]
+    print(f"ten times the pictures take {seconds / tenth:.1f} times as long")
+
+
+def encoding(folder: Path, device: torch.device) -> None:
+    paths = sorted(folder.rglob("*.jpg"))[:32]
+    backbone = load_backbone(device=device)
+    model = AutoModel.from_pretrained(DEFAULT_BACKBONE).to(device)
+    processor = AutoProcessor.from_pretrained(DEFAULT_BACKBONE)
+
+    @torch.inference_mode()
+    def plain() -> None:
+        for start in range(0, len(paths), 16):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + 16]]
+            inputs = processor(images=images, return_tensors="pt").to(device)
+            model.get_image_features(**inputs).pooler_output.cpu()
+
+    runs = [(timed(plain, 1)[0], timed(lambda: backbone.encode_images(paths), 1)[0]) for _ in "12"]
+    theirs, ours = np.min(runs, 0)
+    print(
+        f"encoding: {len(paths) / ours:.1f} pictures a second, {theirs / ours:.2f} times a plain loop's"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--paper", metavar="MODEL", help="also run the paper solver on its data")
+    parser.add_argument("--pictures", type=Path, help="also time encoding these JPEGs")
+    arguments = parser.parse_args()
+    for name in ("cifar10", "cifar100"):
+        slider(name)
+    for device in map(torch.device, ("cpu", "cuda")):
+        if device.type == "cuda" and not torch.cuda.is_available():
+            print("CUDA: skipped, there is none")
+            continue
+        print(
+            torch.cuda.get_device_name()
+            if device.type == "cuda"
+            else f"CPU, {torch.get_num_threads()} threads"
+        )
+        against_scikit_learn(device)
+        if arguments.paper:
+            against_paper(arguments.paper, device)
+        if arguments.pictures:
+            encoding(arguments.pictures, device)
+
+
+if __name__ == "__main__":
+    main()

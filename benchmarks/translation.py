@@ -1,0 +1,72 @@
+"""The bundled translator on phrases whose head noun it never saw as one, and its speed."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from hybridcbm import HybridCBM, Translator, load_backbone
+from hybridcbm.backbones.draft import DraftBackbone
+from hybridcbm.features import Embedder
+from hybridcbm.records import unit
+from hybridcbm.translator.corpus import CorpusReader
+from hybridcbm.translator.store import Texts
+
+SAMPLE, SHORTLIST = 200, 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, nargs="+", required=True)
+    parser.add_argument("--draft-corpus", type=Path, nargs="+", required=True)
+    parser.add_argument("--translator")
+    arguments = parser.parse_args()
+    translator, backbone = Translator.from_pretrained(arguments.translator), load_backbone()
+    exact, draft = Embedder(backbone), Embedder(DraftBackbone(backbone))
+
+    vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500:]
+    translator.translate(vectors[:1])
+    started = time.perf_counter()
+    translator.translate(vectors)
+    naming = time.perf_counter() - started
+    backbone.encode_text(["a phrase"] * 16)
+    encoding = (time.perf_counter() - started - naming) * 500 / 16
+    print(f"naming 500 vectors: {naming:.2f} s, {naming / encoding:.3f} of encoding 500 phrases")
+
+    sources = [(p, False) for p in arguments.corpus] + [(p, True) for p in arguments.draft_corpus]
+    split = translator._report["held_out_share"], translator._report["seed"]
+    with tempfile.TemporaryDirectory() as folder:
+        rows = list(Texts.build(Path(folder) / "texts", sources, CorpusReader(), *split))
+    kinds = [[r.text for r in rows if not r.held_out and r.draft == kind] for kind in (False, True)]
+    corpus = kinds[0] + kinds[1]
+    embedded = unit(np.concatenate([exact.phrases(kinds[0]), draft.phrases(kinds[1])]))
+    mean = embedded.mean(0)
+
+    def centred(texts: list[str]) -> np.ndarray:
+        return unit(unit(exact.phrases(texts)) - mean)
+
+    held_out = [row for row in rows if row.held_out]
+    chosen = [held_out[i] for i in np.random.default_rng(0).permutation(len(held_out))[:SAMPLE]]
+    phrases = [row.text for row in chosen]
+    wanted = centred(phrases)
+    # Most of the corpus has draft embeddings only, so the nearest few are embedded exactly.
+    nearest = np.argsort(-wanted @ unit(embedded - mean).T)[:, :SHORTLIST]
+    rivals = centred([corpus[i] for i in nearest.ravel()]).reshape(len(phrases), SHORTLIST, -1)
+    baseline = np.einsum("nkd,nd->nk", rivals, wanted).max(1)
+    print(f"{len(rows)} phrases, {len(held_out)} held out, {len(phrases)} sampled")
+    print(f"nearest corpus phrase: {baseline.mean():.3f}")
+    for beams in (1, 4):
+        names = translator.translate(exact.phrases(phrases), beams=beams)
+        cosines = (centred(names) * wanted).sum(1)
+        error = 1.96 * (cosines - baseline).std() / len(phrases) ** 0.5
+        print(f"translation, {beams} beams: {cosines.mean():.3f} (difference within {error:.3f})")
+    print("for example:", list(zip(phrases, names, strict=True))[:12])
+    drafted = [row.text for row in chosen if row.draft]
+    agreement = (centred(drafted) * unit(unit(draft.phrases(drafted)) - mean)).sum(1).mean()
+    print(f"draft against exact embeddings: {agreement:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Small stand-ins for everything, so that most tests need no download."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+from helpers import COLOURS, run_cli, shape_picture, synthetic_data
+from safetensors.torch import save_file
+
+from hybridcbm import Config, load_backbone
+from hybridcbm.fitting import Fitter
+
+TINY = {
+    "embed_dim": 24,
+    "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 1},
+    "text_cfg": {"context_length": 16, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    os.environ["HYBRIDCBM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYBRIDCBM_CACHE", str(tmp_path / "cache"))
+
+
+def save_tiny_encoder(folder, seed):
+    import open_clip
+
+    torch.manual_seed(seed)
+    save_file(open_clip.CLIP(**TINY).state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), 0)
+
+
+@pytest.fixture(scope="session")
+def other_encoder(tmp_path_factory):
+    return save_tiny_encoder(tmp_path_factory.mktemp("other-encoder"), 1)
+
+
+@pytest.fixture(scope="session")
+def siglip():
+    return load_backbone()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes in train, val and test folders."""
+    root, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for split, count in (("train", 7), ("val", 3), ("test", 3)):
+        for index, colour in enumerate(("red", "green", "blue"), 1):
+            folder = root / split / f"00{index}.{colour.title()}_Disc"
+            folder.mkdir(parents=True)
+            for number in range(count):
+                shape_picture(COLOURS[colour], "circle", rng, 48).save(folder / f"{number}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def concepts(tmp_path_factory):
+    path = tmp_path_factory.mktemp("concepts") / "concepts.json"
+    things = ["paint", "spot", "ball", "patch", "light", "button", "dot", "blob"]
+    listed = {f"{c}-disc": [f"{c} {thing}" for thing in things] for c in ("red", "green", "blue")}
+    path.write_text(json.dumps(listed))
+    return path
+
+
+@pytest.fixture(scope="session")
+def training_flags(photos, concepts, tiny_encoder):
+    return ["--data", photos, "--concepts", concepts, "--backbone", tiny_encoder, "--per-class", 4]
+
+
+@pytest.fixture(scope="session")
+def trained(training_flags, tmp_path_factory):
+    """The folder of a model trained from pictures."""
+    out = tmp_path_factory.mktemp("trained")
+    assert run_cli("train", *training_flags, "--out", out).code == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def data():
+    return synthetic_data()
+
+
+@pytest.fixture(scope="session")
+def model(data):
+    return Fitter(None).fit(data, Config())

@@ -1,0 +1,73 @@
+"""The assets that ship: models, phrases and the translator."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from helpers import ROOT, finish, launch
+
+from hybridcbm import HybridCBM, Translator, checkpoint, wording
+from hybridcbm.evaluation import accuracy, names_report
+from hybridcbm.examples import example_path, stored_embeddings
+from hybridcbm.records import unit
+
+ASSETS = ROOT / "assets"
+
+
+def megabytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*")) / 1e6
+
+
+def test_the_assets_keep_to_their_budgets():
+    assert megabytes(ASSETS) < 60
+    assert megabytes(ASSETS / "translator") <= 30
+
+
+@pytest.mark.parametrize(("name", "least"), [("cifar10", 40), ("cifar100", 25)])
+def test_candidates_are_plenty_and_omit_their_class(name, least):
+    listed = json.loads((ASSETS / name / "candidates.json").read_bytes())
+    assert list(listed) == HybridCBM.from_pretrained(name).class_names
+    for label, phrases in listed.items():
+        assert len(set(phrases)) >= least
+        assert not wording.mentions([label], tuple(phrases)).any()
+
+
+def test_the_default_model_is_accurate_and_its_names_faithful():
+    model = checkpoint.load("cifar100")
+    test = model.data.splits["test"]
+    zero_shot = (test.vectors @ unit(model.data.class_vectors).T).argmax(1) == test.labels
+    assert accuracy(model, test) > 100 * zero_shot.mean() + 2
+    report = names_report(model, test)
+    assert report["mean_fidelity"] >= 0.9
+    assert report["within_class_fidelity"] >= 0.8
+    assert report["dynamic_share"] >= 30
+    dynamic = [concept for concept in model.bank.entries if concept.is_dynamic]
+    assert {concept.origin for concept in dynamic} == {"checked"}
+    assert len({(concept.text, concept.classes) for concept in dynamic}) == len(dynamic)
+
+
+def test_the_bare_command_trains_offline(tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")}
+    code, out, err = finish(launch(cwd=tmp_path, env=offline))
+    assert code == 0, err
+    assert float(re.search(r"Test accuracy: ([\d.]+)%", out)[1]) > 72.3
+    assert len(HybridCBM.from_pretrained(tmp_path / "runs" / "cifar100").class_names) == 100
+
+
+def test_stored_embeddings_are_those_of_the_real_encoder(siglip):
+    model = HybridCBM.from_pretrained("cifar100")
+    fresh = siglip.encode_images([example_path("lion")])
+    assert stored_embeddings(siglip.space)["lion"] == pytest.approx(fresh[0], abs=0.02)
+    assert model.explain(fresh)[0].class_name == "lion"
+    names = siglip.encode_text(model.concepts.texts[::250])
+    assert (unit(names) * unit(model.concepts.name_vectors[::250])).sum(1).min() > 0.999
+
+
+def test_the_bundled_translator_names_phrases_pictures_and_concepts(siglip):
+    translator = Translator.from_pretrained()
+    (name,) = translator.translate(siglip.encode_text(["a purple wooden door"]))
+    assert {"purple", "door"} <= set(name.split())
+    vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500::25]
+    assert len(set(translator.translate(vectors))) >= 18
+    assert np.all([len(each) > 1 for each in translator.propose(vectors, 3)])

@@ -1,0 +1,95 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import refusal, run_cli
+
+from hybridcbm import HybridCBM
+
+
+def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_path):
+    code, out, err = run_cli("train", *training_flags, "--out", tmp_path)
+    assert code == 0
+    assert "002.Green_Disc -> green-disc (8 phrases)" in err
+    assert "Validation accuracy: 100.0% of 9" in out
+    assert "Test accuracy: 100.0% of 9" in out
+    assert f"Saved to {tmp_path}" in out
+    assert HybridCBM.from_pretrained(tmp_path).concepts[-1].origin == "nearest candidate"
+
+
+def test_explain_in_words_and_as_json(trained, photos):
+    picture = photos / "test" / "003.Blue_Disc" / "0.png"
+    text = run_cli("explain", trained, picture).out
+    assert text.startswith(f"{picture}: blue-disc")
+    assert "nearest candidate" in text
+    (why,) = json.loads(run_cli("explain", trained, picture, "--json").out)
+    total = sum(each["contribution"] for each in why["static"] + why["dynamic"])
+    assert total + why["remainder"] + why["bias"] == pytest.approx(why["logit"], abs=1e-3)
+
+
+def test_evaluate_on_stored_and_on_new_pictures(trained, photos, tmp_path):
+    report = json.loads(run_cli("evaluate", trained, "--json").out)
+    assert (report["split"], report["pictures"], report["accuracy"]) == ("test", 9, 100)
+    assert report["random_bank"].keys() == report["bank"].keys()
+    shutil.copytree(photos / "val" / "001.Red_Disc", tmp_path / "blue disc")
+    text = run_cli("evaluate", trained, "--data", tmp_path).out
+    assert "(3 pictures)\n  Accuracy: 0.0%" in text
+
+
+def test_training_again_from_a_models_embeddings(trained, tmp_path):
+    flags = ["--per-class", 2, "--ratio", 1, "--shots", 2, "--grounded"]
+    assert run_cli("train", "--data", trained, "--out", tmp_path, *flags).code == 0
+    concepts = HybridCBM.from_pretrained(tmp_path).concepts
+    assert [concept.origin for concept in concepts.entries] == ["grounded"] * 6
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "no/such/folder"], "no folder no/such/folder"),
+        (["--concepts", "missing.json"], "missing.json"),
+        (["--ratio", 2], "ratio must be between 0 and 1"),
+        (["--ratio", "nan"], "ratio must be between 0 and 1"),
+        (["--shots", 0], "shots must be"),
+        (["--solver", "quick"], "invalid choice"),
+        (["--backbone", "./nowhere"], "no such folder"),
+        (["--translator", "translator"], "google/siglip-base-patch16-224"),
+        (["--solver", "paper", "--epochs", 9, "--concept-lr", 1e25], "concept_lr"),
+    ],
+)
+def test_bad_flags_get_one_message_and_overwrite_nothing(
+    training_flags, trained, tmp_path, flags, message
+):
+    out = shutil.copytree(trained, tmp_path / "out")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert message in refusal("train", *training_flags, "--out", out, *flags)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_bad_pictures_get_one_message(training_flags, trained, photos, tmp_path):
+    data, out = shutil.copytree(photos / "train", tmp_path / "data"), tmp_path / "out"
+    broken = data / "001.Red_Disc" / "0.png"
+    broken.write_bytes(broken.read_bytes()[:90])
+    assert str(broken) in refusal("train", *training_flags, "--data", data, "--out", out)
+    assert str(broken) in refusal("explain", trained, broken)
+    for name in ("001.Red_Disc", "002.Green_Disc"):
+        shutil.rmtree(data / name)
+    assert "1 class" in refusal("train", *training_flags, "--data", data, "--out", out)
+    assert not out.exists()
+
+
+def test_other_refusals(trained, other_encoder, concepts, photos):
+    assert "Cannot write" in refusal("train", "--data", trained, "--out", concepts / "below")
+    assert "cannot be mixed" in refusal("train", "--data", trained, "--backbone", other_encoder)
+    assert "--concepts" in refusal("train", "--data", photos)
+    assert "cifar100" in refusal("evaluate", "nonsense")
+    assert "no hybridcbm.json" in refusal("app", "--model", photos)
+
+
+def test_help_imports_no_torch():
+    code = (
+        "import sys, hybridcbm.cli as c; c.parser().format_help(); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
