@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hybridcbm.config import Config
 from hybridcbm.records import (
     SPLITS,
@@ -31,8 +33,8 @@ def save(model: Model, folder: Path) -> None:
         "config": asdict(model.config),
         "class_names": data.class_names,
         "concepts": [asdict(concept) for concept in bank.entries],
-        "candidates": list(zip(data.candidates.texts, data.candidates.classes, strict=True)),
-        "proposals": data.proposals.texts,
+        "candidates": _pairs(data.candidates),
+        "proposals": _pairs(data.proposals),
     }
     groups = {
         "model": {"vectors": bank.vectors, "name_vectors": bank.name_vectors, **vars(model.head)},
@@ -61,12 +63,8 @@ def load(source: str | os.PathLike[str]) -> Model:
                 split: FeatureSet(pictures[f"{split}.vectors"], pictures[f"{split}.labels"])
                 for split in SPLITS
             },
-            Phrases(
-                tuple(text for text, _ in fields["candidates"]),
-                phrases["candidates"],
-                tuple(tuple(classes) for _, classes in fields["candidates"]),
-            ),
-            Phrases.open_to_all(fields["proposals"], phrases["proposals"]),
+            _phrases(fields["candidates"], phrases["candidates"]),
+            _phrases(fields["proposals"], phrases["proposals"]),
         )
         concepts = tuple(map(_concept, fields["concepts"]))
         bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
@@ -76,3 +74,12 @@ def load(source: str | os.PathLike[str]) -> Model:
 
 def _concept(fields: dict[str, Any]) -> Concept:
     return Concept(**fields | {name: tuple(fields[name]) for name in ("classes", "other_names")})
+
+
+def _pairs(phrases: Phrases) -> list[tuple[str, tuple[int, ...]]]:
+    return list(zip(phrases.texts, phrases.classes, strict=True))
+
+
+def _phrases(pairs: list[tuple[str, list[int]]], vectors: np.ndarray) -> Phrases:
+    texts = tuple(text for text, _ in pairs)
+    return Phrases(texts, vectors, tuple(tuple(classes) for _, classes in pairs))

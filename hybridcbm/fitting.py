@@ -19,7 +19,7 @@ from hybridcbm.naming import named_bank, renamed
 from hybridcbm.problem import Problem, Solution
 from hybridcbm.processes import ALONE, Processes
 from hybridcbm.progress import Progress, silent
-from hybridcbm.proposals import propose
+from hybridcbm.proposals import propose, with_class_names
 from hybridcbm.records import SPLIT_NAMES, Model, Origin, Phrases, TrainingData, unit
 from hybridcbm.solvers import fast, paper
 from hybridcbm.space import EmbeddingSpace
@@ -73,7 +73,8 @@ class Fitter:
         model = self._model(data, lexicon, solution, "provisional")
         if checking and checker and self.translator:
             dynamic = range(len(solution.static), len(model.bank))
-            data = replace(data, proposals=propose(model, dynamic, self.translator, checker))
+            proposals = propose(model, dynamic, self.translator, checker)
+            data = replace(data, proposals=proposals.plus(with_class_names(model, checker)))
             lexicon = self._lexicon(data, config)
             if config.solver == "fast":  # It can now start from the new names too.
                 solution = self._solve(lexicon, None)

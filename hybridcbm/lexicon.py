@@ -50,6 +50,11 @@ class Lexicon:
         count = problem.config.dynamic_per_class
         usable = torch.zeros_like(self.mentions)
         usable[:, self.rows(self.names.texts)] = True
+        proposals = problem.data.proposals
+        for text, classes in zip(proposals.texts, proposals.classes, strict=True):
+            if classes and (row := self._row_of.get(text)):  # It was built on a class's name.
+                usable[:, row] = False
+                usable[list(classes), row] = problem.config.grounded
         bare = problem.tensor(wording.restates(problem.data.class_names, self.phrases.texts)).bool()
         bare[:, self.rows(static)] = True
         usable &= ~bare | ~(usable & ~bare).any(1, keepdim=True)

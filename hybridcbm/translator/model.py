@@ -1,6 +1,7 @@
 """A trained translator: its decoder, its tokenizer and its memory of phrases."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +17,14 @@ from hybridcbm.sources import locate
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.storage import Arrays, Format
 from hybridcbm.translator.network import PrefixDecoder, Shape
+from hybridcbm.translator.spelling import Speller
 
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
 _ROWS_A_BATCH = 512
-# Nearer than this to the mean phrase, a vector is taken to be text already.
+# A vector is text already if it is almost as near to the mean phrase as the outermost phrases are.
 _TEXT_LIKE_SHARE = 0.85
-_NEIGHBOURS = 8
+_NEIGHBOURS, _SHARPNESS = 8, 5
 
 
 class Translator:
@@ -34,12 +36,14 @@ class Translator:
         shape: Shape,
         weights: Arrays,
         tokenizer: Tokenizer,
+        words: Sequence[str],
         memory: Phrases,
         report: dict[str, Any],
         source: str = "",
     ) -> None:
         self.space = space
         self._shape, self._weights, self._tokenizer = shape, weights, tokenizer
+        self._words = words
         self._memory, self._report, self._source = memory, report, source
 
     @classmethod
@@ -53,6 +57,7 @@ class Translator:
                 Shape(**fields["shape"]),
                 groups["decoder"],
                 Tokenizer.from_str(fields["tokenizer"]),
+                fields["words"],
                 Phrases.open_to_all(fields["memory"], groups["memory"]["vectors"]),
                 fields["report"],
                 str(folder.resolve()) if folder == Path(name) else name,
@@ -64,6 +69,7 @@ class Translator:
             "shape": asdict(self._shape),
             "report": self._report,
             "tokenizer": self._tokenizer.to_str(),
+            "words": self._words,
             "memory": self._memory.texts,
         }
         groups = {"decoder": self._weights, "memory": {"vectors": self._memory.vectors}}
@@ -83,7 +89,7 @@ class Translator:
         size = max(1, _ROWS_A_BATCH // count)
         for start in range(0, len(rows), size):
             batch = torch.tensor(rows[start : start + size], device=device)
-            phrases += self._tokenizer.decode_batch(self._decoder.decode(batch, count).tolist())
+            phrases += self._tokenizer.decode_batch(self._decoder.decode(batch, count, self._speller).tolist())
         beams = (phrases[start : start + count] for start in range(0, len(phrases), count))
         return [list(dict.fromkeys(" ".join(text.split()) for text in each)) for each in beams]
 
@@ -94,15 +100,17 @@ class Translator:
         memory = self._unit_memory
         centre = memory.mean(0)
         far = rows @ centre < _TEXT_LIKE_SHARE * np.quantile(memory @ centre, 0.01)
+        if not far.any():
+            return rows
         likeness = torch.tensor(rows[far] @ memory.T)
         best, nearest = likeness.topk(min(_NEIGHBOURS, len(memory)))
-        shares = (
-            (3 * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1)
-            if far.any()
-            else best
-        )
+        shares = (_SHARPNESS * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1)
         rows[far] = unit(np.einsum("nk,nkd->nd", shares.numpy(), memory[nearest.numpy()]))
         return rows
+
+    @cached_property
+    def _speller(self) -> Speller:
+        return Speller(self._tokenizer, self._words)
 
     @cached_property
     def _unit_memory(self) -> np.ndarray:

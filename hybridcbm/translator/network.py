@@ -1,5 +1,6 @@
 """GPT-2 as a prefix language model: its first input is a linear map of a unit embedding."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -53,7 +54,7 @@ class PrefixDecoder(torch.nn.Module):
         return (errors.view_as(tokens) * counted).sum(1) / lengths
 
     @torch.no_grad()
-    def decode(self, unit_vectors: Tensor, beams: int) -> Tensor:
+    def decode(self, unit_vectors: Tensor, beams: int, speller: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Token ids, `beams` rows for each vector, best first. One beam is greedy decoding."""
         prefixes = self.prefix(unit_vectors)[:, None]
         return self.gpt2.generate(
@@ -61,7 +62,7 @@ class PrefixDecoder(torch.nn.Module):
             attention_mask=torch.ones(prefixes.shape[:2], dtype=torch.long, device=prefixes.device),
             max_new_tokens=MOST_TOKENS,
             pad_token_id=END,
-            begin_suppress_tokens=[END],
+            logits_processor=[speller],
             num_beams=beams,
             num_return_sequences=beams,
             do_sample=False,

@@ -4,6 +4,7 @@ import heapq
 import logging
 import shutil
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from hybridcbm.translator.task import TranslatorTask
 
 log = logging.getLogger(__name__)
 _MEMORY_PHRASES, _SHORT_WORDS = 9000, 7
+_MOST_WORDS = 200_000
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def train_translator(
         "seed": job.seed,
     }
     translator = Translator(
-        space, shape, task.weights(), tokenizer, _memory(texts, vectors), report
+        space, shape, task.weights(), tokenizer, _words(texts), _memory(texts, vectors), report
     )
     processes.each(lambda: None)  # Nobody may still be reading when the workspace goes.
     processes.on_main(lambda: _save(translator, job))
@@ -165,6 +167,11 @@ def _tokenize(tokenizer: Tokenizer, chunk: list[Row]) -> np.ndarray:
         ids = [token for token in encoding.ids if token != END][:MOST_TOKENS]
         row[: len(ids)] = ids
     return tokens
+
+
+def _words(texts: Texts) -> list[str]:
+    counts = Counter(word for row in texts if not row.held_out for word in row.text.split())
+    return sorted(word for word, _ in counts.most_common(_MOST_WORDS))
 
 
 def _memory(texts: Texts, vectors: Table) -> Phrases:

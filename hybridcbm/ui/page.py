@@ -17,8 +17,9 @@ from hybridcbm.ui.matrix import weight_matrix
 from hybridcbm.ui.service import Service, Visit
 
 Updates = dict[Any, Any]
+Options = dict[str, Any]
 # No route is public yet, so none is promised.
-_UNLISTED: dict[str, Any] = {"api_visibility": "private"}
+_UNLISTED: Options = {"api_visibility": "private"}
 
 
 def _as_it_came(payload: Any) -> str | None:
@@ -100,15 +101,15 @@ class Page:
         visit = self.visit
         shown = [self.explanation, self.label, self.weights]
         fitted = [*shown, self.matrix, self.result]
-        quiet = _UNLISTED | {"show_progress": "hidden"}
+        quiet: Options = _UNLISTED | {"show_progress": "hidden"}
         self.blocks.load(self._open, visit, [*fitted, self.picture, self.notice], **quiet)
         self.timer.tick(self._tick, None, [self.notice, self.timer], **quiet)
-        looking = _UNLISTED | {"show_progress_on": self.explanation, "trigger_mode": "always_last"}
+        looking: Options = _UNLISTED | {"show_progress_on": self.explanation, "trigger_mode": "always_last"}
         self.picture.input(self._upload, [visit, self.picture], shown, **looking)
         self.examples.select(self._example, visit, [*shown, self.picture], **looking)
         self.label.input(self._choose_class, [visit, self.label], self.weights, **quiet)
 
-        fitting = _UNLISTED | {"show_progress_on": self.result, "concurrency_id": "fit"}
+        fitting: Options = _UNLISTED | {"show_progress_on": self.result, "concurrency_id": "fit"}
         triggers = [self.ratio.release, self.retrain.click]
         retrained = gr.on(
             triggers,
@@ -177,7 +178,7 @@ class Page:
         before, started = self.service.model(visit), time.perf_counter()
         bar(0, "Choosing concepts")
         with _telling_the_visitor():
-            fit(lambda stage, done, total: bar((done, total), stage))  # type: ignore[arg-type]
+            fit(lambda stage, done, total: bar((done, total), stage))
         seconds = time.perf_counter() - started
         return self._fitted(visit, views.comparison(before, self.service.model(visit), seconds))
 
