@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from hybridcbm.errors import HybridCBMError
 
 # An index is digits, a separator and then a word, so `707-320` and `3M tape` keep their digits.
 _INDEX_PREFIX = re.compile(r"^\d+[\s._)-]+(?=[^\W\d_])")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def readable(names: Sequence[str]) -> list[str]:
@@ -38,8 +40,12 @@ def match(name: str, known: Sequence[str], where: object) -> int | None:
 
 def words(text: str) -> list[str]:
     """Lower-case words without plural endings, for comparing phrases."""
-    found = re.findall(r"[^\W_]+", text.casefold().replace("grey", "gray"))
-    return [re.sub(r"(?<=\w\w)(ies|y|es|e|(?<!s)s)$", "", word) for word in found]
+    return list(map(_stem, _WORD.findall(text.casefold())))
+
+
+@lru_cache(maxsize=2**16)
+def _stem(word: str) -> str:
+    return re.sub(r"(?<=\w\w)(ies|y|es|e|(?<!s)s)$", "", word.replace("grey", "gray"))
 
 
 def prompt(name: str) -> str:

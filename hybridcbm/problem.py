@@ -74,7 +74,7 @@ class Problem:
         return _SCORE_SPREAD / float(self.moments.spread(self.class_names).mean())
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.device).float()
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
 
     def centred(self, pictures: FeatureSet) -> Tensor:
         return self.tensor(pictures.vectors) - self.moments.mean

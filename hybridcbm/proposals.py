@@ -1,15 +1,16 @@
 """Asking the translator for new names, and embedding them so that they can be checked."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+
+import numpy as np
 
 from hybridcbm.class_names import words
 from hybridcbm.features import Embedder
 from hybridcbm.records import Model, Phrases
 from hybridcbm.translator import Translator
-from hybridcbm.translator.spelling import LINKS
+from hybridcbm.translator.spelling import LINKS, joints
 
-_BEAMS = 2
+_BEAMS = 4
 _WITH_CLASS_NAME = 2
 
 
@@ -19,7 +20,7 @@ def propose(
     known = set(translator._memory.texts)
     beams = translator.propose(model.bank.vectors[list(indices)], _BEAMS)
     written = dict.fromkeys(text for texts in beams for text in texts)
-    texts = [text for text in written if text not in known and is_well_formed(text)]
+    texts = [text for text in written if text not in known and _reads_well(text, translator)]
     return Phrases.open_to_all(texts, embedder.phrases(texts, "Checking names"))
 
 
@@ -40,11 +41,10 @@ def with_class_names(model: Model, embedder: Embedder) -> Phrases:
     return Phrases(texts, embedder.phrases(texts, "Adding class names"), tuple(owners.values()))
 
 
-def is_well_formed(text: str) -> bool:
-    """Weeds out "round table tables", "with long" and "log in on a pond"."""
+def _reads_well(text: str, translator: Translator) -> bool:
+    """Each joint must occur in the corpus. This weeds out "car of parking" and "tail bill"."""
     parts = text.replace("-", " ").split()
     content = words(" ".join(part for part in parts if part not in LINKS))
-    joins = LINKS - {"a", "an", "the"}
-    clash = any(first in LINKS and second in joins for first, second in pairwise(parts))
-    repeats = len(set(content)) < len(content)
-    return bool(content) and not (clash or repeats or {parts[0], parts[-1]} & LINKS)
+    if not content or len(set(content)) < len(content) or parts[0] in LINKS:
+        return False
+    return bool(np.isin(joints(text), translator._phrasing.joints).all())

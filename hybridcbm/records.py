@@ -79,7 +79,7 @@ class Phrases:
         known = set(self.texts)
         rows = {text: row for row, text in enumerate(other.texts) if text not in known}
         new = other.take(list(rows.values()))
-        vectors = np.concatenate([self.vectors, new.vectors])
+        vectors = np.concatenate([self.vectors, new.vectors]) if rows else self.vectors
         return Phrases(self.texts + new.texts, vectors, self.classes + new.classes)
 
     def membership(self, class_count: int) -> np.ndarray:

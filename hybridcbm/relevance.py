@@ -14,12 +14,12 @@ from torch import Tensor
 
 from hybridcbm import wording
 from hybridcbm.problem import Problem
-from hybridcbm.records import Phrases, unit
+from hybridcbm.records import Phrases
 
 _LEAST_SHOWN = 0.5
 _LEVEL, _SAID = 0.5, 1.5
-_FOREIGN, _COLOUR = 0.25, 0.5
-_BENCHMARK = 20
+_FOREIGN, _COLOUR = 0.4, 0.5
+_BENCHMARK, _RAISED_MOST = 20, 100
 _VOTERS, _ENOUGH_VOTES = 20, 0.6
 _TRUSTED_CANDIDATES = 12
 _WIDESPREAD = 0.25
@@ -48,13 +48,15 @@ class Relevance:
 
 
 def relevance(problem: Problem, phrases: Phrases) -> Relevance:
+    """`phrases` begin with the candidates."""
     moments = problem.moments
-    vectors = problem.tensor(unit(phrases.vectors))
+    vectors = problem.tensor(phrases.vectors)
+    vectors /= vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
     lift = moments.offsets @ vectors.T
-    shown = lift / moments.spread(vectors)
+    shown = lift / _spreads(problem, vectors, lift)
     level = lift + vectors @ moments.mean
     fit = _standard(shown) + _LEVEL * _standard(level)
-    fit += _SAID * _standard(_said(problem, vectors))
+    fit += _SAID * _standard(_said(problem, vectors, shown))
     fit /= fit.topk(min(_BENCHMARK, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
     foreign = wording.foreign_words(_familiar_words(problem), phrases.texts)
     fit -= _FOREIGN * problem.tensor(foreign)
@@ -70,16 +72,27 @@ def _colour_doubt(problem: Problem, phrases: Phrases, fit: Tensor) -> Tensor:
     return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T
 
 
-def _said(problem: Problem, vectors: Tensor) -> Tensor:
+def _spreads(problem: Problem, vectors: Tensor, lift: Tensor) -> Tensor:
+    """Exact for the phrases that some class raises most, and estimated for the many others."""
+    between = problem.moments.shares @ lift.square()
+    exact = lift.topk(min(_RAISED_MOST, len(vectors))).indices.unique()
+    measured = problem.moments.spread(vectors[exact])
+    spreads = (between + (measured.square() - between[exact]).median()).clamp(min=1e-20).sqrt()
+    return spreads.index_put((exact,), measured)
+
+
+def _said(problem: Problem, vectors: Tensor, shown: Tensor) -> Tensor:
     """Likeness to the class's name and to those of its candidates that its pictures bear out."""
-    moments, candidates = problem.moments, problem.data.candidates
-    described = problem.tensor(unit(candidates.vectors))
+    candidates = problem.data.candidates
+    described, shown = vectors[: len(candidates)], shown[:, : len(candidates)]
     listed = problem.tensor(candidates.membership(problem.class_count)).bool()
-    shown = moments.offsets @ described.T / moments.spread(described)
     trusted = Relevance(shown, shown).best(_TRUSTED_CANDIDATES, listed).float()
     gist = (trusted @ described + 2 * problem.class_names) / (trusted.sum(1, keepdim=True) + 2)
     centre = vectors.mean(0)
-    return F.normalize(gist - centre) @ F.normalize(vectors - centre).T
+    direction = F.normalize(gist - centre)
+    # Cosines about the centre, without a centred copy of every phrase.
+    lengths = (1 - 2 * (vectors @ centre) + centre @ centre).clamp(min=1e-6).sqrt()
+    return (direction @ vectors.T - (direction @ centre)[:, None]) / lengths
 
 
 def _familiar_words(problem: Problem) -> list[set[str]]:

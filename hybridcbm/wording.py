@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -41,6 +42,7 @@ _PLAIN = frozenset().union(
         "side top upper lower base center surface texture background"
     ),
 )
+_FILLER = frozenset(words("a an the of photo picture image"))
 
 
 @lru_cache(maxsize=8)
@@ -62,18 +64,23 @@ def mentions(class_names: Sequence[str], texts: tuple[str, ...]) -> np.ndarray:
     return found
 
 
+def _words_outside(
+    common: frozenset[str], own: Sequence[set[str]], texts: tuple[str, ...]
+) -> np.ndarray:
+    """Classes by phrases: how many of the phrase's words are neither common nor the class's own."""
+    rows_with = _index(texts)
+
+    def count(among: set[str]) -> np.ndarray:
+        rows = chain.from_iterable(rows_with[word] for word in among)
+        return np.bincount(np.fromiter(rows, int), minlength=len(texts)).astype(np.int16)
+
+    others = rows_with.keys() - common
+    return count(others) - np.array([count(others & known) for known in own])
+
+
 def restates(class_names: Sequence[str], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: whether the phrase has nothing but words of the class's name."""
-    rows_with = _index(texts)
-    filler = set(words("a an the of photo picture image"))
-    lengths = np.zeros(len(texts), int)
-    for word in rows_with.keys() - filler:
-        lengths[rows_with[word]] += 1
-    shared = np.zeros((len(class_names), len(texts)), int)
-    for label, name in enumerate(class_names):
-        for word in set(words(name)) - filler:
-            shared[label, rows_with.get(word, [])] += 1
-    return shared == lengths
+    return _words_outside(_FILLER, [set(words(name)) for name in class_names], texts) == 0
 
 
 def subject_words(texts: Sequence[str]) -> set[str]:
@@ -82,15 +89,7 @@ def subject_words(texts: Sequence[str]) -> set[str]:
 
 def foreign_words(familiar: Sequence[set[str]], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither plain nor familiar."""
-    rows_with = _index(texts)
-    counts = np.zeros((len(familiar), len(texts)), np.int16)
-    for word in rows_with.keys() - _PLAIN:
-        counts[0, rows_with[word]] += 1
-    counts[1:] = counts[0]
-    for label, known in enumerate(familiar):
-        for word in known & rows_with.keys():
-            counts[label, rows_with[word]] -= 1
-    return counts
+    return _words_outside(_PLAIN, familiar, texts)
 
 
 def colours(texts: tuple[str, ...]) -> np.ndarray:

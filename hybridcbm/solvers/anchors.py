@@ -30,7 +30,7 @@ def choose_anchors(
         merit = gain * fit.gather(1, shortlist).clamp(min=0.05) ** _TRUTH_POWER
         useful = shortlist.gather(1, merit.argmax(1, keepdim=True))[:, 0]
         # With nothing useful left: the best fit that is free and, if possible, unlike the others.
-        spare = (fit + 16 * free + 8 * ~held + 4 * fitting + ~pursuit.redundant() / 4).argmax(1)
+        spare = (fit + 16 * free + 8 * ~held + 4 * fitting + ~pursuit.redundant() / 2).argmax(1)
         picks = useful.where(gain.amax(1) > 0, spare)
         pursuit.put(slot, picks, torch.ones_like(picks))
         pursuit.refit(3)

@@ -14,14 +14,14 @@ from torch import Tensor
 from hybridcbm.problem import Problem
 from hybridcbm.progress import Progress
 from hybridcbm.solvers.pursuit import SparseHead
-from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
+from hybridcbm.solvers.rehearsal import Rehearsal
 
-_STEPS, _BATCH, _RATE, _MOMENTUM = 50, 512, 0.12, 0.8
-_BIAS_RATE = 4
-_REFRESH_EVERY, _VALIDATE_EVERY = 10, 5
+_STEPS, _RATE, _BIAS_RATE, _MOMENTUM = 30, 0.15, 4, 0.6
+_REFRESH_EVERY, _VALIDATE_EVERY = 10, 3
 _MOST_IN_A_BLOCK = 1000
 _WITHIN_SLACK, _ISOTROPY = 1.5, 0.6
 _FREE_REACH = 3.0
+_STAGE = "Learning dynamic concepts"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,36 +61,33 @@ def learn_dynamic(
     leash = _Leash(problem, start.anchors, fidelity)
     generator = torch.Generator().manual_seed(problem.config.seed)
     dynamic_weights = start.head.weights[:, len(start.static) :]
-    # Head and bank fold into one row a class, so no step scores pictures against concepts.
-    rows = start.head.weights @ torch.cat([start.static, start.anchors])
     val = problem.validation()
     val_pictures, val_labels = problem.centred(val), problem.tensor(val.labels).long()
 
-    def logits(pictures: Tensor) -> Tensor:
-        return F.linear(pictures, rows + dynamic_weights @ drift @ leash.unwhiten, bias)
-
+    # Head and bank fold into one row a class, so no step scores pictures against concepts.
+    rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
     drift, bias = torch.zeros_like(start.anchors), start.head.bias
-    velocity, penalty_gradient = torch.zeros_like(drift), torch.zeros_like(drift)
+    velocity = torch.zeros_like(drift)
     best = (math.inf, drift, bias)
     for step in range(_STEPS):
-        progress("Learning dynamic concepts", step, _STEPS)
+        progress(_STAGE, step, _STEPS)
         if step % _REFRESH_EVERY == 0:  # The three losses change slowly, and cost the most.
             vectors = start.anchors + drift @ leash.unwhiten
-            penalty_gradient = _penalty_gradient(problem, start, vectors, generator)
-            penalty_gradient = penalty_gradient @ leash.unwhiten.T
-        batch = rehearsal.draw(max(_BATCH, 2 * problem.class_count), generator)
-        chances = (logits(batch) / TEMPERATURE).softmax(1)
-        errors = (chances - rehearsal.targets_for(batch)) * TEMPERATURE / len(batch)
-        gradient = dynamic_weights.T @ (errors.T @ batch @ leash.unwhiten.T) + penalty_gradient
-        velocity = _MOMENTUM * velocity + gradient
+            penalty = _penalty_gradient(problem, start, vectors, generator) @ leash.unwhiten.T
+        row_gradient, bias_gradient = rehearsal.gradient(rows, bias, generator)
+        velocity = _MOMENTUM * velocity + penalty
+        velocity += dynamic_weights.T @ (row_gradient @ leash.unwhiten.T)
         rate = _RATE * (1 - step / _STEPS)
         drift = leash.hold(drift - rate * leash.within * F.normalize(velocity, dim=1, eps=1e-30))
-        bias = bias - _BIAS_RATE * rate * problem.class_count * errors.sum(0)
+        bias = bias - _BIAS_RATE * rate * problem.class_count * bias_gradient
+        rows = first_rows + dynamic_weights @ drift @ leash.unwhiten
         if step >= _STEPS // 2 and (step + 1) % _VALIDATE_EVERY == 0:
-            loss = float(F.cross_entropy(logits(val_pictures), val_labels, reduction="sum"))
-            if not loss > best[0]:
+            errors = F.cross_entropy(
+                F.linear(val_pictures, rows, bias), val_labels, reduction="none"
+            )
+            if not (loss := float(problem.importance(val_labels) @ errors)) > best[0]:
                 best = (loss, drift, bias)
-    progress("Learning dynamic concepts", _STEPS, _STEPS)
+    progress(_STAGE, _STEPS, _STEPS)
 
     vectors = start.anchors + best[1] @ leash.unwhiten
     lengths = F.pad(vectors.norm(dim=1), (len(start.static), 0), value=1)

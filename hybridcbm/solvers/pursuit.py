@@ -13,7 +13,8 @@ from hybridcbm.problem import Problem
 from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
 
 _SHORTLIST = 8
-_RIDGE = 1e-2
+# Stronger on a short head, where it keeps one concept from taking all the evidence.
+_RIDGE = 0.06
 _MOST_ALIKE = 0.75
 _CLASS_BLOCK = 100
 
@@ -38,7 +39,7 @@ class Pursuit:
         self.squares = self.scores.square()
         # Dot products of these are correlations with the class means removed.
         self.within = F.normalize(vectors @ problem.moments.within_root, dim=1)
-        self.ridge = _RIDGE * pictures / classes
+        self.ridge = _RIDGE * pictures / classes / size
 
         self.used = 1
         self.slots = torch.full((classes, size + 1), -1, device=vectors.device)
@@ -124,6 +125,12 @@ class Pursuit:
                     values[:], self.logits = tried, logits
                     log_chances, loss = tried_chances, tried_loss
                     break
+
+    def keep_all(self, least: float) -> None:
+        """Lift weights that ended at zero, so that the count is the one asked for."""
+        self.values = self.values.where(
+            self.values * self.signs >= least * self.signs.abs(), least * self.signs
+        )
 
     def head(self) -> SparseHead:
         weights = self.values.new_zeros(len(self.values), len(self.scores) + 1)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.problem import Problem
@@ -13,10 +14,10 @@ from hybridcbm.solvers.teacher import Teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-_A_CLASS, _FEWEST, _MOST = 25, 1500, 10_000
+_A_CLASS, _FEWEST, _MOST = 25, 1200, 10_000
 _BLEND, _NOISE, _WORDS = 0.4, 0.6, 0.3
 # Drifting vectors have many more free values than the head, so they need a wider view.
-_WIDER = 2.5
+_WIDER, _STEADY, _BATCH = 2.5, 20, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +40,28 @@ class Rehearsal:
     def targets_for(self, pictures: Tensor) -> Tensor:
         return (self.teacher.logits(pictures) / TEMPERATURE).softmax(1)
 
-    def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """Pictures never seen before, so that there is nothing to learn by heart."""
-        rows = torch.randint(len(self.blends), (3, count), generator=generator).to(
-            self.noise.device
-        )
-        return self.blends[rows[0]] + _WIDER / 2**0.5 * (self.noise[rows[1]] - self.noise[rows[2]])
+    def gradient(
+        self, rows: Tensor, bias: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Of the cross-entropy of a folded classifier, on pictures that it has not seen before.
+
+        A small batch alone is too noisy. The second term is the loss's quadratic expansion around
+        the teacher, taken over all the noise at once.
+        """
+        shape = (2, max(_BATCH, 3 * len(rows)))
+        picks = torch.randint(len(self.blends), shape, generator=generator).to(rows.device)
+        pictures = self.blends.index_select(0, picks[0])
+        pictures.add_(self.noise.index_select(0, picks[1]), alpha=_WIDER)
+        chances = (F.linear(pictures, rows, bias) / TEMPERATURE).softmax(1)
+        errors = (chances - self.targets_for(pictures)) * TEMPERATURE / len(pictures)
+        confusion, covariance = self._curvature
+        steady = confusion @ (rows - self.teacher.weights) @ covariance
+        return errors.T @ pictures + _STEADY * steady, errors.sum(0)
+
+    @cached_property
+    def _curvature(self) -> tuple[Tensor, Tensor]:
+        confusion = self.targets.sum(1).diag() - self.targets @ self.targets.T
+        return confusion / len(self.noise), self.noise.T @ self.noise / len(self.noise)
 
 
 def rehearse(problem: Problem, teacher: Teacher) -> Rehearsal:

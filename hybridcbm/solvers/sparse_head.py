@@ -17,6 +17,7 @@ from hybridcbm.solvers.rehearsal import Rehearsal
 _BORROWED_FIT, _ABSENT_SHARE = 0.8, 0.7
 _MOST_IN_FAVOUR = 6
 _SWAPS = 2
+_LEAST_WEIGHT = 0.02
 
 
 def grow_head(
@@ -27,7 +28,7 @@ def grow_head(
     is_dynamic: Tensor,
     progress: Progress,
 ) -> Pursuit:
-    """Give each class `nec` weights on these phrases, or as many as help it.
+    """Give each class `nec` weights on these phrases, or as many as it may use.
 
     A class's first slots go to its own concepts: a dynamic one can drift only if it is used, and
     an explanation made of other classes' absences would say little.
@@ -66,6 +67,7 @@ def grow_head(
         pursuit.vacate(weakest)
         fill(weakest)
     pursuit.refit(3)
+    pursuit.keep_all(_LEAST_WEIGHT)
     progress("Choosing weights", len(turns), len(turns))
     return pursuit
 

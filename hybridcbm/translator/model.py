@@ -1,7 +1,6 @@
 """A trained translator: its decoder, its tokenizer and its memory of phrases."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from hybridcbm.sources import locate
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.storage import Arrays, Format
 from hybridcbm.translator.network import PrefixDecoder, Shape
-from hybridcbm.translator.spelling import Speller
+from hybridcbm.translator.spelling import Phrasing, Speller
 
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
@@ -36,14 +35,14 @@ class Translator:
         shape: Shape,
         weights: Arrays,
         tokenizer: Tokenizer,
-        words: Sequence[str],
+        phrasing: Phrasing,
         memory: Phrases,
         report: dict[str, Any],
         source: str = "",
     ) -> None:
         self.space = space
         self._shape, self._weights, self._tokenizer = shape, weights, tokenizer
-        self._words = words
+        self._phrasing = phrasing
         self._memory, self._report, self._source = memory, report, source
 
     @classmethod
@@ -57,7 +56,7 @@ class Translator:
                 Shape(**fields["shape"]),
                 groups["decoder"],
                 Tokenizer.from_str(fields["tokenizer"]),
-                fields["words"],
+                Phrasing(fields["words"], groups["memory"]["joints"]),
                 Phrases.open_to_all(fields["memory"], groups["memory"]["vectors"]),
                 fields["report"],
                 str(folder.resolve()) if folder == Path(name) else name,
@@ -69,10 +68,11 @@ class Translator:
             "shape": asdict(self._shape),
             "report": self._report,
             "tokenizer": self._tokenizer.to_str(),
-            "words": self._words,
+            "words": self._phrasing.words,
             "memory": self._memory.texts,
         }
-        groups = {"decoder": self._weights, "memory": {"vectors": self._memory.vectors}}
+        memory = {"vectors": self._memory.vectors, "joints": self._phrasing.joints}
+        groups = {"decoder": self._weights, "memory": memory}
         TRANSLATOR.write(Path(folder), fields, groups)
 
     def translate(self, vectors: Any, *, beams: int = 1) -> list[str]:
@@ -89,7 +89,9 @@ class Translator:
         size = max(1, _ROWS_A_BATCH // count)
         for start in range(0, len(rows), size):
             batch = torch.tensor(rows[start : start + size], device=device)
-            phrases += self._tokenizer.decode_batch(self._decoder.decode(batch, count, self._speller).tolist())
+            phrases += self._tokenizer.decode_batch(
+                self._decoder.decode(batch, count, self._speller).tolist()
+            )
         beams = (phrases[start : start + count] for start in range(0, len(phrases), count))
         return [list(dict.fromkeys(" ".join(text.split()) for text in each)) for each in beams]
 
@@ -110,7 +112,7 @@ class Translator:
 
     @cached_property
     def _speller(self) -> Speller:
-        return Speller(self._tokenizer, self._words)
+        return Speller(self._tokenizer, self._phrasing.words)
 
     @cached_property
     def _unit_memory(self) -> np.ndarray:

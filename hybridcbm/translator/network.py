@@ -54,7 +54,9 @@ class PrefixDecoder(torch.nn.Module):
         return (errors.view_as(tokens) * counted).sum(1) / lengths
 
     @torch.no_grad()
-    def decode(self, unit_vectors: Tensor, beams: int, speller: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    def decode(
+        self, unit_vectors: Tensor, beams: int, speller: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
         """Token ids, `beams` rows for each vector, best first. One beam is greedy decoding."""
         prefixes = self.prefix(unit_vectors)[:, None]
         return self.gpt2.generate(

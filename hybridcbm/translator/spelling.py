@@ -1,15 +1,48 @@
 """Keeps the decoder to real words. Left alone, a small one coins words and stutters."""
 
-from collections.abc import Sequence
-from typing import Any
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from hybridcbm.translator.network import END
 
+_MOST_WORDS, _MOST_JOINTS = 200_000, 1_000_000
 LINKS = frozenset("a an the and of with on in at to from over under near for by is are".split())
+
+
+class Phrasing(NamedTuple):
+    """The corpus's words, and the `joints` of its phrases."""
+
+    words: list[str]
+    joints: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Phrasing":
+        """Past the limits, the earlier texts decide."""
+        words: set[str] = set()
+        found: set[int] = set()
+        for text in texts:
+            if len(words) < _MOST_WORDS:
+                words.update(text.split())
+            if len(found) < _MOST_JOINTS:
+                found.update(joints(text))
+        return cls(sorted(words), np.array(sorted(found), np.uint32))
+
+
+def joints(text: str) -> list[int]:
+    """Hashes of each content word with the next, the links between them, and the two ends."""
+    found, since = [], ["<"]
+    for word in [*text.split(), ">"]:
+        since.append(word)
+        if word not in LINKS:
+            found.append(zlib.crc32(" ".join(since).encode()))
+            since = [word]
+    return found
 
 
 class Speller:

@@ -4,7 +4,6 @@ import heapq
 import logging
 import shutil
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,12 +22,12 @@ from hybridcbm.training import Run, train
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.network import END, MOST_TOKENS, PrefixDecoder, Shape
+from hybridcbm.translator.spelling import Phrasing
 from hybridcbm.translator.store import Row, Table, Texts
 from hybridcbm.translator.task import TranslatorTask
 
 log = logging.getLogger(__name__)
 _MEMORY_PHRASES, _SHORT_WORDS = 9000, 7
-_MOST_WORDS = 200_000
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,9 @@ def train_translator(
         "held_out_loss": task.held_out_loss(),
         "seed": job.seed,
     }
+    phrasing = Phrasing.of(row.text for row in texts if not row.held_out)
     translator = Translator(
-        space, shape, task.weights(), tokenizer, _words(texts), _memory(texts, vectors), report
+        space, shape, task.weights(), tokenizer, phrasing, _memory(texts, vectors), report
     )
     processes.each(lambda: None)  # Nobody may still be reading when the workspace goes.
     processes.on_main(lambda: _save(translator, job))
@@ -167,11 +167,6 @@ def _tokenize(tokenizer: Tokenizer, chunk: list[Row]) -> np.ndarray:
         ids = [token for token in encoding.ids if token != END][:MOST_TOKENS]
         row[: len(ids)] = ids
     return tokens
-
-
-def _words(texts: Texts) -> list[str]:
-    counts = Counter(word for row in texts if not row.held_out for word in row.text.split())
-    return sorted(word for word, _ in counts.most_common(_MOST_WORDS))
 
 
 def _memory(texts: Texts, vectors: Table) -> Phrases:

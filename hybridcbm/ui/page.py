@@ -104,7 +104,10 @@ class Page:
         quiet: Options = _UNLISTED | {"show_progress": "hidden"}
         self.blocks.load(self._open, visit, [*fitted, self.picture, self.notice], **quiet)
         self.timer.tick(self._tick, None, [self.notice, self.timer], **quiet)
-        looking: Options = _UNLISTED | {"show_progress_on": self.explanation, "trigger_mode": "always_last"}
+        looking: Options = _UNLISTED | {
+            "show_progress_on": self.explanation,
+            "trigger_mode": "always_last",
+        }
         self.picture.input(self._upload, [visit, self.picture], shown, **looking)
         self.examples.select(self._example, visit, [*shown, self.picture], **looking)
         self.label.input(self._choose_class, [visit, self.label], self.weights, **quiet)
