@@ -51,8 +51,9 @@ def against_paper(source: str, device: torch.device) -> None:
     with patch.object(PaperTask, "validate", recording):
         started = time.perf_counter()
         whole, paper = timed(lambda: fitter.fit(data, recipe), 1)
-    to_best = max(history, key=lambda entry: entry[0])[1] - started
-    seconds, fast = timed(lambda: fitter.fit(data, Config()))
+    # The whole part of a score counts right answers, so this is when it first had the most.
+    to_best = max(history, key=lambda entry: int(entry[0]))[1] - started
+    seconds, fast = timed(lambda: fitter.fit(data, Config()), 5)
     for name, model in (("paper", paper), ("fast", fast)):
         val, test = (accuracy(model, data.splits[split]) for split in ("val", "test"))
         print(f"{name}: validation {val:.1f}, test {test:.1f}")
@@ -63,6 +64,7 @@ def against_paper(source: str, device: torch.device) -> None:
 def slider(name: str) -> None:
     model = checkpoint.load(name)
     service, visit = Service(model, translator_of(model)), Visit()
+    service.warm_up()
     service.look_at_example(visit, "lion")
 
     def retrain() -> list[str]:
@@ -112,7 +114,7 @@ def encoding(folder: Path, device: torch.device) -> None:
             inputs = processor(images=images, return_tensors="pt").to(device)
             model.get_image_features(**inputs).pooler_output.cpu()
 
-    runs = [(timed(plain, 1)[0], timed(lambda: backbone.encode_images(paths), 1)[0]) for _ in "12"]
+    runs = [(timed(plain, 1)[0], timed(lambda: backbone.encode_images(paths), 1)[0]) for _ in "123"]
     theirs, ours = np.min(runs, 0)
     print(
         f"encoding: {len(paths) / ours:.1f} pictures a second, {theirs / ours:.2f} times a plain loop's"

@@ -14,7 +14,7 @@ def synthetic(
     """Gaussian classes with a falling spectrum, like an encoder's. `out` may be memory-mapped."""
     rng = np.random.default_rng(0)
     spectrum = (np.arange(1, WIDTH + 1) ** -0.4).astype(np.float32)
-    centres = 0.42 * spectrum**1.5 * rng.standard_normal((classes, WIDTH), np.float32) * 2
+    centres = 0.5 * spectrum**1.5 * rng.standard_normal((classes, WIDTH), np.float32)
     picture_cone, text_cone = 0.25 * rng.standard_normal((2, WIDTH), np.float32)
 
     def draw(count: int, vectors: np.ndarray | None = None) -> FeatureSet:

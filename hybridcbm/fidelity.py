@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
-from hybridcbm.records import ConceptBank, FeatureSet, TrainingData, unit
+from hybridcbm.records import ConceptBank, FeatureSet, TrainingData
 
 _FEWEST_PICTURES, _MOST_PICTURES = 8, 10_000
 
@@ -24,8 +25,12 @@ def without_class_means(pictures: FeatureSet) -> np.ndarray:
 
 
 def name_fidelity(bank: ConceptBank, embeddings: np.ndarray) -> np.ndarray:
-    rows = embeddings.astype(np.float32)
-    return correlations(rows @ bank.vectors.T, rows @ unit(bank.name_vectors).T)
+    # In torch: NumPy's BLAS threads would go on spinning, and slow the next fit down.
+    rows, vectors, names = (
+        torch.tensor(part, dtype=torch.float32)
+        for part in (embeddings, bank.vectors, bank.name_vectors)
+    )
+    return correlations((rows @ vectors.T).numpy(), (rows @ names.T).numpy())
 
 
 def sample(pictures: FeatureSet) -> FeatureSet:

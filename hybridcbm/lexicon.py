@@ -15,6 +15,7 @@ from hybridcbm.relevance import Relevance, relevance
 # A class may choose among this many names for each of its dynamic concepts.
 _FEWEST, _MOST = 2, 5
 _LEAST_SHARE_OF_BEST = 0.65
+_CONSIDERED, _A_HEAD_NOUN = 30, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ class Lexicon:
         return self.problem.tensor(found).bool()
 
     @cached_property
+    def heads(self) -> Tensor:
+        return self.problem.tensor(wording.head_nouns(self.phrases.texts)).long()
+
+    @cached_property
+    def _restates(self) -> Tensor:
+        found = wording.restates(self.problem.data.class_names, self.phrases.texts)
+        return self.problem.tensor(found).bool()
+
+    @cached_property
     def _row_of(self) -> dict[str, int]:
         return {text: row for row, text in enumerate(self.phrases.texts)}
 
@@ -55,9 +65,10 @@ class Lexicon:
             if classes and (row := self._row_of.get(text)):  # It was built on a class's name.
                 usable[:, row] = False
                 usable[list(classes), row] = problem.config.grounded
-        bare = problem.tensor(wording.restates(problem.data.class_names, self.phrases.texts)).bool()
+        bare = self._restates.clone()
         bare[:, self.rows(static)] = True
         usable &= ~bare | ~(usable & ~bare).any(1, keepdim=True)
+        usable = self._varied(usable)
 
         third_best = (
             support.fit.masked_fill(~usable, 0).topk(min(3, usable.shape[1])).values[:, -1:]
@@ -66,3 +77,13 @@ class Lexicon:
         # A class that little is true of still needs names: it takes the best that there are.
         graded = Relevance(support.shown, support.fit + 2 * (support.shown > 0))
         return support.best(_MOST * count, good) | graded.best(_FEWEST * count, usable)
+
+    def _varied(self, usable: Tensor) -> Tensor:
+        """Keep a head noun's best phrases only, or a class gets five ways to say "black bird"."""
+        count = self.problem.config.dynamic_per_class
+        fit = self.support.fit.masked_fill(~usable, -torch.inf)
+        best = fit.topk(min(_CONSIDERED * count, fit.shape[1])).indices
+        heads = self.heads[best]
+        betters = (heads[:, :, None] == heads[:, None]).tril(-1).sum(2)
+        varied = torch.zeros_like(usable).scatter_(1, best, betters < _A_HEAD_NOUN) & usable
+        return varied.where(varied.sum(1, keepdim=True) >= count, usable)

@@ -85,7 +85,9 @@ class Moments:
     @cached_property
     def variance(self) -> float:
         """The mean variance of one coordinate."""
-        total = self.scatter.trace() / self.counts.sum() + self.between.trace()
+        total = self.scatter.trace() / self.counts.sum() + self.shares @ self.offsets.square().sum(
+            1
+        )
         return float(total) / len(self.mean)
 
     @cached_property

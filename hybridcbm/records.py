@@ -71,8 +71,8 @@ class Phrases:
         return len(self.texts)
 
     def take(self, rows: Sequence[int]) -> "Phrases":
-        texts, classes = (tuple(each[row] for row in rows) for each in (self.texts, self.classes))
-        return Phrases(texts, self.vectors[list(rows)], classes)  # type: ignore[arg-type]
+        texts, classes = [self.texts[row] for row in rows], [self.classes[row] for row in rows]
+        return Phrases(tuple(texts), self.vectors[np.array(rows, int)], tuple(classes))
 
     def plus(self, other: "Phrases") -> "Phrases":
         """These phrases, then one row for each of the other texts."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from hybridcbm.config import Config
 from hybridcbm.records import Phrases, unit
@@ -18,7 +19,8 @@ def select_static(
     if count == 0 or len(candidates) == 0:
         return candidates.take([])
     vectors = unit(candidates.vectors)
-    merit = _DISCRIMINABILITY_WEIGHT * discriminability_scores(class_means @ vectors.T)
+    similarity = (torch.tensor(class_means).float() @ torch.tensor(vectors).T).numpy()
+    merit = _DISCRIMINABILITY_WEIGHT * discriminability_scores(similarity)
     rng = np.random.default_rng(config.seed)
     owners: dict[int, list[int]] = {}
     for label, row in enumerate(eligible):

@@ -1,5 +1,6 @@
 """What the words of a phrase give away, where its embedding does not."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -43,6 +44,21 @@ _PLAIN = frozenset().union(
     ),
 )
 _FILLER = frozenset(words("a an the of photo picture image"))
+_AFTER_THE_HEAD = re.compile(
+    r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
+    r"above|below|through|into|by|for|is|are|that) "
+)
+
+
+def head_noun(text: str) -> str:
+    """The last word before the first preposition: "wings" in "black wings with white bars"."""
+    return (words(_AFTER_THE_HEAD.split(text)[0]) or [text])[-1]
+
+
+@lru_cache(maxsize=8)
+def head_nouns(texts: tuple[str, ...]) -> np.ndarray:
+    """A number for each phrase, equal where the head nouns are."""
+    return np.unique([head_noun(text) for text in texts], return_inverse=True)[1]
 
 
 @lru_cache(maxsize=8)

@@ -6,7 +6,8 @@ import pytest
 
 from hybridcbm import HybridCBMError
 from hybridcbm.translator.corpus import CorpusReader, Example
-from hybridcbm.translator.store import Texts, head_noun
+from hybridcbm.translator.store import Texts
+from hybridcbm.wording import head_noun
 
 
 def texts(path, reader=None):

@@ -1,5 +1,6 @@
 """`hybridcbm app`."""
 
+import threading
 from argparse import Namespace
 from dataclasses import replace
 
@@ -26,6 +27,6 @@ def run(arguments: Namespace) -> None:
     except OSError as error:
         taken = f"Port {arguments.port} is" if arguments.port else "The usual ports are"
         raise HybridCBMError(f"{taken} not available. Choose another with --port.") from error
-    service.encoder.start()
+    threading.Thread(target=service.warm_up, daemon=True).start()
     print(f"HybridCBM is at {page.blocks.local_url}", flush=True)
     page.blocks.block_thread()

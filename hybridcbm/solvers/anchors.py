@@ -23,14 +23,18 @@ def choose_anchors(
     pursuit = Pursuit(problem, rehearsal, vectors, count)
     fitting, fit = fitting[:, rows], lexicon.support.fit[:, rows]
     named = lexicon.mentions[:, rows]
+    heads = lexicon.heads[rows]
     for slot in range(1, count + 1):
         held = pursuit.held()
         free = fitting & ~held & ~(named & (named & held).any(1, keepdim=True))
-        shortlist, gain = pursuit.offers(free)
+        slots = pursuit.slots[:, 1:slot, None]
+        new_thing = free & ~(heads[slots] == heads).any(1)
+        shortlist, gain = pursuit.offers(new_thing)
         merit = gain * fit.gather(1, shortlist).clamp(min=0.05) ** _TRUTH_POWER
         useful = shortlist.gather(1, merit.argmax(1, keepdim=True))[:, 0]
         # With nothing useful left: the best fit that is free and, if possible, unlike the others.
-        spare = (fit + 16 * free + 8 * ~held + 4 * fitting + ~pursuit.redundant() / 2).argmax(1)
+        unlike = new_thing / 2 + ~pursuit.redundant() / 2
+        spare = (fit + 16 * free + 8 * ~held + 4 * fitting + unlike).argmax(1)
         picks = useful.where(gain.amax(1) > 0, spare)
         pursuit.put(slot, picks, torch.ones_like(picks))
         pursuit.refit(3)

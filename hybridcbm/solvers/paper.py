@@ -74,8 +74,11 @@ class PaperTask(Task):
         val = self.problem.data.splits["val"]
         if len(val) == 0:
             return math.nan
-        predicted = self.logits(self.problem.tensor(val.vectors)).argmax(1).cpu().numpy()
-        return float((predicted == val.labels).mean())
+        logits = self.logits(self.problem.tensor(val.vectors)).float()
+        labels = self.problem.tensor(val.labels).long()
+        # On a small split the accuracy ties for thousands of epochs. The lower loss then wins.
+        right = int((logits.argmax(1) == labels).sum())
+        return right + 0.5 / (1 + float(F.cross_entropy(logits, labels)))
 
 
 def solve(

@@ -14,7 +14,7 @@ from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
 
 _SHORTLIST = 8
 # Stronger on a short head, where it keeps one concept from taking all the evidence.
-_RIDGE = 0.06
+_RIDGE = 0.08
 _MOST_ALIKE = 0.75
 _CLASS_BLOCK = 100
 

@@ -14,7 +14,7 @@ from hybridcbm.solvers.teacher import Teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-_A_CLASS, _FEWEST, _MOST = 25, 1200, 10_000
+_A_CLASS, _FEWEST, _MOST = 25, 1000, 10_000
 _BLEND, _NOISE, _WORDS = 0.4, 0.6, 0.3
 # Drifting vectors have many more free values than the head, so they need a wider view.
 _WIDER, _STEADY, _BATCH = 2.5, 20, 256

@@ -97,15 +97,14 @@ def _experts(moments: Moments, problem: Problem) -> tuple[Tensor, Tensor]:
     names = problem.class_names / length
     weights = [names, torch.zeros_like(names)]
     biases = [torch.zeros_like(moments.counts), names @ moments.mean]
-    identity = torch.eye(len(moments.mean), device=problem.device)
+    width = len(moments.mean)
+    unseen = max(0, 1 - moments.freedom / width)  # Directions not yet seen vary too.
     for shrinkage in _SHRINKAGES:
-        ridge = shrinkage * moments.variance
-        covariance = moments.scatter / max(moments.freedom, 1) + ridge * identity
-        if moments.freedom < len(identity):  # Directions not yet seen vary too.
-            covariance += (1 - moments.freedom / len(identity)) * moments.variance * identity
+        covariance = moments.scatter / max(moments.freedom, 1)
+        covariance.diagonal().add_((shrinkage + unseen) * moments.variance)
         rows = torch.cholesky_solve(moments.offsets.T, torch.linalg.cholesky(covariance)).T
         # A class mean from few pictures lies too far out; this gives that distance back.
-        noise = (moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts
+        noise = (problem.moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts
         weights.append(rows)
         biases.append(-0.5 * ((rows * moments.offsets).sum(1) - noise + noise.mean()))
     stacked = torch.stack(weights)

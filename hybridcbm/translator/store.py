@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,16 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybridcbm.class_names import words
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.translator.corpus import CorpusReader
+from hybridcbm.wording import head_noun
 
 log = logging.getLogger(__name__)
 CHUNK = 4096
-_AFTER_THE_HEAD = re.compile(
-    r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
-    r"above|below|through|into|by|for|is|are|that) "
-)
 
 
 class Row(NamedTuple):
@@ -31,11 +26,6 @@ class Row(NamedTuple):
     picture: str
     draft: bool
     held_out: bool
-
-
-def head_noun(text: str) -> str:
-    """The last word before the first preposition: "wings" in "black wings with white bars"."""
-    return (words(_AFTER_THE_HEAD.split(text)[0]) or [text])[-1]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Loads the encoder in the background, so that the page need not wait for it."""
+"""An encoder that one thread loads while the page is already being served."""
 
 import threading
 
@@ -13,9 +13,6 @@ class BackgroundEncoder:
         self._space = space
         self._outcome: Backbone | HybridCBMError = HybridCBMError("The encoder did not load.")
         self._finished = threading.Event()
-
-    def start(self) -> None:
-        threading.Thread(target=self._load, daemon=True).start()
 
     @property
     def is_loading(self) -> bool:
@@ -39,7 +36,7 @@ class BackgroundEncoder:
             raise HybridCBMError(str(self._outcome))
         return self._outcome
 
-    def _load(self) -> None:
+    def load(self) -> None:
         try:
             self._outcome = backbone_for(self._space)
         except HybridCBMError as error:

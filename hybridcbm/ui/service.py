@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib import import_module
 
 import numpy as np
 
@@ -37,7 +38,16 @@ class Service:
         self.first_model, self._translator = model, translator
         self.encoder = BackgroundEncoder(model.data.space)
         self.examples = stored_embeddings(model.data.space)
-        self._swap = threading.Lock()
+        self._swap, self._can_fit = threading.Lock(), threading.Event()
+
+    def warm_up(self) -> None:
+        """Do the slow imports and load the encoder. Imports in two threads at once can break."""
+        try:
+            import_module("geomloss")
+            import_module("torch._dynamo")  # Any torch optimiser imports it.
+        finally:
+            self._can_fit.set()
+            self.encoder.load()
 
     def model(self, visit: Visit) -> Model:
         return visit.model or self.first_model
@@ -61,6 +71,7 @@ class Service:
     def retrain(self, visit: Visit, ratio: float, progress: Progress) -> None:
         """Always with the fast solver: the paper's would take minutes."""
         visit.fits += 1
+        self._can_fit.wait()
         first = self.first_model
         config = replace(first.config, ratio=ratio, solver="fast")
         self._adopt(visit, Fitter(self._translator, progress).fit(first.data, config))
@@ -70,6 +81,7 @@ class Service:
         if model.config.grounded or not model.bank.is_dynamic.any():
             raise HybridCBMError("Every concept of this model is its phrase already.")
         visit.fits += 1
+        self._can_fit.wait()
         self._adopt(visit, Fitter(self._translator, progress).ground(model))
 
     def check_names(self, visit: Visit) -> Iterator[int]:
