@@ -20,7 +20,11 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Explanation:
-    """The contributions in `static` and `dynamic`, `remainder` and `bias` sum to `logit`."""
+    """The contributions in `static` and `dynamic`, `remainder` and `bias` sum to `logit`.
+
+    A concept that counts against the class helps when the picture lacks it. That is no reason to
+    lead with, so those are listed apart, in `absent`, and are part of `remainder`.
+    """
 
     class_index: int
     class_name: str
@@ -28,6 +32,7 @@ class Explanation:
     top_classes: tuple[tuple[str, float], ...]
     static: tuple[Evidence, ...]
     dynamic: tuple[Evidence, ...]
+    absent: tuple[Evidence, ...]
     remainder: float
     bias: float
     logit: float
@@ -45,14 +50,17 @@ def explain(model: Model, embedding: np.ndarray, top_k: int) -> Explanation:
     order = np.argsort(-np.abs(contributions), kind="stable")
     order = order[weights[order] != 0]
 
-    def strongest(rows: np.ndarray) -> tuple[Evidence, ...]:
+    def listed(rows: np.ndarray) -> tuple[Evidence, ...]:
         return tuple(
             Evidence(i, model.bank[i], float(scores[i]), float(weights[i]), float(contributions[i]))
-            for i in rows[:top_k].tolist()
+            for i in rows.tolist()
         )
 
     is_dynamic = model.bank.is_dynamic[order]
-    static, dynamic = strongest(order[~is_dynamic]), strongest(order[is_dynamic])
+    is_absent = (weights[order] < 0) & (scores[order] < 0)
+    static, dynamic = (
+        listed(order[kind & ~is_absent][:top_k]) for kind in (~is_dynamic, is_dynamic)
+    )
     rest = np.delete(contributions, [evidence.index for evidence in static + dynamic])
     return Explanation(
         class_index=label,
@@ -61,14 +69,20 @@ def explain(model: Model, embedding: np.ndarray, top_k: int) -> Explanation:
         top_classes=tuple((names[index], float(chances[index])) for index in ranked),
         static=static,
         dynamic=dynamic,
+        absent=listed(order[is_absent]),
         remainder=float(rest.sum()),
         bias=float(head.bias[label]),
         logit=float(logits[label]),
     )
 
 
+def remainder_parts(why: Explanation) -> dict[str, float]:
+    absent = sum(evidence.contribution for evidence in why.absent)
+    return {"absence of other classes' concepts": absent, "other concepts": why.remainder - absent}
+
+
 def reading(evidence: Evidence) -> str:
-    """How to read a line. A concept can count for a class by being absent."""
+    """What to put before a concept's name, if the picture shows less of it than most do."""
     return "" if evidence.score >= 0 else "little sign of"
 
 

@@ -21,6 +21,7 @@ _LEVEL, _SAID = 0.5, 1.5
 _FOREIGN, _COLOUR = 0.4, 0.5
 _BENCHMARK, _RAISED_MOST = 20, 100
 _VOTERS, _ENOUGH_VOTES = 20, 0.6
+_SMALL_PART = 0.5
 _TRUSTED_CANDIDATES = 12
 _WIDESPREAD = 0.25
 
@@ -64,12 +65,17 @@ def relevance(problem: Problem, phrases: Phrases) -> Relevance:
 
 
 def _colour_doubt(problem: Problem, phrases: Phrases, fit: Tensor) -> Tensor:
-    """The encoder binds colours to parts poorly, so only a class's main colours are trusted."""
+    """The encoder binds colours to parts poorly, so only a class's main colours are trusted.
+
+    Even those are doubted on a small part, unless a candidate says so: any red bird has "red legs".
+    """
     named = problem.tensor(wording.colours(phrases.texts))
     voters = Relevance(fit, fit).best(_VOTERS, named.any(1).expand_as(fit))
     votes = (voters * fit.clamp(min=0)) @ named
     votes /= votes.amax(1, keepdim=True).clamp(min=1e-6)
-    return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T
+    small = problem.tensor(wording.names_a_small_part(phrases.texts)) * named.amax(1)
+    small[: len(problem.data.candidates)] = 0
+    return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T + _SMALL_PART * small
 
 
 def _spreads(problem: Problem, vectors: Tensor, lift: Tensor) -> Tensor:

@@ -43,6 +43,7 @@ _PLAIN = frozenset().union(
         "side top upper lower base center surface texture background"
     ),
 )
+_SMALL_PARTS = frozenset(words("bill beak leg feet foot eye nose ear paw claw tip stem"))
 _FILLER = frozenset(words("a an the of photo picture image"))
 _AFTER_THE_HEAD = re.compile(
     r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
@@ -106,6 +107,13 @@ def subject_words(texts: Sequence[str]) -> set[str]:
 def foreign_words(familiar: Sequence[set[str]], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither plain nor familiar."""
     return _words_outside(_PLAIN, familiar, texts)
+
+
+def names_a_small_part(texts: tuple[str, ...]) -> np.ndarray:
+    rows_with, found = _index(texts), np.zeros(len(texts), bool)
+    for part in _SMALL_PARTS:
+        found[rows_with.get(part, [])] = True
+    return found
 
 
 def colours(texts: tuple[str, ...]) -> np.ndarray:

@@ -17,6 +17,10 @@ def test_contributions_add_up_to_the_logit(model, top_k):
         total = sum(each.contribution for each in listed) + why.remainder + why.bias
         assert total == pytest.approx(why.logit, abs=1e-4)
         assert why.probability == pytest.approx(classifier.predict_proba(row).max(), abs=1e-5)
+        assert all(each.weight < 0 and each.score < 0 for each in why.absent)
+        if top_k == 100:
+            absent = sum(each.contribution for each in why.absent)
+            assert why.remainder == pytest.approx(absent, abs=1e-6)
         for each in listed:
             assert each.concept.text == concepts.texts[each.index]
             assert each.weight == classifier.weights[why.class_index, each.index] != 0

@@ -64,7 +64,7 @@ def slide_to(page, ratio):
 
 
 def concepts(page, kind):
-    return page.locator(f"#explanation .{kind} .concept .text")
+    return page.locator(f"#explanation section.{kind} .text")
 
 
 def test_upload_read_slide_and_see_a_new_model(browser):
@@ -88,7 +88,7 @@ def test_upload_read_slide_and_see_a_new_model(browser):
         expect(page.locator(".verdict")).to_have_text("cup")
         assert {kind: concepts(page, kind).all_inner_texts() for kind in before} != before
         expect(page.locator("#checking")).to_contain_text("Checking provisional names")
-        expect(page.locator("#explanation")).not_to_contain_text("provisional")
+        expect(page.locator("#explanation .kinds")).not_to_contain_text("provisional")
         screenshot(page, "retrained")
 
         slide_to(page, 0)

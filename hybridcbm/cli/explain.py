@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hybridcbm.classifier import HybridCBM
-from hybridcbm.explain import Evidence, Explanation, reading, trust_note
+from hybridcbm.explain import Evidence, Explanation, reading, remainder_parts, trust_note
 from hybridcbm.images import load_picture
 
 
@@ -26,7 +26,8 @@ def _as_json(picture: str, why: Explanation) -> dict[str, Any]:
         fields = asdict(evidence)
         return fields.pop("concept") | fields | {"is_weak": evidence.concept.is_weak}
 
-    listed = {"static": list(map(flat, why.static)), "dynamic": list(map(flat, why.dynamic))}
+    kinds = ("static", "dynamic", "absent")
+    listed = {kind: list(map(flat, getattr(why, kind))) for kind in kinds}
     return {"picture": picture} | asdict(why) | listed
 
 
@@ -38,5 +39,5 @@ def _as_text(picture: str, why: Explanation) -> str:
             text = f"{reading(each)} {each.concept.text}".strip()
             note = trust_note(each.concept)
             lines.append(f"  {each.contribution:+6.2f}  {kind:7}  {text}{note and f'  [{note}]'}")
-    totals = {"other concepts": why.remainder, "bias": why.bias, "logit, their sum": why.logit}
+    totals = remainder_parts(why) | {"bias": why.bias, "logit, their sum": why.logit}
     return "\n".join(lines + [f"  {value:+6.2f}  {name}" for name, value in totals.items()])

@@ -16,7 +16,7 @@ from hybridcbm.solvers.rehearsal import Rehearsal
 
 _BORROWED_FIT, _ABSENT_SHARE = 0.8, 0.7
 _MOST_IN_FAVOUR = 6
-_SWAPS = 2
+_SWAPS, _RIVALS = 2, 24
 _LEAST_WEIGHT = 0.02
 
 
@@ -37,6 +37,7 @@ def grow_head(
     own = problem.tensor(names.membership(problem.class_count)).bool()
     positive = own & (support.shown > 0) | support.is_shown & (support.fit >= _BORROWED_FIT)
     negative = ~own & ~positive & (support.shown < _ABSENT_SHARE * support.shown.amax(0))
+    negative &= _rivals(problem) @ own.float() > 0
     positive |= own & is_dynamic & ~(positive & own & is_dynamic).any(1, keepdim=True)
     kinds = torch.tensor([False, *reserved_slots(problem)], device=problem.device)
     reserved, in_favour = len(kinds) - 1, min(math.ceil(0.6 * nec), _MOST_IN_FAVOUR)
@@ -70,6 +71,17 @@ def grow_head(
     pursuit.keep_all(_LEAST_WEIGHT)
     progress("Choosing weights", len(turns), len(turns))
     return pursuit
+
+
+def _rivals(problem: Problem) -> Tensor:
+    """Classes by classes: 1 for the nearest ones. Only their concepts may count against a class.
+
+    "Unlike a bowl" says something about a cup, and "unlike a mountain" does not.
+    """
+    directions = F.normalize(problem.moments.offsets)
+    likeness = (directions @ directions.T).fill_diagonal_(-2)
+    nearest = likeness.topk(min(_RIVALS, problem.class_count - 1)).indices
+    return torch.zeros_like(likeness).scatter_(1, nearest, 1.0)
 
 
 def reserved_slots(problem: Problem) -> list[bool]:

@@ -51,7 +51,7 @@ class Page:
         model = self.service.first_model
         names = model.data.class_names
         self.visit = gr.State(Visit())
-        gr.Markdown("# HybridCBM\nAn image classifier that shows its reasons.")
+        gr.Markdown("## HybridCBM: an image classifier that shows its reasons")
         self.notice, self.timer = gr.HTML(elem_id="notice", padding=False), gr.Timer(1)
         with gr.Tab("Explain"), gr.Row():
             with gr.Column(scale=1, min_width=300):
@@ -64,6 +64,7 @@ class Page:
                     [str(example_path(name)) for name in NAMES],
                     show_label=False,
                     columns=len(NAMES),
+                    height="auto",
                     allow_preview=False,
                     interactive=False,
                     object_fit="cover",
@@ -92,8 +93,8 @@ class Page:
                 elem_id="ratio",
             )
             with gr.Column(scale=1, min_width=240):
-                self.retrain = gr.Button("Retrain")
-                self.ground = gr.Button("Ground: use the names only")
+                self.retrain = gr.Button("Retrain", size="md")
+                self.ground = gr.Button("Ground in the names", size="md")
         self.result = gr.HTML(elem_id="result", padding=False, min_height=60)
         self.checking = gr.HTML(elem_id="checking", padding=False)
 

@@ -104,7 +104,7 @@ class Service:
     def _provisional(self, visit: Visit) -> list[int]:
         model, why = self.model(visit), self.explanation(visit)
         weights = np.abs(model.head.weights)
-        order = [evidence.index for evidence in why.dynamic] if why else []
+        order = [evidence.index for evidence in why.dynamic + why.absent] if why else []
         order += np.flatnonzero(weights[visit.label]).tolist()
         order += np.flatnonzero(weights.any(0)).tolist()
         return [i for i in dict.fromkeys(order) if model.bank[i].origin == "provisional"]

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from hybridcbm.evaluation import accuracy
-from hybridcbm.explain import Evidence, Explanation, reading, trust_note
+from hybridcbm.explain import Evidence, Explanation, reading, remainder_parts, trust_note
 from hybridcbm.records import SPLIT_NAMES, Concept, Model
 
 _MOST_CLASS_WEIGHTS = 15
@@ -63,20 +63,26 @@ def explanation(why: Explanation | None) -> str:
         for name, chance in why.top_classes[:3]
     )
     kinds = {"static": why.static, "dynamic": why.dynamic}
-    largest = max((abs(each.contribution) for each in why.static + why.dynamic), default=1)
+    largest = max(
+        (abs(each.contribution) for each in why.static + why.dynamic + why.absent), default=1
+    )
     columns = [
         _column(kind, [_evidence(each, largest) for each in listed])
         for kind, listed in kinds.items()
     ]
     parts = {kind: sum(each.contribution for each in listed) for kind, listed in kinds.items()}
-    parts |= {"other concepts": why.remainder, "bias": why.bias}
+    parts |= remainder_parts(why) | {"bias": why.bias}
     terms = ", ".join(f"{name} <b>{value:+.2f}</b>" for name, value in parts.items())
+    absent = "".join(_evidence(each, largest) for each in why.absent[:_MOST_CLASS_WEIGHTS])
     return (
         f'<h2 class="verdict">{escape(why.class_name)}</h2><ul class="chances">{chances}</ul>'
         f'<div class="kinds">{"".join(columns)}</div>'
         f'<p class="sum">It adds up: {terms} make the logit of {escape(why.class_name)}, '
-        f"<b>{why.logit:+.2f}</b>. A concept that speaks against a class helps when the picture "
-        "shows little sign of it.</p>"
+        f"<b>{why.logit:+.2f}</b>.</p>"
+        + (
+            absent
+            and f"<details><summary>Which concepts are absent?</summary><ul>{absent}</ul></details>"
+        )
     )
 
 
@@ -97,7 +103,7 @@ def class_weights(model: Model, label: int) -> str:
 
 def _column(kind: str, rows: list[str]) -> str:
     title, meaning = _KINDS[kind]
-    items = "".join(rows) or '<li class="more">This class uses none.</li>'
+    items = "".join(rows) or '<li class="more">None here.</li>'
     return f'<section class="{kind}"><h3>{title}</h3><p>{meaning}</p><ul>{items}</ul></section>'
 
 
@@ -109,10 +115,11 @@ def _row(concept: Concept, prefix: str, value: float, largest: float) -> str:
     note = trust_note(concept)
     if concept.other_names:
         note += f". Or: {'; '.join(concept.other_names[:2])}"
+    kind = "dynamic" if concept.is_dynamic else "static"
     lead = f"<i>{prefix}</i> " if prefix else ""
     small = f"<small>{escape(note)}</small>" if note else ""
     return (
-        f'<li class="concept{" weak" if concept.is_weak else ""}">'
+        f'<li class="concept {kind}{" weak" if concept.is_weak else ""}">'
         f'<span class="name">{lead}<span class="text">{escape(concept.text)}</span></span>'
         f'{_bar(value, largest)}<span class="value">{value:+.2f}</span>{small}</li>'
     )
