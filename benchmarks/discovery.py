@@ -22,7 +22,8 @@ COLOURS = {
 SIDES = {"circle": 90, "triangle": 3}
 CANDIDATES = {
     "circle": "round shape|a circle|smooth curved edge|a disc|no corners|a ball|a large dot",
-    "triangle": "three corners|a triangle|straight edges|pointed top|a wedge|sharp angles|a pyramid",
+    "triangle": "three corners|a triangle|straight edges|pointed top|a wedge|sharp angles"
+    "|a pyramid",
 }
 NONSENSE = "dax wug blicket fep zorp toma kiki gazzer modi tupa".split()
 

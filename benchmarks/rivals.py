@@ -1,10 +1,14 @@
 """The black boxes to beat, and the interval that says whether we did."""
 
+import warnings
+
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.records import FeatureSet, TrainingData, unit
 
+# At one shot, scikit-learn suspects that the labels are a regression target.
+warnings.filterwarnings("ignore", "The number of unique classes")
 STRENGTHS = (0.1, 1, 10, 30, 100, 300, 1000, 10_000)
 
 

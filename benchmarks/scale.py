@@ -44,9 +44,7 @@ def main() -> None:
         _, status, usage = os.wait4(run.pid, 0)
         peak, size = usage.ru_maxrss * 1024, arguments.pictures * WIDTH * 2
         print(f"exit status {status}; {time.perf_counter() - started:.0f} s")
-        print(
-            f"peak memory {peak / 1e9:.1f} GB with mapped pages, {peak / size:.1f} times the embeddings"
-        )
+        print(f"peak memory {peak / 1e9:.1f} GB, {peak / size:.1f} times the embeddings")
 
 
 if __name__ == "__main__":

@@ -116,9 +116,7 @@ def encoding(folder: Path, device: torch.device) -> None:
 
     runs = [(timed(plain, 1)[0], timed(lambda: backbone.encode_images(paths), 1)[0]) for _ in "123"]
     theirs, ours = np.min(runs, 0)
-    print(
-        f"encoding: {len(paths) / ours:.1f} pictures a second, {theirs / ours:.2f} times a plain loop's"
-    )
+    print(f"encoding: {len(paths) / ours:.1f} a second, {theirs / ours:.2f} times a plain loop's")
 
 
 def main() -> None:

@@ -73,7 +73,8 @@ def load(source: str | os.PathLike[str]) -> Model:
 
 
 def _concept(fields: dict[str, Any]) -> Concept:
-    return Concept(**fields | {name: tuple(fields[name]) for name in ("classes", "other_names")})
+    lists: dict[str, Any] = {name: tuple(fields[name]) for name in ("classes", "other_names")}
+    return Concept(**fields | lists)
 
 
 def _pairs(phrases: Phrases) -> list[tuple[str, tuple[int, ...]]]:

@@ -62,7 +62,8 @@ class Lexicon:
         usable[:, self.rows(self.names.texts)] = True
         proposals = problem.data.proposals
         for text, classes in zip(proposals.texts, proposals.classes, strict=True):
-            if classes and (row := self._row_of.get(text)):  # It was built on a class's name.
+            if classes and text in self._row_of:  # It was built on a class's name.
+                row = self._row_of[text]
                 usable[:, row] = False
                 usable[list(classes), row] = problem.config.grounded
         bare = self._restates.clone()

@@ -17,10 +17,13 @@ _WITH_CLASS_NAME = 2
 def propose(
     model: Model, indices: Sequence[int], translator: Translator, embedder: Embedder
 ) -> Phrases:
-    known = set(translator._memory.texts)
-    beams = translator.propose(model.bank.vectors[list(indices)], _BEAMS)
-    written = dict.fromkeys(text for texts in beams for text in texts)
-    texts = [text for text in written if text not in known and _reads_well(text, translator)]
+    def write() -> list[str]:
+        known = set(translator._memory.texts)
+        beams = translator.propose(model.bank.vectors[list(indices)], _BEAMS)
+        written = dict.fromkeys(text for texts in beams for text in texts)
+        return [text for text in written if text not in known and _reads_well(text, translator)]
+
+    texts = embedder.processes.on_main(write)  # All must share out one and the same list.
     return Phrases.open_to_all(texts, embedder.phrases(texts, "Checking names"))
 
 

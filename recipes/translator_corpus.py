@@ -22,7 +22,8 @@ CONCRETE = {"05", "06", "08", "13", "17", "20", "25"}
 CRUDE = {str(word) for word in profanity.CENSOR_WORDSET} - {"pot", "screw", "weed", "organ"}
 CRUDE |= set(
     "butt sexy topless shirtless ugly obese chubby crotch cleavage breasts buttock buttocks "
-    "genitals feces excrement dung vomit corpse midget dwarf oriental gypsy lingerie underwear".split()
+    "genitals feces excrement dung vomit corpse midget dwarf oriental gypsy lingerie "
+    "underwear".split()
 )
 
 # Patterns over one letter a word: Adjective, Noun, And, Preposition, Determiner, Gerund.

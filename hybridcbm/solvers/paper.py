@@ -108,5 +108,5 @@ def _key(problem: Problem) -> str:
     for features in data.splits.values():
         arrays += [features.vectors, features.labels]
     for array in arrays:
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -11,6 +11,7 @@ import torch
 from tokenizers import Tokenizer
 
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.paths import assets_dir
 from hybridcbm.records import Phrases, as_embeddings, unit
 from hybridcbm.sources import locate
 from hybridcbm.space import EmbeddingSpace
@@ -49,7 +50,7 @@ class Translator:
     def from_pretrained(cls, source: str | os.PathLike[str] | None = None) -> "Translator":
         """Load a folder or a Hub id. With no argument, load the bundled translator."""
         name = BUNDLED if source is None else os.fspath(source)
-        folder = locate(name, TRANSLATOR)
+        folder = assets_dir() / BUNDLED if source is None else locate(name, TRANSLATOR)
         with TRANSLATOR.read(folder) as (fields, groups):
             return cls(
                 EmbeddingSpace(**fields["space"]),

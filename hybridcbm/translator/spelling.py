@@ -65,7 +65,8 @@ class Speller:
     def __call__(self, written: Tensor, scores: Tensor) -> Tensor:
         between_words, allow, forbid = [], [], []
         for row, tokens in enumerate(written.tolist()):
-            node, used = {END: {}}, []
+            node: dict[int, Any] = {END: {}}
+            used: list[int] = []
             for token in tokens:
                 if token in node:
                     node = node[token]

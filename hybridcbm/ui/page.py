@@ -75,7 +75,7 @@ class Page:
                 gr.HTML(views.known_classes(names), padding=False)
             with gr.Column(scale=2, min_width=300):
                 self.explanation = gr.HTML(elem_id="explanation", padding=False, min_height=300)
-        with gr.Tab("Weights") as self.weights_tab:
+        with gr.Tab("Weights"):
             choices = [(name, label) for label, name in enumerate(names)]
             self.label = gr.Dropdown(choices, value=0, label="Class", elem_id="class")
             self.weights = gr.HTML(elem_id="weights", padding=False)
