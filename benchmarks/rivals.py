@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from hybridcbm.records import FeatureSet, TrainingData, unit
 
@@ -17,12 +18,17 @@ def zero_shot(data: TrainingData, pictures: FeatureSet) -> np.ndarray:
 
 
 def linear_probe(train: FeatureSet, val: FeatureSet) -> LogisticRegression:
-    """An L2 logistic regression on unit embeddings, with C chosen on the validation split."""
+    """L2 logistic regression on unit embeddings. Validation accuracy, then loss, chooses C."""
     probes = [
         LogisticRegression(C=strength, max_iter=1000).fit(unit(train.vectors), train.labels)
         for strength in STRENGTHS
     ]
-    return max(probes, key=lambda probe: probe.score(unit(val.vectors), val.labels))
+    rows = unit(val.vectors)
+
+    def merit(probe: LogisticRegression) -> tuple[float, float]:
+        return probe.score(rows, val.labels), -log_loss(val.labels, probe.predict_proba(rows))
+
+    return max(probes, key=merit)
 
 
 def paired(ours: np.ndarray, theirs: np.ndarray) -> str:

@@ -9,6 +9,7 @@ from hybridcbm.features import Embedder
 from hybridcbm.records import Model, Phrases
 from hybridcbm.translator import Translator
 from hybridcbm.translator.spelling import LINKS, joints
+from hybridcbm.wording import BASIC_COLOURS
 
 _BEAMS = 4
 _WITH_CLASS_NAME = 2
@@ -21,7 +22,9 @@ def propose(
         known = set(translator._memory.texts)
         beams = translator.propose(model.bank.vectors[list(indices)], _BEAMS)
         written = dict.fromkeys(text for texts in beams for text in texts)
-        return [text for text in written if text not in known and _reads_well(text, translator)]
+        fluent = [text for text in written if _reads_well(text, translator)]
+        # The decoder stays near its anchors, and would seldom try a bare colour.
+        return [text for text in dict.fromkeys(fluent + BASIC_COLOURS) if text not in known]
 
     texts = embedder.processes.on_main(write)  # All must share out one and the same list.
     return Phrases.open_to_all(texts, embedder.phrases(texts, "Checking names"))

@@ -22,6 +22,8 @@ _FOREIGN, _COLOUR = 0.4, 0.5
 _BENCHMARK, _RAISED_MOST = 20, 100
 _VOTERS, _ENOUGH_VOTES = 20, 0.6
 _SMALL_PART = 0.5
+_PLAIN_FIT, _PLAIN_PHRASES = 1.0, 1
+_ANY_SUBJECTS_VOTE = 0.3
 _TRUSTED_CANDIDATES = 12
 _WIDESPREAD = 0.25
 
@@ -61,17 +63,27 @@ def relevance(problem: Problem, phrases: Phrases) -> Relevance:
     fit /= fit.topk(min(_BENCHMARK, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
     foreign = wording.foreign_words(_familiar_words(problem), phrases.texts)
     fit -= _FOREIGN * problem.tensor(foreign)
-    return Relevance(shown, fit - _COLOUR * _colour_doubt(problem, phrases, fit))
+    doubt = _COLOUR * _colour_doubt(problem, phrases, shown, fit)
+    # A bare colour suits any subject, so the pictures alone may vouch for it. This is how one
+    # that no candidate mentions is found.
+    plain = problem.tensor(wording.is_only_a_colour(phrases.texts)).bool()
+    seen = _PLAIN_FIT * shown / shown.amax(1, keepdim=True).clamp(min=1e-6) - doubt
+    vouched = Relevance(shown, seen).best(_PLAIN_PHRASES, plain.expand_as(seen))
+    return Relevance(shown, torch.maximum(fit - doubt, seen.where(vouched, -torch.inf)))
 
 
-def _colour_doubt(problem: Problem, phrases: Phrases, fit: Tensor) -> Tensor:
+def _colour_doubt(problem: Problem, phrases: Phrases, shown: Tensor, fit: Tensor) -> Tensor:
     """The encoder binds colours to parts poorly, so only a class's main colours are trusted.
 
     Even those are doubted on a small part, unless a candidate says so: any red bird has "red legs".
     """
     named = problem.tensor(wording.colours(phrases.texts))
-    voters = Relevance(fit, fit).best(_VOTERS, named.any(1).expand_as(fit))
-    votes = (voters * fit.clamp(min=0)) @ named
+    coloured = named.any(1).expand_as(fit)
+    most_shown, best_fitting = (
+        Relevance(shown, by).best(_VOTERS, coloured) * shown.clamp(min=0) ** 2
+        for by in (shown, fit)
+    )
+    votes = (_ANY_SUBJECTS_VOTE * most_shown + best_fitting) @ named
     votes /= votes.amax(1, keepdim=True).clamp(min=1e-6)
     small = problem.tensor(wording.names_a_small_part(phrases.texts)) * named.amax(1)
     small[: len(problem.data.candidates)] = 0

@@ -9,24 +9,23 @@ import numpy as np
 
 from hybridcbm.class_names import words
 
-_COLOURS = [
-    frozenset(words(shades))
-    for shades in (
-        "black blackish",
-        "white whitish",
-        "gray grayish slate charcoal silver silvery",
-        "brown brownish",
-        "tan beige cream buff",
-        "rusty rufous chestnut cinnamon",
-        "red reddish crimson scarlet",
-        "orange",
-        "yellow yellowish golden",
-        "green greenish olive",
-        "blue bluish turquoise",
-        "purple violet",
-        "pink pinkish",
-    )
-]
+_SHADES = (
+    "black blackish",
+    "white whitish",
+    "gray grayish slate charcoal silver silvery",
+    "brown brownish",
+    "tan beige cream buff",
+    "rusty rufous chestnut cinnamon",
+    "red reddish crimson scarlet",
+    "orange",
+    "yellow yellowish golden",
+    "green greenish olive",
+    "blue bluish turquoise",
+    "purple violet",
+    "pink pinkish",
+)
+_COLOURS = [frozenset(words(shades)) for shades in _SHADES]
+BASIC_COLOURS = [f"{shades.split()[0]} color" for shades in _SHADES]
 # These say how a thing looks and not what it is, so they suit any subject.
 _PLAIN = frozenset().union(
     *_COLOURS,
@@ -43,6 +42,7 @@ _PLAIN = frozenset().union(
         "side top upper lower base center surface texture background"
     ),
 )
+_OF_COLOUR = frozenset().union(*_COLOURS, words("color coloring plain solid bright deep dark pale"))
 _SMALL_PARTS = frozenset(words("bill beak leg feet foot eye nose ear paw claw tip stem"))
 _FILLER = frozenset(words("a an the of photo picture image"))
 _AFTER_THE_HEAD = re.compile(
@@ -107,6 +107,10 @@ def subject_words(texts: Sequence[str]) -> set[str]:
 def foreign_words(familiar: Sequence[set[str]], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither plain nor familiar."""
     return _words_outside(_PLAIN, familiar, texts)
+
+
+def is_only_a_colour(texts: tuple[str, ...]) -> np.ndarray:
+    return (_words_outside(_OF_COLOUR, [set()], texts)[0] == 0) & (colours(texts).sum(1) == 1)
 
 
 def names_a_small_part(texts: tuple[str, ...]) -> np.ndarray:

@@ -14,7 +14,7 @@ from hybridcbm.solvers.rehearsal import TEMPERATURE, Rehearsal
 
 _SHORTLIST = 8
 # Stronger on a short head, where it keeps one concept from taking all the evidence.
-_RIDGE = 0.08
+_RIDGE = 0.3
 _MOST_ALIKE = 0.75
 _CLASS_BLOCK = 100
 
@@ -37,8 +37,11 @@ class Pursuit:
         self.spread = (self.scores.norm(dim=1) / pictures**0.5).clamp(min=1e-12)
         self.scores /= self.spread[:, None]
         self.squares = self.scores.square()
-        # Dot products of these are correlations with the class means removed.
-        self.within = F.normalize(vectors @ problem.moments.within_root, dim=1)
+        # Dot products of these are correlations: with the class means removed, and with them.
+        moments = problem.moments
+        within, between = vectors @ moments.within_root, vectors @ moments.offsets.T
+        self.within = F.normalize(within)
+        self.overall = F.normalize(torch.cat([within, between * moments.shares.sqrt()], 1))
         self.ridge = _RIDGE * pictures / classes / size
 
         self.used = 1
@@ -94,7 +97,8 @@ class Pursuit:
         self.slots[at], self.signs[at] = concepts.where(filled, -1), signs.float()
         self.values[at] = 0
         self.features[at] = self.scores[concepts] * filled[:, None]
-        self._alike[at] = (self.within[concepts] @ self.within.T > _MOST_ALIKE) & filled[:, None]
+        within, overall = (rows[concepts] @ rows.T for rows in (self.within, self.overall))
+        self._alike[at] = (within.minimum(overall) > _MOST_ALIKE) & filled[:, None]
 
     def vacate(self, slot: int | Tensor) -> None:
         """Empty one slot of every class, so that it can be chosen again given the others."""
