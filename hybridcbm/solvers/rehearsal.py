@@ -15,6 +15,7 @@ from hybridcbm.solvers.teacher import Teacher
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
 _A_CLASS, _FEWEST, _MOST = 25, 1000, 10_000
+_FEWEST_GROUNDED = 3000  # There, the head's choice of phrases is final.
 _BLEND, _NOISE, _WORDS = 0.4, 0.6, 0.3
 # Drifting vectors have many more free values than the head, so they need a wider view.
 _WIDER, _STEADY, _BATCH = 2.5, 20, 256
@@ -67,7 +68,8 @@ class Rehearsal:
 def rehearse(problem: Problem, teacher: Teacher) -> Rehearsal:
     moments, train = problem.moments, problem.data.splits["train"]
     rng = np.random.default_rng([problem.config.seed, 2])
-    count = int(np.clip(_A_CLASS * problem.class_count, _FEWEST, _MOST))
+    fewest = _FEWEST_GROUNDED if problem.config.grounded else _FEWEST
+    count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
     # Every class gets the same number, so that rare ones are learnt too.
     order = np.lexsort((rng.random(len(train)), train.labels))
     sizes = np.bincount(train.labels)

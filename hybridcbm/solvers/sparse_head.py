@@ -40,7 +40,8 @@ def grow_head(
     negative &= _rivals(problem) @ own.float() > 0
     positive |= own & is_dynamic & ~(positive & own & is_dynamic).any(1, keepdim=True)
     kinds = torch.tensor([False, *reserved_slots(problem)], device=problem.device)
-    reserved, in_favour = len(kinds) - 1, min(math.ceil(0.6 * nec), _MOST_IN_FAVOUR)
+    favour = 0.4 if thorough else 0.6  # With no drift, only weights against tell rivals apart.
+    reserved, in_favour = len(kinds) - 1, min(math.ceil(favour * nec), _MOST_IN_FAVOUR)
     pursuit = Pursuit(problem, rehearsal, problem.tensor(unit(names.vectors)), nec)
 
     def fill(slot: Tensor) -> None:
