@@ -29,10 +29,12 @@ class Candidates:
         unused = [name for name, label in labels.items() if label is None]
         first_spelling: dict[str, str] = {}
         owners: dict[str, set[int]] = {}
-        for name, label in labels.items():
-            for phrase in listed[name] if label is not None else ():
+        # In the folders' order, so that the file's order cannot change the model.
+        matched = sorted((label, name) for name, label in labels.items() if label is not None)
+        for label, name in matched:
+            for phrase in listed[name]:
                 text = first_spelling.setdefault(phrase.casefold(), phrase)
-                owners.setdefault(text, set()).add(label)  # type: ignore[arg-type]
+                owners.setdefault(text, set()).add(label)
         if not owners:
             raise HybridCBMError(
                 f"{path} has no phrases for the pictures' classes: it lists {_some(list(listed))}, "

@@ -71,7 +71,7 @@ def test_candidates_follow_the_folders_order(tmp_path):
     path.write_text(json.dumps({"sea-lion": ["Fur", "fins"], "yak": ["horns"], "cat": ["fur"]}))
     found = Candidates.read(path, ["01.Cat", "02.Dog", "03.Sea_Lion"])
     assert found.class_names == ("cat", "Dog", "sea-lion")
-    assert found.classes_of == {"Fur": (0, 2), "fins": (2,)}
+    assert list(found.classes_of.items()) == [("fur", (0, 2)), ("fins", (2,))]
     with pytest.raises(HybridCBMError, match="no phrases for the pictures' classes"):
         Candidates.read(path, ["car", "bus"])
 

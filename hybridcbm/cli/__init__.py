@@ -1,5 +1,6 @@
 """The `hybridcbm` command. Heavy imports wait until the arguments have been accepted."""
 
+import io
 import logging
 import os
 import sys
@@ -12,6 +13,8 @@ from hybridcbm.errors import HybridCBMError, first_line
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Under a launcher every process meets the same failure, and one message is enough.
     speaks = os.environ.get("RANK", "0") == "0"
     log = logging.getLogger("hybridcbm")
