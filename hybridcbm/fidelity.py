@@ -27,7 +27,7 @@ def without_class_means(pictures: FeatureSet) -> np.ndarray:
 def name_fidelity(bank: ConceptBank, embeddings: np.ndarray) -> np.ndarray:
     # In torch: NumPy's BLAS threads would go on spinning, and slow the next fit down.
     rows, vectors, names = (
-        torch.tensor(part, dtype=torch.float32)
+        torch.from_numpy(np.array(part, np.float32, order="C"))
         for part in (embeddings, bank.vectors, bank.name_vectors)
     )
     return correlations((rows @ vectors.T).numpy(), (rows @ names.T).numpy())

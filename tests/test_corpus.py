@@ -87,7 +87,7 @@ def test_a_head_noun_lies_on_one_side_only(tmp_path):
 
 def test_ten_times_the_captions_take_no_more_memory(tmp_path):
     def peak(count):
-        captions = [{"image_id": n, "caption": f"thing number {n}"} for n in range(count)]
+        captions = [{"image_id": n, "caption": " ".join(str(n))} for n in range(count)]
         (tmp_path / "c.json").write_text(json.dumps({"annotations": captions}))
         tracemalloc.start()
         stored = Texts.build(tmp_path / "db", [(tmp_path / "c.json", False)], CorpusReader(), 0, 0)

@@ -22,7 +22,7 @@ def assert_alike(first, second, tolerance):
     assert first.concepts.texts == second.concepts.texts
     assert first.concepts.vectors == pytest.approx(second.concepts.vectors, abs=tolerance)
     assert first.weights == pytest.approx(
-        second.weights, abs=tolerance * np.abs(first.weights).max()
+        second.weights, abs=tolerance * float(np.abs(first.weights).max())
     )
 
 
