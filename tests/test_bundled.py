@@ -66,7 +66,7 @@ def test_stored_embeddings_are_those_of_the_real_encoder(siglip):
 
 def test_the_bundled_translator_names_phrases_pictures_and_concepts(siglip):
     translator = Translator.from_pretrained()
-    (name,) = translator.translate(siglip.encode_text(["a purple wooden door"]))
+    (name,) = translator.translate(siglip.encode_text(["purple wooden door"]))
     assert {"purple", "door"} <= set(name.split())
     vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500::25]
     assert len(set(translator.translate(vectors))) >= 18
