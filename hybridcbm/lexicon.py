@@ -66,9 +66,10 @@ class Lexicon:
                 row = self._row_of[text]
                 usable[:, row] = False
                 usable[list(classes), row] = problem.config.grounded
-        bare = self._restates.clone()
-        bare[:, self.rows(static)] = True
-        usable &= ~bare | ~(usable & ~bare).any(1, keepdim=True)
+        barred = self._restates.clone()
+        barred[:, self.rows(static)] = True
+        # The class's bare name and the static phrases serve only when nothing else is left.
+        usable &= ~barred | ~(usable & ~barred).any(1, keepdim=True)
         usable = self._varied(usable)
 
         third_best = (

@@ -38,6 +38,7 @@ def grow_head(
     positive = own & (support.shown > 0) | support.is_shown & (support.fit >= _BORROWED_FIT)
     negative = ~own & ~positive & (support.shown < _ABSENT_SHARE * support.shown.amax(0))
     negative &= _rivals(problem) @ own.float() > 0
+    # A class that shows none of its dynamic concepts keeps them, or it would have none to drift.
     positive |= own & is_dynamic & ~(positive & own & is_dynamic).any(1, keepdim=True)
     kinds = torch.tensor([False, *reserved_slots(problem)], device=problem.device)
     favour = 0.4 if thorough else 0.6  # With no drift, only weights against tell rivals apart.
