@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hybridcbm import __version__
+from hybridcbm.cli import concepts_flags, reproduce_flags
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, Config
 from hybridcbm.presets import PRESETS
 
@@ -61,6 +62,8 @@ def parser() -> ArgumentParser:
 
     _train(command("train", "Train a model."))
     _translator(command("translator", "Train a translator, which names dynamic concepts."))
+    concepts_flags.add(command("concepts", "Ask a language model for candidate phrases."))
+    reproduce_flags.add(command("reproduce", "Run the paper's experiments, with its baselines."))
 
     explain = command("explain", "Classify pictures, and say why.")
     explain.add_argument("model", help=_MODEL)

@@ -1,0 +1,7 @@
+"""The flags of `hybridcbm reproduce`."""
+
+from argparse import ArgumentParser
+
+
+def add(command: ArgumentParser) -> None:
+    """Add them."""
