@@ -16,6 +16,7 @@ from hybridcbm.records import (
     Head,
     Model,
     Phrases,
+    Scope,
     TrainingData,
 )
 from hybridcbm.sources import locate
@@ -26,12 +27,15 @@ CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 1, ("model", "pictures"
 
 
 def save(model: Model, folder: Path) -> None:
-    data, bank = model.data, model.bank
+    data, bank, scope = model.data, model.bank, model.scope
     fields = {
         "space": asdict(data.space),
         "translator": model.translator,
         "config": asdict(model.config),
         "class_names": data.class_names,
+        "class_codes": data.class_codes,
+        "suggested": data.suggested,
+        "scope": scope and [scope.least_to_mean, scope.least_to_name],
         "concepts": [asdict(concept) for concept in bank.entries],
         "candidates": _pairs(data.candidates),
         "proposals": _pairs(data.proposals),
@@ -49,6 +53,8 @@ def save(model: Model, folder: Path) -> None:
             "proposals": data.proposals.vectors,
         },
     }
+    if scope:
+        groups["model"]["class_means"] = scope.class_means
     CHECKPOINT.write(folder, fields, groups)
 
 
@@ -65,11 +71,14 @@ def load(source: str | os.PathLike[str]) -> Model:
             },
             _phrases(fields["candidates"], phrases["candidates"]),
             _phrases(fields["proposals"], phrases["proposals"]),
+            tuple(fields.get("class_codes", ())),
+            tuple(fields.get("suggested", ())),
         )
         concepts = tuple(map(_concept, fields["concepts"]))
         bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
         head = Head(arrays["weights"], arrays["bias"], arrays["score_means"])
-        return Model(data, Config(**fields["config"]), bank, head, fields["translator"])
+        scope = Scope(arrays["class_means"], *fields["scope"]) if fields.get("scope") else None
+        return Model(data, Config(**fields["config"]), bank, head, fields["translator"], scope)
 
 
 def _concept(fields: dict[str, Any]) -> Concept:

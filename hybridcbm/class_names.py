@@ -19,6 +19,7 @@ def readable(names: Sequence[str]) -> list[str]:
     return [" ".join(name.replace("_", " ").split()) for name in (bare if indexed else names)]
 
 
+@lru_cache(maxsize=2**16)
 def spelling(name: str) -> str:
     """What is left of a name without case, spaces and punctuation."""
     folded = unicodedata.normalize("NFKC", name).casefold()
@@ -48,5 +49,18 @@ def _stem(word: str) -> str:
     return re.sub(r"(?<=\w\w)(ies|y|es|e|(?<!s)s)$", "", word.replace("grey", "gray"))
 
 
-def prompt(name: str) -> str:
+def prompt(name: str, parent: str = "") -> str:
+    """The folder above says what a name means: Conference is a kind of pear."""
+    name, parent = _spoken(name), _spoken(parent)
+    if parent.replace(" ", "").isalpha() and not set(words(parent)) <= set(words(name)):
+        return f"a photo of a {name}, a kind of {parent}."
     return f"a photo of a {name}."
+
+
+def _spoken(name: str) -> str:
+    """SigLIP's tokenizer drops a hyphen, which would join the two words."""
+    return re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:3])) + (" and more" if len(names) > 3 else "")

@@ -1,51 +1,87 @@
-"""The public face of a trained model."""
+"""The public face of a model."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from PIL import Image
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 
 from hybridcbm import checkpoint
-from hybridcbm.backbones import Backbone, load_backbone
-from hybridcbm.config import Config
+from hybridcbm.arrays import as_pictures, dataset_of, settled, training_data
+from hybridcbm.backbones import Encoders, as_device
+from hybridcbm.class_names import prompt
+from hybridcbm.config import DEFAULT_BACKBONE, Config
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import Explanation, explain
+from hybridcbm.features import Embedder
+from hybridcbm.fitting import Fitter, find_translator, translator_of
 from hybridcbm.images import Picture
-from hybridcbm.records import ConceptBank, Model, as_embeddings, softmax
-from hybridcbm.space import EmbeddingSpace
+from hybridcbm.records import ConceptBank, Model, Phrases, TrainingData, as_embeddings, softmax
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
-_PICTURE = Image.Image | str | os.PathLike
+Source = str | os.PathLike[str]
+_SETTINGS = {field.name: field.default for field in fields(Config)}
 
 
-def backbone_for(space: EmbeddingSpace) -> Backbone:
-    """Load the encoder of these embeddings, and refuse it if it has changed since."""
-    backbone = load_backbone(space.encoder)
-    space.require(backbone.space, "The loaded backbone")
-    return backbone
+class _NotFitted(HybridCBMError, NotFittedError):
+    pass
 
 
-class HybridCBM:
-    """An image classifier that shows its reasons. Get one from `from_pretrained`.
+class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """An image classifier that shows its reasons. Call `fit`, or get one from `from_pretrained`.
 
     Methods take pictures, paths, or an N by d array of the encoder's embeddings as it returns
-    them (not normalised). The encoder loads when the first picture needs it.
+    them (not normalised). The encoder loads when it is first needed. `settings` are the fields of
+    `Config`.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(
+        self,
+        *,
+        backbone: Source = DEFAULT_BACKBONE,
+        candidates: Source | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+        classes: Sequence[str] | Mapping[Any, str] | None = None,
+        translator: Source | None = None,
+        check_names: bool = False,
+        device: str | torch.device | None = None,
+        **settings: Any,
+    ) -> None:
+        self.backbone, self.candidates, self.classes = backbone, candidates, classes
+        self.translator, self.check_names, self.device = translator, check_names, device
+        _require_known(settings)
+        vars(self).update(_SETTINGS | settings)
+        self._encoders = Encoders()
+        self._fitted: Model | None = None
+        self._loaded: TrainingData | None = None
 
     @classmethod
-    def from_pretrained(cls, source: str | os.PathLike[str]) -> "HybridCBM":
-        """Load a bundled model (`cifar10`, `cifar100`), a folder or a Hub id."""
-        return cls(checkpoint.load(source))
+    def from_pretrained(cls, source: Source, *, device: str | torch.device | None = None) -> Self:
+        """Load a bundled model (`cifar10`, `cifar100`, `grocery`), a folder or a Hub id."""
+        as_device(device)
+        return cls._of(checkpoint.load(source), device)
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+    def save_pretrained(self, folder: Source) -> None:
         checkpoint.save(self._model, Path(folder))
+
+    def fit(self, X: Inputs, y: Any) -> Self:
+        """Learn from scratch. A seeded 15% of each class is set aside for validation."""
+        X, config = settled(X), Config(**{name: getattr(self, name) for name in _SETTINGS})
+        dataset, labels = dataset_of(X, y, self.classes, self.candidates, self._loaded)
+        embedder = self._embedder(os.fspath(self.backbone))
+        source = self.translator and os.fspath(self.translator)
+        translator = find_translator(embedder.backbone.space, source or None)
+        data = training_data(dataset, X, embedder, config)
+        labels = labels[list(map(int, data.class_codes))]
+        data = replace(data, class_codes=tuple(map(str, labels.tolist())))
+        fitter = Fitter(translator, device=as_device(self.device))
+        self._fitted = fitter.fit(data, config, embedder if self.check_names else None)
+        self.classes_, self._uses_cache = labels, True
+        return self
 
     @property
     def class_names(self) -> list[str]:
@@ -53,8 +89,12 @@ class HybridCBM:
 
     @property
     def weights(self) -> np.ndarray:
-        """Classes by concepts. They multiply the concept scores less their training means."""
+        """Classes by concepts. The logits are `transform(X) @ weights.T + bias`."""
         return self._model.head.weights
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self._model.head.bias
 
     @property
     def concepts(self) -> ConceptBank:
@@ -64,36 +104,97 @@ class HybridCBM:
     def config(self) -> Config:
         return self._model.config
 
-    def predict_proba(self, x: Inputs) -> np.ndarray:
+    def predict(self, X: Inputs) -> np.ndarray:
+        """One of `classes_` for each input."""
+        best = self._model.logits(self._embed(X)).argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Inputs) -> np.ndarray:
         """Inputs by classes."""
-        return softmax(self._model.logits(self._embed(x)))
+        return softmax(self._model.logits(self._embed(X)))
 
-    def explain(self, x: Inputs, *, top_k: int = 5) -> list[Explanation]:
+    def transform(self, X: Inputs) -> np.ndarray:
+        """Inputs by concepts: the scores, less their training means."""
+        return self._model.scores(self._embed(X)) - self._model.head.score_means
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        return np.array(self.concepts.texts, object)
+
+    def out_of_scope(self, X: Inputs) -> np.ndarray:
+        """For each input, whether it is unlike the training pictures."""
+        return self._model.out_of_scope(self._embed(X))
+
+    def explain(self, X: Inputs, *, top_k: int = 5) -> list[Explanation]:
         """One explanation an input, with its `top_k` static and `top_k` dynamic concepts."""
-        return [explain(self._model, row, top_k) for row in self._embed(x)]
+        return [explain(self._model, row, top_k) for row in self._embed(X)]
 
-    def refit(self, **settings: Any) -> "HybridCBM":
+    def refit(self, **settings: Any) -> Self:
         """Train a new model on the stored embeddings, with these `Config` fields changed."""
-        from hybridcbm.fitting import Fitter, translator_of
+        _require_known(settings)
+        return self._with(self._fitter().fit(self._model.data, replace(self.config, **settings)))
 
-        config = replace(self.config, **settings)
-        return HybridCBM(Fitter(translator_of(self._model)).fit(self._model.data, config))
-
-    def ground(self) -> "HybridCBM":
+    def ground(self) -> Self:
         """A new model in which every concept is its phrase, with the head refitted."""
-        from hybridcbm.fitting import Fitter, translator_of
+        return self._with(self._fitter().ground(self._model))
 
-        return HybridCBM(Fitter(translator_of(self._model)).ground(self._model))
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {name: getattr(self, name) for name in _SETTINGS}
 
-    @cached_property
-    def _backbone(self) -> Backbone:
-        return backbone_for(self._model.data.space)
+    def __sklearn_clone__(self) -> Self:
+        """Copies share the encoder, which takes seconds to load."""
+        copy = super().__sklearn_clone__()
+        copy._encoders, copy._loaded = self._encoders, self._loaded
+        return copy
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+        usual = type(self)().get_params()
+        changed = {k: repr(v) for k, v in self.get_params().items() if repr(v) != repr(usual[k])}
+        return f"HybridCBM({', '.join(f'{k}={v[:60]}' for k, v in changed.items())})"
+
+    @classmethod
+    def _of(cls, model: Model, device: str | torch.device | None = None) -> Self:
+        made = cls(backbone=model.data.space.encoder, device=device, **asdict(model.config))
+        made._fitted, made._loaded, made._uses_cache = model, model.data, False
+        made.classes_ = np.array(model.data.class_names)
+        return made
+
+    def _with(self, model: Model) -> Self:
+        made = self.__sklearn_clone__().set_params(**asdict(model.config))
+        made._fitted, made.classes_, made._uses_cache = model, self.classes_, self._uses_cache
+        return made
+
+    @property
+    def _model(self) -> Model:
+        if self._fitted is None:
+            raise _NotFitted("This model is not trained yet. Call fit, or use from_pretrained.")
+        return self._fitted
+
+    def _fitter(self) -> Fitter:
+        return Fitter(translator_of(self._model), device=as_device(self.device))
+
+    def _embedder(self, name: str) -> Embedder:
+        backbone, data, known = self._encoders.get(name, self.device), self._loaded, None
+        if data and data.space.matches(backbone.space):
+            prompts = Phrases.open_to_all(list(map(prompt, data.class_names)), data.class_vectors)
+            known = data.candidates.plus(prompts)
+        return Embedder(backbone, known=known)
 
     def _embed(self, x: Any) -> np.ndarray:
-        if isinstance(x, _PICTURE):
-            x = [x]
-        elif isinstance(x, Iterable) and not hasattr(x, "shape"):
-            x = list(x)
-        if np.iterable(x) and isinstance(next(iter(x), None), _PICTURE):
-            x = self._backbone.encode_images(list(x))
-        return as_embeddings(x, self._model.data.space)
+        space, x = self._model.data.space, settled(x)
+        if (pictures := as_pictures(x)) is not None:
+            backbone = self._encoders.of(space, self.device)
+            # Cross-validation meets each picture again. A deployed model should not fill a disk.
+            x = (Embedder(backbone).pictures if self._uses_cache else backbone.encode_images)(
+                pictures
+            )
+        return as_embeddings(x, space)
+
+
+def _require_known(settings: Mapping[str, Any]) -> None:
+    if unknown := sorted(settings.keys() - _SETTINGS.keys()):
+        raise HybridCBMError(
+            f"There is no setting {unknown[0]!r}. They are {', '.join(_SETTINGS)}."
+        )

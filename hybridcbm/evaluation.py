@@ -1,5 +1,6 @@
 """Measuring a model: its accuracy, its length, and how much of it the words explain."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from hybridcbm.backbones import default_device
 from hybridcbm.fidelity import name_fidelity, sample, without_class_means
 from hybridcbm.records import FeatureSet, Model, softmax, unit
 
-_CALIBRATION_BINS = 10
+_CALIBRATION_BINS, _Z = 10, 1.96
 
 
 def accuracy(model: Model, pictures: FeatureSet) -> float:
@@ -37,6 +38,42 @@ def accuracy_report(model: Model, pictures: FeatureSet) -> dict[str, Any]:
     }
 
 
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """The 95% interval of a share, in percent. It stays honest on a dozen pictures."""
+    share, pull = right / count, _Z**2 / count
+    reach = _Z * np.sqrt(share * (1 - share) / count + pull / (4 * count))
+    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    return 100 * max(0.0, float(low)), 100 * min(1.0, float(high))
+
+
+def classes_report(model: Model, pictures: FeatureSet) -> dict[str, Any]:
+    """Each class's recall, and every confusion, the commonest first."""
+    names, labels = model.data.class_names, pictures.labels
+    predicted = model.logits(pictures.vectors).argmax(1)
+    counts = np.bincount(labels, minlength=len(names)).tolist()
+    rights = np.bincount(labels[predicted == labels], minlength=len(names)).tolist()
+    wrong = Counter(
+        zip(*(each[predicted != labels].tolist() for each in (labels, predicted)), strict=True)
+    )
+    return {
+        "accuracy_interval": wilson_interval(sum(rights), len(labels)),
+        "out_of_scope": _percent(model.out_of_scope(sample(pictures).vectors)),
+        "classes": [
+            {
+                "class": name,
+                "pictures": count,
+                "recall": 100 * right / count if count else None,
+                "interval": wilson_interval(right, count) if count else None,
+            }
+            for name, count, right in zip(names, counts, rights, strict=True)
+        ],
+        "confusions": [
+            {"class": names[label], "taken_for": names[other], "pictures": count}
+            for (label, other), count in wrong.most_common()
+        ],
+    }
+
+
 def contributions(model: Model, embeddings: np.ndarray) -> np.ndarray:
     """Pictures by concepts: the size of each one's contribution to the predicted class."""
     scores = model.scores(embeddings)
@@ -57,7 +94,9 @@ def names_report(model: Model, pictures: FeatureSet) -> dict[str, float | None]:
     return {
         "mean_fidelity": mean(name_fidelity(bank, some.vectors)),
         "within_class_fidelity": mean(name_fidelity(bank, without_class_means(some))),
-        "names_only_accuracy": _names_only_accuracy(model, pictures),
+        "names_only_accuracy": (
+            _names_only_accuracy(model, pictures) if model.data.has_pictures else None
+        ),
         "dynamic_share": 100 * float(weights.sum() / evidence.sum()) if evidence.any() else None,
     }
 

@@ -1,10 +1,15 @@
 """Why a picture got its class: signed contributions that add up to the logit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from hybridcbm.records import SPLIT_NAMES, Concept, Model, softmax
+
+OUT_OF_SCOPE = "This picture is unlike the training pictures, so it may be none of the classes."
+UNTESTED = "Untested: this model was made from class names alone, and has seen no picture."
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,11 @@ class Evidence:
     score: float
     weight: float
     contribution: float
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        concept = fields.pop("concept") | {"is_weak": self.concept.is_weak}
+        return concept | {key: list(concept[key]) for key in ("classes", "other_names")} | fields
 
 
 @dataclass(frozen=True)
@@ -36,15 +46,32 @@ class Explanation:
     remainder: float
     bias: float
     logit: float
+    out_of_scope: bool
+    untested: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only lists, dicts, text and numbers, as JSON holds them."""
+        kinds = {"static": self.static, "dynamic": self.dynamic, "absent": self.absent}
+        lists = {kind: [each.to_dict() for each in listed] for kind, listed in kinds.items()}
+        return vars(self) | lists | {"top_classes": list(map(list, self.top_classes))}
 
 
-def explain(model: Model, embedding: np.ndarray, top_k: int) -> Explanation:
+def explain(
+    model: Model,
+    embedding: np.ndarray,
+    top_k: int,
+    label: int | None = None,
+    what_if: Mapping[int, float] | None = None,
+) -> Explanation:
+    """Of the predicted class, unless `label` is another. `what_if` sets centred scores."""
     head, names = model.head, model.data.class_names
     raw = model.scores(embedding)
+    for index, score in (what_if or {}).items():
+        raw[index] = head.score_means[index] + score
     logits, scores = head.logits(raw), raw - head.score_means
     chances = softmax(logits)
     ranked = np.argsort(-logits, kind="stable")[:5].tolist()
-    label = ranked[0]
+    label = ranked[0] if label is None else label
     weights = head.weights[label]
     contributions = weights.astype(float) * scores
     order = np.argsort(-np.abs(contributions), kind="stable")
@@ -73,6 +100,8 @@ def explain(model: Model, embedding: np.ndarray, top_k: int) -> Explanation:
         remainder=float(rest.sum()),
         bias=float(head.bias[label]),
         logit=float(logits[label]),
+        out_of_scope=bool(model.out_of_scope(embedding[None])[0]),
+        untested=model.is_untested,
     )
 
 

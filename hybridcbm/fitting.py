@@ -21,6 +21,7 @@ from hybridcbm.processes import ALONE, Processes
 from hybridcbm.progress import Progress, silent
 from hybridcbm.proposals import propose, with_class_names
 from hybridcbm.records import SPLIT_NAMES, Model, Origin, Phrases, TrainingData, unit
+from hybridcbm.scope import fit_scope
 from hybridcbm.solvers import fast, paper
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.translator import Translator
@@ -113,6 +114,7 @@ class Fitter:
         return replace(model, bank=with_fidelity(bank, model.data))
 
     def _lexicon(self, data: TrainingData, config: Config, also: Phrases | None = None) -> Lexicon:
+        data.require_pictures("fitting needs them")
         device = self.device or default_device()
         problem = Problem(data.for_fitting(config.shots, config.seed), config, device)
         names = self.translator._memory.plus(data.proposals) if self.translator else data.candidates
@@ -132,4 +134,5 @@ class Fitter:
         origin = origin if self.translator else "nearest candidate"
         bank = self.processes.on_main(lambda: named_bank(lexicon, solution, origin))
         source = self.translator._source if self.translator else None
-        return Model(data, lexicon.problem.config, with_fidelity(bank, data), solution.head, source)
+        config, scope = lexicon.problem.config, fit_scope(lexicon.problem)
+        return Model(data, config, with_fidelity(bank, data), solution.head, source, scope)

@@ -10,7 +10,7 @@ from torch import Tensor
 from hybridcbm import wording
 from hybridcbm.problem import Problem
 from hybridcbm.records import Phrases
-from hybridcbm.relevance import Relevance, relevance
+from hybridcbm.relevance import RULED_OUT, Relevance, relevance
 
 # A class may choose among this many names for each of its dynamic concepts.
 _FEWEST, _MOST = 2, 5
@@ -60,6 +60,12 @@ class Lexicon:
         count = problem.config.dynamic_per_class
         usable = torch.zeros_like(self.mentions)
         usable[:, self.rows(self.names.texts)] = True
+        if suggested := list(problem.data.suggested):
+            # Remembered phrases come from every subject, and were not vetted as these were.
+            usable[suggested] = False
+            written = [text for text in problem.data.proposals.texts if text in self._row_of]
+            vetted = self.rows([*problem.data.candidates.texts, *written])
+            usable[torch.tensor(suggested)[:, None], vetted] = True
         proposals = problem.data.proposals
         for text, classes in zip(proposals.texts, proposals.classes, strict=True):
             if classes and text in self._row_of:  # It was built on a class's name.
@@ -70,7 +76,13 @@ class Lexicon:
         barred[:, self.rows(static)] = True
         # The class's bare name and the static phrases serve only when nothing else is left.
         usable &= ~barred | ~(usable & ~barred).any(1, keepdim=True)
-        usable = self._varied(usable)
+        varied = self._varied(usable)
+        if suggested:  # Better five ways to say "red fruit" than one that is ruled out.
+            passing = usable & (support.fit > RULED_OUT)
+            enough = varied & passing
+            enough = enough.where(enough.sum(1, keepdim=True) >= 2 * count, passing)
+            varied[suggested] = (enough | support.best(count, usable))[suggested]
+        usable = varied
 
         third_best = (
             support.fit.masked_fill(~usable, 0).topk(min(3, usable.shape[1])).values[:, -1:]

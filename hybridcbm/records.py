@@ -92,7 +92,11 @@ class Phrases:
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """All that a refit needs. `proposals` are the names that the translator wrote for this data."""
+    """All that a refit needs. `proposals` are the names that the translator wrote for this data.
+
+    `class_codes` are the folders or labels that the classes came from, where those are known.
+    `suggested` are the classes whose candidates came from the bundled vocabulary.
+    """
 
     space: EmbeddingSpace
     class_names: tuple[str, ...]
@@ -100,6 +104,8 @@ class TrainingData:
     splits: Mapping[str, FeatureSet]
     candidates: Phrases
     proposals: Phrases
+    class_codes: tuple[str, ...] = ()
+    suggested: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
@@ -112,9 +118,18 @@ class TrainingData:
         labels = np.concatenate([self.splits[split].labels for split in SPLITS])
         if len(self.class_vectors) != count or not np.isin(labels, range(count)).all():
             raise HybridCBMError(f"The labels do not fit the {count} class names.")
-        if absent := sorted(set(range(count)) - set(np.unique(self.splits["train"].labels))):
+        absent = sorted(set(range(count)) - set(np.unique(self.splits["train"].labels)))
+        if absent and len(labels):
             name = self.class_names[absent[0]]
             raise HybridCBMError(f"The class {name!r} has no training picture.")
+
+    @property
+    def has_pictures(self) -> bool:
+        return len(self.splits["train"]) > 0
+
+    def require_pictures(self, purpose: str) -> None:
+        if not self.has_pictures:
+            raise HybridCBMError(f"This model holds no embeddings of pictures, and {purpose}.")
 
     def without_proposals(self) -> "TrainingData":
         return replace(self, proposals=self.proposals.take([]))
@@ -207,14 +222,35 @@ class Head:
 
 
 @dataclass(frozen=True, eq=False)
+class Scope:
+    """A picture is in scope if it is as near as training pictures get to a class's mean, or to a
+    class's name. The second is what lets a sharp photo past a model of blurred ones."""
+
+    class_means: np.ndarray
+    least_to_mean: float
+    least_to_name: float | None
+
+    def excludes(self, embeddings: np.ndarray, class_vectors: np.ndarray) -> np.ndarray:
+        rows = unit(embeddings)
+        far = (rows @ unit(self.class_means).T).max(1) < self.least_to_mean
+        if self.least_to_name is None:
+            return far
+        return far & ((rows @ unit(class_vectors).T).max(1) < self.least_to_name)
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
-    """A trained model with all that it came from. `translator` says where its translator is."""
+    """A trained model with all that it came from. `translator` says where its translator is.
+
+    One that was made from class names alone has no `scope`.
+    """
 
     data: TrainingData
     config: Config
     bank: ConceptBank
     head: Head
     translator: str | None
+    scope: Scope | None = None
 
     def __post_init__(self) -> None:
         expected = (len(self.data.class_names), len(self.bank)), self.data.space.width
@@ -223,6 +259,15 @@ class Model:
         parts = (self.bank.vectors, self.head.weights, self.head.bias, self.head.score_means)
         if not all(np.isfinite(part).all() for part in parts):
             raise HybridCBMError("Training gave NaN or infinite weights. Lower the loss weights.")
+
+    @property
+    def is_untested(self) -> bool:
+        return self.scope is None
+
+    def out_of_scope(self, embeddings: np.ndarray) -> np.ndarray:
+        if self.scope is None:
+            return np.zeros(len(embeddings), bool)
+        return self.scope.excludes(embeddings, self.data.class_vectors)
 
     def scores(self, embeddings: np.ndarray) -> np.ndarray:
         return embeddings.astype(np.float32) @ self.bank.vectors.T

@@ -19,6 +19,7 @@ from hybridcbm.records import Phrases
 _LEAST_SHOWN = 0.5
 _LEVEL, _SAID = 0.5, 1.5
 _FOREIGN, _COLOUR = 0.4, 0.5
+_STRICTNESS, RULED_OUT = 20, -4
 _BENCHMARK, _RAISED_MOST = 20, 100
 _VOTERS, _ENOUGH_VOTES = 20, 0.6
 _SMALL_PART = 0.5
@@ -61,15 +62,26 @@ def relevance(problem: Problem, phrases: Phrases) -> Relevance:
     fit = _standard(shown) + _LEVEL * _standard(level)
     fit += _SAID * _standard(_said(problem, vectors, shown))
     fit /= fit.topk(min(_BENCHMARK, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
-    foreign = wording.foreign_words(_familiar_words(problem), phrases.texts)
-    fit -= _FOREIGN * problem.tensor(foreign)
+    fit -= _foreignness(problem, phrases, level)
     doubt = _COLOUR * _colour_doubt(problem, phrases, shown, fit)
     # A bare colour suits any subject, so the pictures alone may vouch for it. This is how one
     # that no candidate mentions is found.
     plain = problem.tensor(wording.is_only_a_colour(phrases.texts)).bool()
     seen = _PLAIN_FIT * shown / shown.amax(1, keepdim=True).clamp(min=1e-6) - doubt
     vouched = Relevance(shown, seen).best(_PLAIN_PHRASES, plain.expand_as(seen))
+    vouched[list(problem.data.suggested)] = False
     return Relevance(shown, torch.maximum(fit - doubt, seen.where(vouched, -torch.inf)))
+
+
+def _foreignness(problem: Problem, phrases: Phrases, level: Tensor) -> Tensor:
+    """Suggested candidates are a weak guide, so they are held to strictly: a phrase may use only
+    their words, and must describe the pictures as well as the least of them."""
+    foreign = problem.tensor(wording.foreign_words(_familiar_words(problem), phrases.texts))
+    if suggested := list(problem.data.suggested):
+        own = problem.tensor(problem.data.candidates.membership(problem.class_count)).bool()
+        least = level[:, : own.shape[1]].masked_fill(~own, torch.inf).amin(1, keepdim=True)
+        foreign[suggested] = _STRICTNESS * (foreign + (level < least))[suggested]
+    return _FOREIGN * foreign
 
 
 def _colour_doubt(problem: Problem, phrases: Phrases, shown: Tensor, fit: Tensor) -> Tensor:
@@ -123,7 +135,8 @@ def _familiar_words(problem: Problem) -> list[set[str]]:
     used = [wording.subject_words(texts) for texts in own]
     counts = Counter(word for each in used for word in each)
     shared = {word for word, count in counts.items() if count >= max(3, _WIDESPREAD * len(names))}
-    return [each | shared for each in used]
+    suggested = set(problem.data.suggested)
+    return [each if label in suggested else each | shared for label, each in enumerate(used)]
 
 
 def _standard(values: Tensor) -> Tensor:

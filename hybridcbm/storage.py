@@ -43,9 +43,8 @@ class Format:
             }
             manifest = {"format": self.kind, "version": self.version, "sha256": checksums, **fields}
             text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
-            with _partial(folder / self.manifest) as partial:
+            with replacing(folder / self.manifest) as partial:
                 partial.write_text(text + "\n", encoding="ascii")
-                _commit(partial, folder / self.manifest)
             self._sweep(folder, keep={_file_name(*pair) for pair in checksums.items()})
         except (OSError, SafetensorError) as error:
             raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
@@ -91,6 +90,18 @@ def require_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
         raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which takes the place of `path` only once it is whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _partial(path) as partial:
+            yield partial
+            _commit(partial, path)
+    except OSError as error:
+        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
 
 
 def _file_name(group: str, checksum: str) -> str:

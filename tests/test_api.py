@@ -13,7 +13,7 @@ from hybridcbm.fitting import Fitter
 
 @pytest.mark.parametrize("top_k", [0, 2, 100])
 def test_contributions_add_up_to_the_logit(model, top_k):
-    classifier, test = HybridCBM(model), model.data.splits["test"].vectors[::20]
+    classifier, test = HybridCBM._of(model), model.data.splits["test"].vectors[::20]
     concepts = classifier.concepts
     for why, row in zip(classifier.explain(test, top_k=top_k), test, strict=True):
         listed = why.static + why.dynamic
@@ -31,7 +31,7 @@ def test_contributions_add_up_to_the_logit(model, top_k):
 
 
 def test_the_prediction_passes_only_through_the_concept_scores(data):
-    classifier = HybridCBM(Fitter(None).fit(data, Config(per_class=4)))
+    classifier = HybridCBM._of(Fitter(None).fit(data, Config(per_class=4)))
     unseen = np.linalg.svd(classifier.concepts.vectors)[2][-1]
     test = data.splits["test"].vectors.astype(np.float32)
     assert classifier.predict_proba(test + 30 * unseen) == pytest.approx(
@@ -57,7 +57,7 @@ def test_pictures_paths_and_embeddings_agree(trained, photos, tiny_encoder):
 )
 def test_bad_embeddings_are_refused(model, x, message):
     with pytest.raises(HybridCBMError, match=message):
-        HybridCBM(model).predict_proba(x)
+        HybridCBM._of(model).predict_proba(x)
 
 
 def test_an_encoder_whose_weights_changed_is_refused(trained, other_encoder, photos, tmp_path):

@@ -21,7 +21,7 @@ def test_a_checkpoint_is_whole_on_its_own(model, saved, tmp_path):
     loaded = HybridCBM.from_pretrained(shutil.move(saved, tmp_path / "moved"))
     test = model.data.splits["test"].vectors
     assert loaded.concepts.entries == model.bank.entries
-    assert np.array_equal(loaded.predict_proba(test), HybridCBM(model).predict_proba(test))
+    assert np.array_equal(loaded.predict_proba(test), HybridCBM._of(model).predict_proba(test))
     assert np.array_equal(loaded.refit().weights, model.head.weights)
     assert not loaded.refit(ratio=0).concepts.is_dynamic.any()
 

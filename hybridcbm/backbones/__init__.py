@@ -11,14 +11,50 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundE
 from hybridcbm.backbones.base import Backbone
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONES
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.space import EmbeddingSpace
 
-__all__ = ["Backbone", "default_device", "load_backbone"]
+__all__ = ["Backbone", "Encoders", "as_device", "backbone_for", "default_device", "load_backbone"]
 
+Device = str | torch.device | None
 _TRANSFORMERS_TYPES = ("siglip", "clip")
 
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def as_device(device: Device) -> torch.device:
+    if device is None:
+        return default_device()
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise HybridCBMError(f"Cannot use the device {device!r}: {first_line(error)}.") from error
+
+
+class Encoders:
+    """Loads each encoder once. A copy, or another process, starts with none."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[tuple[str, str], Backbone] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Encoders, ()
+
+    def get(self, name: str, device: Device = None) -> Backbone:
+        if (key := (name, str(device))) not in self._loaded:
+            self._loaded[key] = load_backbone(name, device=device)
+        return self._loaded[key]
+
+    def of(self, space: EmbeddingSpace, device: Device = None) -> Backbone:
+        """The encoder of these embeddings. It is refused if it has changed since."""
+        backbone = self.get(space.encoder, device)
+        space.require(backbone.space, "The loaded backbone")
+        return backbone
+
+
+def backbone_for(space: EmbeddingSpace) -> Backbone:
+    return Encoders().of(space)
 
 
 def load_backbone(
@@ -28,7 +64,7 @@ def load_backbone(
     name = os.fspath(name)
     if name not in PAPER_BACKBONES and Path(name).is_dir():
         name = str(Path(name).resolve())
-    target = default_device() if device is None else torch.device(device)
+    target = as_device(device)
     try:
         if source := _open_clip_source(name):
             from hybridcbm.backbones.open_clip_backbone import OpenClipBackbone

@@ -1,7 +1,6 @@
 """The interface that every frozen encoder offers."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hybridcbm.images import Picture, load_picture
+from hybridcbm.images import PICTURE_TYPES, Picture, UnreadablePicture, load_picture
 from hybridcbm.space import EmbeddingSpace
 
 Item = TypeVar("Item")
@@ -45,18 +44,31 @@ class Backbone(ABC):
 
     def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
         """Embed PIL images or paths, one row each."""
+        listed = [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures
+        return self._encode_loaded(listed, load_picture)
 
-        def prepare(batch: Sequence[Picture]) -> torch.Tensor:
-            return torch.stack([self._pixels(load_picture(picture)) for picture in batch])
+    def encode_readable(self, pictures: Sequence[Picture]) -> tuple[np.ndarray, dict[int, str]]:
+        """Also returns the rows that mean nothing, each with why its picture cannot be read."""
+        failures = {}
 
-        if isinstance(pictures, Image.Image | str | os.PathLike):
-            pictures = [pictures]
-        return self._encode(pictures, prepare, self._embed_pixels)
+        def load(row: int) -> Image.Image:
+            try:
+                return load_picture(pictures[row])
+            except UnreadablePicture as error:
+                failures[row] = error.cause
+                return Image.new("RGB", (8, 8))
+
+        return self._encode_loaded(range(len(pictures)), load), failures
 
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
         """Embed phrases, one row each."""
         phrases = [phrases] if isinstance(phrases, str) else phrases
         return self._encode(phrases, self._tokens, self._embed_tokens)
+
+    def cuts(self, phrase: str) -> bool:
+        """Whether the phrase's end lies beyond what the encoder reads."""
+        tokens = self._tokens([phrase, phrase.rpartition(" ")[0] or phrase, f"{phrase} more"])
+        return bool((tokens == tokens[0]).all())
 
     @property
     def batch_size(self) -> int:
@@ -80,6 +92,14 @@ class Backbone(ABC):
             values = parameter.flatten()
             digest.update(values[:: len(values) // 4096 + 1].cpu().numpy().tobytes())
         return digest.hexdigest()[:24]
+
+    def _encode_loaded(
+        self, items: Sequence[Item], load: Callable[[Item], Image.Image]
+    ) -> np.ndarray:
+        def prepare(batch: Sequence[Item]) -> torch.Tensor:
+            return torch.stack([self._pixels(load(item)) for item in batch])
+
+        return self._encode(items, prepare, self._embed_pixels)
 
     def _encode(
         self,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hybridcbm import __version__
-from hybridcbm.cli import concepts_flags, reproduce_flags
+from hybridcbm.cli import concepts_flags, data_flags, reproduce_flags
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, Config
 from hybridcbm.presets import PRESETS
 
@@ -67,12 +67,14 @@ def parser() -> ArgumentParser:
 
     explain = command("explain", "Classify pictures, and say why.")
     explain.add_argument("model", help=_MODEL)
-    explain.add_argument("pictures", nargs="+", type=Path, metavar="picture")
+    explain.add_argument("pictures", nargs="+", type=Path, help="pictures, folders or zips")
     explain.add_argument("--json", action="store_true", help="print a JSON list")
+    explain.add_argument("--out", type=Path, metavar="FILE", help="write a .csv or .html report")
 
     evaluate = command("evaluate", "Measure a model on its test split, or on other pictures.")
     evaluate.add_argument("model", help=_MODEL)
-    evaluate.add_argument("--data", type=Path, metavar="FOLDER", help="class folders")
+    evaluate.add_argument("--data", nargs="+", help=data_flags.PICTURES)
+    data_flags.add_reading(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print a JSON object")
 
     app = command("app", "Serve the app on this machine.")
@@ -85,10 +87,11 @@ def parser() -> ArgumentParser:
 def _train(train: ArgumentParser) -> None:
     train.add_argument(
         "--data",
-        default=DEFAULT_MODEL,
-        help="a folder of class folders, or a model whose embeddings to use (default: %(default)s)",
+        nargs="+",
+        help=f"{data_flags.PICTURES}; or a model, for its embeddings (default: {DEFAULT_MODEL})",
     )
-    train.add_argument("--concepts", type=Path, metavar="FILE", help="JSON: phrases by class")
+    data_flags.add_concepts(train)
+    data_flags.add_reading(train)
     train.add_argument("--out", type=Path, metavar="DIR", help="default: runs/NAME-OF-THE-DATA")
     train.add_argument("--backbone", help=_BACKBONE)
     train.add_argument("--translator", help=f"{_TRANSLATOR} (default: the bundled one)")

@@ -3,60 +3,130 @@
 import json
 from argparse import Namespace
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hybridcbm import checkpoint
-from hybridcbm.classifier import backbone_for
-from hybridcbm.evaluation import accuracy_report, names_report, sparsity_report
+from hybridcbm.backbones import backbone_for
+from hybridcbm.class_names import match, some
+from hybridcbm.cli.data import report_skipped, source_of
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation import accuracy_report, classes_report, names_report, sparsity_report
 from hybridcbm.features import Embedder
-from hybridcbm.folders import read_evaluation_folder
+from hybridcbm.inputs.classes import Class, classes_of, shown_names
+from hybridcbm.inputs.listing import SPLIT_OF
 from hybridcbm.progress import ProgressBars
-from hybridcbm.records import SPLIT_NAMES, FeatureSet, Model
+from hybridcbm.records import SPLIT_NAMES, SPLITS, FeatureSet, Model, TrainingData
 
 _LINES = {
-    "accuracy": "Accuracy: {:.1f}%",
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",
     "calibration_error": "Expected calibration error: {:.1f}%",
+    "out_of_scope": "Flagged as out of scope: {:.1f}%",
     "nec": "Non-zero weights a class (NEC): {:.1f}",
     "mean_fidelity": "Mean name fidelity: {:.2f}",
     "within_class_fidelity": "The same within classes: {:.2f}",
     "names_only_accuracy": "Names-only accuracy: {:.1f}%",
     "dynamic_share": "Evidence from dynamic concepts: {:.0f}%",
 }
+_CONFUSIONS_SHOWN = 15
 
 
 def run(arguments: Namespace) -> None:
     model = checkpoint.load(arguments.model)
     if arguments.data:
-        split, pictures = _embed(model, arguments.data)
+        split, pictures = _embed(model, arguments)
     else:
+        model.data.require_pictures("has nothing to be measured on. Give --data")
         split = model.data.most_held_out()
         pictures = model.data.splits[split]
     report = {"split": split} | accuracy_report(model, pictures) | names_report(model, pictures)
-    report |= sparsity_report(model, pictures)
-    print(json.dumps(report, indent=2) if arguments.json else _as_text(report, arguments.data))
+    if model.data.has_pictures:
+        report |= sparsity_report(model, pictures)
+    report |= classes_report(model, pictures)
+    where = ", ".join(arguments.data or ["the model"])
+    print(json.dumps(report, indent=2) if arguments.json else _as_text(report, where))
 
 
-def _embed(model: Model, folder: Path) -> tuple[str, FeatureSet]:
-    split, pictures = read_evaluation_folder(folder, model.data.class_names)
+def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
+    """The most held-out split of the data, or all of it."""
+    listing = source_of(arguments.data, arguments).read()
+    given = {example.split for example in listing.examples}
+    split = next((split for split in reversed(SPLITS) if split in given), None)
+    classes = classes_of(listing, arguments.classes)
+    label_of = {
+        each.code: _label(each, name, model.data, listing.source)
+        for each, name in zip(classes, shown_names(classes), strict=True)
+    }
+    examples, labels = [], []
+    for example in (each for each in listing.examples if each.split == split):
+        if (label := label_of[example.code]) is None:
+            listing.skip(example.picture, f"the model has no class {example.code!r}")
+        else:
+            examples.append(example.picture)
+            labels.append(label)
+    if not examples:
+        raise HybridCBMError(
+            f"{listing.source} has none of the model's classes: it has "
+            f"{some(shown_names(classes))}, and they are {some(model.data.class_names)}."
+        )
     with closing(ProgressBars()) as progress:
         embedder = Embedder(backbone_for(model.data.space), progress=progress)
-        return split, FeatureSet(embedder.pictures(pictures.paths), pictures.labels)
+        found = embedder.readable_pictures(examples)
+    for row, cause in sorted(found.failures.items()):
+        listing.skip(examples[row], cause)
+    report_skipped(listing.skipped)
+    readable = np.setdiff1d(np.arange(len(examples)), list(found.failures))
+    if len(readable) == 0:
+        raise HybridCBMError(f"{listing.source} has no readable picture.")
+    named = SPLIT_OF.get(listing.source.replace("\\", "/").rpartition("/")[2].casefold(), "all")
+    return split or named, FeatureSet(found.vectors, np.array(labels)).take(readable)
 
 
-def _as_text(report: dict[str, Any], folder: Path | None) -> str:
+def _label(own: Class, shown: str, data: TrainingData, where: str) -> int | None:
+    """By name first: another file may number the classes otherwise."""
+    for name in (shown, own.name):
+        if (label := match(name, data.class_names, where)) is not None:
+            return label
+    if own.code in data.class_codes and not (own.code.isdecimal() and own.name != own.code):
+        return data.class_codes.index(own.code)
+    return None
+
+
+def _as_text(report: dict[str, Any], where: str) -> str:
     name = SPLIT_NAMES.get(report["split"])
-    where = f"the {name} split" if name else "all"
-    lines = [f"On {where} of {folder or 'the model'} ({report['pictures']} pictures)"]
+    lines = [
+        f"On {f'the {name} split' if name else 'all'} of {where} ({report['pictures']} pictures)",
+        "  Accuracy: {:.1f}% (95% interval {:.1f} to {:.1f})".format(
+            report["accuracy"], *report["accuracy_interval"]
+        ),
+    ]
     for key, line in _LINES.items():
         if report[key] is None:
             lines.append(f"  {line.split(':')[0]}: not measured, for want of concepts or pictures")
         else:
             lines.append("  " + line.format(report[key]))
-    lines.append("With a fresh elastic-net head, at NEC 5 and on average over NEC 5 to 30")
-    for key, title in (("bank", "This bank"), ("random_bank", "Random directions")):
-        at_five, mean, reached = report[key].values()
-        short = f" (the path ends at NEC {reached:.1f})" if reached < 30 else ""
-        lines.append(f"  {title}: {at_five:.1f}% and {mean:.1f}%{short}")
-    return "\n".join(lines)
+    if "bank" in report:
+        lines.append("With a fresh elastic-net head, at NEC 5 and on average over NEC 5 to 30")
+        for key, title in (("bank", "This bank"), ("random_bank", "Random directions")):
+            at_five, mean, reached = report[key].values()
+            short = f" (the path ends at NEC {reached:.1f})" if reached < 30 else ""
+            lines.append(f"  {title}: {at_five:.1f}% and {mean:.1f}%{short}")
+    return "\n".join([*lines, *_by_class(report)])
+
+
+def _by_class(report: dict[str, Any]) -> list[str]:
+    lines = ["Recall by class, with 95% intervals"]
+    for each in report["classes"]:
+        measured = "not measured: no pictures"
+        if each["pictures"]:
+            figures = each["recall"], *each["interval"], each["pictures"]
+            measured = "{:3.0f}% ({:3.0f} to {:3.0f}) of {:<4}".format(*figures)
+        lines.append(f"  {measured:25}  {each['class']}")
+    confusions = report["confusions"]
+    lines.append("Commonest confusions" if confusions else "No confusions")
+    for each in confusions[:_CONFUSIONS_SHOWN]:
+        lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
+    if len(confusions) > _CONFUSIONS_SHOWN:
+        lines.append(f"  --json lists all {len(confusions)}.")
+    return lines

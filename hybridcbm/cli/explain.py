@@ -2,42 +2,123 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
 
-from hybridcbm.classifier import HybridCBM
-from hybridcbm.explain import Evidence, Explanation, reading, remainder_parts, trust_note
-from hybridcbm.images import load_picture
+from hybridcbm import checkpoint
+from hybridcbm.backbones import backbone_for
+from hybridcbm.cli.data import report_skipped
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.explain import (
+    OUT_OF_SCOPE,
+    UNTESTED,
+    Evidence,
+    Explanation,
+    explain,
+    reading,
+    remainder_parts,
+    trust_note,
+)
+from hybridcbm.features import Embedder
+from hybridcbm.images import Picture, load_picture
+from hybridcbm.inputs.listing import Skipped
+from hybridcbm.inputs.trees import is_zip, read_tree
+from hybridcbm.progress import ProgressBars, silent
+from hybridcbm.spreadsheet import write_csv
+from hybridcbm.storage import require_writable
+from hybridcbm.ui.report import write_report
+
+_SHOWN = 5
+Explained = list[tuple[Picture, Explanation]]
 
 
 def run(arguments: Namespace) -> None:
-    model = HybridCBM.from_pretrained(arguments.model)
-    for path in arguments.pictures:  # A bad one should not wait for the encoder to load.
-        load_picture(path)
-    pairs = list(zip(map(str, arguments.pictures), model.explain(arguments.pictures), strict=True))
+    out = arguments.out
+    if out:
+        if out.suffix.lower() not in (".csv", ".html", ".htm"):
+            raise HybridCBMError(f"--out must end in .csv or .html, and {out} does not.")
+        require_writable(out.parent)
+    model = checkpoint.load(arguments.model)
+    pictures, skipped = _gather(arguments.pictures)
+    with closing(ProgressBars()) as bars:
+        progress = bars if len(pictures) > 8 else silent
+        found = Embedder(backbone_for(model.data.space), progress=progress).readable_pictures(
+            pictures
+        )
+    skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(found.failures.items())]
+    report_skipped(skipped)
+    explained = [
+        (picture, explain(model, found.vectors[row], _SHOWN))
+        for row, picture in enumerate(pictures)
+        if row not in found.failures
+    ]
+    if not explained:
+        raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
+    if out and out.suffix.lower() == ".csv":
+        write_csv(out, _as_rows(explained, skipped))
+    elif out:
+        write_report(out, explained, skipped)
     if arguments.json:
-        print(json.dumps([_as_json(*pair) for pair in pairs], indent=2))
+        listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained]
+        print(json.dumps(listed, indent=2))
+    elif out:
+        flagged = sum(why.out_of_scope for _, why in explained)
+        print(f"Wrote {out}: {len(explained)} pictures, {flagged} of them out of scope")
     else:
-        print("\n\n".join(_as_text(*pair) for pair in pairs))
+        print("\n\n".join(_as_text(*pair) for pair in explained))
 
 
-def _as_json(picture: str, why: Explanation) -> dict[str, Any]:
-    def flat(evidence: Evidence) -> dict[str, Any]:
-        fields = asdict(evidence)
-        return fields.pop("concept") | fields | {"is_weak": evidence.concept.is_weak}
+def _gather(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
+    pictures: list[Picture] = []
+    skipped = []
+    for path in paths:
+        if path.is_dir() or is_zip(path):
+            tree = read_tree(path)
+            if not tree.pictures:
+                raise HybridCBMError(f"{path} has no pictures.")
+            pictures += tree.pictures.values()
+            skipped += tree.skipped
+        else:
+            if len(paths) == 1 or not path.exists():  # No need to wait for the encoder.
+                load_picture(path)
+            pictures.append(path)
+    return pictures, skipped
 
-    kinds = ("static", "dynamic", "absent")
-    listed = {kind: list(map(flat, getattr(why, kind))) for kind in kinds}
-    return {"picture": picture} | asdict(why) | listed
+
+def _phrase(evidence: Evidence) -> str:
+    return f"{reading(evidence)} {evidence.concept.text}".strip()
 
 
-def _as_text(picture: str, why: Explanation) -> str:
+def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[object]]:
+    fields = ("concept", "kind", "contribution", "fidelity")
+    yield [
+        *("picture", "class", "probability", "out_of_scope", "second_class", "second_probability"),
+        "note",
+        *(f"{field}_{place}" for place in range(1, _SHOWN + 1) for field in fields),
+    ]
+    for picture, why in explained:
+        second, chance = why.top_classes[1]
+        row = [str(picture), why.class_name, round(why.probability, 4), why.out_of_scope]
+        row += [second, round(chance, 4), UNTESTED if why.untested else ""]
+        for each in sorted(why.static + why.dynamic, key=lambda e: -abs(e.contribution))[:_SHOWN]:
+            kind = "dynamic" if each.concept.is_dynamic else "static"
+            row += [_phrase(each), kind, round(each.contribution, 3), each.concept.fidelity]
+        yield row + [""] * (7 + _SHOWN * len(fields) - len(row))
+    for file, cause in skipped:
+        yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * (_SHOWN * len(fields))]
+
+
+def _as_text(picture: Picture, why: Explanation) -> str:
     others = ", ".join(f"{name} {chance:.0%}" for name, chance in why.top_classes[1:3])
     lines = [f"{picture}: {why.class_name} {why.probability:.0%} (then {others})"]
+    lines += [f"  Out of scope. {OUT_OF_SCOPE}"] * why.out_of_scope + [
+        f"  {UNTESTED}"
+    ] * why.untested
     for kind, listed in (("static", why.static), ("dynamic", why.dynamic)):
         for each in listed:
-            text = f"{reading(each)} {each.concept.text}".strip()
             note = trust_note(each.concept)
-            lines.append(f"  {each.contribution:+6.2f}  {kind:7}  {text}{note and f'  [{note}]'}")
+            text = f"{_phrase(each)}{note and f'  [{note}]'}"
+            lines.append(f"  {each.contribution:+6.2f}  {kind:7}  {text}")
     totals = remainder_parts(why) | {"bias": why.bias, "logit, their sum": why.logit}
     return "\n".join(lines + [f"  {value:+6.2f}  {name}" for name, value in totals.items()])

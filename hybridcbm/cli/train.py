@@ -2,35 +2,31 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
-from hybridcbm import checkpoint
+from hybridcbm import checkpoint, local_pictures
 from hybridcbm.backbones import load_backbone
+from hybridcbm.cli.data import load_data, report_skipped
 from hybridcbm.cli.launch import launched
-from hybridcbm.config import DEFAULT_BACKBONE, Config
-from hybridcbm.dataset import Candidates, Dataset
-from hybridcbm.errors import HybridCBMError
+from hybridcbm.config import DEFAULT_MODEL, Config
+from hybridcbm.dataset import Prepared
 from hybridcbm.evaluation import accuracy, names_report
+from hybridcbm.explain import UNTESTED
 from hybridcbm.features import Embedder
-from hybridcbm.fitting import Fitter, find_translator, translator_of
-from hybridcbm.records import SPLIT_NAMES, Model, TrainingData
-from hybridcbm.sources import bundled
+from hybridcbm.first_model import first_model
+from hybridcbm.fitting import Fitter
+from hybridcbm.records import SPLIT_NAMES, Model
 from hybridcbm.training import RESUME
-from hybridcbm.translator import Translator
 
 log = logging.getLogger(__name__)
-# Loads the encoder of this name, once.
-Encoders = Callable[[str], Embedder]
-# The data, its translator, and the embedder with which to check names, if they are to be checked.
-Inputs = tuple[TrainingData, Translator | None, Embedder | None]
 
 
 def run(arguments: Namespace) -> None:
     config = Config(**{field.name: getattr(arguments, field.name) for field in fields(Config)})
-    out = arguments.out or Path("runs") / Path(arguments.data).resolve().name
+    sources = arguments.data or ([] if arguments.classes else [DEFAULT_MODEL])
+    out = arguments.out or Path("runs") / (Path(sources[0]).resolve().stem if sources else "first")
     with launched(out) as (processes, progress):
 
         @cache
@@ -38,64 +34,41 @@ def run(arguments: Namespace) -> None:
             backbone = processes.each_locally(lambda: load_backbone(name, device=processes.device))
             return Embedder(backbone, processes, progress)
 
-        read = _from_model if _is_model(arguments.data) else _from_pictures
-        data, translator, checker = read(arguments, encoders)
-        if translator is None and config.dynamic_per_class:
-            log.info("No translator for this encoder: names are the nearest candidates.")
-        fitter = Fitter(translator, progress, processes, processes.device)
-        model = fitter.fit(data, config, checker, resume_dir=out)
-        processes.on_main(lambda: _finish(model, out))
+        loaded = load_data(sources, arguments, config, encoders)
+        data = loaded.prepared.data
+        processes.on_main(lambda: report_skipped(loaded.prepared.skipped, out))
+        if data.has_pictures:
+            if loaded.translator is None and config.dynamic_per_class:
+                log.info("No translator for this encoder: names are the nearest candidates.")
+            check = not loaded.is_stored if arguments.check_names is None else arguments.check_names
+            fitter = Fitter(loaded.translator, progress, processes, processes.device)
+            model = fitter.fit(data, config, loaded.embedder() if check else None, resume_dir=out)
+        else:
+            model = first_model(data, config, loaded.embedder())
+        processes.on_main(lambda: _finish(model, loaded.prepared, out))
 
 
-def _is_model(data: str) -> bool:
-    if Path(data).is_dir():
-        return checkpoint.CHECKPOINT.is_in(Path(data))
-    if data not in bundled(checkpoint.CHECKPOINT):
-        known = ", ".join(bundled(checkpoint.CHECKPOINT))
-        raise HybridCBMError(f"There is no folder {data}, and it is not a bundled name ({known}).")
-    return True
-
-
-def _from_pictures(arguments: Namespace, encoders: Encoders) -> Inputs:
-    dataset = Dataset.read(Path(arguments.data), arguments.concepts, arguments.seed)
-    embedder = encoders(arguments.backbone or DEFAULT_BACKBONE)
-    translator = find_translator(embedder.backbone.space, arguments.translator)
-    return dataset.embed(embedder), translator, None if arguments.check_names is False else embedder
-
-
-def _from_model(arguments: Namespace, encoders: Encoders) -> Inputs:
-    model = checkpoint.load(arguments.data)
-    data = model.data
-
-    def embedder() -> Embedder:
-        found = encoders(arguments.backbone or data.space.encoder)
-        found.backbone.space.require(data.space, f"Each embedding in {arguments.data}")
-        return found
-
-    if arguments.backbone not in (None, data.space.encoder):
-        embedder()
-    if arguments.translator:
-        translator = find_translator(data.space, arguments.translator)
-        data = data.without_proposals()
-    else:
-        translator = translator_of(model)
-    if arguments.concepts:
-        candidates = Candidates.read(arguments.concepts, data.class_names)
-        data = replace(data, candidates=candidates.embed(embedder()))
-    return data, translator, embedder() if arguments.check_names else None
-
-
-def _finish(model: Model, out: Path) -> None:
+def _finish(model: Model, prepared: Prepared, out: Path) -> None:
     checkpoint.save(model, out)
+    local_pictures.remember(model.data, prepared.pictures.get("train", ()), out)
     RESUME.remove(out)
-    data, config, dynamic = model.data, model.config, int(model.bank.is_dynamic.sum())
-    print(
-        f"{len(data.class_names)} classes; {len(model.bank) - dynamic} static and {dynamic} "
-        f"dynamic concepts (up to {config.static_per_class} and {config.dynamic_per_class} a class)"
-    )
-    held_out = [split for split in ("val", "test") if len(data.splits[split])]
+    config, dynamic = model.config, int(model.bank.is_dynamic.sum())
+    counts = f"{len(model.data.class_names)} classes; {len(model.bank) - dynamic} static"
+    if model.is_untested:
+        print(f"{counts} concepts\n{UNTESTED}")
+    else:
+        print(
+            f"{counts} and {dynamic} dynamic concepts (up to {config.static_per_class} and "
+            f"{config.dynamic_per_class} a class)"
+        )
+        _print_figures(model)
+    print(f"Saved to {out}")
+
+
+def _print_figures(model: Model) -> None:
+    held_out = [split for split in ("val", "test") if len(model.data.splits[split])]
     for split in held_out or ["train"]:
-        pictures = data.splits[split]
+        pictures = model.data.splits[split]
         name = SPLIT_NAMES[split].capitalize()
         print(f"{name} accuracy: {accuracy(model, pictures):.1f}% of {len(pictures)} pictures")
     fidelity = names_report(model, pictures)["mean_fidelity"]
@@ -104,4 +77,3 @@ def _finish(model: Model, out: Path) -> None:
         print(
             f"Mean name fidelity: {fidelity:.2f} on {SPLIT_NAMES[split]} pictures ({origin} names)"
         )
-    print(f"Saved to {out}")

@@ -2,8 +2,7 @@
 
 import threading
 
-from hybridcbm.backbones import Backbone
-from hybridcbm.classifier import backbone_for
+from hybridcbm.backbones import Backbone, backbone_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.space import EmbeddingSpace
 

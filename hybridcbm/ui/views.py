@@ -128,3 +128,10 @@ def _row(concept: Concept, prefix: str, value: float, largest: float) -> str:
 def _bar(value: float, largest: float) -> str:
     width, kind = 100 * abs(value) / max(largest, 1e-12), "bar against" if value < 0 else "bar"
     return f'<span class="{kind}"><span style="width:{width:.0f}%"></span></span>'
+
+
+def skipped_files(skipped: Sequence[tuple[str, str]]) -> str:
+    rows = "".join(f"<li>{escape(file)}: {escape(cause)}.</li>" for file, cause in skipped)
+    return (
+        rows and f"<details open><summary>{len(skipped)} skipped</summary><ul>{rows}</ul></details>"
+    )

@@ -1,0 +1,1 @@
+"""Readers for what users bring: pictures, labels, class names and phrases."""

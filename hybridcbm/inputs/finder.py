@@ -1,0 +1,55 @@
+"""Finding the picture that a label file means, though the file was written on another machine."""
+
+from functools import cached_property
+from pathlib import Path
+
+from hybridcbm.images import SUFFIXES, Packed
+from hybridcbm.inputs.trees import Parts, Tree, read_tree
+
+
+class Finder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def find(self, listed: str) -> list[Path | Packed]:
+        """All the pictures that fit best. The extension and the leading folders may differ."""
+        listed = listed.replace("\\", "/")
+        try:
+            if (exact := self.root / listed).is_file():
+                return [exact]
+        except OSError:  # Too long to be a file's name.
+            return []
+        *folders, name = (part.casefold() for part in listed.split("/"))
+        found = self._by_name.get(name, [])
+        # cat/1.jpg must not stand in for a missing dog/1.jpg.
+        if folders and folders[-1] in self._folder_names:
+            found = [parts for parts in found if _depth(parts, folders)]
+        deepest = max((_depth(parts, folders) for parts in found), default=0)
+        return [self._tree.pictures[parts] for parts in found if _depth(parts, folders) == deepest]
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return read_tree(self.root)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Parts]]:
+        index: dict[str, list[Parts]] = {}
+        for parts in self._tree.pictures:
+            name = parts[-1].casefold()
+            for key in (name, name.rpartition(".")[0]):
+                index.setdefault(key, []).append(parts)
+        return index
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {parts[-1].casefold() for parts in self._tree.folders if parts}
+
+
+def looks_like_a_picture(listed: str) -> bool:
+    return Path(listed).suffix.lower() in SUFFIXES
+
+
+def _depth(parts: Parts, folders: list[str]) -> int:
+    """How many of the innermost folders agree."""
+    pairs = list(zip(reversed(parts[:-1]), reversed(folders), strict=False))
+    return next((n for n, (real, said) in enumerate(pairs) if real.casefold() != said), len(pairs))

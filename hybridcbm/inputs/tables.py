@@ -1,0 +1,187 @@
+"""Text files and tables as people save them: any usual separator, titles, and empty rows."""
+
+import csv
+import io
+import json
+import logging
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.limits import require_at_most
+
+log = logging.getLogger(__name__)
+TABLE_SUFFIXES = (".csv", ".tsv")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
+_ROWS_ABOVE_A_HEADER, _SAMPLE = 12, 200
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def at(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """`header` is empty if the file has none."""
+
+    where: str
+    header: list[str]
+    rows: list[Row]
+    separator: str = ","
+
+    @property
+    def width(self) -> int:
+        return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
+
+    def headed(self, headings: Sequence[str]) -> list[int]:
+        """The columns under these headings, in the order given."""
+        own = list(map(heading, self.header))
+        return [at for wanted in headings for at, name in enumerate(own) if name == wanted]
+
+    def chosen(self, column: str, flag: str) -> int:
+        exact = [at for at, name in enumerate(self.header) if name == column]
+        if len(found := exact or self.headed([heading(column)])) == 1:
+            return found[0]
+        if column.isdecimal() and 1 <= int(column) <= self.width:
+            return int(column) - 1
+        raise HybridCBMError(
+            f"{self.where} has no single column {column!r} for {flag}. {self.describe()}"
+        )
+
+    def describe(self) -> str:
+        if self.header:
+            return f"Its columns are {', '.join(map(repr, self.header))}."
+        return f"It has no known header, and its columns are numbered 1 to {self.width}."
+
+    def values(self, column: int) -> list[str]:
+        return [row.at(column) for row in self.rows]
+
+
+def heading(cell: str) -> str:
+    """`Class Name (str)` and `class_name` are one heading."""
+    return re.sub(r"\(.*?\)|[\W_]+", "", cell.casefold())
+
+
+def as_code(cell: str) -> str:
+    """Spreadsheets and pandas write the label 7 as 7.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise HybridCBMError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
+    not_utf8 = f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8."
+    try:
+        require_at_most(path.stat().st_size, most_bytes, "bytes", path)
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise HybridCBMError(not_utf8) from error
+    except OSError as error:
+        raise HybridCBMError(f"Cannot read {path}: {first_line(error)}.") from error
+    if "\0" in text:
+        raise HybridCBMError(not_utf8)
+    return text
+
+
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() == ".json" or bool(re.match(r'\s*(\{\s*"|\[\s*["\[{])', text))
+
+
+def parse_json(path: Path, text: str) -> Any:
+    """Objects come as tuples of pairs: a dict would silently keep the last of two equal keys."""
+    try:
+        return json.loads(text, object_pairs_hook=tuple)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg}, at line {error.lineno}"
+        raise HybridCBMError(f"Cannot read {path} as JSON: {cause}.") from error
+    except (RecursionError, ValueError) as error:
+        raise HybridCBMError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
+
+
+def lines(text: str) -> list[tuple[int, str]]:
+    """Numbered and tidied, without empty lines and # comments."""
+    tidy = (" ".join(line.split()).rstrip(",; ") for line in text.split("\n"))
+    return [(n, line) for n, line in enumerate(tidy, 1) if line and not re.match("#( |$)", line)]
+
+
+def has_header(text: str, known: Collection[str]) -> bool:
+    return any(_best_header(_sample(text, mark), known)[0] >= 2 for mark in _SEPARATORS)
+
+
+def parse_table(where: object, text: str, known: Collection[str]) -> Table:
+    """`known` are the headings by which a header is told from a title, and from data."""
+    samples = {mark: _sample(text, mark) for mark in _SEPARATORS}
+
+    def merit(mark: str) -> tuple[int, int]:
+        headings = _best_header(samples[mark], known)[0]
+        return headings if headings >= 2 else 0, sum(len(row.cells) > 1 for row in samples[mark])
+
+    mark = max(_SEPARATORS, key=merit)
+    headings, split_rows = merit(mark)
+    if not headings and 2 * split_rows <= len(samples[mark]):
+        mark = _NO_SEPARATOR
+    try:
+        rows = list(_rows(text, mark, strict=True))
+    except csv.Error as error:
+        raise HybridCBMError(f"{where}, {error}. Check its quotation marks.") from error
+
+    headings, top = _best_header(rows, known)
+    if headings < 2 and mark != _NO_SEPARATOR:
+        top = next(at for at, row in enumerate(rows) if len(row.cells) > 1)
+        headings = _best_header(rows[top : top + 1], known)[0]
+    for row in rows[:top]:
+        log.info("%s: line %d is taken as a title.", where, row.line)
+    if not headings:
+        return Table(str(where), [], rows[top:], mark)
+    header = rows[top].cells
+    # Files that were joined end to end repeat their header.
+    body = [row for row in rows[top + 1 :] if row.cells != header]
+    if long := next((row for row in body if len(row.cells) > len(header)), None):
+        raise HybridCBMError(
+            f"{where}, line {long.line}: it has {len(long.cells)} cells, and the header has "
+            f"{len(header)}. Put quotation marks around a cell that holds {mark!r}."
+        )
+    return Table(str(where), header, body, mark)
+
+
+def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            cells = [" ".join(cell.split()) for cell in cells]
+            if mark == _NO_SEPARATOR:
+                cells = [cell.rstrip(",; ") for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise csv.Error(f"line {line}: {error}") from error
+
+
+def _sample(text: str, mark: str) -> list[Row]:
+    return list(islice(_rows(text[:200_000], mark, strict=False), _SAMPLE))
+
+
+def _best_header(rows: Sequence[Row], known: Collection[str]) -> tuple[int, int]:
+    """How many known headings the likeliest header has, and its place."""
+    counts = [
+        sum(heading(cell) in known for cell in row.cells) for row in rows[:_ROWS_ABOVE_A_HEADER]
+    ]
+    most = max(counts, default=0)
+    at = counts.index(most) if counts else 0
+    while most and counts[at + 1 : at + 2] == [most]:  # A title can sound like a header.
+        at += 1
+    return most, at

@@ -1,0 +1,19 @@
+"""The most that one input may hold. docs/own-data.md lists these."""
+
+from hybridcbm.errors import HybridCBMError
+
+MB, GB = 10**6, 10**9
+
+# A JPEG can be decoded at a fraction of its size, and other formats cannot.
+JPEG_PIXELS, OTHER_PIXELS = 250 * 10**6, 80 * 10**6
+ELONGATION = 500
+PICTURE_BYTES = 300 * MB
+ZIP_FILES, ZIP_BYTES = 200_000, 50 * GB
+PICTURE_UPLOAD_BYTES, ZIP_UPLOAD_BYTES = 100 * MB, 2 * GB
+LABEL_FILE_BYTES, PHRASE_FILE_BYTES = 300 * MB, 100 * MB
+PHRASES, CLASSES = 1_000_000, 2000
+
+
+def require_at_most(count: int, most: int, what: str, where: object) -> None:
+    if count > most:
+        raise HybridCBMError(f"{where} has {count:,} {what}, and the limit is {most:,}.")
