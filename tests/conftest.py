@@ -1,6 +1,7 @@
 """Small stand-ins for everything, so that most tests need no download."""
 
 import json
+import logging
 import os
 
 import numpy as np
@@ -22,6 +23,13 @@ TINY = {
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
     os.environ["HYBRIDCBM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """The command line takes the log over, which would hide it from `caplog`."""
+    log = logging.getLogger("hybridcbm")
+    log.handlers, log.propagate = [], True
 
 
 @pytest.fixture

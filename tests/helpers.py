@@ -42,6 +42,13 @@ def refusal(*words):
     return message
 
 
+def touch(root, *names):
+    """Empty files, and empty folders for the names that end in a slash."""
+    for name in names:
+        (root / name if name.endswith("/") else (root / name).parent).mkdir(0o777, True, True)
+        (root / name).touch()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

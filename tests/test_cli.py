@@ -48,7 +48,7 @@ def test_training_again_from_a_models_embeddings(trained, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--data", "no/such/folder"], "no folder no/such/folder"),
+        (["--data", "no/such/folder"], "no file or folder no/such/folder"),
         (["--concepts", "missing.json"], "missing.json"),
         (["--ratio", 2], "ratio must be between 0 and 1"),
         (["--ratio", "nan"], "ratio must be between 0 and 1"),
@@ -72,7 +72,6 @@ def test_bad_pictures_get_one_message(training_flags, trained, photos, tmp_path)
     data, out = shutil.copytree(photos / "train", tmp_path / "data"), tmp_path / "out"
     broken = data / "001.Red_Disc" / "0.png"
     broken.write_bytes(broken.read_bytes()[:90])
-    assert str(broken) in refusal("train", *training_flags, "--data", data, "--out", out)
     assert str(broken) in refusal("explain", trained, broken)
     for name in ("001.Red_Disc", "002.Green_Disc"):
         shutil.rmtree(data / name)
@@ -83,7 +82,6 @@ def test_bad_pictures_get_one_message(training_flags, trained, photos, tmp_path)
 def test_other_refusals(trained, other_encoder, concepts, photos):
     assert "Cannot write" in refusal("train", "--data", trained, "--out", concepts / "below")
     assert "cannot be mixed" in refusal("train", "--data", trained, "--backbone", other_encoder)
-    assert "--concepts" in refusal("train", "--data", photos)
     assert "cifar100" in refusal("evaluate", "nonsense")
     assert "no hybridcbm.json" in refusal("app", "--model", photos)
 

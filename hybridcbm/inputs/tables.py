@@ -121,13 +121,16 @@ def parse_table(where: object, text: str, known: Collection[str]) -> Table:
     """`known` are the headings by which a header is told from a title, and from data."""
     samples = {mark: _sample(text, mark) for mark in _SEPARATORS}
 
-    def merit(mark: str) -> tuple[int, int]:
-        headings = _best_header(samples[mark], known)[0]
-        return headings if headings >= 2 else 0, sum(len(row.cells) > 1 for row in samples[mark])
+    def merit(mark: str) -> tuple[int, float, bool, int]:
+        """A header decides; else what splits most rows, a tab, or what comes first in them."""
+        headings, rows = _best_header(samples[mark], known)[0], samples[mark][1:] or samples[mark]
+        split = sum(len(row.cells) > 1 for row in rows) / max(len(rows), 1)
+        first_cells = sum(len(row.cells[0]) for row in rows)
+        return headings if headings >= 2 else 0, split, mark == "\t", -first_cells
 
     mark = max(_SEPARATORS, key=merit)
-    headings, split_rows = merit(mark)
-    if not headings and 2 * split_rows <= len(samples[mark]):
+    headings, split, *_ = merit(mark)
+    if not headings and split <= 0.5:
         mark = _NO_SEPARATOR
     try:
         rows = list(_rows(text, mark, strict=True))

@@ -6,7 +6,15 @@ from html import escape
 import numpy as np
 
 from hybridcbm.evaluation import accuracy
-from hybridcbm.explain import Evidence, Explanation, reading, remainder_parts, trust_note
+from hybridcbm.explain import (
+    OUT_OF_SCOPE,
+    UNTESTED,
+    Evidence,
+    Explanation,
+    reading,
+    remainder_parts,
+    trust_note,
+)
 from hybridcbm.records import SPLIT_NAMES, Concept, Model
 
 _MOST_CLASS_WEIGHTS = 15
@@ -75,7 +83,8 @@ def explanation(why: Explanation | None) -> str:
     terms = ", ".join(f"{name} <b>{value:+.2f}</b>" for name, value in parts.items())
     absent = "".join(_evidence(each, largest) for each in why.absent[:_MOST_CLASS_WEIGHTS])
     return (
-        f'<h2 class="verdict">{escape(why.class_name)}</h2><ul class="chances">{chances}</ul>'
+        notice(OUT_OF_SCOPE if why.out_of_scope else UNTESTED if why.untested else "")
+        + f'<h2 class="verdict">{escape(why.class_name)}</h2><ul class="chances">{chances}</ul>'
         f'<div class="kinds">{"".join(columns)}</div>'
         f'<p class="sum">It adds up: {terms} make the logit of {escape(why.class_name)}, '
         f"<b>{why.logit:+.2f}</b>.</p>"

@@ -1,0 +1,52 @@
+"""Peak memory while embedding some pictures, and ten times as many, each in a new process."""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from hybridcbm.config import DEFAULT_BACKBONE
+
+
+def embed(folder: str, backbone: str) -> None:
+    from hybridcbm import load_backbone
+    from hybridcbm.features import Embedder
+    from hybridcbm.inputs.source import DataSource
+
+    pictures = [example.picture for example in DataSource([folder]).read().examples]
+    vectors = Embedder(load_backbone(backbone)).pictures(pictures)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, vectors.nbytes / 2**20)
+
+
+def peak(count: int, backbone: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        rng = np.random.default_rng(0)
+        for number in range(count):
+            (folder := Path(scratch, "data", str(number % 4))).mkdir(parents=True, exist_ok=True)
+            blots = Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8))
+            blots.resize((1024, 768)).save(folder / f"{number}.jpg")
+        command = [sys.executable, __file__, "--backbone", backbone, "--embed", f"{scratch}/data"]
+        printed = subprocess.check_output(command, env=os.environ | {"HYBRIDCBM_CACHE": scratch})
+    total, vectors = map(float, printed.split())
+    return total, vectors
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
+    parser.add_argument("--pictures", type=int, default=32)
+    parser.add_argument("--embed", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.embed:
+        embed(arguments.embed, arguments.backbone)
+    else:
+        counts = arguments.pictures, 10 * arguments.pictures
+        (few, small), (many, large) = (peak(count, arguments.backbone) for count in counts)
+        print(f"{counts[0]} pictures: {few:.0f} MB; {counts[1]} pictures: {many:.0f} MB")
+        print(f"Apart from the embeddings: {(many - large) / (few - small):.3f} times as much")
