@@ -22,6 +22,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"} | {
 }
 # Far more than any encoder looks at.
 _ENOUGH_PIXELS_A_SIDE = 1024
+_DARK = 64
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -114,6 +115,11 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
     tops = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
     levels *= 255 / next((top for top in tops if levels.max() <= top), levels.max())
+    # Microscopes and scanners often use a sliver of their range, which would show as black.
+    low, high = np.percentile(levels, [0.1, 99.9])
+    if low < high < _DARK:
+        levels -= low
+        levels *= 255 / (high - low)
     return Image.fromarray(levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8))
 
 

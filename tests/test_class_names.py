@@ -67,6 +67,7 @@ def names(tmp_path, codes, content, suffix=".txt", folder="x"):
         ("fel ota", "fel: cat\nota: sea lion", ".txt"),
         ("fel ota", "fel,cat\nota,sea lion", ".csv"),
         ("fel ota", json.dumps({"fel": "cat", "ota": "sea lion"}), ".json"),
+        ("cat sea_lion", "Class Name (str),Class ID (int),Kind\ncat,0,x\nsea lion,1,x", ".csv"),
         ("Cat Sea_Lion", "sea lion\ncat", ".txt"),
         ("n02123045 n02077923", "n02077923 sea lion, otary\nn02123045 cat, puss", ".txt"),
     ],

@@ -69,6 +69,11 @@ def test_deep_grey_keeps_its_tones(tmp_path, top, kind, suffix):
     assert np.asarray(load_picture(tmp_path / f"a.{suffix}"))[0, :, 0].tolist() == [0, 51, 204]
 
 
+def test_deep_grey_that_uses_little_of_its_range_is_stretched(tmp_path):
+    Image.fromarray(np.array([[300, 320, 400]] * 99, np.uint16)).save(tmp_path / "a.tif")
+    assert np.asarray(load_picture(tmp_path / "a.tif"))[0, :, 0].tolist() == [0, 51, 255]
+
+
 def test_a_large_jpeg_is_decoded_small(tmp_path):
     Image.new("L", (8400, 8400), 90).save(tmp_path / "a.jpg")
     image = load_picture(tmp_path / "a.jpg")

@@ -67,8 +67,9 @@ def test_the_usual_layouts(root, content, name):
     assert pairs(read(root, content, name)) == [("c3.JPG", "cat"), ("d4.jpg", "dog")]
 
 
-def test_bare_paths_take_their_folder_as_the_class(root):
-    assert pairs(read(root, "cat/1\ndog/2", "l.txt")) == [("1.jpg", "cat"), ("2.jpg", "dog")]
+@pytest.mark.parametrize("content", ["cat/1\ndog/2", "1 cat/1.jpg\n2 dog/2.jpg"])
+def test_bare_paths_take_their_folder_as_the_class(root, content):
+    assert pairs(read(root, content, "l.txt")) == [("1.jpg", "cat"), ("2.jpg", "dog")]
 
 
 def test_columns_groups_and_splits_can_be_chosen(root):

@@ -130,9 +130,10 @@ def _require_even(table: Table) -> None:
 
 def _split_at_spaces(path: Path, text: str, columns: Columns) -> Table:
     """`my cat.jpg sea lion`: the extension ends the path, so both may hold spaces."""
-    rows = []
-    for number, line in tables.lines(text):
-        words = line.split()
+    rows, lines = [], tables.lines(text)
+    is_numbered = all(line.startswith(f"{n} ") for n, (_, line) in enumerate(lines, 1))
+    for number, line in lines:
+        words = line.split()[is_numbered:]
         end = next((at for at, word in enumerate(words, 1) if looks_like_a_picture(word)), 1)
         rest = words[end:]
         labels = rest if all(map(str.isdecimal, rest)) else [" ".join(rest)]

@@ -68,7 +68,7 @@ class Table:
 
 def heading(cell: str) -> str:
     """`Class Name (str)` and `class_name` are one heading."""
-    return re.sub(r"\(.*?\)|[\W_]+", "", cell.casefold())
+    return re.sub(r"\(.*?\)|[\W_]", "", cell.casefold())
 
 
 def as_code(cell: str) -> str:
