@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -16,8 +17,8 @@ _VERSION = 1
 class EmbeddingCache:
     """Every write is a transaction, so runs can be killed, and can share the file."""
 
-    def __init__(self, fingerprint: str) -> None:
-        self._path = cache_dir() / f"embeddings-v{_VERSION}-{fingerprint}.sqlite"
+    def __init__(self, fingerprint: str, folder: Path | None = None) -> None:
+        self._path = (folder or cache_dir()) / f"embeddings-v{_VERSION}-{fingerprint}.sqlite"
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """Return the vectors of those keys that are stored."""

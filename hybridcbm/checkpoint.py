@@ -35,6 +35,7 @@ def save(model: Model, folder: Path) -> None:
         "class_names": data.class_names,
         "class_codes": data.class_codes,
         "suggested": data.suggested,
+        "banned": data.banned,
         "scope": scope and [scope.least_to_mean, scope.least_to_name],
         "concepts": [asdict(concept) for concept in bank.entries],
         "candidates": _pairs(data.candidates),
@@ -73,15 +74,16 @@ def load(source: str | os.PathLike[str]) -> Model:
             _phrases(fields["proposals"], phrases["proposals"]),
             tuple(fields.get("class_codes", ())),
             tuple(fields.get("suggested", ())),
+            tuple(fields.get("banned", ())),
         )
-        concepts = tuple(map(_concept, fields["concepts"]))
+        concepts = tuple(map(concept_from, fields["concepts"]))
         bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
         head = Head(arrays["weights"], arrays["bias"], arrays["score_means"])
         scope = Scope(arrays["class_means"], *fields["scope"]) if fields.get("scope") else None
         return Model(data, Config(**fields["config"]), bank, head, fields["translator"], scope)
 
 
-def _concept(fields: dict[str, Any]) -> Concept:
+def concept_from(fields: dict[str, Any]) -> Concept:
     lists: dict[str, Any] = {name: tuple(fields[name]) for name in ("classes", "other_names")}
     return Concept(**fields | lists)
 

@@ -11,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from hybridcbm import checkpoint
+from hybridcbm import checkpoint, editing
 from hybridcbm.arrays import as_pictures, dataset_of, settled, training_data
 from hybridcbm.backbones import Encoders, as_device
 from hybridcbm.class_names import prompt
@@ -20,11 +20,14 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import Explanation, explain
 from hybridcbm.features import Embedder
 from hybridcbm.fitting import Fitter, find_translator, translator_of
-from hybridcbm.images import Picture
+from hybridcbm.heat import heat_map
+from hybridcbm.images import Picture, load_picture
 from hybridcbm.records import ConceptBank, Model, Phrases, TrainingData, as_embeddings, softmax
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
 Source = str | os.PathLike[str]
+Which = int | str
+"""A class or a concept, by its index or its text."""
 _SETTINGS = {field.name: field.default for field in fields(Config)}
 
 
@@ -124,9 +127,57 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """For each input, whether it is unlike the training pictures."""
         return self._model.out_of_scope(self._embed(X))
 
-    def explain(self, X: Inputs, *, top_k: int = 5) -> list[Explanation]:
-        """One explanation an input, with its `top_k` static and `top_k` dynamic concepts."""
-        return [explain(self._model, row, top_k) for row in self._embed(X)]
+    def explain(
+        self,
+        X: Inputs,
+        *,
+        top_k: int = 5,
+        of: Which | None = None,
+        versus: Which | None = None,
+        what_if: Mapping[Which, float] | None = None,
+    ) -> list[Explanation]:
+        """One explanation an input, with its `top_k` static and `top_k` dynamic concepts.
+
+        It is `of` the predicted class unless told, and `versus` asks why not that other one.
+        `what_if` sets concepts' centred scores: 0 switches one off.
+        """
+        label, other = (
+            k if k is None else _one(k, self.class_names, "class") for k in (of, versus)
+        )
+        scores = {
+            index: float(score)
+            for concept, score in (what_if or {}).items()
+            for index in _all(concept, self.concepts.texts, "concept")
+        }
+        return [explain(self._model, row, top_k, label, other, scores) for row in self._embed(X)]
+
+    def heat_map(self, picture: Picture, concept: Which) -> np.ndarray:
+        """A small grid over the picture, high where the concept's score comes from."""
+        vector = self.concepts.vectors[_one(concept, self.concepts.texts, "concept")]
+        backbone = self._encoders.of(self._model.data.space, self.device)
+        return heat_map(backbone, load_picture(picture), vector)
+
+    def rename_concept(self, concept: Which, name: str) -> Self:
+        """A new model that predicts the same, with the name's fidelity measured."""
+        index, name = _one(concept, self.concepts.texts, "concept"), editing.tidy_phrase(name)
+        return self._with(editing.renamed(self._model, index, name, self._embed_phrase(name)))
+
+    def remove_concepts(self, *concepts: Which) -> Self:
+        """A new model without them. A phrase stands for every concept that has it."""
+        indices = [i for each in concepts for i in _all(each, self.concepts.texts, "concept")]
+        return self._with(editing.without(self._model, indices))
+
+    def add_concept(self, phrase: str, *classes: Which) -> Self:
+        """A new model with this static concept, which `refit_head` then gives a weight."""
+        phrase = editing.tidy_phrase(phrase)
+        labels = [_one(each, self.class_names, "class") for each in classes]
+        return self._with(
+            editing.with_phrase(self._model, phrase, self._embed_phrase(phrase), labels)
+        )
+
+    def refit_head(self) -> Self:
+        """A new model with the same concepts, and weights refitted after edits."""
+        return self._with(self._fitter().mend(self._model))
 
     def refit(self, **settings: Any) -> Self:
         """Train a new model on the stored embeddings, with these `Config` fields changed."""
@@ -182,6 +233,9 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             known = data.candidates.plus(prompts)
         return Embedder(backbone, known=known)
 
+    def _embed_phrase(self, text: str) -> np.ndarray:
+        return Embedder(self._encoders.of(self._model.data.space, self.device)).phrases([text])[0]
+
     def _embed(self, x: Any) -> np.ndarray:
         space, x = self._model.data.space, settled(x)
         if (pictures := as_pictures(x)) is not None:
@@ -191,6 +245,21 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
                 pictures
             )
         return as_embeddings(x, space)
+
+
+def _all(which: Which, names: Sequence[str], what: str) -> list[int]:
+    found = [
+        at for at, name in enumerate(names) if which == (name if isinstance(which, str) else at)
+    ]
+    if not found:
+        raise HybridCBMError(f"The model has no {what} {which!r}.")
+    return found
+
+
+def _one(which: Which, names: Sequence[str], what: str) -> int:
+    if len(found := _all(which, names, what)) > 1:
+        raise HybridCBMError(f"{which!r} is the {what} at each of {found}. Give one of those.")
+    return found[0]
 
 
 def _require_known(settings: Mapping[str, Any]) -> None:

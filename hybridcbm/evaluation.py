@@ -13,8 +13,12 @@ from hybridcbm.records import FeatureSet, Model, softmax, unit
 _CALIBRATION_BINS, _Z = 10, 1.96
 
 
+def is_right(model: Model, pictures: FeatureSet) -> np.ndarray:
+    return model.logits(pictures.vectors).argmax(1) == pictures.labels
+
+
 def accuracy(model: Model, pictures: FeatureSet) -> float:
-    return _percent(model.logits(pictures.vectors).argmax(1) == pictures.labels)
+    return _percent(is_right(model, pictures))
 
 
 def calibration_error(chances: np.ndarray, labels: np.ndarray) -> float:
@@ -44,6 +48,17 @@ def wilson_interval(right: int, count: int) -> tuple[float, float]:
     reach = _Z * np.sqrt(share * (1 - share) / count + pull / (4 * count))
     low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
     return 100 * max(0.0, float(low)), 100 * min(1.0, float(high))
+
+
+def paired_change(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The change in accuracy on the same pictures, and half its 95% interval, in points.
+
+    The inputs say which pictures were right. This is Agresti and Min's interval, which does not
+    shrink to nothing when few pictures change.
+    """
+    gained, lost, count = (after & ~before).sum(), (before & ~after).sum(), len(before) + 2
+    reach = _Z * np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
+    return 100 * float(gained - lost) / len(before), 100 * float(reach)
 
 
 def classes_report(model: Model, pictures: FeatureSet) -> dict[str, Any]:

@@ -61,18 +61,26 @@ def explain(
     embedding: np.ndarray,
     top_k: int,
     label: int | None = None,
+    versus: int | None = None,
     what_if: Mapping[int, float] | None = None,
 ) -> Explanation:
-    """Of the predicted class, unless `label` is another. `what_if` sets centred scores."""
+    """Of the predicted class, unless `label` is another. `what_if` sets centred scores.
+
+    With `versus`, the weights, the bias and the logit are the class's less that one's. The absence
+    of that one's concepts is then a reason like any other.
+    """
     head, names = model.head, model.data.class_names
-    raw = model.scores(embedding)
+    scores = model.scores(embedding) - head.score_means
     for index, score in (what_if or {}).items():
-        raw[index] = head.score_means[index] + score
-    logits, scores = head.logits(raw), raw - head.score_means
+        scores[index] = score
+    logits = head.weights @ scores + head.bias
     chances = softmax(logits)
     ranked = np.argsort(-logits, kind="stable")[:5].tolist()
     label = ranked[0] if label is None else label
-    weights = head.weights[label]
+    weights, bias, logit = (
+        each[label] - (0 if versus is None else each[versus])
+        for each in (head.weights, head.bias, logits)
+    )
     contributions = weights.astype(float) * scores
     order = np.argsort(-np.abs(contributions), kind="stable")
     order = order[weights[order] != 0]
@@ -84,7 +92,7 @@ def explain(
         )
 
     is_dynamic = model.bank.is_dynamic[order]
-    is_absent = (weights[order] < 0) & (scores[order] < 0)
+    is_absent = (weights[order] < 0) & (scores[order] < 0) & (versus is None)
     static, dynamic = (
         listed(order[kind & ~is_absent][:top_k]) for kind in (~is_dynamic, is_dynamic)
     )
@@ -98,8 +106,8 @@ def explain(
         dynamic=dynamic,
         absent=listed(order[is_absent]),
         remainder=float(rest.sum()),
-        bias=float(head.bias[label]),
-        logit=float(logits[label]),
+        bias=float(bias),
+        logit=float(logit),
         out_of_scope=bool(model.out_of_scope(embedding[None])[0]),
         untested=model.is_untested,
     )
@@ -117,12 +125,12 @@ def reading(evidence: Evidence) -> str:
 
 def trust_note(concept: Concept) -> str:
     """How far a concept's name can be believed, in a few words. Empty for a static concept."""
-    if not concept.is_dynamic:
+    if not concept.is_dynamic and concept.edit != "renamed":
         return ""
     measured = "fidelity not measured"
     if concept.fidelity is not None and concept.fidelity_split:
         measured = f"fidelity {concept.fidelity:.2f} ({SPLIT_NAMES[concept.fidelity_split]})"
-    if concept.origin == "grounded":
+    if concept.origin == "grounded" and not concept.edit:
         return f"grounded; before that, {measured}"
-    marks = [] if concept.origin == "checked" else [concept.origin]
+    marks = [concept.edit or concept.origin] if concept.edit or concept.origin != "checked" else []
     return ", ".join([measured, *marks, *(["weak name"] if concept.is_weak else [])])

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -38,13 +39,15 @@ class Embedded:
 class Embedder:
     """Returns float16, as checkpoints store it, so a refit sees what the first fit saw.
 
-    `known` are phrases that this encoder embedded ahead of time.
+    `known` are phrases that this encoder embedded ahead of time. `folder` holds the cache, if the
+    user's own is not to.
     """
 
     backbone: Backbone
     processes: Processes = ALONE
     progress: Progress = silent
     known: Phrases | None = None
+    folder: Path | None = None
 
     def pictures(
         self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
@@ -101,7 +104,10 @@ class Embedder:
     def _embed_share(
         self, items: Sequence[Item], key_of: Callable[[Item], bytes], encode: Encode, stage: str
     ) -> Embedded:
-        cache, found = EmbeddingCache(self.backbone.fingerprint), self._empty(len(items))
+        cache, found = (
+            EmbeddingCache(self.backbone.fingerprint, self.folder),
+            self._empty(len(items)),
+        )
         missing = _fill_from(cache, found, items, key_of)
         waiting, size = list(missing), self.backbone.batch_size * _BATCHES_A_WRITE
         for start in range(0, len(waiting), size):

@@ -1,5 +1,6 @@
 """How closely a name's scores follow its vector's, over real pictures."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -38,14 +39,14 @@ def sample(pictures: FeatureSet) -> FeatureSet:
     return pictures.take(np.arange(0, len(pictures), len(pictures) // _MOST_PICTURES + 1))
 
 
-def with_fidelity(bank: ConceptBank, data: TrainingData) -> ConceptBank:
-    """Record each dynamic name's fidelity, on pictures that had no say in choosing it."""
+def with_fidelity(bank: ConceptBank, data: TrainingData, indices: Collection[int]) -> ConceptBank:
+    """Record these names' fidelity, on pictures that had no say in choosing them."""
     split = data.most_held_out(_FEWEST_PICTURES)
     values = name_fidelity(bank, sample(data.splits[split]).vectors)
     entries = (
         replace(concept, fidelity=round(float(value), 4), fidelity_split=split)
-        if concept.is_dynamic and np.isfinite(value)
+        if index in indices and np.isfinite(value)
         else concept
-        for concept, value in zip(bank.entries, values, strict=True)
+        for index, (concept, value) in enumerate(zip(bank.entries, values, strict=True))
     )
     return replace(bank, entries=tuple(entries))

@@ -23,6 +23,7 @@ from hybridcbm.proposals import propose, with_class_names
 from hybridcbm.records import SPLIT_NAMES, Model, Origin, Phrases, TrainingData, unit
 from hybridcbm.scope import fit_scope
 from hybridcbm.solvers import fast, paper
+from hybridcbm.solvers.mending import mend_head
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.translator import Translator
 
@@ -64,7 +65,8 @@ class Fitter:
         """With a `checker` to embed them, the translator's own names replace provisional ones."""
         for split, pictures in data.splits.items():
             require_finite(pictures, SPLIT_NAMES[split])
-        if len(data.candidates) == 0:
+        data.require_pictures("fitting needs them")
+        if len(data.candidates.less(data.banned)) == 0:
             raise HybridCBMError("There are no candidate phrases to choose concepts from.")
         checking = bool(checker and self.translator and config.dynamic_per_class)
         if checking:
@@ -85,14 +87,28 @@ class Fitter:
     def ground(self, model: Model) -> Model:
         """Replace every dynamic vector by its name's embedding for good, and refit the head."""
         config = replace(model.config, grounded=True)
+        if unread := [
+            c.text for c in model.bank.entries if c.edit == "renamed" and c.fidelity is None
+        ]:
+            raise HybridCBMError(f"The name {unread[0]!r} was never embedded. Rename it again.")
         entries = tuple(
-            replace(concept, origin="grounded", other_names=()) if concept.is_dynamic else concept
+            replace(concept, origin="grounded", other_names=(), edit=None)
+            if concept.is_dynamic
+            else concept
             for concept in model.bank.entries
         )
-        bank = replace(model.bank, entries=entries, vectors=unit(model.bank.name_vectors))
+        is_dynamic = model.bank.is_dynamic[:, None]
+        vectors = np.where(is_dynamic, unit(model.bank.name_vectors), model.bank.vectors)
+        bank = replace(model.bank, entries=entries, vectors=vectors)
         lexicon = self._lexicon(model.data, config, also=bank.names)
-        head = self.processes.on_main(lambda: fast.refit_head(lexicon, bank.names, self.progress))
+        phrases = replace(bank.names, vectors=vectors)
+        head = self.processes.on_main(lambda: fast.refit_head(lexicon, phrases, self.progress))
         return replace(model, config=config, bank=bank, head=head)
+
+    def mend(self, model: Model) -> Model:
+        """Refit the head to a bank that was edited."""
+        lexicon = self._lexicon(model.data, model.config, also=model.bank.names)
+        return replace(model, head=mend_head(lexicon, model.bank, model.head, self.progress))
 
     def rename(self, model: Model) -> Model:
         """Give the same vectors provisional names from this translator."""
@@ -108,16 +124,18 @@ class Fitter:
         """Let the translator's own names compete for these concepts. No prediction changes."""
         if self.translator is None:
             return model
-        names = model.bank.names.plus(propose(model, indices, self.translator, checker))
+        written = propose(model, indices, self.translator, checker).less(model.data.banned)
+        names = model.bank.names.plus(written)
         lexicon = self._lexicon(model.data, model.config, also=names)
         bank = renamed(lexicon, model.bank, indices, "checked")
-        return replace(model, bank=with_fidelity(bank, model.data))
+        return replace(model, bank=with_fidelity(bank, model.data, set(indices)))
 
     def _lexicon(self, data: TrainingData, config: Config, also: Phrases | None = None) -> Lexicon:
         data.require_pictures("fitting needs them")
         device = self.device or default_device()
         problem = Problem(data.for_fitting(config.shots, config.seed), config, device)
         names = self.translator._memory.plus(data.proposals) if self.translator else data.candidates
+        names = names.less(data.banned)
         return Lexicon(problem, names.plus(also) if also else names)
 
     def _solve(self, lexicon: Lexicon, resume_dir: Path | None) -> Solution:
@@ -135,4 +153,5 @@ class Fitter:
         bank = self.processes.on_main(lambda: named_bank(lexicon, solution, origin))
         source = self.translator._source if self.translator else None
         config, scope = lexicon.problem.config, fit_scope(lexicon.problem)
-        return Model(data, config, with_fidelity(bank, data), solution.head, source, scope)
+        bank = with_fidelity(bank, data, range(len(solution.static), len(bank)))
+        return Model(data, config, bank, solution.head, source, scope)

@@ -74,6 +74,14 @@ class Phrases:
         texts, classes = [self.texts[row] for row in rows], [self.classes[row] for row in rows]
         return Phrases(tuple(texts), self.vectors[np.array(rows, int)], tuple(classes))
 
+    def less(self, texts: Sequence[str]) -> "Phrases":
+        gone = set(texts)
+        return (
+            self.take([at for at, text in enumerate(self.texts) if text not in gone])
+            if gone
+            else self
+        )
+
     def plus(self, other: "Phrases") -> "Phrases":
         """These phrases, then one row for each of the other texts."""
         known = set(self.texts)
@@ -95,7 +103,8 @@ class TrainingData:
     """All that a refit needs. `proposals` are the names that the translator wrote for this data.
 
     `class_codes` are the folders or labels that the classes came from, where those are known.
-    `suggested` are the classes whose candidates came from the bundled vocabulary.
+    `suggested` are the classes whose candidates came from the bundled vocabulary. `banned`
+    are the phrases of concepts that a user removed.
     """
 
     space: EmbeddingSpace
@@ -106,6 +115,7 @@ class TrainingData:
     proposals: Phrases
     class_codes: tuple[str, ...] = ()
     suggested: tuple[int, ...] = ()
+    banned: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
@@ -141,10 +151,11 @@ class TrainingData:
         )
 
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
-        """What a solver may see: the sampled training pictures, and none of the test pictures."""
+        """What a solver may see: the sampled training pictures, and nothing tested or banned."""
         train = self.splits["train"].few_shot(shots, seed)
         nothing = train.take(np.arange(0))
-        return replace(self, splits={"train": train, "val": self.splits["val"], "test": nothing})
+        splits = {"train": train, "val": self.splits["val"], "test": nothing}
+        return replace(self, splits=splits, candidates=self.candidates.less(self.banned))
 
 
 @dataclass(frozen=True)
@@ -153,6 +164,7 @@ class Concept:
 
     `fidelity` correlates the name's scores with the vector's over the pictures of
     `fidelity_split`. It is None for a static concept; for a grounded one, it dates from before.
+    `edit` says what a user did to it. A renamed concept is no longer its phrase, whatever its kind.
     """
 
     text: str
@@ -161,6 +173,7 @@ class Concept:
     fidelity: float | None = None
     fidelity_split: str | None = None
     other_names: tuple[str, ...] = ()
+    edit: Literal["added", "renamed"] | None = None
 
     @property
     def is_dynamic(self) -> bool:
@@ -168,7 +181,7 @@ class Concept:
 
     @property
     def is_weak(self) -> bool:
-        if self.origin in ("phrase", "grounded"):
+        if self.origin in ("phrase", "grounded") and self.edit != "renamed":
             return False
         return self.fidelity is None or self.fidelity < WEAK_FIDELITY
 

@@ -32,6 +32,11 @@ class Format:
     version: int
     groups: tuple[str, ...]
 
+    @property
+    def patterns(self) -> list[str]:
+        """Of the format's own files."""
+        return [self.manifest, *(f"{group}-*.safetensors" for group in self.groups)]
+
     def is_in(self, folder: Path) -> bool:
         return (folder / self.manifest).is_file()
 

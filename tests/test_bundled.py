@@ -9,7 +9,7 @@ from helpers import ROOT, finish, launch
 
 from hybridcbm import HybridCBM, Translator, checkpoint, wording
 from hybridcbm.evaluation import accuracy, names_report
-from hybridcbm.examples import example_path, stored_embeddings
+from hybridcbm.examples import example_path, stored_examples
 from hybridcbm.records import unit
 
 ASSETS = ROOT / "assets"
@@ -58,7 +58,7 @@ def test_the_bare_command_trains_offline(tmp_path):
 def test_stored_embeddings_are_those_of_the_real_encoder(siglip):
     model = HybridCBM.from_pretrained("cifar100")
     fresh = siglip.encode_images([example_path("lion")])
-    assert stored_embeddings(siglip.space)["lion"] == pytest.approx(fresh[0], abs=0.02)
+    assert stored_examples(siglip.space)["lion"].embedding == pytest.approx(fresh[0], abs=0.02)
     assert model.explain(fresh)[0].class_name == "lion"
     names = siglip.encode_text(model.concepts.texts[::250])
     assert (unit(names) * unit(model.concepts.name_vectors[::250])).sum(1).min() > 0.999

@@ -39,6 +39,9 @@ class Backbone(ABC):
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor: ...
 
     @abstractmethod
+    def _crops(self) -> bool: ...
+
+    @abstractmethod
     def _settings(self) -> str:
         """Whatever shapes an embedding besides the weights."""
 
@@ -64,6 +67,21 @@ class Backbone(ABC):
         """Embed phrases, one row each."""
         phrases = [phrases] if isinstance(phrases, str) else phrases
         return self._encode(phrases, self._tokens, self._embed_tokens)
+
+    def pixels(self, picture: Image.Image) -> torch.Tensor:
+        return self._pixels(picture).to(self.device)
+
+    def embed_pixels(self, pixels: torch.Tensor) -> torch.Tensor:
+        """A batch of `pixels`. Gradients flow back to them."""
+        return self._embed_pixels(pixels)
+
+    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
+        """An embedding for each patch of one picture, if the encoder's patches mean anything."""
+        return None
+
+    def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
+        """The shares of a picture's width and height that survive the encoder's cropping."""
+        return (min(size) / size[0], min(size) / size[1]) if self._crops() else (1, 1)
 
     def cuts(self, phrase: str) -> bool:
         """Whether the phrase's end lies beyond what the encoder reads."""

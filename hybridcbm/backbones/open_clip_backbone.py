@@ -37,6 +37,9 @@ class OpenClipBackbone(Backbone):
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.model.encode_text(tokens)
 
+    def _crops(self) -> bool:
+        return open_clip.get_model_preprocess_cfg(self.model).get("resize_mode") == "shortest"
+
     def _settings(self) -> str:
         return f"{self.model} {open_clip.get_model_preprocess_cfg(self.model)}"
 

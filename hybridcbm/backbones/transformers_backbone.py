@@ -48,6 +48,15 @@ class TransformersBackbone(Backbone):
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.model.get_text_features(input_ids=tokens).pooler_output
 
+    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
+        vision = self.model.vision_model
+        if not hasattr(vision, "head"):  # CLIP's patches are known to point at the background.
+            return None
+        return vision.head(vision(pixels).last_hidden_state[0][:, None])
+
+    def _crops(self) -> bool:
+        return bool(getattr(self._image_processor, "do_center_crop", False))
+
     def _settings(self) -> str:
         config = self.model.config
         activations = config.vision_config.hidden_act, config.text_config.hidden_act

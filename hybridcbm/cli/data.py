@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hybridcbm import checkpoint
+from hybridcbm.archive import holds
 from hybridcbm.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, Config
 from hybridcbm.dataset import Dataset, Prepared, classes_in, with_candidates
@@ -67,7 +68,7 @@ def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
 
 def is_model(data: str) -> bool:
     if Path(data).exists():
-        return checkpoint.CHECKPOINT.is_in(Path(data))
+        return checkpoint.CHECKPOINT.is_in(Path(data)) or holds(Path(data), checkpoint.CHECKPOINT)
     return data in bundled(checkpoint.CHECKPOINT)
 
 

@@ -58,7 +58,9 @@ def run(arguments: Namespace) -> None:
     if out and out.suffix.lower() == ".csv":
         write_csv(out, _as_rows(explained, skipped))
     elif out:
-        write_report(out, explained, skipped)
+        rows = [row for row in range(len(pictures)) if row not in found.failures]
+        whole = [explain(model, found.vectors[row], len(model.bank)) for row in rows]
+        write_report(out, list(zip([pictures[row] for row in rows], whole, strict=True)), skipped)
     if arguments.json:
         listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained]
         print(json.dumps(listed, indent=2))

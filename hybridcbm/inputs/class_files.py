@@ -84,7 +84,9 @@ def _from_text(path: Path, text: str, keys: set[str]) -> list[Entry]:
     firsts = {code_key(each[1]) for each in found if each}
     used = bool(keys & firsts) and not keys & set(map(code_key, lines))
     coded = [bool(each and (used or re.search(r"\d", each[1]))) for each in found]
-    sure = [bool(each and (code_key(each[1]) in keys or re.search(r"\d", each[1]))) for each in found]
+    sure = [
+        bool(each and (code_key(each[1]) in keys or re.search(r"\d", each[1]))) for each in found
+    ]
     top = sure.index(True) if any(sure[:_MOST_TITLE_LINES]) else 0
     if len(lines) - top < max(2, top) or not all(coded[top:]):
         return [Entry(None, line) for line in lines]

@@ -1,5 +1,6 @@
 """Finding the picture that a label file means, though the file was written on another machine."""
 
+import unicodedata
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,7 @@ class Finder:
                 return [exact]
         except OSError:  # Too long to be a file's name.
             return []
-        *folders, name = (part.casefold() for part in listed.split("/"))
+        *folders, name = map(_folded, listed.split("/"))
         found = self._by_name.get(name, [])
         # cat/1.jpg must not stand in for a missing dog/1.jpg.
         if folders and folders[-1] in self._folder_names:
@@ -35,21 +36,26 @@ class Finder:
     def _by_name(self) -> dict[str, list[Parts]]:
         index: dict[str, list[Parts]] = {}
         for parts in self._tree.pictures:
-            name = parts[-1].casefold()
+            name = _folded(parts[-1])
             for key in (name, name.rpartition(".")[0]):
                 index.setdefault(key, []).append(parts)
         return index
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        return {parts[-1].casefold() for parts in self._tree.folders if parts}
+        return {_folded(parts[-1]) for parts in self._tree.folders if parts}
 
 
 def looks_like_a_picture(listed: str) -> bool:
     return Path(listed).suffix.lower() in SUFFIXES
 
 
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _depth(parts: Parts, folders: list[str]) -> int:
     """How many of the innermost folders agree."""
     pairs = list(zip(reversed(parts[:-1]), reversed(folders), strict=False))
-    return next((n for n, (real, said) in enumerate(pairs) if real.casefold() != said), len(pairs))
+    return next((n for n, (real, said) in enumerate(pairs) if _folded(real) != said), len(pairs))

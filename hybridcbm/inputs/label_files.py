@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -59,7 +60,7 @@ def add_rows(
         listed, where = row.at(layout.path), f"{table.where}, line {row.line}"
         folder = listed.replace("\\", "/").split("/")[-2:-1] or [""]
         code = folder[0] if layout.label is None else tables.as_code(row.at(layout.label))
-        side = row.at(layout.split).casefold()
+        side = _folded(row.at(layout.split))
         found = find(row, layout.path) if listed else []
         if not found:
             listing.skip(where, f"there is no picture {listed!r}")
@@ -82,7 +83,7 @@ def tidied(listing: Listing) -> Listing:
     spellings: dict[str, list[str]] = {}
     counts = Counter(example.code for example in listing.examples)
     for code in sorted(counts, key=lambda code: (-counts[code], code.swapcase())):
-        key = str(int(code)) if code.isdecimal() else code.casefold().replace("_", " ")
+        key = str(int(code)) if code.isdecimal() else _folded(code).replace("_", " ")
         spellings.setdefault(key, []).append(code)
     for codes in spellings.values():
         if len(codes) > 1:
@@ -102,6 +103,11 @@ def tidied(listing: Listing) -> Listing:
     if repeats := len(listing.examples) - len(rows):
         log.warning("%s: %d rows repeat an earlier one, and count once.", listing.source, repeats)
     return replace(listing, examples=sorted(rows.values(), key=lambda each: str(each.picture)))
+
+
+def _folded(cell: str) -> str:
+    """Less than `spelling` drops: A+ and A- are two classes."""
+    return unicodedata.normalize("NFKC", cell).casefold().removesuffix(".")
 
 
 def _read_table(path: Path, columns: Columns) -> Table:

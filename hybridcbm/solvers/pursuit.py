@@ -100,6 +100,19 @@ class Pursuit:
         within, overall = (rows[concepts] @ rows.T for rows in (self.within, self.overall))
         self._alike[at] = (within.minimum(overall) > _MOST_ALIKE) & filled[:, None]
 
+    def set_values(self, slot: int, values: Tensor) -> None:
+        self.logits = (
+            self.logits + (values - self.values[:, slot])[:, None] * self.features[:, slot]
+        )
+        self.values[:, slot] = values
+
+    def start_from(self, head: SparseHead) -> None:
+        """Give the filled slots this head's weights."""
+        values = F.pad(head.weights * self.spread, (1, 0)).gather(1, self.slots + 1)
+        values[:, 0] = head.bias
+        self.values = values / TEMPERATURE
+        self.logits = (self.values[:, None] @ self.features)[:, 0]
+
     def vacate(self, slot: int | Tensor) -> None:
         """Empty one slot of every class, so that it can be chosen again given the others."""
         nothing = torch.zeros_like(self.slots[:, 0])

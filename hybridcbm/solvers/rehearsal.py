@@ -65,10 +65,10 @@ class Rehearsal:
         return confusion / len(self.noise), self.noise.T @ self.noise / len(self.noise)
 
 
-def rehearse(problem: Problem, teacher: Teacher) -> Rehearsal:
+def rehearse(problem: Problem, teacher: Teacher, fewest: int = _FEWEST) -> Rehearsal:
     moments, train = problem.moments, problem.data.splits["train"]
     rng = np.random.default_rng([problem.config.seed, 2])
-    fewest = _FEWEST_GROUNDED if problem.config.grounded else _FEWEST
+    fewest = max(fewest, _FEWEST_GROUNDED if problem.config.grounded else 0)
     count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
     # Every class gets the same number, so that rare ones are learnt too.
     order = np.lexsort((rng.random(len(train)), train.labels))

@@ -35,9 +35,7 @@ def grow_head(
     """
     nec, thorough = problem.config.nec, problem.config.grounded
     own = problem.tensor(names.membership(problem.class_count)).bool()
-    positive = own & (support.shown > 0) | support.is_shown & (support.fit >= _BORROWED_FIT)
-    negative = ~own & ~positive & (support.shown < _ABSENT_SHARE * support.shown.amax(0))
-    negative &= _rivals(problem) @ own.float() > 0
+    positive, negative = allowed_signs(problem, names, support)
     # A class that shows none of its dynamic concepts keeps them, or it would have none to drift.
     positive |= own & is_dynamic & ~(positive & own & is_dynamic).any(1, keepdim=True)
     kinds = torch.tensor([False, *reserved_slots(problem)], device=problem.device)
@@ -73,6 +71,15 @@ def grow_head(
     pursuit.keep_all(_LEAST_WEIGHT)
     progress("Choosing weights", len(turns), len(turns))
     return pursuit
+
+
+def allowed_signs(problem: Problem, names: Phrases, support: Relevance) -> tuple[Tensor, Tensor]:
+    """Classes by concepts: those that may count for the class, and those that may count against."""
+    own = problem.tensor(names.membership(problem.class_count)).bool()
+    positive = own & (support.shown > 0) | support.is_shown & (support.fit >= _BORROWED_FIT)
+    negative = ~own & ~positive & (support.shown < _ABSENT_SHARE * support.shown.amax(0))
+    negative &= _rivals(problem) @ own.float() > 0
+    return positive, negative
 
 
 def _rivals(problem: Problem) -> Tensor:

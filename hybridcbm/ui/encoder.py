@@ -1,6 +1,9 @@
 """An encoder that one thread loads while the page is already being served."""
 
 import threading
+import time
+
+from PIL import Image
 
 from hybridcbm.backbones import Backbone, backbone_for
 from hybridcbm.errors import HybridCBMError
@@ -9,7 +12,7 @@ from hybridcbm.space import EmbeddingSpace
 
 class BackgroundEncoder:
     def __init__(self, space: EmbeddingSpace) -> None:
-        self._space = space
+        self.space, self.seconds_a_picture = space, 0.0
         self._outcome: Backbone | HybridCBMError = HybridCBMError("The encoder did not load.")
         self._finished = threading.Event()
 
@@ -22,12 +25,16 @@ class BackgroundEncoder:
         """What a visitor should know. Empty once the encoder is ready."""
         if self.is_loading:
             return (
-                f"Loading the encoder {self._space.encoder}. The first time, it is downloaded, "
+                f"Loading the encoder {self.space.encoder}. The first time, it is downloaded, "
                 "which can take minutes. Your own pictures wait for it; the rest works now."
             )
         if isinstance(self._outcome, HybridCBMError):
             return f"{self._outcome} Your own pictures cannot be explained; the rest works."
         return ""
+
+    @property
+    def is_ready(self) -> bool:
+        return isinstance(self._outcome, Backbone)
 
     def wait(self) -> Backbone:
         self._finished.wait()
@@ -37,7 +44,9 @@ class BackgroundEncoder:
 
     def load(self) -> None:
         try:
-            self._outcome = backbone_for(self._space)
+            backbone, started = backbone_for(self.space), time.perf_counter()
+            backbone.encode_images(Image.new("RGB", (8, 8)))
+            self._outcome, self.seconds_a_picture = backbone, time.perf_counter() - started
         except HybridCBMError as error:
             self._outcome = error
         finally:

@@ -8,8 +8,8 @@ from hybridcbm.explain import Explanation
 from hybridcbm.images import Picture
 from hybridcbm.inputs.listing import Skipped
 from hybridcbm.storage import replacing
-from hybridcbm.ui import views
-from hybridcbm.ui.thumbnails import thumbnail
+from hybridcbm.ui.views import evidence, parts
+from hybridcbm.ui.views.thumbnails import thumbnail
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>HybridCBM report</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -31,10 +31,10 @@ def write_report(
     with replacing(path) as partial, partial.open("w", encoding="utf-8", errors="replace") as file:
         file.write(_HEAD.format(style=style))
         file.write(f"<p>{len(explained)} pictures, {flagged} of them out of scope.</p>")
-        file.write(views.skipped_files(skipped))
+        file.write(parts.skipped_files(skipped))
         for picture, why in explained:
             file.write(
                 f'<article><figure><img alt="" src="{thumbnail(picture, 224)}"><figcaption>'
-                f"{escape(str(picture))}</figcaption></figure><div>{views.explanation(why)}</div>"
+                f"{escape(str(picture))}</figcaption></figure><div>{evidence.verdict(why)}{evidence.reasons(why)}</div>"
                 "</article>\n"
             )

@@ -1,0 +1,84 @@
+"""Taking turns at the cores. Explaining goes first, and long work can be cancelled."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.progress import Progress, silent
+
+# A fit steps aside for this long at each step, so that it slows under load but does not stop.
+_LONGEST_PAUSE = 0.25
+
+
+class Cancelled(Exception):
+    pass
+
+
+class Foreground:
+    """The encoder's short passes, one at a time."""
+
+    def __init__(self) -> None:
+        self._busy = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._busy.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._busy.release()
+
+    def give_way(self) -> None:
+        if self._busy.acquire(timeout=_LONGEST_PAUSE):
+            self._busy.release()
+
+
+@dataclass(eq=False)
+class Job:
+    """It is a progress callback, and raises `Cancelled` from there."""
+
+    show: Progress = silent
+    give_way: Callable[[], None] = lambda: None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        self.require_wanted()
+        self.show(stage, done, total)
+        self.give_way()
+
+    def require_wanted(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+
+class Lane:
+    """One job at a time, first come first served, with a bound on how many may wait."""
+
+    def __init__(self, most_waiting: int, refusal: str) -> None:
+        self._most_waiting, self._refusal = most_waiting, refusal
+        self._line: deque[Job] = deque()
+        self._moved = threading.Condition()
+
+    @property
+    def is_free(self) -> bool:
+        return not self._line
+
+    @contextmanager
+    def turn(self, job: Job) -> Iterator[None]:
+        with self._moved:
+            if sum(not each.cancelled.is_set() for each in self._line) > self._most_waiting:
+                raise HybridCBMError(self._refusal)
+            self._line.append(job)
+        try:
+            with self._moved:
+                while ahead := self._line.index(job):
+                    job.require_wanted()
+                    job.show(f"Waiting for {ahead} ahead of you", 0, 1)
+                    self._moved.wait(0.5)
+            job.require_wanted()
+            yield
+        finally:
+            with self._moved:
+                self._line.remove(job)
+                self._moved.notify_all()

@@ -1,0 +1,60 @@
+"""What all visitors share."""
+
+import threading
+import time
+from collections.abc import Sequence
+from importlib import import_module
+
+from hybridcbm.features import Embedder
+from hybridcbm.progress import Progress, silent
+from hybridcbm.records import Phrases
+from hybridcbm.ui.allowance import Allowance
+from hybridcbm.ui.jobs import Foreground, Job, Lane
+from hybridcbm.ui.library import Library
+from hybridcbm.ui.visits import Visit, Visits
+
+
+class Server:
+    def __init__(self, models: Sequence[str], translator: str | None, allowance: Allowance) -> None:
+        self.allowance = allowance
+        self.library = Library(models, translator, allowance)
+        self.visits = Visits(self.library.first, allowance.visitors, allowance.idle_seconds)
+        self.foreground = Foreground()
+        busy = "The server is busy with other visitors' {}. Try again in a few minutes."
+        self.fits = Lane(allowance.waiting_fits, busy.format("retraining"))
+        self.lessons = Lane(2, busy.format("pictures"))
+        self.checks = Lane(0, "Names are being checked for someone else. Try again in a while.")
+        self.imported, self.probing = threading.Event(), threading.Lock()
+
+    def warm_up(self) -> None:
+        """Do the slow imports and load the encoder. Imports in two threads at once can break."""
+        try:
+            import_module("geomloss")
+            import_module("torch._dynamo")  # Any torch optimiser imports it.
+        finally:
+            self.imported.set()
+            self.library.first.encoder.load()
+
+    def look_after(self) -> None:
+        self.warm_up()
+        while True:
+            time.sleep(60)
+            self.visits.expire()
+
+    def job(self, visit: Visit, kind: str, show: Progress = silent) -> Job:
+        def alive(stage: str, done: int, total: int) -> None:
+            visit.seen = time.monotonic()
+            show(stage, done, total)
+
+        job = visit.begin(kind, Job(alive, self.foreground.give_way))
+        self.imported.wait()
+        return job
+
+    def embedder(
+        self, visit: Visit, job: Job | None = None, known: Phrases | None = None
+    ) -> Embedder:
+        """On a public server, what a visitor's files and words leave behind expires with them."""
+        folder = visit.folder if self.allowance.is_public else None
+        return Embedder(
+            visit.base.encoder.wait(), progress=job or silent, known=known, folder=folder
+        )

@@ -1,0 +1,1 @@
+"""One module a tab: its controls, and what each does."""

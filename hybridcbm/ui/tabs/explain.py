@@ -1,0 +1,199 @@
+"""The Explain tab."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gradio as gr
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.examples import NAMES, example_path
+from hybridcbm.ui import looking
+from hybridcbm.ui.tabs import base
+from hybridcbm.ui.tabs.base import Tab, Updates
+from hybridcbm.ui.views import evidence
+from hybridcbm.ui.visits import Visit
+
+_BROWSERS_SHOW = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".avif")
+_LOWEST, _HIGHEST = -5, 10
+
+
+class ExplainTab(Tab):
+    title = "Explain"
+
+    def lay_out(self) -> None:
+        with gr.Row():
+            with gr.Column(scale=3, min_width=270):
+                sources: Any = ["upload", "clipboard", "webcam"]
+                self.picture = base.uploads_only(
+                    gr.Image(
+                        label="Picture", sources=sources, height=290, buttons=[], elem_id="picture"
+                    )
+                )
+                self.examples = gr.Gallery(
+                    [str(example_path(name)) for name in NAMES],
+                    show_label=False,
+                    columns=len(NAMES),
+                    height="auto",
+                    allow_preview=False,
+                    interactive=False,
+                    object_fit="cover",
+                    buttons=[],
+                    container=False,
+                    elem_id="examples",
+                )
+                self.classes = base.panel("classes")
+            with gr.Column(scale=7, min_width=300):
+                self.verdict = base.panel("verdict", min_height=70)
+                with gr.Row(visible=False) as self.questions:
+                    self.label = gr.Dropdown(
+                        label="Why this?", elem_id="why", min_width=140, interactive=True
+                    )
+                    self.versus = gr.Dropdown(
+                        label="And not that?", elem_id="versus", min_width=140, interactive=True
+                    )
+                self.reasons = base.panel("explanation")
+            with gr.Column(scale=3, min_width=270):
+                self.where = base.panel("where")
+                with gr.Column(visible=False) as self.what_if:
+                    self.score = gr.Slider(
+                        _LOWEST,
+                        _HIGHEST,
+                        0,
+                        step=0.1,
+                        label="What if its score were",
+                        info="In standard deviations above the average training picture.",
+                        buttons=[],
+                        elem_id="score",
+                    )
+                    with gr.Row():
+                        self.off = gr.Button("Switch it off", size="md", min_width=110)
+                        self.reset = gr.Button("Reset all", size="md", min_width=110)
+        self.outputs += [self.picture, self.classes, self.verdict, self.questions, self.label]
+        self.outputs += [self.versus, self.reasons, self.where, self.what_if, self.score]
+
+    def connect(self) -> None:
+        self.on(
+            self.picture.input, self._upload, [self.picture], waits_on=self.verdict, may_start=True
+        )
+        self.on(self.examples.select, self._example, may_start=True)
+        self.on([self.label.input, self.versus.input], self._ask, [self.label, self.versus])
+        self.on(self.reasons.click, self._choose)
+        self.on(self.score.input, self._suppose, [self.score])
+        self.on(self.off.click, self._switch_off)
+        self.on(self.reset.click, self._reset)
+
+    def open_on_an_example(self, visit: Visit) -> Updates:
+        """If there is one of a class that the model knows."""
+        known = {name.casefold() for name in visit.model.data.class_names}
+        name = next((name for name in NAMES if name in known and name in visit.base.examples), None)
+        if name:
+            looking.look_at_example(self.server, visit, name)
+        return {self.picture: str(example_path(name)) if name else None}
+
+    def render(self, visit: Visit) -> Updates:
+        names, look = visit.model.data.class_names, visit.look
+        label, versus = (
+            -1 if k is None else k for k in (look and look.label, look and look.versus)
+        )
+        updates: Updates = {
+            self.classes: evidence.known_classes(names),
+            self.label: gr.update(
+                choices=base.class_choices(names, "the predicted class"), value=label
+            ),
+            self.versus: gr.update(
+                choices=base.class_choices(names, "no other in particular"), value=versus
+            ),
+        }
+        return (
+            updates
+            | self.answer(visit)
+            | self._where(visit)
+            | ({} if look else {self.picture: None})
+        )
+
+    def answer(self, visit: Visit) -> Updates:
+        with visit.lock:
+            model, look, why = visit.model, visit.look, visit.explanation(len(visit.model.bank))
+        if look is None:
+            return {
+                self.verdict: evidence.verdict(None),
+                self.reasons: "",
+                self.questions: gr.update(visible=False),
+            }
+        versus = None if look.versus is None else model.data.class_names[look.versus]
+        return {
+            self.verdict: evidence.verdict(why, len(look.what_if)),
+            self.reasons: evidence.reasons(why, versus, look.concept, look.what_if),
+            self.questions: gr.update(visible=True),
+        }
+
+    def _where(self, visit: Visit, state: str = "Bright regions raise its score.") -> Updates:
+        with visit.lock:
+            model, look = visit.model, visit.look
+        if look is None or (index := look.concept) is None:
+            return {
+                self.where: evidence.where(None, "", "") if look else "",
+                self.what_if: gr.update(visible=False),
+            }
+        spread, own = looking.spread(model, look, index), looking.own_score(model, look, index)
+        state += f" This picture's own score is {own / spread:+.1f}."
+        now = min(max(look.what_if.get(index, own) / spread, _LOWEST), _HIGHEST)
+        return {
+            self.where: evidence.where(model.bank[index], look.heat, state),
+            self.what_if: gr.update(visible=True),
+            self.score: round(now, 1),
+        }
+
+    def _new_picture(self, visit: Visit) -> Updates:
+        updates = self.refresh(visit)
+        updates.pop(self.picture, None)
+        return updates
+
+    def _upload(self, visit: Visit, path: str | None) -> Iterator[Updates]:
+        visit.look = None
+        try:
+            if path:
+                looking.look_at(
+                    self.server,
+                    visit,
+                    base.upload_within(path, self.server.allowance.picture_bytes),
+                )
+        except HybridCBMError:
+            yield self._new_picture(visit)  # The last picture's reasons must not stay beside this.
+            raise
+        is_hidden = path and visit.look and not path.lower().endswith(_BROWSERS_SHOW)
+        yield self._new_picture(visit) | ({self.picture: visit.look.picture} if is_hidden else {})  # type: ignore[union-attr]
+
+    def _example(self, visit: Visit, event: Any) -> Updates:
+        name = dict(enumerate(NAMES)).get(event["index"], NAMES[0])
+        looking.look_at_example(self.server, visit, name)
+        return self._new_picture(visit) | {self.picture: str(example_path(name))}
+
+    def _ask(self, visit: Visit, label: int | None, versus: int | None) -> Updates:
+        if visit.look:
+            visit.look.label, visit.look.versus = (base.as_label(visit, k) for k in (label, versus))
+        return self.answer(visit)
+
+    def _choose(self, visit: Visit, event: Any) -> Iterator[Updates]:
+        action, index = base.clicked(event)
+        if (look := visit.look) and action == "choose" and index < len(visit.model.bank):
+            look.concept, look.heat = index, ""
+            yield self.answer(visit) | self._where(visit, "Looking…")
+            looking.draw_heat(self.server, visit)
+            yield {self.where: self._where(visit)[self.where]}
+        else:
+            yield {}
+
+    def _suppose(self, visit: Visit, deviations: float | None) -> Updates:
+        if deviations is not None:
+            looking.suppose(visit, deviations)
+        return self.answer(visit)
+
+    def _switch_off(self, visit: Visit) -> Updates:
+        looking.suppose(visit, 0)
+        return self.answer(visit) | {self.score: 0}
+
+    def _reset(self, visit: Visit) -> Updates:
+        if visit.look:
+            visit.look.what_if = {}
+        return self.answer(visit) | self._where(visit)

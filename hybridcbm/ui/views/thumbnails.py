@@ -1,0 +1,36 @@
+"""Pictures inside the HTML itself, so that no file has to be served. They carry no EXIF."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from hybridcbm.images import Picture, load_picture
+
+_HEAT_SIDE, _COLD_SHARE = 448, 0.6
+
+
+def thumbnail(picture: Picture, side: int) -> str:
+    image = load_picture(picture).copy()
+    image.thumbnail((side, side))
+    return data_url(image, "JPEG")
+
+
+def data_url(image: Image.Image, kind: str) -> str:
+    image.info.clear()
+    image.save(buffer := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def heat_picture(picture: Image.Image, heat: np.ndarray) -> str:
+    """The hottest regions keep their light and take a glow, and the rest is dimmed."""
+    low = np.quantile(heat, _COLD_SHARE)
+    strength = ((heat - low) / max(heat.max() - low, 1e-12) * 1.5).clip(0, 1)
+    image = ImageOps.contain(picture, (_HEAT_SIDE, _HEAT_SIDE))
+    mask = Image.fromarray((255 * strength).astype(np.uint8)).resize(
+        image.size, Image.Resampling.BICUBIC
+    )
+    dim = image.convert("L").point(lambda level: level // 3).convert("RGB")
+    glowing = Image.blend(image, Image.new("RGB", image.size, "#ffe600"), 0.3)
+    return data_url(Image.composite(glowing, dim, mask), "JPEG")
