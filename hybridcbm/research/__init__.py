@@ -1,0 +1,1 @@
+"""The paper's evaluation: rival methods, experiments, and their tables and figures."""

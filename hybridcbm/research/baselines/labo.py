@@ -1,0 +1,49 @@
+"""LaBo (Yang and others): a submodular bank, and positive weights from a language prior."""
+
+from functools import cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.research.baselines.banks import most_a_class, submodular
+from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
+from hybridcbm.research.baselines.tuning import Patience, epoch, search
+
+_A_CLASS, _BATCH, _EPOCHS, _PATIENCE, _SCALE = 50, 512, 300, 6, 100.0
+_GRIDS = {"rate": (0.01, 10**0.5), "scale": (_SCALE, 10**0.5)}
+
+
+def fit(task: Task) -> Fitted:
+    chosen = cache(lambda beta: submodular(task, _A_CLASS, beta))
+
+    def train(rate: float, scale: float, beta: float = 1.0) -> Fitted:
+        phrases = chosen(beta)
+        bank = task.tensor(phrases.vectors)  # Raw dot products: neither side is normalised.
+
+        def fitted(free: Tensor) -> Fitted:
+            weights = scale * free.detach().softmax(1)
+            folded = weights @ bank
+            concepts = Bottleneck(phrases.texts, lambda pictures: pictures @ bank.T, weights)
+            return Fitted(lambda pictures: pictures @ folded.T, bottleneck=concepts)
+
+        free = task.tensor(phrases.membership(task.class_count)).requires_grad_()
+        # `rate` is for the published scale. At another, a step moves the logits just as far.
+        optimizer = torch.optim.Adam([free], rate * _SCALE / scale, fused=True)
+        rng, patience, best = np.random.default_rng(task.seed), Patience(_PATIENCE), fitted(free)
+        for _ in range(task.steps(_EPOCHS)):
+            for rows in epoch(task, _BATCH, rng):
+                logits = task.pictures[rows] @ (scale * (free.softmax(1) @ bank)).T
+                optimizer.zero_grad()
+                F.cross_entropy(logits, task.labels[rows]).backward()
+                optimizer.step()
+            tried = fitted(free)
+            if patience.is_best(task.merit(tried.logits)):
+                best = tried
+            if patience.is_spent:
+                break
+        return best
+
+    selects = most_a_class(task) > _A_CLASS
+    return search(task, train, _GRIDS | ({"beta": (1.0, 10.0)} if selects else {}))

@@ -1,0 +1,177 @@
+"""Res-CBM (Shang and others): residual vectors beside a base bank, then swapped for phrases."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.records import Phrases, unit
+from hybridcbm.research.baselines.banks import submodular
+from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
+from hybridcbm.research.baselines.tuning import Patience, epoch, search
+
+_A_CLASS, _RESIDUALS, _BATCH, _MOST_KEPT_SCORES = 25, 10, 256, 2**27
+_EPOCHS, _PATIENCE, _ROUND_EPOCHS, _ROUND_PATIENCE = 50, 12, 20, 4
+_NOISE, _PULL, _NEIGHBOURS = 0.1, 0.1, 5
+_GRIDS = {"rate": (0.01, 10**0.5), "l1": (1e-5, 10.0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Learnable vectors, and a linear head on their scores."""
+
+    vectors: Tensor
+    weights: Tensor
+    bias: Tensor
+
+    @property
+    def parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.vectors, self.weights, self.bias
+
+    def copy(self, *, learning: bool = False) -> "Group":
+        return Group(*(part.detach().clone().requires_grad_(learning) for part in self.parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The base head covers the `bank` of phrases, and then the base group's own vectors."""
+
+    bank: Tensor
+    base: Group
+    residual: Group
+
+    def __call__(self, pictures: Tensor) -> Tensor:
+        pictures = F.normalize(pictures, dim=1)
+        return self.logits(pictures, pictures @ self.bank.T, joint=True)
+
+    def logits(self, pictures: Tensor, scores: Tensor, *, joint: bool) -> Tensor:
+        """Each picture's scores are standardised across concepts. The joint pass frees no base."""
+        vectors, weights, bias = (part.detach() if joint else part for part in self.base.parts)
+        fixed, free = weights[:, : len(self.bank)], weights[:, len(self.bank) :]
+        if joint:
+            vectors = torch.cat([vectors, self.residual.vectors])
+            free, bias = torch.cat([free, self.residual.weights], 1), bias + self.residual.bias
+        # Written by sums, so that no gradient passes through the many fixed scores.
+        centre = scores.mean(1, keepdim=True)
+        scores, extra = scores - centre, pictures @ F.normalize(vectors, dim=1).T - centre
+        count = scores.shape[1] + extra.shape[1]
+        mean = extra.sum(1, keepdim=True) / count
+        squares = scores.square().sum(1, keepdim=True) + extra.square().sum(1, keepdim=True)
+        spread = ((squares - count * mean**2) / max(count - 1, 1)).clamp(min=1e-12).sqrt()
+        raw = scores @ fixed.T + extra @ free.T - mean * (fixed.sum(1) + free.sum(1))
+        return raw / spread + bias
+
+
+def fit_residual(task: Task) -> Fitted:
+    """The first stage, whose residual vectors have no names."""
+    bank, classes = task.tensor(unit(submodular(task, _A_CLASS).vectors)), task.class_count
+    noise = np.random.default_rng(task.seed).standard_normal((_RESIDUALS, bank.shape[1]))
+    start = Network(
+        bank,
+        Group(bank[:0], bank.new_zeros(classes, len(bank)), bank.new_zeros(classes)),
+        Group(task.tensor(noise), bank.new_zeros(classes, _RESIDUALS), bank.new_zeros(classes)),
+    )
+
+    def train(rate: float, l1: float) -> Fitted:
+        rates = [(rate * 0.6 ** (done // 10),) * 2 for done in range(task.steps(_EPOCHS))]
+        return Fitted(_train(task, start, rates, l1, Patience(_PATIENCE))[0])
+
+    return search(task, train, _GRIDS)
+
+
+def fit(task: Task) -> Fitted:
+    """Incremental discovery: each round gives up one residual vector, and finds one phrase."""
+    assert task.base is not None and isinstance(task.base.logits, Network)
+    network, settings, phrases = task.base.logits, task.base.settings, submodular(task, _A_CLASS)
+    pool = _pool(task, phrases)
+    vectors, texts = task.tensor(unit(pool.vectors)), list(phrases.texts)
+    names, left = task.tensor(unit(task.data.class_vectors)), list(pool.texts)
+    rng = np.random.default_rng([task.seed, 1])
+    halvings = (0.5 ** (done // 3) for done in range(task.steps(_ROUND_EPOCHS)))
+    rates = [(settings["rate"] * factor / 10, settings["rate"] * factor) for factor in halvings]
+
+    def pull(learner: Tensor) -> Tensor:
+        learner = F.normalize(learner, dim=1)[0]
+        nearest = (vectors @ learner.detach()).topk(min(_NEIGHBOURS, len(vectors))).indices
+        return _PULL * (1 - vectors[nearest] @ learner).sum()
+
+    for _ in range(_RESIDUALS):
+        bank, base, residual = network.bank, network.base, network.residual
+        learner = bank.mean(0) + _NOISE * task.tensor(rng.standard_normal((1, bank.shape[1])))
+        weights = torch.cat([base.weights, names @ F.normalize(learner, dim=1).T], 1)
+        fewer = Group(residual.vectors[:-1], residual.weights[:, :-1], residual.bias)
+        start = Network(bank, Group(learner, weights, base.bias), fewer)
+        network, learner = _train(
+            task, start, rates, settings["l1"], Patience(_ROUND_PATIENCE), pull
+        )
+        found = int((vectors @ learner[0]).argmax())
+        bank = torch.cat([bank, vectors[found, None]])
+        network = Network(bank, replace(network.base, vectors=bank[:0]), network.residual)
+        texts.append(left.pop(found))
+        vectors = torch.cat([vectors[:found], vectors[found + 1 :]])
+
+    def scores(pictures: Tensor) -> Tensor:
+        raw = F.normalize(pictures, dim=1) @ bank.T
+        return (raw - raw.mean(1, keepdim=True)) / raw.std(1, keepdim=True).clamp(min=1e-6)
+
+    return Fitted(network, settings, Bottleneck(tuple(texts), scores, network.base.weights))
+
+
+def _pool(task: Task, bank: Phrases) -> Phrases:
+    """The phrases outside the bank: the other candidates, and those that the translator knows."""
+    known = bank.plus(task.data.candidates)
+    known = known.plus(task.translator._memory) if task.translator else known
+    if len(known) - len(bank) < _RESIDUALS:
+        raise HybridCBMError(
+            f"Discovery needs a translator, or {_RESIDUALS} candidates beyond {_A_CLASS} a class."
+        )
+    return known.take(range(len(bank), len(known)))
+
+
+def _train(
+    task: Task,
+    start: Network,
+    rates: list[tuple[float, ...]],
+    l1: float,
+    patience: Patience,
+    pull: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[Network, Tensor]:
+    """Two steps a batch, at each epoch's two rates.
+
+    Returns the best network on validation, and the base vectors at the lowest training loss.
+    """
+    groups = start.base.copy(learning=True), start.residual.copy(learning=True)
+    network, pictures = Network(start.bank, *groups), F.normalize(task.pictures, dim=1)
+    optimizers = [torch.optim.Adam(group.parts, fused=True) for group in groups]
+    fits_in_memory = len(pictures) * len(start.bank) <= _MOST_KEPT_SCORES
+    kept = pictures @ start.bank.T if fits_in_memory else None
+    rng = np.random.default_rng([task.seed, 2, len(start.bank)])
+    best, learner, least = start, start.base.vectors, math.inf
+    for pair in rates:
+        total = 0.0
+        for rows in epoch(task, _BATCH, rng):
+            batch = pictures[rows]
+            scores = batch @ start.bank.T if kept is None else kept[rows]
+            for group, optimizer, rate in zip(groups, optimizers, pair, strict=True):
+                joint = group is network.residual
+                loss = F.cross_entropy(network.logits(batch, scores, joint=joint), task.labels[rows])
+                loss = loss + l1 * (group.weights.abs().sum() + group.bias.abs().sum())
+                if pull and not joint:
+                    loss = loss + pull(group.vectors)
+                optimizer.param_groups[0]["lr"] = rate
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                total += loss.item()
+        if total < least:
+            learner, least = network.base.vectors.detach().clone(), total
+        if patience.is_best(task.merit(network)):
+            best = Network(start.bank, *(group.copy() for group in groups))
+        if patience.is_spent:
+            break
+    return best, learner
