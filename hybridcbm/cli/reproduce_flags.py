@@ -1,7 +1,81 @@
 """The flags of `hybridcbm reproduce`."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+from hybridcbm.cli import data_flags
+from hybridcbm.config import CHOICES
+
+EXPERIMENTS = {
+    "curves": "Tables 1 and 7, Figures 3 and 6",
+    "methods": "Table 2",
+    "interpretability": "Table 3",
+    "ratios": "Table 4",
+    "losses": "Table 5",
+    "precision": "Table 8",
+    "figures": "Figures 4, 5 and 9",
+}
+DEFAULT_DATA = "cifar10"
+TEXT_JUDGE, PICTURE_JUDGE = "google/flan-t5-base", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def add(command: ArgumentParser) -> None:
-    """Add them."""
+    listed = "; ".join(f"{name} ({parts})" for name, parts in EXPERIMENTS.items())
+    add = command.add_argument
+    add("experiments", nargs="*", type=_experiment, metavar="experiment", help=f"default: {listed}")
+    add(
+        "--data",
+        nargs="+",
+        action="append",
+        help=f"one data set, as for `train`; repeat the flag for more (default: {DEFAULT_DATA})",
+    )
+    data_flags.add_concepts(command)
+    add("--backbone", help="the encoder, as for `train`")
+    add("--translator", help="a translator's folder or Hub id (default: the bundled one)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs/reproduce"),
+        metavar="DIR",
+        help="default: %(default)s",
+    )
+    add("--quick", action="store_true", help="a smoke test: small grids, no tuning, no judges")
+
+    add = command.add_argument_group("what to run").add_argument
+    add("--seeds", type=_count, metavar="N", help="how many (default: 3)")
+    add("--solver", nargs="+", choices=CHOICES["solver"], help="one set of tables for each")
+    add("--methods", nargs="+", metavar="NAME", help="the rivals in Table 2 (default: all)")
+    add("--shots", nargs="+", type=_shots, metavar="N", help="default: 1 2 4 8 16 all")
+    add("--ratios", nargs="+", type=_share, metavar="X", help="default: the paper's")
+
+    add = command.add_argument_group("judges").add_argument
+    add("--text-judge", metavar="MODEL", help=f"default: {TEXT_JUDGE}")
+    add("--picture-judge", metavar="MODEL", help=f"default: {PICTURE_JUDGE}")
+    add("--server", metavar="URL", help="an OpenAI-compatible server for the judges that you name")
+    add("--judged-classes", type=_count, metavar="N", help="a fixed sample (default: all)")
+    data_flags.add_reading(command)
+
+
+def _experiment(text: str) -> str:
+    if text not in EXPERIMENTS:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(EXPERIMENTS)}")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) < 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _shots(text: str) -> int | None:
+    return None if text == "all" else _count(text)
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number between 0 and 1")

@@ -14,6 +14,7 @@ from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.fidelity import sample
 from hybridcbm.fitting import Fitter
+from hybridcbm.progress import Progress, silent
 from hybridcbm.records import Model
 from hybridcbm.research.baselines import METHODS, Fitted, Task
 from hybridcbm.research.baselines.interface import Readout
@@ -31,6 +32,7 @@ class Lab:
     subject: Subject
     store: Store
     quick: bool = False
+    progress: Progress = silent
     device: torch.device = field(default_factory=default_device)
     _bases: dict[tuple[str, int | None, int], tuple[Fitted, float]] = field(default_factory=dict)
 
@@ -98,7 +100,8 @@ class Lab:
         return {"data": self.subject.digest, "config": asdict(config)}
 
     def _fit(self, config: Config) -> tuple[Model, Cell]:
-        fitter = Fitter(self.subject.translator, device=self.device)
+        progress = self.progress if config.solver == "paper" else silent
+        fitter = Fitter(self.subject.translator, progress, device=self.device)
         stopped = self.store.place("stopped", self._key(config))
         resumed, started = RESUME.is_in(stopped), time.process_time()
         # Stored proposals were written with every training picture in view.

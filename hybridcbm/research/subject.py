@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hybridcbm.config import Config
 from hybridcbm.features import Embedder
+from hybridcbm.images import Picture
 from hybridcbm.records import SPLITS, FeatureSet, TrainingData
 from hybridcbm.research.pre_projection import before_projection
 from hybridcbm.translator import Translator
@@ -26,7 +26,7 @@ class Subject:
     data: TrainingData
     translator: Translator | None
     embedder: Callable[[], Embedder]
-    pictures: Mapping[str, Sequence[Any]] | None = None
+    pictures: Mapping[str, Sequence[Picture]] | None = None
     config: Config = field(default_factory=Config)
 
     @property
@@ -71,6 +71,6 @@ class Subject:
             arrays += [data.splits[split].vectors, data.splits[split].labels.astype(np.int64)]
         if self.translator:
             arrays += [array for _, array in sorted(self.translator._weights.items())]
-        for array in arrays:
+        for array in (*arrays, np.array(data.suggested, np.int64)):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

@@ -42,7 +42,9 @@ class ElasticNet:
         pull = self.wanted.T @ self.pictures @ self.bank[:-1].T / len(self.pictures)
         return float(pull.abs().max()) / self.l1_share
 
-    def solve(self, strength: float, start: Tensor, rate: float, steps: int) -> tuple[Tensor, float]:
+    def solve(
+        self, strength: float, start: Tensor, rate: float, steps: int
+    ) -> tuple[Tensor, float]:
         """Accelerated proximal descent. Returns the weights, and a step size for the next call."""
         penalised = F.pad(torch.ones_like(start[0, 1:]), (0, 1))
         weights = ahead = start

@@ -159,7 +159,9 @@ def _train(
             scores = batch @ start.bank.T if kept is None else kept[rows]
             for group, optimizer, rate in zip(groups, optimizers, pair, strict=True):
                 joint = group is network.residual
-                loss = F.cross_entropy(network.logits(batch, scores, joint=joint), task.labels[rows])
+                loss = F.cross_entropy(
+                    network.logits(batch, scores, joint=joint), task.labels[rows]
+                )
                 loss = loss + l1 * (group.weights.abs().sum() + group.bias.abs().sum())
                 if pull and not joint:
                     loss = loss + pull(group.vectors)

@@ -1,0 +1,59 @@
+"""Accuracy by the number of training pictures a class: Tables 1 and 7, Figures 3 and 6."""
+
+from collections.abc import Mapping
+
+from hybridcbm.research import labels, plots, published
+from hybridcbm.research.experiments.plan import Plan
+from hybridcbm.research.lab import Lab
+from hybridcbm.research.labels import OURS, PROBE, SELECTIONS, row
+from hybridcbm.research.tables import Report
+from hybridcbm.research.values import Outcome, Value
+
+# By row, then column.
+Grid = Mapping[str, Mapping[str, Outcome]]
+_SUBMODULAR, _RANDOM = (row(OURS, selection) for selection in SELECTIONS)
+_LEGEND = (
+    "Accuracy in percent by training pictures a class: the mean over seeds ± their standard "
+    "deviation. A difference comes with its paired 95% bootstrap interval over the pictures."
+)
+
+
+def run(plan: Plan) -> Report:
+    tables = []
+    for solver in plan.solvers:
+        grids = [_measure(plan, lab, solver) for lab in plan.labs]
+        for lab, grid in zip(plan.labs, grids, strict=True):
+            paper = published.table_7(lab.subject.name)
+            tables.append(plan.table([lab], solver, _values(grid), paper))
+        if len(grids) > 1:
+            pooled = {
+                name: {shots: Outcome.pooled([g[name][shots] for g in grids]) for shots in columns}
+                for name, columns in grids[0].items()
+            }
+            tables.append(plan.table(plan.labs, solver, _values(pooled), published.TABLE_1))
+    columns = [labels.shots(shots) for shots in plan.shots]
+    rows = (_SUBMODULAR, _RANDOM, PROBE, "Zero-shot")
+    plots.lines(plan.out / "curves.png", tables, rows, columns, "training pictures a class")
+    return Report("Few-shot accuracy (Tables 1 and 7)", _LEGEND, tables, ["curves.png"])
+
+
+def _measure(plan: Plan, lab: Lab, solver: str) -> Grid:
+    grid: dict[str, dict[str, Outcome]] = {}
+    for shots in plan.shots:
+        found = {"Zero-shot": plan.rival(lab, "zero-shot"), PROBE: plan.rival(lab, "probe", shots)}
+        for selection in SELECTIONS:
+            found[row(OURS, selection)] = plan.ours(
+                lab, solver=solver, shots=shots, selection=selection
+            )
+        for name, outcome in found.items():
+            grid.setdefault(name, {})[labels.shots(shots)] = outcome
+    for columns in grid.values():
+        columns[labels.MEAN] = Outcome.averaged(list(columns.values()))
+    return grid
+
+
+def _values(grid: Grid) -> dict[str, dict[str, Value]]:
+    values = {name: {k: each.accuracy for k, each in grid[name].items()} for name in grid}
+    for title, other in (("submodular less probe", PROBE), ("submodular less random", _RANDOM)):
+        values[title] = {k: each.less(grid[other][k]) for k, each in grid[_SUBMODULAR].items()}
+    return values

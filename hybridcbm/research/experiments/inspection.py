@@ -1,0 +1,112 @@
+"""The interpretability figures of one setting, over the seeds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hybridcbm.judging import metrics
+from hybridcbm.judging.metrics import Judged
+from hybridcbm.records import Model
+from hybridcbm.research import labels
+from hybridcbm.research.experiments.plan import Plan
+from hybridcbm.research.lab import Lab
+from hybridcbm.research.values import Value
+
+JUDGED = (
+    "A judged figure is the judge's share of yes, in percent. *Shuffled* gives each class the "
+    "concepts of another, and *undecided* counts the replies that were neither yes nor no. With "
+    "the `paper` solver a dynamic concept's name is the translator's greedy output, as in the "
+    "paper; with `fast` it is the model's provisional name."
+)
+NO_PICTURES = "stored embeddings come with no pictures to show"
+
+
+def as_named_in_the_paper(model: Model, lab: Lab) -> Model:
+    """Our own naming picks among phrases true of the class, which would flatter even noise."""
+    rows, translator = np.flatnonzero(model.bank.is_dynamic), lab.subject.translator
+    if model.config.solver != "paper" or translator is None or len(rows) == 0:
+        return model
+    entries = list(model.bank.entries)
+    for row, text in zip(rows, translator.translate(model.bank.vectors[rows]), strict=True):
+        entries[row] = replace(entries[row], text=text)
+    return replace(model, bank=replace(model.bank, entries=tuple(entries)))
+
+
+def sampled_classes(lab: Lab, count: int | None) -> list[int]:
+    """The same classes in every run, and fewer are a subset of more."""
+    order = np.random.default_rng(0).permutation(len(lab.subject.data.class_names))
+    return sorted(order[:count].tolist())
+
+
+def sampled_pictures(lab: Lab, classes: Sequence[int]) -> list[int]:
+    """One held-out row for each of the classes that has any."""
+    held_out = lab.subject.held_out
+    return np.flatnonzero((held_out.ranks(0) == 0) & np.isin(held_out.labels, classes)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    plan: Plan
+    lab: Lab
+    kind: str
+    settings: dict[str, Any]
+
+    def geometry(self) -> dict[str, Value]:
+        def value(measure: Callable[[Model, str], float | None]) -> Value:
+            if isinstance(self._models, str):
+                return Value(why_not=self._models)
+            found = [measure(model, self.kind) for model in self._models]
+            return _value(found, f"too few classes have {self.kind} concepts")
+
+        return {labels.PURITY: value(metrics.purity), labels.SEPARATION: value(metrics.separation)}
+
+    def semantics(self) -> dict[str, Value]:
+        judge, classes = self.plan.text_judge, sampled_classes(self.lab, self.plan.judged_classes)
+        return self._judged(
+            labels.SEMANTICS, lambda model: metrics.semantics(model, self.kind, judge, classes)
+        )
+
+    def precision(self) -> dict[str, Value]:
+        subject, judge = self.lab.subject, self.plan.picture_judge
+        if subject.pictures is None:
+            return self._judged(labels.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
+        pictures, held_out = subject.pictures[subject.split], subject.held_out
+        rows = sampled_pictures(self.lab, sampled_classes(self.lab, self.plan.judged_classes))
+        shown = [(pictures[r], held_out.vectors[r], int(held_out.labels[r])) for r in rows]
+        return self._judged(
+            labels.PRECISION, lambda model: metrics.precision_at_t(model, self.kind, judge, shown)
+        )
+
+    @cached_property
+    def _models(self) -> list[Model] | str:
+        """One model a seed, or why not."""
+        configs = [self.lab.config(seed=seed, **self.settings) for seed in self.plan.seeds]
+        try:
+            return [as_named_in_the_paper(self.lab.model(c), self.lab) for c in configs]
+        except Exception as error:  # The other cells must go on.
+            return f"it failed: {self.lab.store.failed(self.lab.title(configs[0]), error)}"
+
+    def _judged(self, name: str, ask: Callable[[Model], Judged]) -> dict[str, Value]:
+        if isinstance(self._models, str):
+            return {name: Value(why_not=self._models)}
+        try:
+            found = [ask(model) for model in self._models]
+        except Exception as error:
+            title = f"{self.lab.title(self._models[0].config)}, {self.kind} {name}"
+            return {name: Value(why_not=f"it failed: {self.lab.store.failed(title, error)}")}
+        if why_not := next((each.why_not for each in found if each.why_not), None):
+            return {name: Value(why_not=why_not)}
+        undecided, asked = sum(each.undecided for each in found), sum(each.asked for each in found)
+        return {
+            name: _value([each.value for each in found], "the judge did not answer"),
+            f"{name}, shuffled": _value([each.shuffled for each in found], "nothing to shuffle"),
+            f"{name}, undecided": Value(text=f"{undecided} of {asked}"),
+        }
+
+
+def _value(found: Sequence[float | None], why_not: str) -> Value:
+    known = tuple(value for value in found if value is not None)
+    return Value(known) if len(known) == len(found) else Value(why_not=why_not)
