@@ -1,0 +1,1 @@
+"""The paper's measures of interpretability, and the judges that two of them need."""

@@ -1,0 +1,16 @@
+"""Language models behind one interface: on an OpenAI-compatible server, or on this machine."""
+
+from hybridcbm.language_models.base import LanguageModel, Verdict
+
+__all__ = ["LanguageModel", "Verdict", "language_model"]
+
+
+def language_model(name: str, server: str | None = None) -> LanguageModel:
+    """A model on `server` or, with none, a Hub id or a folder. It loads when first needed."""
+    if server is not None:
+        from hybridcbm.language_models.served import ServedModel
+
+        return ServedModel(name, server)
+    from hybridcbm.language_models.local import LocalModel
+
+    return LocalModel(name)
