@@ -12,7 +12,7 @@ from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience, epoch, search
 
 _A_CLASS, _BATCH, _EPOCHS, _PATIENCE, _SCALE = 50, 512, 300, 6, 100.0
-_GRIDS = {"rate": (0.01, 10**0.5), "scale": (_SCALE, 10**0.5)}
+_GRIDS = {"scale": (_SCALE, 10.0), "rate": (10**-2.5, 10**0.5)}
 
 
 def fit(task: Task) -> Fitted:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,29 +11,50 @@ from torch import Tensor
 
 from hybridcbm.research.baselines.interface import Fitted, Merit, Task
 
-Result = TypeVar("Result", bound=Fitted)
-_MOST_WIDENINGS = 6
+# How many factors each setting is from its first value.
+Point = tuple[int, ...]
+_MOST_STEPS = 6
 # The published schedules count epochs of large sets. A small set is passed over more often.
 _FEWEST_STEPS_AN_EPOCH = 16
 _REAL_GAIN = 0.99
 
 
 def search(
-    task: Task, fit: Callable[..., Result], grids: Mapping[str, tuple[float, float]]
-) -> Result:
-    """Tune each setting in turn, from its (first value, factor), until the best is not an edge."""
-    chosen = {name: first for name, (first, _) in grids.items()}
-    best = fit(**chosen)
-    merit = task.merit(best.logits)
-    for name, (first, factor) in grids.items():
-        for direction in (-1, 1):
-            for step in range(1, 1 if task.quick else _MOST_WIDENINGS + 1):
-                settings = chosen | {name: first * factor ** (direction * step)}
-                tried = fit(**settings)
-                if (found := task.merit(tried.logits)) <= merit:
+    task: Task, fit: Callable[..., Fitted], grids: Mapping[str, tuple[float, float]]
+) -> Fitted:
+    """Tune each setting from its (first value, factor), in rounds until none of them moves.
+
+    A setting is followed while either accuracy or loss gains, so that one noisy accuracy does not
+    end the search. Short of the limit on its steps, the best is thus never at a grid's edge.
+    """
+    merits: dict[Point, Merit] = {}
+    fits: dict[Point, Fitted] = {}
+
+    def best() -> Point:
+        return max(merits, key=merits.__getitem__)
+
+    def merit(point: Point) -> Merit:
+        if point not in merits:
+            pairs = zip(grids.items(), point, strict=True)
+            settings = {name: first * factor**step for (name, (first, factor)), step in pairs}
+            fits[point] = replace(fit(**settings), settings=settings)
+            merits[point] = task.merit(fits[point].logits)
+            for other in fits.keys() - {best()}:
+                del fits[other]
+        return merits[point]
+
+    merit((0,) * len(grids))
+    settled = None
+    while settled != best() and not task.quick:
+        settled = best()
+        for axis, direction in product(range(len(grids)), (-1, 1)):
+            point = best()
+            while abs(point[axis] + direction) <= _MOST_STEPS:
+                accuracy, minus_loss = merit(point)
+                point = (*point[:axis], point[axis] + direction, *point[axis + 1 :])
+                if merit(point)[0] <= accuracy and merit(point)[1] <= _REAL_GAIN * minus_loss:
                     break
-                best, merit, chosen = tried, found, settings
-    return replace(best, settings={**best.settings, **chosen})
+    return fits[best()]
 
 
 class Patience:
