@@ -6,7 +6,15 @@ from html import escape
 import numpy as np
 
 from hybridcbm.evaluation import accuracy
-from hybridcbm.explain import Evidence, Explanation, reading, remainder_parts, trust_note
+from hybridcbm.explain import (
+    OUT_OF_SCOPE,
+    UNTESTED,
+    Evidence,
+    Explanation,
+    reading,
+    remainder_parts,
+    trust_note,
+)
 from hybridcbm.records import SPLIT_NAMES, Concept, Model
 
 _MOST_CLASS_WEIGHTS = 15
@@ -75,7 +83,8 @@ def explanation(why: Explanation | None) -> str:
     terms = ", ".join(f"{name} <b>{value:+.2f}</b>" for name, value in parts.items())
     absent = "".join(_evidence(each, largest) for each in why.absent[:_MOST_CLASS_WEIGHTS])
     return (
-        f'<h2 class="verdict">{escape(why.class_name)}</h2><ul class="chances">{chances}</ul>'
+        notice(OUT_OF_SCOPE if why.out_of_scope else UNTESTED if why.untested else "")
+        + f'<h2 class="verdict">{escape(why.class_name)}</h2><ul class="chances">{chances}</ul>'
         f'<div class="kinds">{"".join(columns)}</div>'
         f'<p class="sum">It adds up: {terms} make the logit of {escape(why.class_name)}, '
         f"<b>{why.logit:+.2f}</b>.</p>"
@@ -128,3 +137,10 @@ def _row(concept: Concept, prefix: str, value: float, largest: float) -> str:
 def _bar(value: float, largest: float) -> str:
     width, kind = 100 * abs(value) / max(largest, 1e-12), "bar against" if value < 0 else "bar"
     return f'<span class="{kind}"><span style="width:{width:.0f}%"></span></span>'
+
+
+def skipped_files(skipped: Sequence[tuple[str, str]]) -> str:
+    rows = "".join(f"<li>{escape(file)}: {escape(cause)}.</li>" for file, cause in skipped)
+    return (
+        rows and f"<details open><summary>{len(skipped)} skipped</summary><ul>{rows}</ul></details>"
+    )
