@@ -1,5 +1,6 @@
 """The interpretability figures of one setting, over the seeds."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from hybridcbm.research.lab import Lab
 from hybridcbm.research.values import Value
 from hybridcbm.storage import replacing
 
+log = logging.getLogger(__name__)
 JUDGED = (
     "A judged figure is the judge's share of yes, in percent. *Shuffled* gives each class the "
     "concepts of another, and *undecided* counts the replies that were neither yes nor no. With "
@@ -80,7 +82,9 @@ class Inspection:
             return self._judged(labels.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
         pictures, held_out = subject.pictures[subject.split], subject.held_out
         rows = sampled_pictures(self.lab, sampled_classes(self.lab, self.plan.judged_classes))
-        shown = [(self._file(pictures[r]), held_out.vectors[r], int(held_out.labels[r])) for r in rows]
+        shown = [
+            (self._file(pictures[r]), held_out.vectors[r], int(held_out.labels[r])) for r in rows
+        ]
         return self._judged(
             labels.PRECISION, lambda model: metrics.precision_at_t(model, self.kind, judge, shown)
         )
@@ -106,12 +110,14 @@ class Inspection:
     def _judged(self, name: str, ask: Callable[[Model], Judged]) -> dict[str, Value]:
         if isinstance(self._models, str):
             return {name: Value(why_not=self._models)}
+        title = f"{self.lab.title(self._models[0].config)}, {self.kind} concepts"
         try:
             found = [ask(model) for model in self._models]
         except Exception as error:
-            title = f"{self.lab.title(self._models[0].config)}, {self.kind} {name}"
-            return {name: Value(why_not=f"it failed: {self.lab.store.failed(title, error)}")}
+            why = self.lab.store.failed(f"{title}, {name}", error)
+            return {name: Value(why_not=f"it failed: {why}")}
         if why_not := next((each.why_not for each in found if each.why_not), None):
+            log.warning("%s: %s is not measured: %s.", title, name, why_not)
             return {name: Value(why_not=why_not)}
         undecided, asked = sum(each.undecided for each in found), sum(each.asked for each in found)
         return {
