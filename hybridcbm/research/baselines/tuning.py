@@ -1,0 +1,87 @@
+"""Choosing settings, and when to stop, on the validation pictures."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcbm.research.baselines.interface import Fitted, Merit, Task
+
+# How many factors each setting is from its first value.
+Point = tuple[int, ...]
+_MOST_STEPS = 6
+# The published schedules count epochs of large sets. A small set is passed over more often.
+_FEWEST_STEPS_AN_EPOCH = 16
+_REAL_GAIN = 0.99
+
+
+def search(
+    task: Task, fit: Callable[..., Fitted], grids: Mapping[str, tuple[float, float]]
+) -> Fitted:
+    """Tune each setting from its (first value, factor), in rounds until none of them moves.
+
+    A setting is followed while either accuracy or loss gains, so that one noisy accuracy does not
+    end the search. Short of the limit on its steps, the best is thus never at a grid's edge.
+    """
+    merits: dict[Point, Merit] = {}
+    fits: dict[Point, Fitted] = {}
+
+    def best() -> Point:
+        return max(merits, key=merits.__getitem__)
+
+    def merit(point: Point) -> Merit:
+        if point not in merits:
+            pairs = zip(grids.items(), point, strict=True)
+            settings = {name: first * factor**step for (name, (first, factor)), step in pairs}
+            fits[point] = replace(fit(**settings), settings=settings)
+            merits[point] = task.merit(fits[point].logits)
+            for other in fits.keys() - {best()}:
+                del fits[other]
+        return merits[point]
+
+    merit((0,) * len(grids))
+    settled = None
+    while settled != best() and not task.quick:
+        settled = best()
+        for axis, direction in product(range(len(grids)), (-1, 1)):
+            point = best()
+            while abs(point[axis] + direction) <= _MOST_STEPS:
+                accuracy, minus_loss = merit(point)
+                point = (*point[:axis], point[axis] + direction, *point[axis + 1 :])
+                if merit(point)[0] <= accuracy and merit(point)[1] <= _REAL_GAIN * minus_loss:
+                    break
+    return fits[best()]
+
+
+class Patience:
+    """Follows a run's merit. It is spent when neither accuracy nor loss has gained for a while."""
+
+    def __init__(self, checks: int) -> None:
+        self._checks, self._idle = checks, 0
+        self._best: Merit = (-math.inf, -math.inf)
+        self._least_loss = math.inf
+
+    def is_best(self, merit: Merit) -> bool:
+        accuracy, loss = merit[0], -merit[1]
+        gained = accuracy > self._best[0] or loss < _REAL_GAIN * self._least_loss
+        self._idle = 0 if gained else self._idle + 1
+        if gained:
+            self._least_loss = min(loss, self._least_loss)
+        better, self._best = merit > self._best, max(merit, self._best)
+        return better
+
+    @property
+    def is_spent(self) -> bool:
+        return self._idle >= self._checks
+
+
+def epoch(task: Task, size: int, rng: np.random.Generator) -> Iterator[Tensor]:
+    """The training rows in shuffled batches of nearly one size."""
+    count = len(task.labels)
+    batches = math.ceil(count / size)
+    for _ in range(math.ceil(_FEWEST_STEPS_AN_EPOCH / batches)):
+        yield from torch.tensor(rng.permutation(count), device=task.device).tensor_split(batches)
