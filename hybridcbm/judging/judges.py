@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from hybridcbm.language_models import LanguageModel, Verdict, language_model
+from hybridcbm.language_models import LanguageModel, PictureFile, Verdict, language_model
 
 # The phrase comes last, so that a local model reads the rest once for all phrases.
 ABOUT_A_CLASS = "Can a {name} have {phrase}?"
@@ -24,7 +23,7 @@ class TextJudge:
 class PictureJudge:
     model: LanguageModel
 
-    def confirms(self, picture: Path, phrases: Sequence[str]) -> list[Verdict]:
+    def confirms(self, picture: PictureFile, phrases: Sequence[str]) -> list[Verdict]:
         questions = [ABOUT_A_PICTURE.format(phrase=phrase) for phrase in phrases]
         return self.model.verdicts(questions, picture)
 

@@ -1,19 +1,17 @@
 """Purity, Separation, Semantics and Precision@t (Equations 6 to 9), in percent."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.judging.judges import PictureJudge, TextJudge
-from hybridcbm.language_models import Verdict
+from hybridcbm.language_models import PictureFile, Verdict
 from hybridcbm.records import Model, as_embeddings, unit
 
-Shown = tuple[str | os.PathLike[str], np.ndarray, int]
+Shown = tuple[PictureFile, np.ndarray, int]
 """A picture's path, its embedding and its label."""
 Subject = TypeVar("Subject")
 _SHUFFLE_SEED = 0
@@ -86,7 +84,7 @@ def precision_at_t(
         # A concept that helps by its absence is not claimed to be in the picture.
         rows = np.flatnonzero(wanted & (weights > 0) & (scores > 0))
         top = rows[np.argsort(-(weights * scores)[rows], kind="stable")[:t]]
-        cases.append((Path(path), _texts(model, top)))
+        cases.append((path, _texts(model, top)))
     if not any(phrases for _, phrases in cases):
         return Judged(why_not=f"no {kind} concept counts for the class of any picture")
     return _judged(cases, judge.confirms)

@@ -1,8 +1,8 @@
 """Language models behind one interface: on an OpenAI-compatible server, or on this machine."""
 
-from hybridcbm.language_models.base import LanguageModel, Verdict
+from hybridcbm.language_models.base import LanguageModel, PictureFile, Verdict
 
-__all__ = ["LanguageModel", "Verdict", "language_model"]
+__all__ = ["LanguageModel", "PictureFile", "Verdict", "language_model"]
 
 
 def language_model(name: str, server: str | None = None) -> LanguageModel:

@@ -1,14 +1,15 @@
 """What every language model offers. Nothing is asked twice."""
 
 import hashlib
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
-from hybridcbm.images import unreadable
+from hybridcbm.images import Packed, open_picture
 from hybridcbm.language_models import replies
 
+PictureFile = str | os.PathLike[str] | Packed
 Verdict = bool | None
 """Yes, no, or neither."""
 Batches = Iterator[dict[str, str]]
@@ -26,7 +27,9 @@ class LanguageModel(ABC):
         """One sampled reply for each prompt. Another seed gives other replies."""
         return self._cached(prompts, ("write", seed), lambda new: self._write(new, seed))
 
-    def verdicts(self, questions: Sequence[str], picture: Path | None = None) -> list[Verdict]:
+    def verdicts(
+        self, questions: Sequence[str], picture: PictureFile | None = None
+    ) -> list[Verdict]:
         """Answer yes-or-no questions, which are about `picture` if there is one."""
         about = ("judge", picture and picture_digest(picture))
         answers = self._cached(questions, about, lambda new: self._answer(new, picture))
@@ -37,7 +40,7 @@ class LanguageModel(ABC):
     def _write(self, prompts: Sequence[str], seed: int) -> Batches: ...
 
     @abstractmethod
-    def _answer(self, questions: Sequence[str], picture: Path | None) -> Batches: ...
+    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches: ...
 
     def _cached(
         self, texts: Sequence[str], task: object, ask: Callable[[Sequence[str]], Batches]
@@ -53,8 +56,6 @@ class LanguageModel(ABC):
         return [known.get(keys[text], "") for text in texts]
 
 
-def picture_digest(path: Path) -> str:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except OSError as error:
-        raise unreadable(path, error) from error
+def picture_digest(path: PictureFile) -> str:
+    with open_picture(path) as file:
+        return hashlib.sha256(file.read()).hexdigest()

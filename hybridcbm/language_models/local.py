@@ -12,7 +12,13 @@ import torch
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.images import load_picture
-from hybridcbm.language_models.base import INSTRUCTION, Batches, LanguageModel, picture_digest
+from hybridcbm.language_models.base import (
+    INSTRUCTION,
+    Batches,
+    LanguageModel,
+    PictureFile,
+    picture_digest,
+)
 
 if TYPE_CHECKING:
     from hybridcbm.language_models.network import Network
@@ -59,7 +65,7 @@ class LocalModel(LanguageModel):
             written = network.tokenizer.batch_decode(new, skip_special_tokens=True)
             yield dict(zip(batch, written, strict=True))
 
-    def _answer(self, questions: Sequence[str], picture: Path | None) -> Batches:
+    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches:
         for chances in self.chances(questions, picture):
             yield {
                 question: "neither" if not yes + no >= _DECIDED else "yes" if yes > no else "no"
@@ -67,7 +73,7 @@ class LocalModel(LanguageModel):
             }
 
     def chances(
-        self, questions: Sequence[str], picture: Path | None = None
+        self, questions: Sequence[str], picture: PictureFile | None = None
     ) -> Iterator[dict[str, list[float]]]:
         """Batch by batch, the probabilities that each reply starts with yes, and with no."""
         network = self._network
@@ -89,7 +95,7 @@ class LocalModel(LanguageModel):
             yield dict(zip(batch, sums.tolist(), strict=True))
 
     def _shared_start(
-        self, text: str, rows: list[list[int]], picture: Path | None
+        self, text: str, rows: list[list[int]], picture: PictureFile | None
     ) -> tuple[int, Any]:
         """How many tokens all rows start with, and their keys and values, picture and all."""
         network, key = self._network, picture and picture_digest(picture)

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,7 +13,7 @@ import openai
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.images import load_picture
-from hybridcbm.language_models.base import INSTRUCTION, Batches, LanguageModel
+from hybridcbm.language_models.base import INSTRUCTION, Batches, LanguageModel, PictureFile
 
 # The client backs off between tries, and waits as long as a Retry-After header asks.
 RETRIES, TIMEOUT_SECONDS = 4, 180.0
@@ -33,7 +32,7 @@ class ServedModel(LanguageModel):
         for prompt in prompts:
             yield {prompt: self._ask(prompt, temperature=0.9, seed=seed)}
 
-    def _answer(self, questions: Sequence[str], picture: Path | None) -> Batches:
+    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches:
         shown = picture and {"type": "image_url", "image_url": {"url": _data_url(picture)}}
         for question in questions:
             text = INSTRUCTION + question
@@ -113,7 +112,7 @@ def _cause(error: openai.APIError) -> str:
     return f"it {what}, with status {error.status_code} ({said})"
 
 
-def _data_url(path: Path) -> str:
+def _data_url(path: PictureFile) -> str:
     picture, file = load_picture(path), io.BytesIO()
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     picture.save(file, "JPEG", quality=92)
