@@ -1,0 +1,155 @@
+"""Each set is read from a miniature of its official layout. Nothing is downloaded."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import datasets
+import pytest
+import torchvision
+from miniatures import MINIATURES, cub, flowers102, ham10000, table, write
+
+from hybridcbm import HybridCBMError
+from hybridcbm.images import load_picture
+from hybridcbm.inputs.classes import classes_of
+from hybridcbm.inputs.listing import Example
+from hybridcbm.named_sets.catalogue import NAMED_SETS
+from hybridcbm.named_sets.drawing import draw, tenths
+from hybridcbm.named_sets.reading import read_named_set
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(empty_cache, monkeypatch):
+    def offline(*arguments, **options):
+        raise ConnectionError("this test is offline")
+
+    monkeypatch.setattr(datasets, "load_dataset", offline)
+    for module in ("utils", "food101", "dtd", "fgvc_aircraft", "flowers102"):
+        monkeypatch.setattr(f"torchvision.datasets.{module}.download_and_extract_archive", offline)
+
+
+def sides(listing):
+    return {str(each.picture): each.split for each in listing.examples}
+
+
+def sizes(examples):
+    counts = Counter(each.split for each in examples)
+    return counts["train"], counts["val"], counts["test"]
+
+
+@pytest.mark.parametrize("name", NAMED_SETS)
+def test_a_miniature_gets_the_papers_splits(name, tmp_path):
+    make, names, expected = MINIATURES[name]
+    make(root := tmp_path / "set")
+    listing = read_named_set(name, root)
+    assert [each.name for each in classes_of(listing, None)] == names
+    for code in listing.codes():
+        assert sizes(each for each in listing.examples if each.code == code) == expected
+    assert len(sides(listing)) == len(listing.examples) and not listing.skipped
+    assert load_picture(listing.examples[-1].picture).size == (8, 8)
+    assert sides(read_named_set(name, root)) == sides(listing)
+    assert (sides(read_named_set(name, root, seed=1)) == sides(listing)) == (name == "aircraft")
+
+
+def test_ham10000s_class_sizes_give_those_of_the_paper():
+    counts = {
+        "nv": 6705,
+        "mel": 1113,
+        "bkl": 1099,
+        "bcc": 514,
+        "akiec": 327,
+        "vasc": 142,
+        "df": 115,
+    }
+    examples = [Example(f"{code}{n}", code) for code, count in counts.items() for n in range(count)]
+    assert sizes(draw(examples, tenths(8, 1), 0)) == (8010, 1000, 1005)
+
+
+def test_only_the_split_by_lesion_keeps_a_lesion_on_one_side(tmp_path):
+    ham10000(tmp_path)
+
+    def placings(name):
+        found = sides(read_named_set(name, tmp_path))
+        return len({(int(Path(path).stem[5:]) // 2, split) for path, split in found.items()})
+
+    assert placings("ham10000-lesion") == 20 < placings("ham10000")
+
+
+def test_coops_file_decides_when_it_is_there(tmp_path):
+    flowers102(tmp_path)
+    path = tmp_path / "flowers-102/split_zhou_OxfordFlowers.json"
+    numbers = {"train": [1, 11], "val": [2], "test": [3, 99]}
+    listed = {s: [[f"image_{n:05}.jpg", 0, "x"] for n in own] for s, own in numbers.items()}
+    path.write_text(json.dumps(listed))
+    listing = read_named_set("flowers102", tmp_path)
+    found = {int(Path(picture).stem[6:]): split for picture, split in sides(listing).items()}
+    assert found == {1: "train", 11: "train", 2: "val", 3: "test"}
+    assert listing.skipped[-1].file.endswith("image_00099.jpg")
+    for damaged, cause in ((listed | {"val": listed["test"]}, "two splits"), ([], "not a CoOp")):
+        path.write_text(json.dumps(damaged))
+        with pytest.raises(HybridCBMError, match=f"OxfordFlowers.json .*{cause}"):
+            read_named_set("flowers102", tmp_path)
+
+
+def test_all_of_imagenet_gets_clips_names(tmp_path):
+    codes = [f"n{number:08}" for number in range(1000)]
+    for path in [f"train/{code}/a.JPEG" for code in codes] + [f"val/{codes[4]}/b.JPEG"]:
+        write(tmp_path / path, [])
+    listing = read_named_set("imagenet", tmp_path)
+    (test,) = (each for each in listing.examples if each.split == "test")
+    assert listing.names[test.code] == "hammerhead shark"
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "loader"),
+    [
+        ("food101", torchvision.datasets, "Food101"),
+        ("dtd", torchvision.datasets, "DTD"),
+        ("aircraft", torchvision.datasets, "FGVCAircraft"),
+        ("flowers102", torchvision.datasets.Flowers102, "__init__"),
+        ("cub", torchvision.datasets.utils, "download_and_extract_archive"),
+    ],
+)
+def test_a_missing_set_is_downloaded_once(name, owner, loader, monkeypatch):
+    with pytest.raises(HybridCBMError, match=r"Cannot download .*offline"):
+        read_named_set(name)
+    roots = []
+
+    def download(*arguments, **options):
+        roots.append(arguments[-1])
+        MINIATURES[name][0](arguments[-1])
+
+    monkeypatch.setattr(owner, loader, download)
+    assert sides(read_named_set(name)) == sides(read_named_set(name)) and len(roots) == 1
+
+
+def test_sets_on_the_hub(monkeypatch):
+    hub = {
+        "uoft-cs/cifar10": {s: table(20, "img", label=["cat", "dog"]) for s in ("train", "test")},
+        "timm/resisc45": {
+            s: table(20, "image", label=["beach", "lake"]) for s in ("train", "validation", "test")
+        },
+    }
+    monkeypatch.setattr(datasets, "load_dataset", hub.__getitem__)
+    assert sizes(read_named_set("cifar10").examples) == (18, 2, 20)
+    assert sizes(read_named_set("resisc45").examples) == (6, 6, 48)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("imagenet", "image-net.org"), ("ucf101", "CoOp"), ("ham10000", "doi.org"), ("x", "cifar10")],
+)
+def test_a_set_that_cannot_be_downloaded_says_where_to_get_it(name, advice, tmp_path):
+    with pytest.raises(HybridCBMError, match=advice):
+        read_named_set(name, tmp_path)
+
+
+def test_a_damaged_copy_is_reported(tmp_path):
+    cub(tmp_path)
+    next(tmp_path.glob("*/images/*/*.jpg")).unlink()
+    assert [cause for _, cause in read_named_set("cub", tmp_path).skipped] == [
+        "there is no such picture"
+    ]
+    write(tmp_path / "CUB_200_2011/train_test_split.txt", ["1 0", "2"])
+    with pytest.raises(HybridCBMError, match=r"train_test_split\.txt, line 2"):
+        read_named_set("cub", tmp_path)
