@@ -7,6 +7,7 @@ import os
 import numpy as np
 import pytest
 import torch
+from browsing import chromium
 from helpers import COLOURS, run_cli, shape_picture, synthetic_data
 from safetensors.torch import save_file
 
@@ -59,6 +60,12 @@ def other_encoder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def siglip():
     return load_backbone()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="session")

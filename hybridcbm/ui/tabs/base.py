@@ -70,7 +70,7 @@ def connect(
     def handle(
         request: gr.Request,
         event: gr.EventData,
-        bar: gr.Progress = gr.Progress(),
+        bar: gr.Progress = gr.Progress(),  # noqa: B008
         *values: Any,
     ) -> Iterator[Updates]:
         is_known = request.session_hash in server.visits

@@ -19,7 +19,7 @@ class ModelsTab(Tab):
                 self.offered = gr.Radio(
                     list(self.server.library.offered),
                     label="Choose a model",
-                    info="Your runs and edits of the present one are dropped, so download it first.",
+                    info="Your runs and edits are dropped, so download them first.",
                     elem_id="offered",
                 )
                 self.source = gr.Textbox(
@@ -49,8 +49,10 @@ class ModelsTab(Tab):
         model, name = visit.model, visit.base.name
         counts = [len(split) for split in model.data.splits.values()]
         encoder = model.data.space.encoder
+        if self.server.allowance.is_public:
+            encoder = encoder.rpartition("/")[2]
         facts = [
-            f"Encoder: {encoder.rpartition('/')[2] if self.server.allowance.is_public else encoder}.",
+            f"Encoder: {encoder}.",
             "Embeddings of {} training, {} validation and {} test pictures.".format(*counts),
             "The download holds the weights, the phrases and those embeddings, but no picture. "
             "The command line and Python open it as it is.",

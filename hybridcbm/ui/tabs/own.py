@@ -32,7 +32,8 @@ class OwnTab(Tab):
                     "<h3>1. Your pictures</h3>"
                     + parts.hint(
                         "A zip with one folder for each class, and five or more pictures in each. "
-                        f"Up to {allowance.zip_bytes // MB:,} MB and {allowance.pictures:,} pictures."
+                        f"Up to {allowance.zip_bytes // MB:,} MB "
+                        f"and {allowance.pictures:,} pictures."
                     ),
                     padding=False,
                 )
@@ -40,7 +41,8 @@ class OwnTab(Tab):
                 self.survey = base.panel("survey", min_height=40)
                 self.names = gr.Textbox(
                     label="Class names, one a line",
-                    info="Change codes into readable names. No pictures yet? Type names alone for a first, untested model.",
+                    info="Change codes into readable names. No pictures yet? "
+                    "Type names alone for a first, untested model.",
                     lines=4,
                     max_lines=10,
                     elem_id="names",
@@ -125,7 +127,8 @@ class OwnTab(Tab):
         if not model.is_untested:
             split = model.data.most_held_out()
             pictures = model.data.splits[split]
-            told = f"Trained: {accuracy(model, pictures):.0f}% right on {len(pictures)} {SPLIT_NAMES[split]} pictures."
+            told = f"Trained: {accuracy(model, pictures):.0f}% right on {len(pictures)} "
+            told += f"{SPLIT_NAMES[split]} pictures."
         new = skipped[len(known.listing.skipped) :] if known else skipped
         path = model_zip(visit, model, is_public=self.server.allowance.is_public)
         return self.refresh(visit) | {

@@ -156,7 +156,7 @@ class RetrainTab(Tab):
             yield self._history(visit)
         told = "The names are checked. No prediction has changed."
         if not all(run.is_checked for run in visit.runs):
-            told = "The fidelity is that of provisional names: checking needs the encoder and a translator."
+            told = "The names stay provisional: checking needs the encoder and a translator."
         yield self.refresh(visit) | {self.result: parts.notice(told)}
 
     def _cancel(self, visit: Visit) -> Updates:

@@ -59,7 +59,8 @@ def correlation_map(model: Model, title: str) -> str:
             + f" Only the first {len(classes.texts)} classes are drawn."
             * is_cut
         )
-        + f'<p class="readout">&nbsp;</p><div class="scroll"><div class="map" style="--height:{height}px">'
+        + f'<p class="readout">&nbsp;</p><div class="scroll">'
+        f'<div class="map" style="--height:{height}px">'
         f'<span></span><div class="top">{_bands(across)}</div>'
         f'<div class="side">{_bands(down) if is_concepts else side}</div>'
         f'<img alt="{escape(title)}" src="{data_url(picture, "PNG")}" '
@@ -121,4 +122,5 @@ def _colours(values: np.ndarray) -> np.ndarray:
 def _cell(value: float) -> str:
     red, green, blue = _colours(np.array(value))
     ink = "#fff" if abs(value) > 0.65 else "#111"
-    return f'<span class="cell" style="background:rgb({red},{green},{blue});color:{ink}">{value:+.2f}</span>'
+    style = f"background:rgb({red},{green},{blue});color:{ink}"
+    return f'<span class="cell" style="{style}">{value:+.2f}</span>'

@@ -46,7 +46,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], style: str = "")
         for row in rows
     )
     top = "".join(f"<th>{name}</th>" for name in header)
-    return f'<div class="rows {style}"><table><thead><tr>{top}</tr></thead><tbody>{body}</tbody></table></div>'
+    whole = f"<table><thead><tr>{top}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="rows {style}">{whole}</div>'
 
 
 def skipped_files(skipped: Sequence[tuple[str, str]]) -> str:
