@@ -11,7 +11,8 @@ import pytest
 from helpers import ROOT, free_port
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=120_000)
+TIMEOUT = int(os.environ.get("HYBRIDCBM_PATIENCE", "120")) * 1000
+expect.set_options(timeout=TIMEOUT)
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def app(*flags, env=None):
 
 def visit(context, address):
     page = context.new_page()
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(TIMEOUT)
     page.goto(address)
     expect(page.locator("#model")).to_contain_text("classes")
     return page
