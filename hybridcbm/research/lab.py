@@ -50,7 +50,7 @@ class Lab:
             key |= {"features": "before the projection"}
 
         def measure() -> Cell:
-            fitted, seconds = self._fit_rival(name, seed, shots)
+            fitted, seconds = self._fit_rival(name, seed, shots, searching=seed == 0)
             data = self.subject.probe_data if method.before_projection else self.subject.data
             logits = self._read(fitted.logits, data.splits[self.subject.split].vectors)
             figures = {"seconds": seconds, "settings": dict(fitted.settings)}
@@ -112,10 +112,15 @@ class Lab:
         right = model.logits(held_out.vectors).argmax(1) == held_out.labels
         return model, Cell(figures | _sizes(model.head.weights), {"own": right})
 
-    def _fit_rival(self, name: str, seed: int, shots: int | None) -> tuple[Fitted, float]:
+    def _fit_rival(
+        self, name: str, seed: int, shots: int | None, *, searching: bool = False
+    ) -> tuple[Fitted, float]:
         """The fit and its CPU time, with the tuning and the method that it builds on."""
         method, subject = METHODS[name], self.subject
         seed = seed if method.seeded or shots else 0
+        first = self.rival(name, 0, shots) if method.tuned_once and not searching else None
+        if first and first.failure:
+            raise HybridCBMError(first.failure)
         if (name, shots, seed) in self._bases:
             return self._bases[name, shots, seed]
         base, before = None, 0.0
@@ -130,9 +135,14 @@ class Lab:
             lambda texts: subject.embedder().phrases(texts),
             base,
             self.quick,
+            first.figures["settings"] if first else None,
         )
         started = time.process_time()
-        result = method.fit(task), before + time.process_time() - started
+        fitted = method.fit(task)
+        result = (
+            fitted,
+            first.figures["seconds"] if first else before + time.process_time() - started,
+        )
         if any(other.builds_on == name for other in METHODS.values()):
             self._bases[name, shots, seed] = result
         return result

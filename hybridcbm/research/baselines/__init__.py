@@ -23,7 +23,7 @@ METHODS = {
     "pcbm-h": Method("PCBM-h", pcbm_h.fit, False, builds_on="pcbm"),
     "label-free": Method("Label-free CBM", label_free.fit, True, seeded=False),
     "labo": Method("LaBo", labo.fit, True),
-    "residual": Method("ResCBM before discovery", res_cbm.fit_residual, False),
+    "residual": Method("ResCBM before discovery", res_cbm.fit_residual, False, tuned_once=True),
     "res-cbm": Method("ResCBM", res_cbm.fit, True, builds_on="residual"),
     "caption": Method("CaptionCBM", caption_cbm.fit, True),
 }

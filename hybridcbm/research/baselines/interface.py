@@ -39,7 +39,10 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`data` holds no test picture. `base` is the fit of the method that this one builds on."""
+    """`data` holds no test picture. `base` is the fit of the method that this one builds on.
+
+    With `settings`, a search takes those and tries no others.
+    """
 
     data: TrainingData
     seed: int
@@ -48,6 +51,7 @@ class Task:
     embed: Callable[[Sequence[str]], np.ndarray]
     base: Fitted | None = None
     quick: bool = False
+    settings: Mapping[str, float] | None = None
 
     @property
     def class_count(self) -> int:
@@ -86,11 +90,15 @@ class Task:
 
 @dataclass(frozen=True)
 class Method:
-    """One that is not `seeded` draws nothing at random, so one fit serves every seed."""
+    """One that is not `seeded` draws nothing at random, so one fit serves every seed.
+
+    One that is `tuned_once` takes its settings, and its fit time, from the first seed's search.
+    """
 
     title: str
     fit: Callable[[Task], Fitted]
     interpretable: bool
     seeded: bool = True
+    tuned_once: bool = False
     builds_on: str | None = None
     before_projection: bool = False

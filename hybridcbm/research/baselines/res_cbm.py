@@ -85,9 +85,20 @@ def fit_residual(task: Task) -> Fitted:
 
 
 def fit(task: Task) -> Fitted:
-    """Incremental discovery: each round gives up one residual vector, and finds one phrase."""
-    assert task.base is not None and isinstance(task.base.logits, Network)
-    network, settings, phrases = task.base.logits, task.base.settings, submodular(task, _A_CLASS)
+    """Tuned settings may lean on the residual vectors, and then the published ones compete."""
+    assert task.base is not None
+    found, published = _discover(task, task.base), {k: first for k, (first, _) in _GRIDS.items()}
+    lost = task.merit(found.logits)[0] < task.merit(task.base.logits)[0]
+    if not lost or task.base.settings == published:
+        return found
+    other = _discover(task, fit_residual(replace(task, settings=published)))
+    return max(found, other, key=lambda fitted: task.merit(fitted.logits))
+
+
+def _discover(task: Task, start_from: Fitted) -> Fitted:
+    """Each round gives up one residual vector, and finds one phrase."""
+    assert isinstance(start_from.logits, Network)
+    network, settings, phrases = start_from.logits, start_from.settings, submodular(task, _A_CLASS)
     pool = _pool(task, phrases)
     vectors, texts = task.tensor(unit(pool.vectors)), list(phrases.texts)
     names, left = task.tensor(unit(task.data.class_vectors)), list(pool.texts)

@@ -27,6 +27,8 @@ def search(
     A setting is followed while either accuracy or loss gains, so that one noisy accuracy does not
     end the search. Short of the limit on its steps, the best is thus never at a grid's edge.
     """
+    if task.settings is not None:
+        return replace(fit(**task.settings), settings=task.settings)
     merits: dict[Point, Merit] = {}
     fits: dict[Point, Fitted] = {}
 

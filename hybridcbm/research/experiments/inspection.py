@@ -1,17 +1,13 @@
 """The interpretability figures of one setting, over the seeds."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridcbm.features import picture_key
-from hybridcbm.images import Picture, load_picture
 from hybridcbm.judging import metrics
 from hybridcbm.judging.metrics import Judged
 from hybridcbm.records import Model
@@ -19,7 +15,6 @@ from hybridcbm.research import labels
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.lab import Lab
 from hybridcbm.research.values import Value
-from hybridcbm.storage import replacing
 
 log = logging.getLogger(__name__)
 JUDGED = (
@@ -82,21 +77,10 @@ class Inspection:
             return self._judged(labels.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
         pictures, held_out = subject.pictures[subject.split], subject.held_out
         rows = sampled_pictures(self.lab, sampled_classes(self.lab, self.plan.judged_classes))
-        shown = [
-            (self._file(pictures[r]), held_out.vectors[r], int(held_out.labels[r])) for r in rows
-        ]
+        shown = [(pictures[r], held_out.vectors[r], int(held_out.labels[r])) for r in rows]
         return self._judged(
             labels.PRECISION, lambda model: metrics.precision_at_t(model, self.kind, judge, shown)
         )
-
-    def _file(self, picture: Picture) -> Path:
-        """A judge is shown files, so a picture from a zip or a table is written out."""
-        if isinstance(picture, str | os.PathLike):
-            return Path(picture)
-        path = self.plan.out / "shown" / f"{picture_key(picture).hex()[:22]}.png"
-        with replacing(path) as partial:
-            load_picture(picture).save(partial, "PNG")
-        return path
 
     @cached_property
     def _models(self) -> list[Model] | str:
