@@ -138,9 +138,6 @@ def test_answers_are_cached_by_the_content_of_the_picture(pictures, tmp_path):
 def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pictures):
     judge = picture_judge(SMALL_VLM)
     network, encodings = judge.model._network, []
-    # A quarter of the pixels, to keep the test short.
-    network.processor.image_processor.max_image_size = {"longest_edge": 256}
-    network.processor.image_seq_len = 16
     network.model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1))
     assert judge.confirms(pictures[0], ["a red circle", "a dog"]) == [True, False]
     question = "Is there anything red here?"

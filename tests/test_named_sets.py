@@ -7,9 +7,11 @@ from pathlib import Path
 import datasets
 import pytest
 import torchvision
+from chat_server import chat_server
+from helpers import refusal, run_cli
 from miniatures import MINIATURES, cub, flowers102, ham10000, table, write
 
-from hybridcbm import HybridCBMError
+from hybridcbm import HybridCBMError, checkpoint
 from hybridcbm.images import load_picture
 from hybridcbm.inputs.classes import classes_of
 from hybridcbm.inputs.listing import Example
@@ -153,3 +155,44 @@ def test_a_damaged_copy_is_reported(tmp_path):
     write(tmp_path / "CUB_200_2011/train_test_split.txt", ["1 0", "2"])
     with pytest.raises(HybridCBMError, match=r"train_test_split\.txt, line 2"):
         read_named_set("cub", tmp_path)
+
+
+def test_training_takes_the_papers_preset_and_a_flag_wins(tmp_path, tiny_encoder, monkeypatch):
+    cub(tmp_path / "birds")
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "phrases.txt", ["red crest", "long wings", "dark feet", "hooked bill"])
+    flags = [
+        "--dataset",
+        "cub",
+        "--data",
+        "birds",
+        "--concepts",
+        "phrases.txt",
+        "--preset",
+        "paper",
+    ]
+    own = ["--backbone", tiny_encoder, "--epochs", 2, "--per-class", 2, "--alignment", 0]
+    assert run_cli("train", *flags, *own).code == 0
+    model = checkpoint.load("runs/cub")
+    config = model.config
+    assert (config.solver, config.alpha, config.epochs, config.alignment) == ("paper", 2, 2, 0)
+    assert [len(split) for split in model.data.splits.values()] == [28, 20, 12]
+
+    def unavailable(name, device):
+        raise HybridCBMError(f"no encoder {name}")
+
+    monkeypatch.setattr("hybridcbm.cli.train.load_backbone", unavailable)
+    assert "no encoder ViT-L/14" in refusal("train", *flags)
+    assert "own layout" in refusal("train", *flags, "--group-by", "x")
+    assert "one folder" in refusal("train", *flags, "--data", "a", "b")
+    again = run_cli("train", "--data", "runs/cub", "--preset", "paper", *own[2:], "--out", "again")
+    assert again.code == 0 and "keep their encoder" in again.err
+
+
+def test_concepts_asks_with_the_sets_super_class(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    MINIATURES["aircraft"][0](tmp_path)
+    flags = ["--dataset", "aircraft", "--data", tmp_path, "--out", tmp_path / "out.json"]
+    with chat_server(lambda request: "- twin tails") as server:
+        assert run_cli("concepts", *flags, "--model", "m", "--server", server.url).code == 0
+    assert 'aircraft "F/A-18"' in server.requests[-1].text

@@ -90,9 +90,15 @@ def _train(train: ArgumentParser) -> None:
         nargs="+",
         help=f"{data_flags.PICTURES}; or a model, for its embeddings (default: {DEFAULT_MODEL})",
     )
+    data_flags.add_dataset(train)
     data_flags.add_concepts(train)
     data_flags.add_reading(train)
     train.add_argument("--out", type=Path, metavar="DIR", help="default: runs/NAME-OF-THE-DATA")
+    train.add_argument(
+        "--preset",
+        choices=["paper"],
+        help="the paper's encoder, solver and settings; a flag that you give wins",
+    )
     train.add_argument("--backbone", help=_BACKBONE)
     train.add_argument("--translator", help=f"{_TRANSLATOR} (default: the bundled one)")
     train.add_argument(
@@ -108,12 +114,11 @@ def _train(train: ArgumentParser) -> None:
             if kind is bool:
                 group.add_argument(flag, action="store_true", help=text)
                 continue
-            text += "" if default is None else " (default: %(default)s)"
+            text += "" if default is None else f" (default: {default})"
             choices = CHOICES.get(name)
             shape = None if choices else "N" if kind is int else "X"
-            group.add_argument(
-                flag, type=kind, default=default, choices=choices, metavar=shape, help=text
-            )
+            # Left as None unless given, so that a flag can win over the preset.
+            group.add_argument(flag, type=kind, choices=choices, metavar=shape, help=text)
 
 
 def _translator(translator: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from hybridcbm import checkpoint, limits
 from hybridcbm.cli.concepts_flags import MOST_PER_CLASS
-from hybridcbm.cli.data import is_model
+from hybridcbm.cli.data import is_stored, named_listing
 from hybridcbm.concept_writing import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.dataset import classes_in
@@ -14,6 +14,7 @@ from hybridcbm.inputs.class_files import read_classes
 from hybridcbm.inputs.classes import Class, classes_of, from_entries
 from hybridcbm.inputs.source import DataSource
 from hybridcbm.language_models import language_model
+from hybridcbm.named_sets.catalogue import named_set
 from hybridcbm.progress import ProgressBars
 
 
@@ -29,8 +30,9 @@ def run(arguments: Namespace) -> None:
     if not classes:
         raise HybridCBMError(f"{arguments.classes!r} has no class names.")
     limits.require_at_most(len(classes), limits.CLASSES, "classes", "The input")
+    usual = named_set(arguments.dataset).super_class if arguments.dataset else ""
+    writer = ConceptWriter(model, count, arguments.super_class or usual, seed)
     with closing(ProgressBars()) as progress:
-        writer = ConceptWriter(model, count, arguments.super_class or "", seed)
         phrases = writer.write(classes, progress)
     save(phrases, out)
     print(f"{sum(map(len, phrases.values()))} model-written phrases for {len(phrases)} classes")
@@ -39,12 +41,14 @@ def run(arguments: Namespace) -> None:
 
 def _classes(arguments: Namespace) -> list[Class]:
     data = arguments.data
-    if len(data) == 1 and is_model(data[0]):
+    if arguments.dataset:
+        return classes_of(named_listing(arguments.dataset, data, arguments.seed), arguments.classes)
+    if is_stored(data):
         if arguments.classes:
             raise HybridCBMError(f"{data[0]} is a model, so --classes does not apply.")
         return classes_in(checkpoint.load(data[0]).data)
     if data:
         return classes_of(DataSource(data).read(), arguments.classes)
     if not arguments.classes:
-        raise HybridCBMError("Give --data or --classes, for the names of the classes.")
+        raise HybridCBMError("Give --dataset, --data or --classes, for the names of the classes.")
     return from_entries(read_classes(arguments.classes))

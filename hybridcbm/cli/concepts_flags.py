@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from hybridcbm.cli.data_flags import PICTURES
+from hybridcbm.cli.data_flags import PICTURES, add_dataset
 
 MOST_PER_CLASS = 500
 
@@ -11,6 +11,7 @@ MOST_PER_CLASS = 500
 def add(command: ArgumentParser) -> None:
     flag = command.add_argument
     flag("--data", nargs="+", default=[], help=f"{PICTURES}; only the class names are used")
+    add_dataset(command)
     flag("--classes", metavar="FILE", help="class names, or names for --data; or name,name,name")
     flag("--model", required=True, help="a Hub id or a folder; with --server, its name there")
     flag("--server", metavar="URL", help="OpenAI-compatible; a key is read from OPENAI_API_KEY")

@@ -19,6 +19,7 @@ from hybridcbm.inputs.classes import classes_of, from_entries
 from hybridcbm.inputs.concept_files import read_concept_file
 from hybridcbm.inputs.listing import Columns, Listing, Skipped
 from hybridcbm.inputs.source import DataSource
+from hybridcbm.named_sets.reading import read_named_set
 from hybridcbm.sources import bundled
 from hybridcbm.spreadsheet import write_csv
 from hybridcbm.translator import Translator
@@ -40,16 +41,27 @@ class Loaded:
 
 
 def load_data(
-    data: Sequence[str], arguments: Namespace, config: Config, encoders: Encoders
+    data: Sequence[str],
+    arguments: Namespace,
+    config: Config,
+    encoders: Encoders,
+    named: str | None = None,
 ) -> Loaded:
-    """`data` is one data set, or nothing for class names alone.
+    """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
 
     `arguments` has the flags of `data_flags`, and `backbone` and `translator`.
     """
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
-    if len(data) == 1 and is_model(data[0]):
+    if named:
+        if source_of(data, arguments) != DataSource(data):
+            raise HybridCBMError(
+                f"{named} has its own layout, so flags for label files do not apply."
+            )
+        listing = named_listing(named, data, config.seed)
+        classes = classes_of(listing, arguments.classes)
+    elif is_stored(data):
         return _from_model(data[0], arguments, concept_files, config, encoders)
-    if data:
+    elif data:
         listing = source_of(data, arguments).read()
         classes = classes_of(listing, arguments.classes)
     else:
@@ -64,6 +76,16 @@ def load_data(
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
     columns = Columns(arguments.path_column, arguments.label_column, arguments.group_by)
     return DataSource(data, arguments.pictures, columns)
+
+
+def named_listing(name: str, data: Sequence[str], seed: int) -> Listing:
+    if len(data) > 1:
+        raise HybridCBMError(f"With --dataset, --data is the one folder that holds {name}.")
+    return read_named_set(name, Path(data[0]) if data else None, seed)
+
+
+def is_stored(data: Sequence[str]) -> bool:
+    return len(data) == 1 and is_model(data[0])
 
 
 def is_model(data: str) -> bool:

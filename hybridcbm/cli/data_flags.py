@@ -3,6 +3,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from hybridcbm.named_sets.catalogue import NAMED_SETS
+
 PICTURES = "class folders, a zip of them, label files, parquet files or a Hub data set"
 
 
@@ -14,6 +16,15 @@ def add_reading(command: ArgumentParser) -> None:
     add("--path-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--label-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--group-by", metavar="COLUMN", help="keep each lesion or product in one split")
+
+
+def add_dataset(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--dataset",
+        choices=NAMED_SETS,
+        metavar="NAME",
+        help=f"one of the paper's, with --data as its folder: {', '.join(NAMED_SETS)}",
+    )
 
 
 def add_concepts(command: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hybridcbm import checkpoint, local_pictures
 from hybridcbm.backbones import load_backbone
-from hybridcbm.cli.data import load_data, report_skipped
+from hybridcbm.cli.data import is_stored, load_data, report_skipped
 from hybridcbm.cli.launch import launched
 from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.dataset import Prepared
@@ -17,6 +17,7 @@ from hybridcbm.explain import UNTESTED
 from hybridcbm.features import Embedder
 from hybridcbm.first_model import first_model
 from hybridcbm.fitting import Fitter
+from hybridcbm.named_sets.catalogue import PAPER_BACKBONE, paper_settings
 from hybridcbm.records import SPLIT_NAMES, Model
 from hybridcbm.training import RESUME
 
@@ -24,9 +25,15 @@ log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> None:
-    config = Config(**{field.name: getattr(arguments, field.name) for field in fields(Config)})
-    sources = arguments.data or ([] if arguments.classes else [DEFAULT_MODEL])
-    out = arguments.out or Path("runs") / (Path(sources[0]).resolve().stem if sources else "first")
+    config, named = _config(arguments), arguments.dataset
+    sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
+    title = named or (Path(sources[0]).resolve().stem if sources else "first")
+    out = arguments.out or Path("runs") / title
+    if arguments.preset and not arguments.backbone:
+        if named or not is_stored(sources):
+            arguments.backbone = PAPER_BACKBONE
+        else:
+            log.info("The embeddings of %s keep their encoder, whatever the preset's.", sources[0])
     with launched(out) as (processes, progress):
 
         @cache
@@ -34,7 +41,7 @@ def run(arguments: Namespace) -> None:
             backbone = processes.each_locally(lambda: load_backbone(name, device=processes.device))
             return Embedder(backbone, processes, progress)
 
-        loaded = load_data(sources, arguments, config, encoders)
+        loaded = load_data(sources, arguments, config, encoders, named)
         data = loaded.prepared.data
         processes.on_main(lambda: report_skipped(loaded.prepared.skipped, out))
         if data.has_pictures:
@@ -46,6 +53,12 @@ def run(arguments: Namespace) -> None:
         else:
             model = first_model(data, config, loaded.embedder())
         processes.on_main(lambda: _finish(model, loaded.prepared, out))
+
+
+def _config(arguments: Namespace) -> Config:
+    flags = {field.name: getattr(arguments, field.name) for field in fields(Config)}
+    preset = paper_settings(arguments.dataset) if arguments.preset else {}
+    return Config(**preset | {name: value for name, value in flags.items() if value is not None})
 
 
 def _finish(model: Model, prepared: Prepared, out: Path) -> None:
