@@ -19,11 +19,13 @@ from hybridcbm.records import (
     Scope,
     TrainingData,
 )
-from hybridcbm.sources import locate
+from hybridcbm.sources import lasting_name, locate
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.storage import Format
 
 CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 1, ("model", "pictures", "phrases"))
+BESIDE = "."
+"""Stands for the translator of a model that has one in its own folder or repository."""
 
 
 def save(model: Model, folder: Path) -> None:
@@ -60,7 +62,8 @@ def save(model: Model, folder: Path) -> None:
 
 
 def load(source: str | os.PathLike[str]) -> Model:
-    with CHECKPOINT.read(locate(source, CHECKPOINT)) as (fields, groups):
+    folder = locate(source, CHECKPOINT)
+    with CHECKPOINT.read(folder) as (fields, groups):
         arrays, pictures, phrases = (groups[group] for group in CHECKPOINT.groups)
         data = TrainingData(
             EmbeddingSpace(**fields["space"]),
@@ -72,15 +75,18 @@ def load(source: str | os.PathLike[str]) -> Model:
             },
             _phrases(fields["candidates"], phrases["candidates"]),
             _phrases(fields["proposals"], phrases["proposals"]),
-            tuple(fields.get("class_codes", ())),
-            tuple(fields.get("suggested", ())),
-            tuple(fields.get("banned", ())),
+            tuple(fields["class_codes"]),
+            tuple(fields["suggested"]),
+            tuple(fields["banned"]),
         )
         concepts = tuple(map(concept_from, fields["concepts"]))
         bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
         head = Head(arrays["weights"], arrays["bias"], arrays["score_means"])
-        scope = Scope(arrays["class_means"], *fields["scope"]) if fields.get("scope") else None
-        return Model(data, Config(**fields["config"]), bank, head, fields["translator"], scope)
+        scope = Scope(arrays["class_means"], *fields["scope"]) if fields["scope"] else None
+        translator = fields["translator"]
+        if translator == BESIDE:
+            translator = lasting_name(source, folder, pinned=True)
+        return Model(data, Config(**fields["config"]), bank, head, translator, scope)
 
 
 def concept_from(fields: dict[str, Any]) -> Concept:

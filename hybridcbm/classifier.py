@@ -11,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from hybridcbm import checkpoint, editing
+from hybridcbm import checkpoint, editing, publishing
 from hybridcbm.arrays import as_pictures, dataset_of, settled, training_data
 from hybridcbm.backbones import Encoders, as_device
 from hybridcbm.class_names import prompt
@@ -23,6 +23,8 @@ from hybridcbm.fitting import Fitter, find_translator, translator_of
 from hybridcbm.heat import heat_map
 from hybridcbm.images import Picture, load_picture
 from hybridcbm.records import ConceptBank, Model, Phrases, TrainingData, as_embeddings, softmax
+from hybridcbm.sources import with_revision
+from hybridcbm.torch_module import TorchModule
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
 Source = str | os.PathLike[str]
@@ -63,13 +65,27 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         self._loaded: TrainingData | None = None
 
     @classmethod
-    def from_pretrained(cls, source: Source, *, device: str | torch.device | None = None) -> Self:
+    def from_pretrained(
+        cls,
+        source: Source,
+        *,
+        revision: str | None = None,
+        device: str | torch.device | None = None,
+    ) -> Self:
         """Load a bundled model (`cifar10`, `cifar100`, `grocery`), a folder or a Hub id."""
         as_device(device)
-        return cls._of(checkpoint.load(source), device)
+        return cls._of(checkpoint.load(with_revision(source, revision)), device)
 
     def save_pretrained(self, folder: Source) -> None:
         checkpoint.save(self._model, Path(folder))
+
+    def push_to_hub(self, repo: str, *, private: bool = False, embeddings: bool = True) -> str:
+        """Upload it with a card, in one commit. Returns the repository's address."""
+        return publishing.push_model(self._model, repo, private, embeddings)
+
+    def to_torch(self) -> TorchModule:
+        """A copy as a plain module, from pixels to `(scores, logits)`."""
+        return TorchModule(self._model, self._encoders.of(self._model.data.space, self.device))
 
     def fit(self, X: Inputs, y: Any) -> Self:
         """Learn from scratch. A seeded 15% of each class is set aside for validation."""

@@ -8,9 +8,11 @@ import hashlib
 import json
 import os
 import re
+import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,17 +42,25 @@ class Format:
     def is_in(self, folder: Path) -> bool:
         return (folder / self.manifest).is_file()
 
+    def owns(self, name: str) -> bool:
+        """Stricter than `patterns`, which another library's `model-1-of-2.safetensors` matches."""
+        tensors = rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors"
+        return name == self.manifest or bool(re.fullmatch(tensors, name))
+
     def write(self, folder: Path, fields: Mapping[str, Any], groups: Mapping[str, Arrays]) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            checksums = {
-                group: _write_arrays(folder, group, groups[group]) for group in self.groups
-            }
-            manifest = {"format": self.kind, "version": self.version, "sha256": checksums, **fields}
-            text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
-            with replacing(folder / self.manifest) as partial:
-                partial.write_text(text + "\n", encoding="ascii")
-            self._sweep(folder, keep={_file_name(*pair) for pair in checksums.items()})
+            with locked(folder), self._staging(folder) as staging:
+                checksums = {
+                    group: _write_arrays(staging, group, groups[group]) for group in self.groups
+                }
+                head = {"format": self.kind, "version": self.version, "sha256": checksums}
+                text = json.dumps({**head, **fields}, allow_nan=False, separators=(",", ":"))
+                (staging / self.manifest).write_text(text + "\n", encoding="ascii")
+                names = [*(_file_name(*pair) for pair in checksums.items()), self.manifest]
+                for name in names:
+                    _commit(staging / name, folder / name)
+                self._sweep(folder, keep=names)
         except (OSError, SafetensorError) as error:
             raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
@@ -58,34 +68,75 @@ class Format:
     def read(self, folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Arrays]]]:
         """Yield the fields and the arrays. Whatever then does not fit is reported as damage."""
         path = folder / self.manifest
-        if not path.is_file():
-            raise HybridCBMError(f"{folder} is not a {self.kind}: it has no {self.manifest}.")
-        with _reporting_damage(path):
-            fields = json.loads(path.read_bytes())
-            kind, version = fields["format"], int(fields["version"])
-            checksums = {group: str(fields["sha256"][group]) for group in self.groups}
-        if kind != self.kind:
-            raise HybridCBMError(f"{path} describes a {kind}, not a {self.kind}.")
-        if version > self.version:
-            raise HybridCBMError(
-                f"{path} has format {version}, and this HybridCBM reads up to {self.version}. "
-                "Upgrade HybridCBM."
-            )
-        groups = {group: _read_arrays(folder, group, value) for group, value in checksums.items()}
+        with locked(folder, shared=True):
+            fields = self.fields(folder)
+            with _reporting_damage(path):
+                checksums = {group: str(fields["sha256"][group]) for group in self.groups}
+            groups = {group: _read_arrays(folder, group, checksums[group]) for group in self.groups}
         with _reporting_damage(path):
             yield fields, groups
 
-    def remove(self, folder: Path) -> None:
-        if self.is_in(folder):
-            (folder / self.manifest).unlink()
-            self._sweep(folder, keep=set())
+    def fields(self, folder: Path, name: str | None = None) -> dict[str, Any]:
+        """The manifest, if this version can read it. `name` stands for the folder in messages."""
+        path = folder / self.manifest
+        if not path.is_file():
+            raise HybridCBMError(
+                f"{name or folder} is not a {self.kind}: it has no {self.manifest}."
+            )
+        with _reporting_damage(path):
+            fields = json.loads(path.read_bytes())
+            kind, version = fields["format"], int(fields["version"])
+        if kind != self.kind:
+            raise HybridCBMError(f"{name or path} describes a {kind}, not a {self.kind}.")
+        if version > self.version:
+            raise HybridCBMError(
+                f"{name or path} has format {version}, and this HybridCBM reads up to "
+                f"{self.version}. Upgrade HybridCBM."
+            )
+        return fields
 
-    def _sweep(self, folder: Path, keep: set[str]) -> None:
-        ours = re.compile(rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors")
+    def remove(self, folder: Path) -> None:
+        with locked(folder), self._staging(folder):
+            (folder / self.manifest).unlink(missing_ok=True)
+            self._sweep(folder, keep=[])
+
+    @contextmanager
+    def _staging(self, folder: Path) -> Iterator[Path]:
+        """It has one name, so that what a killed writer left is cleared by the next."""
+        staging = folder / f".{self.manifest}.staging"
+        try:
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+    def _sweep(self, folder: Path, keep: list[str]) -> None:
         for path in folder.iterdir():
-            if ours.fullmatch(path.name) and path.name not in keep:
+            if self.owns(path.name) and path.name not in keep:
                 with suppress(OSError):  # Windows keeps a file that a reader has mapped.
                     path.unlink()
+
+
+@contextmanager
+def locked(folder: Path, *, shared: bool = False, refusal: str | None = None) -> Iterator[None]:
+    """Wait for the folder's other users, or raise `refusal` if there is one.
+
+    The lock is on the folder itself: it needs no file, so it serves a read-only folder, and it ends
+    with its process. Windows and some network disks have no such lock, and go without.
+    """
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            try:
+                fcntl.flock(descriptor, kind | (fcntl.LOCK_NB if refusal else 0))
+            except BlockingIOError as error:
+                raise HybridCBMError(refusal) from error
+        yield
 
 
 def require_writable(folder: Path) -> None:
@@ -120,7 +171,8 @@ def _checksum(path: Path) -> str:
 
 @contextmanager
 def _partial(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f".{path.name}.partial")
+    # Two writers of one path must not share a file.
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
     finally:
@@ -134,13 +186,13 @@ def _commit(partial: Path, path: Path) -> None:
 
 
 def _write_arrays(folder: Path, group: str, arrays: Arrays) -> str:
-    with _partial(folder / group) as partial:
-        partial.touch()
-        mode = partial.stat().st_mode
-        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, partial)
-        partial.chmod(mode)  # safetensors would leave it readable by its owner alone.
-        checksum = _checksum(partial)
-        _commit(partial, folder / _file_name(group, checksum))
+    path = folder / group
+    path.touch()
+    mode = path.stat().st_mode
+    save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
+    path.chmod(mode)  # safetensors would leave it readable by its owner alone.
+    checksum = _checksum(path)
+    path.rename(folder / _file_name(group, checksum))
     return checksum
 
 

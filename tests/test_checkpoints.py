@@ -2,7 +2,6 @@ import json
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 
@@ -72,14 +71,10 @@ def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, rename
     assert len(list(saved.iterdir())) == 5
 
 
-def test_a_hub_id_is_downloaded_without_other_files(saved, monkeypatch):
-    asked = {}
-
-    def download(name, allow_patterns):
-        asked[name] = allow_patterns
-        return str(saved)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert HybridCBM.from_pretrained("someone/birds").class_names[0] == "class0"
-    wanted = {path for pattern in asked["someone/birds"] for path in saved.glob(pattern)}
-    assert wanted == set(saved.iterdir())
+def test_a_manifest_needs_every_field(saved):
+    path = saved / "hybridcbm.json"
+    fields = json.loads(path.read_text())
+    for name in fields:
+        path.write_text(json.dumps({key: fields[key] for key in fields if key != name}))
+        with pytest.raises(HybridCBMError, match=f"hybridcbm.json is damaged: it lacks '{name}'"):
+            checkpoint.load(saved)

@@ -1,9 +1,13 @@
 """`hybridcbm app`."""
 
+import os
 import threading
 from argparse import Namespace
 
+from hybridcbm.cli.hub_flags import MODELS_VARIABLE
+from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.sources import with_revision
 from hybridcbm.ui.allowance import Allowance
 from hybridcbm.ui.page import Page
 from hybridcbm.ui.server import Server
@@ -12,7 +16,7 @@ from hybridcbm.ui.server import Server
 def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
         raise HybridCBMError(f"--port must be between 1 and 65535, not {arguments.port}.")
-    server = Server([arguments.model], arguments.translator, Allowance.of_this_server())
+    server = Server(offered(arguments), arguments.translator, Allowance.of_this_server())
     page = Page(server)
     try:
         page.serve(arguments.port)
@@ -22,3 +26,13 @@ def run(arguments: Namespace) -> None:
     threading.Thread(target=server.look_after, daemon=True).start()
     print(f"HybridCBM is at {page.blocks.local_url}", flush=True)
     page.blocks.block_thread()
+
+
+def offered(arguments: Namespace) -> list[str]:
+    """The first is the model that visitors start with."""
+    if arguments.model:
+        return [with_revision(arguments.model, arguments.revision)]
+    if arguments.revision:
+        raise HybridCBMError("--revision needs --model, with a Hub id.")
+    listed = (name.strip() for name in os.environ.get(MODELS_VARIABLE, "").split(","))
+    return list(filter(None, listed)) or [DEFAULT_MODEL]

@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from hybridcbm.backbones import load_backbone
+from hybridcbm.cli import push
 from hybridcbm.cli.launch import launched
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
@@ -27,6 +28,7 @@ def run(arguments: Namespace) -> None:
         arguments.out,
     )
     with launched(job.out) as (processes, progress):
+        processes.on_main(lambda: push.check(arguments))
         translator = train_translator(
             job,
             lambda: load_backbone(arguments.backbone, device=processes.device),
@@ -39,3 +41,4 @@ def run(arguments: Namespace) -> None:
                 "Held-out loss:", "nothing was held out" if loss is None else f"{loss:.2f} a token"
             )
             print(f"Saved to {job.out}")
+        processes.on_main(lambda: push.after_training(translator, job.out, arguments))

@@ -1,7 +1,9 @@
 """A trained translator: its decoder, its tokenizer and its memory of phrases."""
 
 import os
-from dataclasses import asdict
+import tempfile
+from copy import copy
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,16 +13,19 @@ import torch
 from tokenizers import Tokenizer
 
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.hub import Repository
 from hybridcbm.paths import assets_dir
 from hybridcbm.records import Phrases, as_embeddings, unit
-from hybridcbm.sources import locate
+from hybridcbm.sources import is_path, lasting_name, locate, with_revision
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.storage import Arrays, Format
+from hybridcbm.translator.card import translator_card
 from hybridcbm.translator.network import PrefixDecoder, Shape
 from hybridcbm.translator.spelling import Phrasing, Speller
 
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
+_UNPUBLISHED = "(unpublished)"
 _ROWS_A_BATCH = 512
 # A vector is text already if it is almost as near to the mean phrase as the outermost phrases are.
 _TEXT_LIKE_SHARE = 0.85
@@ -47,9 +52,11 @@ class Translator:
         self._memory, self._report, self._source = memory, report, source
 
     @classmethod
-    def from_pretrained(cls, source: str | os.PathLike[str] | None = None) -> "Translator":
+    def from_pretrained(
+        cls, source: str | os.PathLike[str] | None = None, *, revision: str | None = None
+    ) -> "Translator":
         """Load a folder or a Hub id. With no argument, load the bundled translator."""
-        name = BUNDLED if source is None else os.fspath(source)
+        name = with_revision(BUNDLED if source is None else source, revision)
         folder = assets_dir() / BUNDLED if source is None else locate(name, TRANSLATOR)
         with TRANSLATOR.read(folder) as (fields, groups):
             return cls(
@@ -60,7 +67,7 @@ class Translator:
                 Phrasing(fields["words"], groups["memory"]["joints"]),
                 Phrases.open_to_all(fields["memory"], groups["memory"]["vectors"]),
                 fields["report"],
-                str(folder.resolve()) if folder == Path(name) else name,
+                BUNDLED if folder == assets_dir() / BUNDLED else lasting_name(name, folder),
             )
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
@@ -75,6 +82,10 @@ class Translator:
         memory = {"vectors": self._memory.vectors, "joints": self._phrasing.joints}
         groups = {"decoder": self._weights, "memory": memory}
         TRANSLATOR.write(Path(folder), fields, groups)
+
+    def push_to_hub(self, repo: str, *, private: bool = False) -> str:
+        """Upload it with a card, in one commit. Returns the repository's address."""
+        return self._push(Repository.opened(repo, private))
 
     def translate(self, vectors: Any, *, beams: int = 1) -> list[str]:
         """One phrase for each row: greedily, or the best of a beam search."""
@@ -95,6 +106,19 @@ class Translator:
             )
         beams = (phrases[start : start + count] for start in range(0, len(phrases), count))
         return [list(dict.fromkeys(" ".join(text.split()) for text in each)) for each in beams]
+
+    def _push(self, repository: Repository) -> str:
+        with tempfile.TemporaryDirectory() as staging:
+            public = self._under(_UNPUBLISHED if is_path(self.space.encoder) else self.space.encoder)
+            public.save_pretrained(staging)
+            card = translator_card(repository.name, public.space, self._shape, self._report)
+            return repository.push(Path(staging), card, TRANSLATOR.owns, "Upload the translator")
+
+    def _under(self, encoder: str) -> "Translator":
+        """The same, with another name for its encoder."""
+        renamed = copy(self)
+        renamed.space = replace(self.space, encoder=encoder)
+        return renamed
 
     def _towards_text(self, rows: np.ndarray) -> np.ndarray:
         """Pictures lie in another cone than text. Rebuild such rows from remembered phrases."""

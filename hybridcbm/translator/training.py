@@ -3,9 +3,12 @@
 import heapq
 import logging
 import shutil
+import sqlite3
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +16,14 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from hybridcbm.backbones import Backbone
+from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.features import Embedder
 from hybridcbm.presets import Preset
 from hybridcbm.processes import Processes
 from hybridcbm.progress import Progress
 from hybridcbm.records import Phrases, unit
-from hybridcbm.training import Run, train
+from hybridcbm.storage import locked
+from hybridcbm.training import RESUME, Run, train
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.network import END, MOST_TOKENS, PrefixDecoder, Shape
@@ -50,6 +55,32 @@ def train_translator(
     job: TranslatorJob, load: Callable[[], Backbone], processes: Processes, progress: Progress
 ) -> Translator:
     """Train and save. With several machines, `job.out` must be on a disk that they share."""
+    with ExitStack() as stack:
+        processes.on_main(lambda: _claim(job, stack))
+        return _train(job, load, processes, progress)
+
+
+def _claim(job: TranslatorJob, stack: ExitStack) -> None:
+    """Two runs in one workspace would mix their examples."""
+    # Not the workspace itself, which each save of the resume state locks.
+    claim = job.workspace / "claim"
+    with _writing_to(job.workspace):
+        claim.mkdir(parents=True, exist_ok=True)
+    refusal = f"Another run is training a translator into {job.out}. Choose another --out."
+    stack.enter_context(locked(claim, refusal=refusal))
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
+
+
+def _train(
+    job: TranslatorJob, load: Callable[[], Backbone], processes: Processes, progress: Progress
+) -> Translator:
     texts = processes.on_main(lambda: _read(job))
     embedder = Embedder(processes.each_locally(load), processes)
     tokenizer = processes.on_main(lambda: _train_tokenizer(texts, job.preset.vocabulary))
@@ -90,21 +121,21 @@ def train_translator(
 
 def _read(job: TranslatorJob) -> Texts:
     sources = [(path, False) for path in job.corpus] + [(path, True) for path in job.draft_corpus]
-    reader = CorpusReader(job.pictures)
-    is_new = not job.workspace.exists()
-    job.workspace.mkdir(parents=True, exist_ok=True)
     for name in ("vectors", "tokens"):  # Rebuilt from the cache, which knows when they are stale.
         (job.workspace / name).unlink(missing_ok=True)
     try:
-        return Texts.build(job.workspace / "texts", sources, reader, job.held_out, job.seed)
+        with _writing_to(job.workspace):
+            reader = CorpusReader(job.pictures)
+            return Texts.build(job.workspace / "texts", sources, reader, job.held_out, job.seed)
     except ValueError:
-        if is_new:
+        if not RESUME.is_in(job.workspace):
             shutil.rmtree(job.workspace)
         raise
 
 
 def _save(translator: Translator, job: TranslatorJob) -> None:
     translator.save_pretrained(job.out)
+    RESUME.remove(job.workspace)  # Its manifest goes first: a kill must not leave half a state.
     shutil.rmtree(job.workspace)
 
 
@@ -151,10 +182,16 @@ def _encode(
                 else:
                     vectors[rows] = worker.phrases([chunk[row].text for row in rows])
                 done += len(rows)
-        if embedder.processes.is_main:
-            tables[0].append(unit(vectors))
-            tables[1].append(_tokenize(tokenizer, chunk))
-    embedder.processes.each(lambda: None)  # The others wait here until the tables are whole.
+        # The others wait for this, and so learn of a full disk.
+        embedder.processes.on_main(partial(_append, tables, vectors, tokenizer, chunk))
+
+
+def _append(
+    tables: tuple[Table, Table], vectors: np.ndarray, tokenizer: Tokenizer, chunk: list[Row]
+) -> None:
+    with _writing_to(tables[0].path.parent):
+        tables[0].append(unit(vectors))
+        tables[1].append(_tokenize(tokenizer, chunk))
 
 
 def _kind(row: Row) -> str:

@@ -1,0 +1,69 @@
+"""`hybridcbm push`, and the push that ends a training run."""
+
+import logging
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from hybridcbm import checkpoint
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.hub import Repository
+from hybridcbm.publishing import public_encoder, push_model
+from hybridcbm.records import Model
+from hybridcbm.sources import is_hub_id
+from hybridcbm.space import EmbeddingSpace
+from hybridcbm.translator.model import TRANSLATOR, Translator
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: Namespace) -> None:
+    folder = Path(arguments.folder)
+    if is_hub_id(arguments.folder) and not folder.exists():  # Perhaps the two were swapped.
+        raise HybridCBMError(f"There is no folder {folder}.")
+    if TRANSLATOR.is_in(folder) and not checkpoint.CHECKPOINT.is_in(folder):
+        _push(Translator.from_pretrained(folder), arguments)
+    else:
+        _push(checkpoint.load(arguments.folder), arguments)
+
+
+def check(arguments: Namespace) -> None:
+    """Fail before a long run, not after it."""
+    if arguments.repo is None:
+        if arguments.private or arguments.no_embeddings:
+            raise HybridCBMError("--private and --no-embeddings need --push-to-hub.")
+        return
+    Repository.opened(arguments.repo, arguments.private)
+    if arguments.command == "train" and not arguments.no_embeddings:
+        log.info(
+            "The pictures' embeddings will go to %s with the model, so that it can be retrained. "
+            "--no-embeddings keeps them back.",
+            arguments.repo,
+        )
+
+
+def check_encoder(space: EmbeddingSpace, arguments: Namespace) -> None:
+    if arguments.repo:
+        public_encoder(space)
+
+
+def after_training(result: Model | Translator, out: Path, arguments: Namespace) -> None:
+    if arguments.repo is None:
+        return
+    words = ["hybridcbm", "push", str(out), arguments.repo]
+    words += ["--private"] * arguments.private + ["--no-embeddings"] * arguments.no_embeddings
+    advice = f"The result is safe in {out}. To try again: {shlex.join(words)}"
+    try:
+        _push(result, arguments)
+    except HybridCBMError as error:
+        raise HybridCBMError(f"{error} {advice}") from error
+    except KeyboardInterrupt as error:
+        raise HybridCBMError(f"The push was stopped. {advice}") from error
+
+
+def _push(result: Model | Translator, arguments: Namespace) -> None:
+    if isinstance(result, Translator):
+        url = result.push_to_hub(arguments.repo, private=arguments.private)
+    else:
+        url = push_model(result, arguments.repo, arguments.private, not arguments.no_embeddings)
+    print(f"Pushed to {url}")

@@ -1,0 +1,178 @@
+"""Downloads from the Hugging Face Hub and commits to it, with its refusals put plainly."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import huggingface_hub as client
+from huggingface_hub import errors
+
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.limits import require_at_most
+
+CARD = "README.md"
+_LOG_IN = "Run `hf auth login`, or set HF_TOKEN"
+
+
+def is_repo(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+
+
+def is_revision(name: str) -> bool:
+    # The client makes a path in its cache of this.
+    return bool(re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", name))
+
+
+def download(repo: str, revision: str | None, patterns: list[str], most_bytes: int | None) -> Path:
+    """The folder, named after its commit. If the Hub cannot be reached, the cache serves."""
+    options: dict[str, Any] = {"revision": revision, "allow_patterns": patterns}
+    with _explained(lambda error: _why_no_download(error, repo, revision)):
+        if most_bytes:
+            options["token"] = False
+            files = client.snapshot_download(repo, dry_run=True, **options)
+            require_at_most(sum(file.file_size for file in files), most_bytes, "bytes", repo)
+        return Path(client.snapshot_download(repo, **options))
+
+
+def is_public(name: str) -> bool:
+    """Whether someone with no token can download this model repository."""
+    repo = name.partition("@")[0]
+    with _explained(lambda error: _why_no_download(error, repo, None)):
+        try:
+            client.auth_check(repo, token=False)
+        except errors.RepositoryNotFoundError:
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class Repository:
+    """One that exists, and that the token may write to. `kind` is `model` or `space`."""
+
+    name: str
+    kind: str
+    url: str
+
+    @classmethod
+    def opened(cls, name: str, private: bool = False, kind: str = "model") -> Self:
+        """It is created if need be: nothing short of that shows that a token is allowed to."""
+        if not is_repo(name):
+            raise HybridCBMError(f"A repository is named owner/name, and {name!r} is not.")
+        if not client.get_token():
+            raise HybridCBMError(f"Pushing to {name} needs a token that may write. {_LOG_IN}.")
+        with _explained(lambda error: _why_no_push(error, name, kind)):
+            url = client.create_repo(
+                name,
+                private=private or None,
+                repo_type=kind,
+                exist_ok=True,
+                space_sdk="gradio" if kind == "space" else None,
+            )
+            client.auth_check(name, repo_type=kind, write=True)
+            if private and not client.repo_info(name, repo_type=kind).private:
+                raise HybridCBMError(
+                    f"{name} exists and is public, so nothing private is pushed there. "
+                    "Make it private in its settings, or choose another name."
+                )
+        return cls(name, kind, str(url))
+
+    def push(self, folder: Path, card: str, replaces: Callable[[str], bool], message: str) -> str:
+        """Commit a folder that holds nothing but what is to go. Returns the address."""
+        files: dict[str, Path | bytes] = {path.name: path for path in sorted(folder.iterdir())}
+        self.commit(files | {CARD: card.encode(errors="replace")}, replaces, message)
+        return self.url
+
+    def commit(
+        self, files: Mapping[str, Path | bytes], replaces: Callable[[str], bool], message: str
+    ) -> None:
+        """One commit, which also deletes the earlier files that these replace."""
+        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
+            earlier = client.list_repo_files(self.name, repo_type=self.kind)
+            stale = [name for name in earlier if replaces(name) and name not in files]
+            operations: list[Any] = [client.CommitOperationDelete(name) for name in stale]
+            operations += [client.CommitOperationAdd(*pair) for pair in files.items()]
+            client.create_commit(self.name, operations, commit_message=message, repo_type=self.kind)
+
+    def set_variable(self, key: str, value: str) -> None:
+        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
+            client.add_space_variable(self.name, key, value)
+
+
+@contextmanager
+def _explained(why: Callable[[BaseException], str]) -> Iterator[None]:
+    try:
+        yield
+    except HybridCBMError:
+        raise
+    except Exception as error:  # The client's errors, and its transport's, share no narrower type.
+        cause: BaseException = error
+        # When the cache cannot stand in, the client reports that, and not what the Hub said.
+        while isinstance(cause, errors.LocalEntryNotFoundError | errors.DryRunError):
+            if cause.__cause__ is None:
+                break
+            cause = cause.__cause__
+        raise HybridCBMError(why(cause)) from error
+
+
+def _status(error: BaseException) -> int | None:
+    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+
+
+def _is_offline(error: BaseException) -> bool:
+    is_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    return is_transport or isinstance(error, ConnectionError | errors.LocalEntryNotFoundError)
+
+
+def _said(error: BaseException) -> str:
+    if isinstance(error, errors.HfHubHTTPError):
+        return (error.server_message or "").strip().rstrip(".") or f"HTTP {_status(error)}"
+    return " ".join(str(error).split()) if isinstance(error, ValueError) else first_line(error)
+
+
+def _why_no_download(error: BaseException, repo: str, revision: str | None) -> str:
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{repo} has no branch, tag or commit {revision or 'main'}."
+    if isinstance(error, errors.GatedRepoError) or _status(error) == 403:
+        return (
+            f"You have no permission to read {repo}. Ask for access on its page. "
+            f"{_LOG_IN}, with a token that may read it."
+        )
+    if isinstance(error, errors.RepositoryNotFoundError) or _status(error) == 404:
+        # The Hub does not tell a stranger whether a private repository exists.
+        return (
+            f"There is no folder {repo}, and it was not found on the Hub. "
+            f"Check the name. Is it private? {_LOG_IN}."
+        )
+    if _status(error) == 401:
+        return f"The Hub does not accept your token, so {repo} was not downloaded. {_LOG_IN}."
+    if _is_offline(error):
+        name = f"{repo}@{revision}" if revision else repo
+        return (
+            f"The Hub cannot be reached, and {name} is neither a folder nor in the cache. "
+            "Open it once while online, with HF_HUB_OFFLINE unset."
+        )
+    return f"Cannot download {repo}: {_said(error)}."
+
+
+def _why_no_push(error: BaseException, repo: str, kind: str) -> str:
+    status = _status(error)
+    if status == 401:
+        return f"The Hub does not accept your token for {repo}. {_LOG_IN}."
+    is_about_money = re.search(r"\b(PRO|plan|subscri\w*|hardware|quota)\b", _said(error), re.I)
+    if kind == "space" and (status == 402 or (status in (400, 403) and is_about_money)):
+        return (
+            f"The Hub refused the Space {repo}: {_said(error)}. A Gradio Space needs a plan and "
+            "hardware that this account may lack. Change its plan, or name an organisation that "
+            "has one. `hybridcbm app` serves the same app on your own machine."
+        )
+    if status in (403, 404):
+        return (
+            f"Your token has no permission to write to {repo} ({_said(error)}). "
+            f"Check the owner's name. {_LOG_IN}, with a token that may write."
+        )
+    if _is_offline(error):
+        return f"The Hub cannot be reached to push {repo}. Check the network and HF_HUB_OFFLINE."
+    return f"Cannot push to {repo}: {_said(error)}."
