@@ -2,9 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 from unittest.mock import patch
 
 import numpy as np
@@ -12,30 +10,14 @@ import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from synthetic import synthetic
+from timing import timed
 from transformers import AutoModel, AutoProcessor
 
 from hybridcbm import Config, checkpoint, load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.evaluation import accuracy
 from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.progress import silent
-from hybridcbm.records import unit
 from hybridcbm.solvers.paper import PaperTask
-from hybridcbm.ui import views
-from hybridcbm.ui.matrix import weight_matrix
-from hybridcbm.ui.service import Service, Visit
-
-Result = TypeVar("Result")
-
-
-def timed(work: Callable[[], Result], repeats: int = 3) -> tuple[float, Result]:
-    """The median time, and the last result."""
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - started)
-    return float(np.median(seconds)), result
 
 
 def against_paper(source: str, device: torch.device) -> None:
@@ -59,25 +41,6 @@ def against_paper(source: str, device: torch.device) -> None:
         print(f"{name}: validation {val:.1f}, test {test:.1f}")
     print(f"paper: {to_best:.0f} s to its best, {whole:.0f} s in all; fast: {seconds:.2f} s")
     print(f"fast takes {to_best / seconds:.0f} times less")
-
-
-def slider(name: str) -> None:
-    model = checkpoint.load(name)
-    service, visit = Service(model, translator_of(model)), Visit()
-    service.warm_up()
-    service.look_at_example(visit, "lion")
-
-    def retrain() -> list[str]:
-        service.retrain(visit, 0.5, silent)
-        new, why = service.model(visit), service.explanation(visit)
-        return [views.explanation(why), views.comparison(model, new, 0), weight_matrix(new)]
-
-    train = model.data.splits["train"]
-    seconds = timed(retrain)[0]
-    probe = timed(
-        lambda: LogisticRegression(C=100, max_iter=1000).fit(unit(train.vectors), train.labels)
-    )[0]
-    print(f"slider on {name}: {seconds:.2f} s, {seconds / probe:.1f} times one logistic fit")
 
 
 def against_scikit_learn(device: torch.device) -> None:
@@ -124,8 +87,6 @@ def main() -> None:
     parser.add_argument("--paper", metavar="MODEL", help="also run the paper solver on its data")
     parser.add_argument("--pictures", type=Path, help="also time encoding these JPEGs")
     arguments = parser.parse_args()
-    for name in ("cifar10", "cifar100"):
-        slider(name)
     for device in map(torch.device, ("cpu", "cuda")):
         if device.type == "cuda" and not torch.cuda.is_available():
             print("CUDA: skipped, there is none")

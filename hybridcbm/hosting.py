@@ -24,8 +24,8 @@ from hybridcbm.cli import main
 sys.exit(main(["app", *sys.argv[1:]]))
 """
 _ABOUT = """\
-Image classifiers that show their reasons. `hybridcbm space` made this Space, and replaces its files.
-The variable `HYBRIDCBM_MODELS`, in the settings, lists the models that it serves."""
+Image classifiers that show their reasons. `hybridcbm space` made this Space, and replaces its
+files. The variable `HYBRIDCBM_MODELS`, in the settings, lists the models that it serves."""
 
 
 def front_matter() -> SpaceCardData:

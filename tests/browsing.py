@@ -26,11 +26,11 @@ def chromium():
 
 
 @contextmanager
-def app(*flags, env=None):
+def app(*flags, env=None, command=(sys.executable, ROOT / "app.py"), cwd=None):
     """Yields its address."""
     port = free_port()
-    command = [sys.executable, str(ROOT / "app.py"), "--port", str(port), *map(str, flags)]
-    with subprocess.Popen(command, env=os.environ | (env or {}), stdout=subprocess.PIPE) as server:
+    words, env = list(map(str, [*command, "--port", port, *flags])), os.environ | (env or {})
+    with subprocess.Popen(words, env=env, cwd=cwd, stdout=subprocess.PIPE) as server:
         try:
             assert b"HybridCBM is at" in server.stdout.readline()
             yield f"http://127.0.0.1:{port}"

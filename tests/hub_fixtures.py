@@ -1,4 +1,4 @@
-"""One loopback Hub and one client for all the tests that need them, since a client starts slowly."""
+"""One loopback Hub and one client for all tests, since a client starts slowly."""
 
 import atexit
 from contextlib import ExitStack

@@ -189,6 +189,25 @@ def test_training_takes_the_papers_preset_and_a_flag_wins(tmp_path, tiny_encoder
     assert again.code == 0 and "keep their encoder" in again.err
 
 
+def test_reproduce_takes_a_named_set_with_the_papers_settings(tmp_path, tiny_encoder):
+    cub(tmp_path / "birds")
+    write(tmp_path / "phrases.txt", ["red crest", "long wings", "dark feet", "hooked bill"])
+    flags = [
+        "--preset",
+        "paper",
+        "--backbone",
+        tiny_encoder,
+        "--concepts",
+        tmp_path / "phrases.txt",
+    ]
+    flags += ["--quick", "--shots", "all", "--out", tmp_path]
+    result = run_cli("reproduce", "curves", *flags, "--dataset", "cub", tmp_path / "birds")
+    assert result.code == 0, result.err
+    table = (tmp_path / "curves.md").read_text(encoding="utf-8")
+    assert "cub, paper solver" in table and "(paper: " in table
+    assert "no data set 'birds'" in refusal("reproduce", *flags, "--dataset", "birds")
+
+
 def test_concepts_asks_with_the_sets_super_class(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     MINIATURES["aircraft"][0](tmp_path)

@@ -52,14 +52,14 @@ def test_the_fast_solver_fits_on_the_main_process(training_flags, trained, tmp_p
     )
 
 
-def test_a_fault_in_the_second_process_stops_both_with_one_message(
+def test_a_picture_that_the_second_process_cannot_read_is_listed_once(
     training_flags, photos, tmp_path
 ):
     data = shutil.copytree(photos, tmp_path / "data")
     (data / "train" / "001.Red_Disc" / "1.png").write_bytes(b"")
     result = finish(launch(*training_flags, "--data", data, "--out", tmp_path / "out", processes=2))
-    assert result.code != 0
-    assert result.err.count("error: Cannot read the picture") == 1
+    assert result.code == 0, result.err
+    assert result.err.count("1.png: it is empty") == 1
 
 
 def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(model, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hybridcbm import __version__
-from hybridcbm.cli import concepts_flags, data_flags, reproduce_flags
+from hybridcbm.cli import concepts_flags, data_flags, hub_flags, reproduce_flags
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, Config
 from hybridcbm.presets import PRESETS
 
@@ -78,9 +78,14 @@ def parser() -> ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print a JSON object")
 
     app = command("app", "Serve the app on this machine.")
-    app.add_argument("--model", default=DEFAULT_MODEL, help=f"{_MODEL} (default: %(default)s)")
+    usual = f"those in {hub_flags.MODELS_VARIABLE}, or {DEFAULT_MODEL}"
+    app.add_argument("--model", help=f"{_MODEL} (default: {usual})")
+    app.add_argument("--revision", help="a branch, tag or commit of that Hub id")
     app.add_argument("--translator", help=f"{_TRANSLATOR} (default: the model's)")
     app.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
+
+    hub_flags.add_push(command("push", "Upload a model or a translator to the Hub."))
+    hub_flags.add_space(command("space", "Create or update a Space that serves the app."))
     return root
 
 
@@ -106,6 +111,7 @@ def _train(train: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="embed and check the translator's own names (default: on pictures, not on embeddings)",
     )
+    hub_flags.add_to_training(train)
     defaults = Config()
     for title, settings in _SETTINGS.items():
         group = train.add_argument_group(title)
@@ -134,3 +140,4 @@ def _translator(translator: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="default: the preset's")
     add("--held-out", type=float, default=0.02, metavar="X", help="share of the head nouns")
     add("--seed", type=int, default=0, metavar="N")
+    hub_flags.add_to_training(translator, has_embeddings=False)

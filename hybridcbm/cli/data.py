@@ -19,6 +19,7 @@ from hybridcbm.inputs.classes import classes_of, from_entries
 from hybridcbm.inputs.concept_files import read_concept_file
 from hybridcbm.inputs.listing import Columns, Listing, Skipped
 from hybridcbm.inputs.source import DataSource
+from hybridcbm.named_sets.catalogue import PAPER_BACKBONE
 from hybridcbm.named_sets.reading import read_named_set
 from hybridcbm.sources import bundled
 from hybridcbm.spreadsheet import write_csv
@@ -49,7 +50,7 @@ def load_data(
 ) -> Loaded:
     """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
 
-    `arguments` has the flags of `data_flags`, and `backbone` and `translator`.
+    `arguments` has the flags of `data_flags`, and `backbone`, `preset` and `translator`.
     """
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if named:
@@ -68,7 +69,8 @@ def load_data(
         listing = Listing(arguments.classes)
         classes = from_entries(read_classes(arguments.classes))
     dataset = Dataset.of(listing, classes, concept_files)
-    embedder = encoders(arguments.backbone or DEFAULT_BACKBONE)
+    usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
+    embedder = encoders(arguments.backbone or usual)
     translator = find_translator(embedder.backbone.space, arguments.translator)
     return Loaded(dataset.embed(embedder, config), translator, lambda: embedder, is_stored=False)
 
@@ -80,7 +82,7 @@ def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
 
 def named_listing(name: str, data: Sequence[str], seed: int) -> Listing:
     if len(data) > 1:
-        raise HybridCBMError(f"With --dataset, --data is the one folder that holds {name}.")
+        raise HybridCBMError(f"{name} is read from one folder, and {len(data)} were given.")
     return read_named_set(name, Path(data[0]) if data else None, seed)
 
 
@@ -115,6 +117,8 @@ def _from_model(
     model = checkpoint.load(name)
     data = model.data
     data.require_pictures("training needs them")
+    if arguments.preset and not arguments.backbone:
+        log.info("The embeddings of %s keep their encoder, whatever the preset's.", name)
 
     def embedder() -> Embedder:
         found = encoders(arguments.backbone or data.space.encoder)

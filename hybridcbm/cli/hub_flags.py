@@ -7,10 +7,11 @@ from pathlib import Path
 MODELS_VARIABLE = "HYBRIDCBM_MODELS"
 
 
-def add_to_training(command: ArgumentParser) -> None:
+def add_to_training(command: ArgumentParser, has_embeddings: bool = True) -> None:
     add = command.add_argument_group("the Hub").add_argument
     add("--push-to-hub", dest="repo", metavar="REPO", help="upload the result to owner/name")
-    _add_choices(add)
+    _add_choices(add, has_embeddings)
+    command.set_defaults(no_embeddings=False)
 
 
 def add_push(command: ArgumentParser) -> None:
@@ -26,10 +27,8 @@ def add_space(command: ArgumentParser) -> None:
     add("--examples", type=Path, metavar="DIR", help="publish these pictures as the examples")
 
 
-def _add_choices(add: Callable[..., object]) -> None:
+def _add_choices(add: Callable[..., object], has_embeddings: bool = True) -> None:
     add("--private", action="store_true", help="create the repository as a private one")
-    add(
-        "--no-embeddings",
-        action="store_true",
-        help="keep the pictures' embeddings back, so that the upload cannot be retrained",
-    )
+    if has_embeddings:
+        kept = "keep the pictures' embeddings back, so that the upload cannot be retrained"
+        add("--no-embeddings", action="store_true", help=kept)

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from hybridcbm.backbones import load_backbone
 from hybridcbm.cli.data import Encoders, is_model, load_data, report_skipped
@@ -14,6 +15,7 @@ from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedder
 from hybridcbm.judging.judges import picture_judge, text_judge
+from hybridcbm.named_sets.catalogue import named_set, paper_settings
 from hybridcbm.progress import ProgressBars
 from hybridcbm.research import labels
 from hybridcbm.research.baselines import METHODS
@@ -28,16 +30,21 @@ _SEEDS = 3
 _QUICK_SHOTS, _QUICK_RATIOS, _QUICK_SIZES = (2, None), (0.0, 0.5), (10,)
 
 
+class _Source(NamedTuple):
+    title: str
+    data: Sequence[str]
+    named: str | None = None
+
+
 def run(arguments: Namespace) -> None:
-    sources = arguments.data or [[DEFAULT_DATA]]
-    names, plan = _names(sources), _with_judges(_plan(arguments), arguments)
+    sources, plan = _sources(arguments), _with_judges(_plan(arguments), arguments)
     require_writable(plan.out)
     store = Store(plan.out)
     with closing(ProgressBars()) as progress:
         encoders = cache(lambda name: Embedder(load_backbone(name), progress=progress))
         labs = [
-            Lab(_subject(name, source, arguments, encoders), store, arguments.quick, progress)
-            for name, source in zip(names, sources, strict=True)
+            Lab(_subject(source, arguments, encoders), store, arguments.quick, progress)
+            for source in sources
         ]
         plan = replace(plan, labs=labs, solvers=plan.solvers or [labs[0].subject.config.solver])
         for name in dict.fromkeys(arguments.experiments or EXPERIMENTS):
@@ -50,26 +57,32 @@ def run(arguments: Namespace) -> None:
         )
 
 
-def _subject(name: str, source: Sequence[str], arguments: Namespace, encoders: Encoders) -> Subject:
-    config = Config()
-    loaded = load_data(source, arguments, config, encoders)
+def _subject(source: _Source, arguments: Namespace, encoders: Encoders) -> Subject:
+    config = Config(**paper_settings(source.named)) if arguments.preset else Config()
+    loaded = load_data(source.data, arguments, config, encoders, source.named)
     report_skipped(loaded.prepared.skipped, arguments.out)
     data, pictures = loaded.prepared.data, loaded.prepared.pictures
     if len(data.splits["val"]) == 0:
         raise HybridCBMError(
-            f"{source[0]} has no validation pictures, and the rivals tune on them."
+            f"{source.title} has no validation pictures for the rivals to tune on."
         )
-    return Subject(name, data, loaded.translator, loaded.embedder, pictures or None, config)
+    return Subject(source.title, data, loaded.translator, loaded.embedder, pictures or None, config)
 
 
-def _names(sources: Sequence[Sequence[str]]) -> list[str]:
-    """Short names for the tables, unless two data sets would share one."""
-    for source in sources:
-        if len(source) > 1 and any(map(is_model, source)):
-            raise HybridCBMError(f"--data {' '.join(source)}: give each data set its own --data.")
-    names = [Path(source[0]).absolute().name for source in sources]
-    pairs = zip(names, sources, strict=True)
-    return [name if names.count(name) == 1 else source[0] for name, source in pairs]
+def _sources(arguments: Namespace) -> list[_Source]:
+    """With short titles for the tables, unless two data sets would share one."""
+    named = [_Source(name, folder, name) for name, *folder in arguments.dataset or ()]
+    for source in named:
+        named_set(source.title)
+    own = arguments.data or ([] if named else [[DEFAULT_DATA]])
+    for data in own:
+        if len(data) > 1 and any(map(is_model, data)):
+            raise HybridCBMError(f"--data {' '.join(data)}: give each data set its own --data.")
+    titles = [Path(data[0]).absolute().name for data in own]
+    return named + [
+        _Source(title if titles.count(title) == 1 else data[0], data)
+        for title, data in zip(titles, own, strict=True)
+    ]
 
 
 def _plan(arguments: Namespace) -> Plan:

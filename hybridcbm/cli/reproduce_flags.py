@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hybridcbm.cli import data_flags
 from hybridcbm.config import CHOICES
+from hybridcbm.named_sets.catalogue import NAMED_SETS
 
 EXPERIMENTS = {
     "curves": "Tables 1 and 7, Figures 3 and 6",
@@ -29,7 +30,15 @@ def add(command: ArgumentParser) -> None:
         action="append",
         help=f"one data set, as for `train`; repeat the flag for more (default: {DEFAULT_DATA})",
     )
+    add(
+        "--dataset",
+        nargs="+",
+        action="append",
+        metavar=("NAME", "FOLDER"),
+        help=f"one of the paper's, and its folder; may repeat: {', '.join(NAMED_SETS)}",
+    )
     data_flags.add_concepts(command)
+    add("--preset", choices=["paper"], help="the paper's encoder, solver and settings")
     add("--backbone", help="the encoder, as for `train`")
     add("--translator", help="a translator's folder or Hub id (default: the bundled one)")
     add(

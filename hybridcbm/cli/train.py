@@ -2,13 +2,14 @@
 
 import logging
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 
 from hybridcbm import checkpoint, local_pictures
 from hybridcbm.backbones import load_backbone
-from hybridcbm.cli.data import is_stored, load_data, report_skipped
+from hybridcbm.cli import push
+from hybridcbm.cli.data import load_data, report_skipped
 from hybridcbm.cli.launch import launched
 from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.dataset import Prepared
@@ -17,7 +18,7 @@ from hybridcbm.explain import UNTESTED
 from hybridcbm.features import Embedder
 from hybridcbm.first_model import first_model
 from hybridcbm.fitting import Fitter
-from hybridcbm.named_sets.catalogue import PAPER_BACKBONE, paper_settings
+from hybridcbm.named_sets.catalogue import paper_settings
 from hybridcbm.records import SPLIT_NAMES, Model
 from hybridcbm.training import RESUME
 
@@ -29,20 +30,20 @@ def run(arguments: Namespace) -> None:
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
     title = named or (Path(sources[0]).resolve().stem if sources else "first")
     out = arguments.out or Path("runs") / title
-    if arguments.preset and not arguments.backbone:
-        if named or not is_stored(sources):
-            arguments.backbone = PAPER_BACKBONE
-        else:
-            log.info("The embeddings of %s keep their encoder, whatever the preset's.", sources[0])
     with launched(out) as (processes, progress):
+        processes.on_main(lambda: push.check(arguments))
 
         @cache
         def encoders(name: str) -> Embedder:
             backbone = processes.each_locally(lambda: load_backbone(name, device=processes.device))
+            push.check_encoder(backbone.space, arguments)
             return Embedder(backbone, processes, progress)
 
         loaded = load_data(sources, arguments, config, encoders, named)
         data = loaded.prepared.data
+        if arguments.backbone:  # Stored embeddings take the name that their encoder has now.
+            data = replace(data, space=loaded.embedder().backbone.space)
+        push.check_encoder(data.space, arguments)
         processes.on_main(lambda: report_skipped(loaded.prepared.skipped, out))
         if data.has_pictures:
             if loaded.translator is None and config.dynamic_per_class:
@@ -53,6 +54,7 @@ def run(arguments: Namespace) -> None:
         else:
             model = first_model(data, config, loaded.embedder())
         processes.on_main(lambda: _finish(model, loaded.prepared, out))
+        processes.on_main(lambda: push.after_training(model, out, arguments))
 
 
 def _config(arguments: Namespace) -> Config:

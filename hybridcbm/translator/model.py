@@ -109,7 +109,9 @@ class Translator:
 
     def _push(self, repository: Repository) -> str:
         with tempfile.TemporaryDirectory() as staging:
-            public = self._under(_UNPUBLISHED if is_path(self.space.encoder) else self.space.encoder)
+            public = self._under(
+                _UNPUBLISHED if is_path(self.space.encoder) else self.space.encoder
+            )
             public.save_pretrained(staging)
             card = translator_card(repository.name, public.space, self._shape, self._report)
             return repository.push(Path(staging), card, TRANSLATOR.owns, "Upload the translator")

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.examples import example_path
 from hybridcbm.fidelity import sample
 from hybridcbm.heat import heat_map
 from hybridcbm.images import Picture, load_picture
@@ -32,9 +31,9 @@ def look_at(server: Server, visit: Visit, picture: Picture) -> Look:
 
 def look_at_example(server: Server, visit: Visit, name: str) -> None:
     if stored := visit.base.examples.get(name):
-        visit.look = Look(stored.embedding, load_picture(example_path(name)), name)
+        visit.look = Look(stored.embedding, load_picture(server.examples[name]), name)
     else:
-        look_at(server, visit, example_path(name))
+        look_at(server, visit, server.examples[name])
 
 
 def draw_heat(server: Server, visit: Visit) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import gradio as gr
 
-from hybridcbm.examples import NAMES, example_path
 from hybridcbm.ui.routes import add_routes
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.tabs import base
@@ -22,6 +21,14 @@ from hybridcbm.ui.visits import Visit
 
 # Waiting retrains each hold a thread, and explaining must still find one.
 _THREADS, _MOST_EVENTS = 128, 500
+# Grey controls leave blue and orange to the two kinds of concept. System fonts need no network.
+_THEME = gr.themes.Default(
+    primary_hue="slate", font=["system-ui", "sans-serif"], font_mono=["monospace"]
+).set(
+    block_info_text_color="var(--quiet)",
+    block_info_text_color_dark="var(--quiet)",
+    button_primary_background_fill="*primary_700",
+)
 
 
 class Page:
@@ -57,8 +64,9 @@ class Page:
         self.blocks.queue(max_size=_MOST_EVENTS, api_open=False).launch(
             server_port=port,
             share=False,
+            theme=_THEME,
             css_paths=Path(__file__).with_name("style.css"),
-            allowed_paths=[str(example_path(name)) for name in NAMES],
+            allowed_paths=list(map(str, self.server.examples.values())),
             max_file_size=allowance.zip_bytes,
             max_threads=_THREADS,
             state_session_capacity=3 * allowance.visitors,

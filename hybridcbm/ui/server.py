@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from importlib import import_module
 
+from hybridcbm.examples import shown_examples
 from hybridcbm.features import Embedder
 from hybridcbm.progress import Progress, silent
 from hybridcbm.records import Phrases
@@ -16,7 +17,7 @@ from hybridcbm.ui.visits import Visit, Visits
 
 class Server:
     def __init__(self, models: Sequence[str], translator: str | None, allowance: Allowance) -> None:
-        self.allowance = allowance
+        self.allowance, self.examples = allowance, shown_examples()
         self.library = Library(models, translator, allowance)
         self.visits = Visits(self.library.first, allowance.visitors, allowance.idle_seconds)
         self.foreground = Foreground()

@@ -6,7 +6,6 @@ from typing import Any
 import gradio as gr
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.examples import NAMES, example_path
 from hybridcbm.ui import looking
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
@@ -30,9 +29,9 @@ class ExplainTab(Tab):
                     )
                 )
                 self.examples = gr.Gallery(
-                    [str(example_path(name)) for name in NAMES],
+                    list(map(str, self.server.examples.values())),
                     show_label=False,
-                    columns=len(NAMES),
+                    columns=4,
                     height="auto",
                     allow_preview=False,
                     interactive=False,
@@ -85,10 +84,11 @@ class ExplainTab(Tab):
     def open_on_an_example(self, visit: Visit) -> Updates:
         """If there is one of a class that the model knows."""
         known = {name.casefold() for name in visit.model.data.class_names}
-        name = next((name for name in NAMES if name in known and name in visit.base.examples), None)
+        ready = (name for name in self.server.examples if name in visit.base.examples)
+        name = next((name for name in ready if name in known), None)
         if name:
             looking.look_at_example(self.server, visit, name)
-        return {self.picture: str(example_path(name)) if name else None}
+        return {self.picture: str(self.server.examples[name]) if name else None}
 
     def render(self, visit: Visit) -> Updates:
         names, look = visit.model.data.class_names, visit.look
@@ -165,9 +165,10 @@ class ExplainTab(Tab):
         yield self._new_picture(visit) | ({self.picture: visit.look.picture} if is_hidden else {})  # type: ignore[union-attr]
 
     def _example(self, visit: Visit, event: Any) -> Updates:
-        name = dict(enumerate(NAMES)).get(event["index"], NAMES[0])
+        names = list(self.server.examples)
+        name = dict(enumerate(names)).get(event["index"], names[0])
         looking.look_at_example(self.server, visit, name)
-        return self._new_picture(visit) | {self.picture: str(example_path(name))}
+        return self._new_picture(visit) | {self.picture: str(self.server.examples[name])}
 
     def _ask(self, visit: Visit, label: int | None, versus: int | None) -> Updates:
         if visit.look:

@@ -116,7 +116,7 @@ def where(concept: Concept | None, picture: str, state: str) -> str:
         f'<img class="heat" alt="Where the concept is found" src="{picture}">' if picture else ""
     )
     others = f"Other names: {'; '.join(concept.other_names)}." if concept.other_names else ""
-    return f"<h3>Where is {parts.chip(concept)}?</h3>{found}{parts.hint(f'{state} {others}')}"
+    return f"<h3>Where: {parts.chip(concept)}</h3>{found}{parts.hint(f'{state} {others}')}"
 
 
 def _shares(sums: dict[str, float]) -> str:
