@@ -96,6 +96,8 @@ class Format:
         return fields
 
     def remove(self, folder: Path) -> None:
+        if not folder.is_dir():
+            return
         with locked(folder), self._staging(folder):
             (folder / self.manifest).unlink(missing_ok=True)
             self._sweep(folder, keep=[])
