@@ -8,11 +8,11 @@ from rivals import linear_probe, paired, print_table, zero_shot
 from sklearn.linear_model import LogisticRegression
 
 from hybridcbm import Config, checkpoint, load_backbone
-from hybridcbm.candidates import Candidates
-from hybridcbm.dataset import classes_in, with_candidates
+from hybridcbm.data.candidates import Candidates
+from hybridcbm.data.dataset import classes_in, with_candidates
+from hybridcbm.data.first_model import first_model
 from hybridcbm.evaluation import accuracy
 from hybridcbm.features import Embedder
-from hybridcbm.first_model import first_model
 from hybridcbm.fitting import Fitter, translator_of
 from hybridcbm.records import Model, unit
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hybridcbm.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from hybridcbm.backbones import load_backbone
     from hybridcbm.classifier import HybridCBM
@@ -10,7 +12,6 @@ if TYPE_CHECKING:
     from hybridcbm.errors import HybridCBMError
     from hybridcbm.translator import Translator
 
-__version__ = "0.1.0"
 __all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone"]
 
 _HOMES = {

@@ -11,17 +11,18 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from hybridcbm import checkpoint, editing, publishing
-from hybridcbm.arrays import as_pictures, dataset_of, settled, training_data
+from hybridcbm import checkpoint, editing
 from hybridcbm.backbones import Encoders, as_device
 from hybridcbm.class_names import prompt
 from hybridcbm.config import DEFAULT_BACKBONE, Config
+from hybridcbm.data.arrays import as_pictures, dataset_of, settled, training_data
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import Explanation, explain
 from hybridcbm.features import Embedder
 from hybridcbm.fitting import Fitter, find_translator, translator_of
 from hybridcbm.heat import heat_map
 from hybridcbm.images import Picture, load_picture
+from hybridcbm.publishing.model import push_model
 from hybridcbm.records import ConceptBank, Model, Phrases, TrainingData, as_embeddings, softmax
 from hybridcbm.sources import with_revision
 from hybridcbm.torch_module import TorchModule
@@ -81,7 +82,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def push_to_hub(self, repo: str, *, private: bool = False, embeddings: bool = True) -> str:
         """Upload it with a card, in one commit. Returns the repository's address."""
-        return publishing.push_model(self._model, repo, private, embeddings)
+        return push_model(self._model, repo, private, embeddings)
 
     def to_torch(self) -> TorchModule:
         """A copy as a plain module, from pixels to `(scores, logits)`."""

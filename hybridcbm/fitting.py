@@ -13,13 +13,13 @@ from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedder
 from hybridcbm.fidelity import with_fidelity
-from hybridcbm.lexicon import Lexicon
-from hybridcbm.moments import require_finite
-from hybridcbm.naming import named_bank, renamed
+from hybridcbm.naming.choosing import named_bank, renamed
+from hybridcbm.naming.lexicon import Lexicon
+from hybridcbm.naming.proposals import propose, with_class_names
 from hybridcbm.problem import Problem, Solution
+from hybridcbm.problem.moments import require_finite
 from hybridcbm.processes import ALONE, Processes
 from hybridcbm.progress import Progress, silent
-from hybridcbm.proposals import propose, with_class_names
 from hybridcbm.records import SPLIT_NAMES, Model, Origin, Phrases, TrainingData, unit
 from hybridcbm.scope import fit_scope
 from hybridcbm.solvers import fast, paper

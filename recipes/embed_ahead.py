@@ -1,6 +1,7 @@
 """Store the example photos' embeddings and heat maps, and the vocabulary's embeddings."""
 
-from hybridcbm import examples, load_backbone, vocabulary
+from hybridcbm import examples, load_backbone
+from hybridcbm.data import vocabulary
 from hybridcbm.features import Embedder
 
 if __name__ == "__main__":

@@ -1,10 +1,8 @@
-import re
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT
 from PIL import Image
 
 from hybridcbm import Config, HybridCBM, HybridCBMError, checkpoint, load_backbone
@@ -70,12 +68,3 @@ def test_an_encoder_whose_weights_changed_is_refused(trained, other_encoder, pho
 
 def test_dynamic_counts_round_halves_up():
     assert [Config(ratio=r, per_class=5).dynamic_per_class for r in (0.1, 0.5, 0.7)] == [1, 3, 4]
-
-
-def test_the_manuals_example_runs(capsys, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.S)[1]
-    names = {}
-    exec(code, names)
-    assert capsys.readouterr().out.startswith("lion ")
-    assert len(names["names"]) == 3

@@ -21,7 +21,7 @@ from hybridcbm.research.baselines.linear_probe import Probe
 from hybridcbm.research.baselines.tuning import search
 from hybridcbm.research.pre_projection import before_projection
 from hybridcbm.research.short_head import short_head
-from hybridcbm.selection import discriminability_scores
+from hybridcbm.solvers.selection import discriminability_scores
 
 CPU = torch.device("cpu")
 DATA = synthetic_data()

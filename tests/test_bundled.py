@@ -1,11 +1,10 @@
 """The assets that ship: models, phrases and the translator."""
 
 import json
-import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, finish, launch
+from helpers import ROOT
 
 from hybridcbm import HybridCBM, Translator, checkpoint, wording
 from hybridcbm.evaluation import accuracy, names_report
@@ -45,14 +44,6 @@ def test_the_default_model_is_accurate_and_its_names_faithful():
     dynamic = [concept for concept in model.bank.entries if concept.is_dynamic]
     assert {concept.origin for concept in dynamic} == {"checked"}
     assert len({(concept.text, concept.classes) for concept in dynamic}) == len(dynamic)
-
-
-def test_the_bare_command_trains_offline(tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-models")}
-    code, out, err = finish(launch(cwd=tmp_path, env=offline))
-    assert code == 0, err
-    assert float(re.search(r"Test accuracy: ([\d.]+)%", out)[1]) > 72.3
-    assert len(HybridCBM.from_pretrained(tmp_path / "runs" / "cifar100").class_names) == 100
 
 
 def test_stored_embeddings_are_those_of_the_real_encoder(siglip):

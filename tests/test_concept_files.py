@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from saving import HABITS, save_table
 
 from hybridcbm import HybridCBMError, limits
-from hybridcbm.candidates import Candidates
+from hybridcbm.data.candidates import Candidates
 from hybridcbm.inputs.classes import Class
 from hybridcbm.inputs.concept_files import read_concept_file
 

@@ -9,7 +9,7 @@ from helpers import free_port, refusal, run_cli
 from hybridcbm.inputs.concept_files import read_concept_file
 from hybridcbm.language_models import local, served
 from hybridcbm.paths import cache_dir
-from hybridcbm.phrase_cutting import cut
+from hybridcbm.writing.cutting import cut
 
 KEY = "made-up-key-for-this-test"
 LIST = "- pointed ears\n- long whiskers\n- soft gray fur\n- green eyes"

@@ -15,10 +15,11 @@ from hub_fixtures import ENCODER, client, hub  # noqa: F401
 from hub_server import READER, Refusal
 from markdown_it import MarkdownIt
 
-from hybridcbm import HybridCBM, HybridCBMError, Translator, checkpoint, publishing, sources
+from hybridcbm import HybridCBM, HybridCBMError, Translator, checkpoint, sources
 from hybridcbm.evaluation import accuracy
 from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.model_card import model_card
+from hybridcbm.publishing.model import public_encoder
+from hybridcbm.publishing.model_card import model_card
 
 TRANSLATOR = ROOT / "tests" / "format-1" / "translator"
 
@@ -188,7 +189,7 @@ def test_an_encoder_in_a_folder_is_refused_until_it_has_a_hub_id(
 def test_a_copy_of_the_default_encoder_takes_its_public_name():
     space = Translator.from_pretrained().space
     for folder in ("/models/siglip", r"C:\models\siglip"):
-        assert publishing.public_encoder(replace(space, encoder=folder)) == space.encoder
+        assert public_encoder(replace(space, encoder=folder)) == space.encoder
 
 
 def test_the_card_is_measured_and_users_text_stays_text(model):

@@ -193,11 +193,20 @@ def test_bleu_is_taken_on_held_out_captions_only(tmp_path, pictures, data):
     assert {caption for caption, _ in scores.restored} == held_out != set(captions)
     assert (scores.from_text, scores.from_pictures) == (pytest.approx(100), 0)
 
-    (corpus := tmp_path / "corpus.txt").write_text(f"wide table\n{min(held_out)[2:-13]}\n")
-    scores = caption_bleu(translator, embedder, path, corpus=[corpus])
-    assert scores.captions == len(held_out) - 1
+    scores = caption_bleu(translator, embedder, path)
     assert scores.from_pictures is None and "no pictures" in scores.why_not
 
     translator._report["held_out_share"] = 0
     scores = caption_bleu(translator, embedder, path)
     assert scores.from_text is None and "held out" in scores.why_not
+
+
+def test_evaluate_scores_a_translator(tiny_encoder, tmp_path):
+    path, out = tmp_path / "captions.txt", tmp_path / "translator"
+    path.write_text("".join(f"a small grey thing{number}\n" for number in range(30)))
+    flags = ["--preset", "tiny", "--epochs", 1, "--held-out", 0.3, "--backbone", tiny_encoder]
+    assert run_cli("translator", "--corpus", path, "--out", out, *flags).code == 0
+    report = json.loads(run_cli("evaluate", out, "--data", path, "--json").out)
+    assert 0 < report["captions"] < 30 and 0 <= report["from_text"] < 100
+    assert "From pictures: not measured" in run_cli("evaluate", out, "--data", path).out
+    assert "one file of captions" in refusal("evaluate", "translator")

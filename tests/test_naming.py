@@ -9,10 +9,10 @@ import torch
 from hybridcbm import Config, Translator, checkpoint, wording
 from hybridcbm.features import Embedder
 from hybridcbm.fitting import Fitter
+from hybridcbm.naming.proposals import _reads_well
+from hybridcbm.naming.relevance import relevance
 from hybridcbm.problem import Problem
-from hybridcbm.proposals import _reads_well
 from hybridcbm.records import Phrases
-from hybridcbm.relevance import relevance
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ import pytest
 from helpers import COLOURS, refusal, run_cli, shape_picture
 from PIL import Image
 
-from hybridcbm import HybridCBM, checkpoint, limits, vocabulary
+from hybridcbm import HybridCBM, checkpoint, limits
 from hybridcbm.backbones import Backbone
+from hybridcbm.data import vocabulary
 
 
 @pytest.fixture

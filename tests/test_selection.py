@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hybridcbm import Config
 from hybridcbm.records import Phrases, unit
-from hybridcbm.selection import discriminability_scores, greedy_cover, select_static
+from hybridcbm.solvers.selection import discriminability_scores, greedy_cover, select_static
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

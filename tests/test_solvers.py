@@ -7,11 +7,11 @@ import pytest
 import torch
 from helpers import synthetic_data
 
-from hybridcbm import Config, HybridCBMError, losses
+from hybridcbm import Config, HybridCBMError
 from hybridcbm.evaluation import accuracy, accuracy_report, names_report
 from hybridcbm.fitting import Fitter
-from hybridcbm.moments import Moments
-from hybridcbm.problem import Problem
+from hybridcbm.problem import Problem, losses
+from hybridcbm.problem.moments import Moments
 from hybridcbm.records import FeatureSet, Phrases, unit
 
 CPU = torch.device("cpu")

@@ -12,9 +12,10 @@ from hub_server import Refusal
 from packaging.requirements import Requirement
 from PIL import Image
 
-from hybridcbm import HybridCBMError, checkpoint, examples, hosting
+from hybridcbm import HybridCBMError, checkpoint, examples
 from hybridcbm.cli import app
 from hybridcbm.cli.arguments import parser
+from hybridcbm.publishing import hosting
 
 
 def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):

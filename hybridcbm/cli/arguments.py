@@ -4,10 +4,10 @@ from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import NoReturn
 
-from hybridcbm import __version__
 from hybridcbm.cli import concepts_flags, data_flags, hub_flags, reproduce_flags
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, Config
 from hybridcbm.presets import PRESETS
+from hybridcbm.version import __version__
 
 _MODEL = "a bundled name, a folder or a Hub id"
 _BACKBONE = f"RN50, ViT-L/14, ARCHITECTURE:TAG, a Hub id or a folder (default: {DEFAULT_BACKBONE})"
@@ -72,8 +72,9 @@ def parser() -> ArgumentParser:
     explain.add_argument("--out", type=Path, metavar="FILE", help="write a .csv or .html report")
 
     evaluate = command("evaluate", "Measure a model on its test split, or on other pictures.")
-    evaluate.add_argument("model", help=_MODEL)
-    evaluate.add_argument("--data", nargs="+", help=data_flags.PICTURES)
+    evaluate.add_argument("model", help=f"{_MODEL}; or a translator's folder")
+    captions = "for a translator, a file of captions"
+    evaluate.add_argument("--data", nargs="+", help=f"{data_flags.PICTURES}; {captions}")
     data_flags.add_reading(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print a JSON object")
 

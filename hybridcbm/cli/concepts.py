@@ -6,9 +6,8 @@ from contextlib import closing
 from hybridcbm import checkpoint, limits
 from hybridcbm.cli.concepts_flags import MOST_PER_CLASS
 from hybridcbm.cli.data import is_stored, named_listing
-from hybridcbm.concept_writing import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
-from hybridcbm.dataset import classes_in
+from hybridcbm.data.dataset import classes_in
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.inputs.class_files import read_classes
 from hybridcbm.inputs.classes import Class, classes_of, from_entries
@@ -16,6 +15,7 @@ from hybridcbm.inputs.source import DataSource
 from hybridcbm.language_models import language_model
 from hybridcbm.named_sets.catalogue import named_set
 from hybridcbm.progress import ProgressBars
+from hybridcbm.writing.writer import ConceptWriter, require_replaceable, save
 
 
 def run(arguments: Namespace) -> None:

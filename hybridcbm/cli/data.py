@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hybridcbm import checkpoint
 from hybridcbm.archive import holds
-from hybridcbm.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, Config
-from hybridcbm.dataset import Dataset, Prepared, classes_in, with_candidates
+from hybridcbm.data.candidates import Candidates
+from hybridcbm.data.dataset import Dataset, Prepared, classes_in, with_candidates
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedder
 from hybridcbm.fitting import find_translator, translator_of
@@ -23,7 +23,7 @@ from hybridcbm.named_sets.catalogue import PAPER_BACKBONE
 from hybridcbm.named_sets.reading import read_named_set
 from hybridcbm.sources import bundled
 from hybridcbm.spreadsheet import write_csv
-from hybridcbm.translator import Translator
+from hybridcbm.translator.model import TRANSLATOR, Translator
 
 log = logging.getLogger(__name__)
 Encoders = Callable[[str], Embedder]
@@ -94,6 +94,13 @@ def is_model(data: str) -> bool:
     if Path(data).exists():
         return checkpoint.CHECKPOINT.is_in(Path(data)) or holds(Path(data), checkpoint.CHECKPOINT)
     return data in bundled(checkpoint.CHECKPOINT)
+
+
+def is_translator(name: str) -> bool:
+    """A folder with a model too counts as the model."""
+    if Path(name).exists():
+        return TRANSLATOR.is_in(Path(name)) and not is_model(name)
+    return name in bundled(TRANSLATOR)
 
 
 def report_skipped(skipped: Sequence[Skipped], folder: Path | None = None) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from hybridcbm import checkpoint
 from hybridcbm.backbones import backbone_for
 from hybridcbm.class_names import match, some
-from hybridcbm.cli.data import report_skipped, source_of
+from hybridcbm.cli.data import is_translator, report_skipped, source_of
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation import accuracy_report, classes_report, names_report, sparsity_report
 from hybridcbm.features import Embedder
@@ -33,6 +33,11 @@ _CONFUSIONS_SHOWN = 15
 
 
 def run(arguments: Namespace) -> None:
+    if is_translator(arguments.model):
+        from hybridcbm.cli import evaluate_translator
+
+        evaluate_translator.run(arguments)
+        return
     model = checkpoint.load(arguments.model)
     if arguments.data:
         split, pictures = _embed(model, arguments)

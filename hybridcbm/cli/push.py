@@ -6,13 +6,14 @@ from argparse import Namespace
 from pathlib import Path
 
 from hybridcbm import checkpoint
+from hybridcbm.cli.data import is_translator
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.hub import Repository
-from hybridcbm.publishing import public_encoder, push_model
+from hybridcbm.publishing.model import public_encoder, push_model
 from hybridcbm.records import Model
 from hybridcbm.sources import is_hub_id
 from hybridcbm.space import EmbeddingSpace
-from hybridcbm.translator.model import TRANSLATOR, Translator
+from hybridcbm.translator import Translator
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,8 @@ def run(arguments: Namespace) -> None:
     folder = Path(arguments.folder)
     if is_hub_id(arguments.folder) and not folder.exists():  # Perhaps the two were swapped.
         raise HybridCBMError(f"There is no folder {folder}.")
-    if TRANSLATOR.is_in(folder) and not checkpoint.CHECKPOINT.is_in(folder):
-        _push(Translator.from_pretrained(folder), arguments)
+    if is_translator(arguments.folder):
+        _push(Translator.from_pretrained(arguments.folder), arguments)
     else:
         _push(checkpoint.load(arguments.folder), arguments)
 

@@ -4,12 +4,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from hybridcbm import checkpoint, hosting, hub
+from hybridcbm import checkpoint, hub
 from hybridcbm.checkpoint import CHECKPOINT
 from hybridcbm.cli.hub_flags import MODELS_VARIABLE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.examples import EXAMPLES_VARIABLE
 from hybridcbm.limits import MB
+from hybridcbm.publishing import hosting
 from hybridcbm.sources import bundled, from_hub, is_hub_id, is_path
 from hybridcbm.ui.allowance import PUBLIC
 

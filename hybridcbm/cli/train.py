@@ -12,11 +12,11 @@ from hybridcbm.cli import push
 from hybridcbm.cli.data import load_data, report_skipped
 from hybridcbm.cli.launch import launched
 from hybridcbm.config import DEFAULT_MODEL, Config
-from hybridcbm.dataset import Prepared
+from hybridcbm.data.dataset import Prepared
+from hybridcbm.data.first_model import first_model
 from hybridcbm.evaluation import accuracy, names_report
 from hybridcbm.explain import UNTESTED
 from hybridcbm.features import Embedder
-from hybridcbm.first_model import first_model
 from hybridcbm.fitting import Fitter
 from hybridcbm.named_sets.catalogue import paper_settings
 from hybridcbm.records import SPLIT_NAMES, Model

@@ -2,21 +2,18 @@
 
 import random
 import tempfile
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from sacrebleu.metrics import BLEU
 
-from hybridcbm.class_names import words
-from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedder
 from hybridcbm.translator import Translator
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.store import Texts
 
-_ORDER = 4
+_ORDER, _SAMPLE = 4, 150
 
 
 @dataclass(frozen=True)
@@ -35,27 +32,19 @@ def caption_bleu(
     embedder: Embedder,
     captions: Path,
     pictures: Path | None = None,
-    *,
-    corpus: Sequence[Path] = (),
-    count: int = 150,
-    seed: int = 0,
 ) -> CaptionScores:
     """Score a sample of the captions that the translator's own split keeps from training.
 
-    `captions` is any corpus file, and `pictures` the folder of a COCO file's pictures. A corpus may
-    hold pieces of the captions: name its files in `corpus`, and a caption that contains one of its
-    phrases of four words or more is left out too.
+    `captions` is any corpus file, and `pictures` the folder of a COCO file's pictures.
     """
-    if count < 1:
-        raise HybridCBMError(f"The number of captions must be 1 or more, not {count}.")
     embedder.backbone.space.require(translator.space, "The translator")
     picture_of = _held_out(translator, captions, pictures)
-    texts = _without_pieces_of(corpus, list(picture_of))
+    texts = list(picture_of)
     if not texts:
         what = f"with a picture in {pictures} " if pictures else ""
         why_not = f"no caption of {captions} {what}is held out from the translator's training"
         return CaptionScores(why_not=why_not)
-    texts = random.Random(seed).sample(texts, min(count, len(texts)))
+    texts = random.Random(0).sample(texts, min(_SAMPLE, len(texts)))
 
     def restore(vectors: np.ndarray) -> tuple[float, list[str]]:
         written = translator.translate(vectors)
@@ -77,16 +66,3 @@ def _held_out(translator: Translator, captions: Path, pictures: Path | None) -> 
             Path(folder) / "texts", [(captions, False)], CorpusReader(pictures), *split
         )
         return {r.text: r.picture for r in rows if r.held_out and (r.picture or pictures is None)}
-
-
-def _without_pieces_of(corpus: Sequence[Path], texts: list[str]) -> list[str]:
-    pieces = {text: set(_pieces(words(text))) for text in texts}
-    wanted = set().union(*pieces.values())
-    phrases = (tuple(words(line.text)) for path in corpus for line in CorpusReader().read(path))
-    met = wanted.intersection(phrases)
-    return [text for text in texts if not pieces[text] & met]
-
-
-def _pieces(sentence: list[str]) -> Iterator[tuple[str, ...]]:
-    for start in range(len(sentence)):
-        yield from (tuple(sentence[start:end]) for end in range(start + _ORDER, len(sentence) + 1))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm import __version__
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.storage import Format
+from hybridcbm.version import __version__
 
 log = logging.getLogger(__name__)
 CELL = Format("HybridCBM result", "cell.json", 1, ("cell",))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hybridcbm.lexicon import Lexicon
+from hybridcbm.naming.lexicon import Lexicon
 from hybridcbm.problem import Problem
 from hybridcbm.records import unit
 from hybridcbm.solvers.pursuit import Pursuit

@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.lexicon import Lexicon
+from hybridcbm.naming.lexicon import Lexicon
 from hybridcbm.problem import Problem, Solution
 from hybridcbm.progress import Progress
 from hybridcbm.records import Head, Phrases, unit
-from hybridcbm.selection import select_static
 from hybridcbm.solvers.anchors import choose_anchors
 from hybridcbm.solvers.drift import Start, learn_dynamic
 from hybridcbm.solvers.pursuit import Pursuit, SparseHead
 from hybridcbm.solvers.rehearsal import Rehearsal, rehearse
+from hybridcbm.solvers.selection import select_static
 from hybridcbm.solvers.sparse_head import calibrated, grow_head, reserved_slots
 from hybridcbm.solvers.teacher import fit_teacher
 

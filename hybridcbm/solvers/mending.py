@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hybridcbm.lexicon import Lexicon
+from hybridcbm.naming.lexicon import Lexicon
 from hybridcbm.progress import Progress
 from hybridcbm.records import ConceptBank, Head
 from hybridcbm.solvers.pursuit import Pursuit, SparseHead

@@ -9,12 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm import losses
-from hybridcbm.problem import Problem, Solution
+from hybridcbm.problem import Problem, Solution, losses
 from hybridcbm.processes import Processes
 from hybridcbm.progress import Progress
 from hybridcbm.records import Head, Phrases
-from hybridcbm.selection import select_static
+from hybridcbm.solvers.selection import select_static
 from hybridcbm.training import Run, Task, train
 
 _HEAD_PENALTY = 0.001

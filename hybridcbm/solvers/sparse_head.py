@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.naming.relevance import Relevance
 from hybridcbm.problem import Problem
 from hybridcbm.progress import Progress
 from hybridcbm.records import Head, Phrases, unit
-from hybridcbm.relevance import Relevance
 from hybridcbm.solvers.pursuit import Pursuit, SparseHead
 from hybridcbm.solvers.rehearsal import Rehearsal
 

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.moments import Moments
 from hybridcbm.problem import Problem
+from hybridcbm.problem.moments import Moments
 from hybridcbm.records import FeatureSet
 
 _SHRINKAGES = (0.1, 2.0)

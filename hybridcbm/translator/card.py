@@ -4,7 +4,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from hybridcbm.cards import card, plain, table
+from hybridcbm.hub.cards import card, plain, table
 from hybridcbm.space import EmbeddingSpace
 from hybridcbm.translator.network import Shape
 

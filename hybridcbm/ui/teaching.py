@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hybridcbm import vocabulary
-from hybridcbm.candidates import Candidates
 from hybridcbm.config import Config
-from hybridcbm.dataset import Dataset, Prepared
+from hybridcbm.data import vocabulary
+from hybridcbm.data.candidates import Candidates
+from hybridcbm.data.dataset import Dataset, Prepared
+from hybridcbm.data.first_model import first_model
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedder
-from hybridcbm.first_model import first_model
 from hybridcbm.fitting import Fitter
 from hybridcbm.images import UnreadablePicture, load_picture
 from hybridcbm.inputs.class_files import typed_classes

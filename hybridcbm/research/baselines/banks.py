@@ -7,7 +7,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.problem import Problem
 from hybridcbm.records import Phrases, unit
 from hybridcbm.research.baselines.interface import Task
-from hybridcbm.selection import _COVERAGE_WEIGHT, discriminability_scores, greedy_cover
+from hybridcbm.solvers.selection import _COVERAGE_WEIGHT, discriminability_scores, greedy_cover
 
 _DISCRIMINABILITY_WEIGHT = 1e7
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybridcbm import limits, vocabulary
-from hybridcbm.candidates import Candidates
+from hybridcbm import limits
 from hybridcbm.class_names import some
 from hybridcbm.config import Config
+from hybridcbm.data import vocabulary
+from hybridcbm.data.candidates import Candidates
+from hybridcbm.data.suggestions import suggest
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedded, Embedder
 from hybridcbm.images import Picture
@@ -19,7 +21,6 @@ from hybridcbm.inputs.concept_files import ByClass
 from hybridcbm.inputs.listing import Example, Listing, Skipped
 from hybridcbm.inputs.splits import hold_out, report_leaks, straddlers
 from hybridcbm.records import SPLIT_NAMES, SPLITS, FeatureSet, Phrases, TrainingData
-from hybridcbm.suggestions import suggest
 
 log = logging.getLogger(__name__)
 _FEW_PICTURES = 3

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridcbm.class_names import readable
 from hybridcbm.config import Config
-from hybridcbm.dataset import Dataset
+from hybridcbm.data.dataset import Dataset
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.features import Embedded, Embedder
 from hybridcbm.images import PICTURE_TYPES, Picture

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from hybridcbm import wording
+from hybridcbm.naming.relevance import RULED_OUT, Relevance, relevance
 from hybridcbm.problem import Problem
 from hybridcbm.records import Phrases
-from hybridcbm.relevance import RULED_OUT, Relevance, relevance
 
 # A class may choose among this many names for each of its dynamic concepts.
 _FEWEST, _MOST = 2, 5

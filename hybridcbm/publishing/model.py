@@ -10,7 +10,7 @@ import numpy as np
 from hybridcbm import checkpoint
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.hub import Repository
-from hybridcbm.model_card import model_card
+from hybridcbm.publishing.model_card import model_card
 from hybridcbm.records import Model
 from hybridcbm.sources import is_hub_id, is_path
 from hybridcbm.space import EmbeddingSpace

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridcbm import losses
 from hybridcbm.config import PAPER_BACKBONES, Config
-from hybridcbm.moments import Moments
+from hybridcbm.problem import losses
+from hybridcbm.problem.moments import Moments
 from hybridcbm.records import FeatureSet, Head, Phrases, TrainingData, unit
 
 _PAPER_MARGIN, _PAPER_SCALE = 0.85, 0.1

@@ -4,10 +4,10 @@ import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
 from hybridcbm import hub
-from hybridcbm.cards import card, plain, table
 from hybridcbm.config import PAPER_BACKBONES
 from hybridcbm.evaluation import accuracy_report, names_report, wilson_interval
 from hybridcbm.explain import UNTESTED
+from hybridcbm.hub.cards import card, plain, table
 from hybridcbm.records import SPLIT_NAMES, Model
 
 _CLASSES_SHOWN, _CONCEPTS_SHOWN = 25, 3

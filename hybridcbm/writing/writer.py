@@ -13,10 +13,10 @@ from hybridcbm.class_names import some, words
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.inputs.classes import Class, shown_names
 from hybridcbm.language_models import LanguageModel, replies
-from hybridcbm.phrase_cutting import cut
 from hybridcbm.progress import Progress, silent
 from hybridcbm.storage import replacing, require_writable
 from hybridcbm.wording import subject_words
+from hybridcbm.writing.cutting import cut
 
 log = logging.getLogger(__name__)
 PROMPTS = (

@@ -7,13 +7,13 @@ from pathlib import Path
 from huggingface_hub import SpaceCardData
 
 from hybridcbm import hub, local_pictures
-from hybridcbm.cards import card
 from hybridcbm.examples import NAMES, example_path, pictures_in
+from hybridcbm.hub.cards import card
 from hybridcbm.images import load_picture
 from hybridcbm.paths import assets_dir
 
 EXAMPLES_FOLDER = "examples"
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 _CODE, _DATA = (".py", ".css", ".js"), (".json", ".safetensors", ".txt", ".md")
 _EXAMPLE_SIDE = 1024
 _APP = """\

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridcbm import vocabulary, wording
+from hybridcbm import wording
 from hybridcbm.class_names import words
 from hybridcbm.config import Config
+from hybridcbm.data import vocabulary
 from hybridcbm.fidelity import sample
 from hybridcbm.records import Phrases, TrainingData, unit
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hybridcbm.lexicon import Lexicon
+from hybridcbm.naming.lexicon import Lexicon
 from hybridcbm.problem import Solution
 from hybridcbm.records import Concept, ConceptBank, Origin, unit
 

@@ -1,0 +1,1 @@
+"""What can be said of each class, and which of it names a vector."""

@@ -1,0 +1,1 @@
+"""Models and Spaces, as they go to the Hub."""

@@ -1,0 +1,1 @@
+"""Candidate phrases from a language model."""
