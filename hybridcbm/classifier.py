@@ -60,7 +60,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.backbone, self.candidates, self.classes = backbone, candidates, classes
         self.translator, self.check_names, self.device = translator, check_names, device
         _require_known(settings)
-        vars(self).update(_SETTINGS | settings)
+        self.__dict__.update(_SETTINGS | settings)
         self._encoders = Encoders()
         self._fitted: Model | None = None
         self._loaded: TrainingData | None = None

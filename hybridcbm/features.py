@@ -155,7 +155,7 @@ def picture_key(picture: Picture) -> bytes:
         image = load_picture(picture)
         return b"i" + hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
     with open_picture(picture) as file:
-        return b"p" + hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+        return b"p" + hashlib.file_digest(file, "sha256").digest()  # type: ignore
 
 
 def _phrase_key(phrase: str) -> bytes:

@@ -18,12 +18,14 @@ class ProgressBars:
 
     def __init__(self) -> None:
         self._bar: Any = None
+        self._stage = ""
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if self._bar is None or self._bar.desc != stage:
+        if self._bar is None or self._stage != stage:
             self.close()
             if done >= total:
                 return
+            self._stage = stage
             self._bar = tqdm(desc=stage, initial=done, total=total, mininterval=1, smoothing=0.05)
         self._bar.update(done - self._bar.n)
         if done >= total:

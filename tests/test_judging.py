@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from chat_server import chat_server, failure
-from helpers import COLOURS, shape_picture, synthetic_data
+from helpers import COLOURS, refusal, run_cli, shape_picture, synthetic_data
 
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.images import load_picture

@@ -162,12 +162,12 @@ def _split(
     missing = [split for split in listing.wanted_splits if split not in set(sides)]
     pool = np.flatnonzero(sides == "train")
     if missing and len(pool):
-        own_digests, own_groups = ([each[row] for row in pool] for each in (digests, groups))
+        own_digests, own_groups = [digests[row] for row in pool], [groups[row] for row in pool]
         sides[pool] = hold_out(labels[pool], own_digests, own_groups, missing, seed)
         for split in missing:
             message = "There is no %s split, so %d training pictures are set aside."
             log.info(message, SPLIT_NAMES[split], (sides == split).sum())
-    for row in np.flatnonzero(leaking := straddlers(sides, groups)):
+    for row in np.flatnonzero(leaking := straddlers(sides, groups)).tolist():
         listing.skip(examples[row].picture, f"its group {groups[row]!r} is in an earlier split too")
     sides[leaking] = "none"
 

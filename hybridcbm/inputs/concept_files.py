@@ -104,7 +104,7 @@ def _from_lines(path: Path, lines: list[str]) -> list[str]:
     # "4 legs" keeps its number. Those of a numbered list count up from line to line.
     numbers = [found and int(found[1]) for found in map(_NUMBER.match, lines)]
     for top in range(min(3, len(lines) - 1)):
-        if numbers[top:] in (list(range(n, n + len(lines) - top)) for n in (0, 1)):
+        if any(numbers[top:] == list(range(n, n + len(lines) - top)) for n in (0, 1)):
             return [_NUMBER.sub("", line) for line in lines[top:]]
     return [_BULLET.sub("", line) for line in lines]
 

@@ -109,7 +109,7 @@ def _near_twins(earlier: np.ndarray, later: np.ndarray) -> dict[int, int]:
     if not 0 < len(earlier) * len(later) <= _MOST_PAIRS:
         return {}
     centre = earlier.mean(0, dtype=np.float32)
-    known, twins = unit(earlier - centre), {}
+    known, twins = unit(earlier - centre), dict[int, int]()
     for rows in np.array_split(np.arange(len(later)), len(earlier) * len(later) // 10**7 + 1):
         likeness = unit(later[rows] - centre) @ known.T
         near = likeness.max(1) > _SAME_SHOT

@@ -98,7 +98,7 @@ class LocalModel(LanguageModel):
         self, text: str, rows: list[list[int]], picture: PictureFile | None
     ) -> tuple[int, Any]:
         """How many tokens all rows start with, and their keys and values, picture and all."""
-        network, key = self._network, picture and picture_digest(picture)
+        network, key = self._network, picture_digest(picture) if picture else None
         if key not in self._seen:
             inputs = network.tokenize([text], return_tensors="pt")
             if picture:

@@ -82,8 +82,9 @@ def _figures(model: Model) -> tuple[str, list[EvalResult] | None]:
         return UNTESTED if model.is_untested else "Not measured: there were no embeddings.", None
     split = model.data.most_held_out()
     pictures = model.data.splits[split]
-    report = accuracy_report(model, pictures) | names_report(model, pictures)
-    accuracy, count = report["accuracy"], len(pictures)
+    report, count = accuracy_report(model, pictures), len(pictures)
+    report |= names_report(model, pictures)
+    accuracy = report["accuracy"]
     low, high = wilson_interval(round(accuracy * count / 100), count)
     rows = [("Accuracy", f"{accuracy:.1f}% (95% interval {low:.1f} to {high:.1f})")]
     rows += [

@@ -36,6 +36,9 @@ class _Unprojected(Backbone):
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
         raise HybridCBMError("Phrases have no features in the picture encoder's own space.")
 
+    def _crops(self) -> bool:
+        return self._inner._crops()
+
     def _settings(self) -> str:
         return f"{self._inner._settings()} before the projection"
 

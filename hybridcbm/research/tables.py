@@ -96,5 +96,6 @@ def _section(table: Table) -> list[str]:
 
 def _number(value: Value) -> str:
     if value.interval:
-        return "{:+.1f} [{:+.1f}, {:+.1f}]".format(value.mean, *value.interval)
+        low, high = value.interval
+        return f"{value.mean:+.1f} [{low:+.1f}, {high:+.1f}]"
     return f"{value.mean:.1f}" + (f" ± {value.spread:.1f}" if value.spread else "")

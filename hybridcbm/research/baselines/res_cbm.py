@@ -1,7 +1,7 @@
 """Res-CBM (Shang and others): residual vectors beside a base bank, then swapped for phrases."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -147,7 +147,7 @@ def _pool(task: Task, bank: Phrases) -> Phrases:
 def _train(
     task: Task,
     start: Network,
-    rates: list[tuple[float, ...]],
+    rates: Sequence[tuple[float, ...]],
     l1: float,
     patience: Patience,
     pull: Callable[[Tensor], Tensor] | None = None,

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hybridcbm.judging import metrics
 from hybridcbm.judging.metrics import Judged
+from hybridcbm.language_models import PictureFile
 from hybridcbm.records import Model
 from hybridcbm.research import labels
 from hybridcbm.research.experiments.plan import Plan
@@ -77,7 +78,8 @@ class Inspection:
             return self._judged(labels.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
         pictures, held_out = subject.pictures[subject.split], subject.held_out
         rows = sampled_pictures(self.lab, sampled_classes(self.lab, self.plan.judged_classes))
-        shown = [(pictures[r], held_out.vectors[r], int(held_out.labels[r])) for r in rows]
+        files = cast(Sequence[PictureFile], pictures)  # The command line holds none in memory.
+        shown = [(files[r], held_out.vectors[r], int(held_out.labels[r])) for r in rows]
         return self._judged(
             labels.PRECISION, lambda model: metrics.precision_at_t(model, self.kind, judge, shown)
         )

@@ -7,6 +7,7 @@ from hybridcbm.research.experiments.inspection import JUDGED, Inspection
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.labels import ACCURACY, LOSSES, PURITY, SELECTIONS, row
 from hybridcbm.research.tables import Report
+from hybridcbm.research.values import Outcome
 
 _LEGEND = (
     "Each row adds one loss. Purity and Precision@5 are those of the dynamic concepts. A "
@@ -19,7 +20,7 @@ def run(plan: Plan) -> Report:
     for lab, solver in product(plan.labs, plan.solvers):
         values = {}
         for selection in SELECTIONS:
-            alone = None
+            alone: Outcome | None = None
             for name, off in LOSSES.items():
                 settings = {"solver": solver, "selection": selection} | dict.fromkeys(off, 0.0)
                 look = Inspection(plan, lab, "dynamic", settings)

@@ -30,7 +30,7 @@ def run(plan: Plan) -> Report:
             }
             for lab in plan.labs
         ]
-        parts = [([lab], *pair) for lab, *pair in zip(plan.labs, grids, probes, strict=True)]
+        parts = list(zip(([lab] for lab in plan.labs), grids, probes, strict=True))
         if len(grids) > 1:
             pooled = {key: Outcome.pooled([grid[key] for grid in grids]) for key in settings}
             parts.append((list(plan.labs), pooled, Outcome.pooled(probes)))

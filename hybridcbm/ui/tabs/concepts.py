@@ -66,7 +66,7 @@ class ConceptsTab(Tab):
         self.outputs += [self.owner, self.phrase]
 
     def connect(self) -> None:
-        filters = [self.query, self.kind, self.order]
+        filters: list[Any] = [self.query, self.kind, self.order]
         self.on([each.input for each in filters], self._search, filters)
         self.on(self.table.click, self._click, trigger_mode="once")
         self.on(self.name.submit, self._rename, [self.name], trigger_mode="once")

@@ -150,19 +150,18 @@ class ExplainTab(Tab):
         return updates
 
     def _upload(self, visit: Visit, path: str | None) -> Iterator[Updates]:
-        visit.look = None
+        visit.look = look = None
         try:
             if path:
-                looking.look_at(
-                    self.server,
-                    visit,
-                    base.upload_within(path, self.server.allowance.picture_bytes),
-                )
+                upload = base.upload_within(path, self.server.allowance.picture_bytes)
+                look = looking.look_at(self.server, visit, upload)
         except HybridCBMError:
             yield self._new_picture(visit)  # The last picture's reasons must not stay beside this.
             raise
-        is_hidden = path and visit.look and not path.lower().endswith(_BROWSERS_SHOW)
-        yield self._new_picture(visit) | ({self.picture: visit.look.picture} if is_hidden else {})  # type: ignore[union-attr]
+        updates = self._new_picture(visit)
+        if path and look and not path.lower().endswith(_BROWSERS_SHOW):
+            updates[self.picture] = look.picture
+        yield updates
 
     def _example(self, visit: Visit, event: Any) -> Updates:
         names = list(self.server.examples)

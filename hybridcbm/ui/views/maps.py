@@ -97,7 +97,7 @@ def _axes(model: Model) -> tuple[_Axis, _Axis]:
     labels = [min(concept.classes, default=0) for concept in bank.entries]
     kinds = list(map(parts.kind_of, bank.entries))
     concepts = _Axis(bank.texts, labels, kinds, unit(bank.vectors - bank.vectors.mean(0)))
-    return classes, concepts.take(np.lexsort((labels, bank.is_dynamic)).tolist())
+    return classes, concepts.take(np.lexsort((np.array(labels), bank.is_dynamic)).tolist())
 
 
 def _pair(title: str, classes: _Axis, concepts: _Axis) -> tuple[_Axis, _Axis]:
