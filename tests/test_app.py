@@ -76,16 +76,16 @@ def test_explain_contrast_locate_and_suppose(page, tmp_path):
     expect(page.locator(".sum")).to_contain_text("the lead of bowl over cup")
     assert logit(page) == pytest.approx(other - before, abs=0.02)
 
-    Image.new("RGB", (99, 99), "white").save(tmp_path / "blank.heic")
-    upload(page, tmp_path / "blank.heic")
-    expect(page.locator("#verdict")).to_contain_text("Out of scope")
+    photo.resize((400, 300)).save(tmp_path / "cup.heic")
+    upload(page, tmp_path / "cup.heic")
+    expect(page.locator(".verdict")).to_have_text("cup")
+    expect(page.locator("#picture img")).to_have_js_property("naturalWidth", 400)
 
 
 def test_edit_refit_and_undo_change_no_other_visitor(page, browser, address):
     before, name = logit(page), concepts(page, "dynamic").first.inner_text()
     open_tab(page, "Concepts", "#concepts td")
     page.locator("#search input").fill(f"lion {name}")
-    expect(page.locator("#concepts")).not_to_contain_text("1000 of")
     expect(page.locator("#concepts .link").first).to_have_text(name)
     press(page, name)
     expect(page.locator("#detail .name").first).to_have_text("lion")

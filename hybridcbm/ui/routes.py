@@ -70,7 +70,7 @@ def add_routes(server: Server) -> None:
         }
 
     hidden: dict[str, Any] = {"visible": False}
-    picture = uploads_only(gr.File(label="picture", **hidden))
+    picture = uploads_only(gr.File)(label="picture", **hidden)
     numbers = [gr.Number(None, label=name, **hidden) for name in RANGES]
     selection = gr.Radio(list(CHOICES["selection"]), label="selection", **hidden)
     never, result = gr.Button(**hidden), gr.JSON(**hidden)

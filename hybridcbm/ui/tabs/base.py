@@ -3,7 +3,7 @@
 import inspect
 import re
 import time
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -132,20 +132,26 @@ def clicked(event: Any) -> tuple[str, int]:
     return "", 0
 
 
-def uploads_only(component: Any) -> Any:
-    """Give the handler the uploaded file as it came, and never fetch an address in its place."""
-    move = component.async_move_resource_to_block_cache
+def uploads_only(kind: Any) -> Any:
+    """A `kind` of component that hands over the file as it came, and never fetches an address.
 
-    async def without_fetching(path: Any) -> str | None:
+    It must be a class, since Gradio builds a component anew for each visitor that it updates.
+    """
+
+    async def without_fetching(self: Any, path: Any) -> str | None:
         if re.match(r"\w\w+://", str(path)):
             raise gr.Error(
                 "Upload the file itself: addresses are not fetched.", print_exception=False
             )
-        return await move(path)
+        return await kind.async_move_resource_to_block_cache(self, path)
 
-    component.async_move_resource_to_block_cache = without_fetching
-    component.preprocess = lambda payload: payload.path if payload else None
-    return component
+    members = {
+        "is_template": True,
+        "async_move_resource_to_block_cache": without_fetching,
+        "preprocess": lambda _, payload: payload.path if payload else None,
+    }
+    # A `class` statement would make Gradio write a stub file into this package.
+    return ABCMeta.__new__(type(kind), kind.__name__, (kind,), members)
 
 
 def upload_within(path: str, most_bytes: int) -> Path:

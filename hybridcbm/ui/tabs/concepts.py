@@ -25,6 +25,7 @@ class ConceptsTab(Tab):
             with gr.Column(scale=9, min_width=300):
                 with gr.Row():
                     self.query = gr.Textbox(
+                        "",
                         label="Search phrases and classes",
                         placeholder="sky, water",
                         max_lines=1,
@@ -67,7 +68,8 @@ class ConceptsTab(Tab):
 
     def connect(self) -> None:
         filters: list[Any] = [self.query, self.kind, self.order]
-        self.on([each.input for each in filters], self._search, filters)
+        # Gradio sends no `input` for the first text that is pasted.
+        self.on([each.change for each in filters], self._search, filters)
         self.on(self.table.click, self._click, trigger_mode="once")
         self.on(self.name.submit, self._rename, [self.name], trigger_mode="once")
         self.on(self.phrase.submit, self._add, [self.phrase, self.owner], trigger_mode="once")

@@ -22,11 +22,9 @@ class ExplainTab(Tab):
     def lay_out(self) -> None:
         with gr.Row():
             with gr.Column(scale=3, min_width=270):
-                sources: Any = ["upload", "clipboard", "webcam"]
-                self.picture = base.uploads_only(
-                    gr.Image(
-                        label="Picture", sources=sources, height=290, buttons=[], elem_id="picture"
-                    )
+                sources: Any = ["upload", "clipboard"]
+                self.picture = base.uploads_only(gr.Image)(
+                    label="Picture", sources=sources, height=290, buttons=[], elem_id="picture"
                 )
                 self.examples = gr.Gallery(
                     list(map(str, self.server.examples.values())),
@@ -72,8 +70,9 @@ class ExplainTab(Tab):
 
     def connect(self) -> None:
         self.on(
-            self.picture.input, self._upload, [self.picture], waits_on=self.verdict, may_start=True
+            self.picture.upload, self._upload, [self.picture], waits_on=self.verdict, may_start=True
         )
+        self.on(self.picture.clear, self._clear, may_start=True)
         self.on(self.examples.select, self._example, may_start=True)
         self.on([self.label.input, self.versus.input], self._ask, [self.label, self.versus])
         self.on(self.reasons.click, self._choose)
@@ -162,6 +161,10 @@ class ExplainTab(Tab):
         if path and look and not path.lower().endswith(_BROWSERS_SHOW):
             updates[self.picture] = look.picture
         yield updates
+
+    def _clear(self, visit: Visit) -> Updates:
+        visit.look = None
+        return self._new_picture(visit)
 
     def _example(self, visit: Visit, event: Any) -> Updates:
         names = list(self.server.examples)

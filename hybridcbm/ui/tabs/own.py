@@ -37,7 +37,7 @@ class OwnTab(Tab):
                     ),
                     padding=False,
                 )
-                self.zip = base.uploads_only(gr.File(label="Zip", height=150, elem_id="zip"))
+                self.zip = base.uploads_only(gr.File)(label="Zip", height=150, elem_id="zip")
                 self.survey = base.panel("survey", min_height=40)
                 self.names = gr.Textbox(
                     label="Class names, one a line",
