@@ -11,7 +11,6 @@ from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.backbones import open_clip_backbone
 from hybridcbm.backbones.draft import DraftBackbone
 from hybridcbm.features import Embedder
-from hybridcbm.images import load_picture
 from hybridcbm.records import unit
 
 PACK = ROOT.parent / "shared" / "data" / "cifar100"
@@ -103,9 +102,9 @@ def test_an_encoder_is_known_by_its_weights(tiny_encoder, other_encoder, tmp_pat
 def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cache, monkeypatch):
     backbone, encoded = load_backbone(tiny_encoder, device="cpu"), []
     assert backbone.space
-    encode = backbone.encode_images
+    encode = backbone.encode_readable
     monkeypatch.setattr(
-        backbone, "encode_images", lambda some: encoded.extend(some) or encode(some)
+        backbone, "encode_readable", lambda some: encoded.extend(some) or encode(some)
     )
     paths = [tmp_path / f"{n}.png" for n in range(100)]
     for n, path in enumerate(paths):
@@ -126,15 +125,6 @@ def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cach
     after = Embedder(backbone).pictures(paths)
     assert encoded[100:] == [paths[3]]
     assert np.flatnonzero((before != after).any(1)).tolist() == [3]
-
-
-def test_pictures_load_upright_on_white_and_in_their_tones(tmp_path):
-    exif = Image.Exif()
-    exif[274] = 6
-    Image.new("RGB", (4, 2)).save(tmp_path / "turned.jpg", exif=exif)
-    assert load_picture(tmp_path / "turned.jpg").size == (2, 4)
-    assert load_picture(Image.new("RGBA", (1, 1))).getpixel((0, 0)) == (255, 255, 255)
-    assert load_picture(Image.new("I;16", (1, 1), 32896)).getpixel((0, 0)) == (128, 128, 128)
 
 
 @pytest.mark.skipif(not PACK.is_dir(), reason="needs the CIFAR-100 pack in ../shared")

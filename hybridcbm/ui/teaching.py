@@ -80,7 +80,7 @@ def propose(server: Server, visit: Visit, job: Job, names: str) -> str:
     with server.lessons.turn(job):
         data = _prepare(server, visit, job, names, "")[0].data
     listed = data.candidates.membership(len(data.class_names))
-    return "\n".join(
+    return "\n\n".join(
         f"{name}: " + "; ".join(t for t, own in zip(data.candidates.texts, row, strict=True) if own)
         for name, row in zip(data.class_names, listed, strict=True)
     )

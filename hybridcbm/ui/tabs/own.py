@@ -55,6 +55,7 @@ class OwnTab(Tab):
                     placeholder="apple: shiny red skin; short woody stalk",
                     lines=7,
                     max_lines=14,
+                    autoscroll=False,
                     elem_id="phrases",
                 )
                 self.propose = gr.Button("Propose phrases", size="md")

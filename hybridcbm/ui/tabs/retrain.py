@@ -113,8 +113,8 @@ class RetrainTab(Tab):
     @staticmethod
     def _button(label: str, help_text: str) -> gr.Button:
         with gr.Row(equal_height=True, elem_classes="explained"):
-            button = gr.Button(label, size="md", scale=2, min_width=150)
-            gr.HTML(parts.hint(help_text), padding=False, scale=3, min_width=150)
+            button = gr.Button(label, size="md")
+            gr.HTML(parts.hint(help_text), padding=False, min_width=130)
         return button
 
     def _history(self, visit: Visit) -> Updates:

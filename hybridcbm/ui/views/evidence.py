@@ -48,7 +48,7 @@ def shown(why: Explanation, always: Collection[int] = ()) -> dict[str, list[Evid
         top = [each for each in listed if each.contribution > 0][:FOR]
         top += [each for each in listed if each.contribution < 0][:AGAINST]
         top += [each for each in listed if each.index in always and each not in top]
-        chosen[kind] = sorted(top, key=lambda each: -each.contribution)
+        chosen[kind] = sorted(top, key=lambda each: -abs(each.contribution))
     return chosen
 
 

@@ -84,7 +84,8 @@ def close_up(model: Model, title: str, label: int) -> str:
         [f'<span class="{kind}">{f"{at}. " * is_square}{escape(text)}</span>', *map(_cell, row)]
         for at, (text, kind, row) in enumerate(zip(down.texts, down.kinds, values, strict=True), 1)
     ]
-    return parts.table(["", *map(escape, top)], rows, "numbers")
+    meaning = parts.hint("How alike each pair is, from -1 to 1, around the chosen class.")
+    return meaning + parts.table(["", *map(escape, top)], rows, "numbers")
 
 
 def _axes(model: Model) -> tuple[_Axis, _Axis]:
