@@ -1,16 +1,15 @@
-"""Test accuracy against zero-shot and the linear probe, by shots and by sparsity."""
+"""Test accuracy against the linear probe by sparsity, and calibration."""
 
 import argparse
-from functools import cache
 
 import numpy as np
-from rivals import linear_probe, paired, print_table, zero_shot
+from rivals import linear_probe, paired, print_table, scikit_learns_probe
 
 from hybridcbm import Config, checkpoint
 from hybridcbm.evaluation import accuracy_report, contributions
 from hybridcbm.fidelity import without_class_means
 from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.records import Model, unit
+from hybridcbm.records import Model
 
 SEEDS = (0, 1, 2)
 VARIANTS = {
@@ -39,18 +38,9 @@ def spread_of_evidence(model: Model) -> tuple[float, float]:
 def measure(source: str) -> None:
     stored = checkpoint.load(source)
     data, fitter = stored.data, Fitter(translator_of(stored))
-    train, val, test = (data.splits[split] for split in ("train", "val", "test"))
-    zero = np.array([zero_shot(data, test) == test.labels])
-    most = np.bincount(train.labels).max()
-
-    @cache
-    def probe(shots: int | None, seed: int) -> np.ndarray:
-        if (shots is None or shots >= most) and (shots, seed) != (None, 0):
-            return probe(None, 0)
-        return (
-            linear_probe(train.few_shot(shots, seed), val).predict(unit(test.vectors))
-            == test.labels
-        )
+    test, (probe, strength) = data.splits["test"], linear_probe(data)
+    theirs = scikit_learns_probe(data, strength, "train")
+    print(f"{source}: probe {100 * probe.mean():.2f}; scikit-learn's {100 * theirs.mean():.2f}")
 
     def right(models: list[Model]) -> np.ndarray:
         return np.array([model.logits(test.vectors).argmax(1) == test.labels for model in models])
@@ -58,16 +48,10 @@ def measure(source: str) -> None:
     def mean_of(models: list[Model], key: str) -> float:
         return float(np.mean([accuracy_report(model, test)[key] for model in models]))
 
-    print(f"{source}: zero-shot {100 * zero.mean():.1f}\n")
-    rows = []
-    for shots in (1, 2, 4, 8, 16):
+    for shots in (1, 4):
         # The stored names were written with all training pictures in view, so they stay out.
         models = [fitter.fit(data.without_proposals(), Config(shots=shots, seed=s)) for s in SEEDS]
-        ours, probes = right(models), np.array([probe(shots, seed) for seed in SEEDS])
-        gaps = paired(ours, probes), paired(ours, zero)
-        error = mean_of(models, "calibration_error")
-        rows.append([shots, 100 * ours.mean(), 100 * probes.mean(), *gaps, error])
-    print_table(["shots", "ours", "probe", "less probe", "less zero-shot", "ECE"], rows)
+        print(f"ECE at {shots} a class: {mean_of(models, 'calibration_error'):.1f}")
 
     rows, results = [], {}
     for name, settings in VARIANTS.items():
@@ -75,10 +59,9 @@ def measure(source: str) -> None:
         results[name] = ours = right(models)
         top, alike = np.mean([spread_of_evidence(model) for model in models], 0)
         figures = [mean_of(models, key) for key in ("nec", "calibration_error")]
-        gap = paired(ours, probe(None, 0)[None])
+        gap = paired(ours, probe)
         rows.append([name, 100 * ours.mean(), gap, *figures, f"{top:.0%}", f"{alike:.2f}"])
     print_table(["model", "ours", "less probe", "NEC", "ECE", "top concept", "correlation"], rows)
-    print(f"Probe on all of train: {100 * probe(None, 0).mean():.1f}")
     print(f"NEC 5, ratio 0.5 less ratio 0: {paired(results['NEC 5'], results['NEC 5, ratio 0'])}\n")
 
 

@@ -4,8 +4,7 @@ import argparse
 from dataclasses import replace
 
 import numpy as np
-from rivals import linear_probe, paired, print_table, zero_shot
-from sklearn.linear_model import LogisticRegression
+from rivals import linear_probe, paired, print_table, scikit_learns_probe, zero_shot
 
 from hybridcbm import Config, checkpoint, load_backbone
 from hybridcbm.data.candidates import Candidates
@@ -22,14 +21,12 @@ def everything(model: Model) -> np.ndarray:
 
 
 def against_the_probe(model: Model) -> None:
-    train, val, test = model.data.splits.values()
-    ours = (model.logits(test.vectors).argmax(1) == test.labels)[None]
-    probe = linear_probe(train, val)
-    both = [np.concatenate([getattr(s, part) for s in (train, val)]) for part in vars(train)]
-    wider = LogisticRegression(C=probe.C, max_iter=1000).fit(unit(both[0]), both[1])
+    test = model.data.splits["test"]
+    ours = model.logits(test.vectors).argmax(1) == test.labels
+    probe, strength = linear_probe(model.data)
+    wider = scikit_learns_probe(model.data, strength, "train", "val")
     print(f"grocery: {100 * ours.mean():.1f}")
-    for name, rival in (("probe", probe), ("probe refitted with validation pictures", wider)):
-        theirs = (rival.predict(unit(test.vectors)) == test.labels)[None]
+    for name, theirs in (("probe", probe), ("probe refitted with validation pictures", wider)):
         print(f"  {name}: {100 * theirs.mean():.1f}; ours less that {paired(ours, theirs)}")
 
 

@@ -1,42 +1,41 @@
 """The black boxes to beat, and the interval that says whether we did."""
 
-import warnings
-
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 
 from hybridcbm.records import FeatureSet, TrainingData, unit
-
-# At one shot, scikit-learn suspects that the labels are a regression target.
-warnings.filterwarnings("ignore", "The number of unique classes")
-STRENGTHS = (0.1, 1, 10, 30, 100, 300, 1000, 10_000)
+from hybridcbm.research.baselines import METHODS, Task
+from hybridcbm.research.values import Outcome
 
 
 def zero_shot(data: TrainingData, pictures: FeatureSet) -> np.ndarray:
     return (pictures.vectors @ unit(data.class_vectors).T).argmax(1)
 
 
-def linear_probe(train: FeatureSet, val: FeatureSet) -> LogisticRegression:
-    """L2 logistic regression on unit embeddings. Validation accuracy, then loss, chooses C."""
-    probes = [
-        LogisticRegression(C=strength, max_iter=1000).fit(unit(train.vectors), train.labels)
-        for strength in STRENGTHS
-    ]
-    rows = unit(val.vectors)
+def linear_probe(data: TrainingData) -> tuple[np.ndarray, float]:
+    """Which test pictures the probe of `reproduce` gets right, and the C that it chose."""
+    task = Task(data.for_fitting(None, 0), 0, torch.device("cpu"), None, lambda _: np.empty(0))
+    probe, test = METHODS["probe"].fit(task), data.splits["test"]
+    predicted = probe.logits(task.tensor(test.vectors)).argmax(1).numpy()
+    return predicted == test.labels, probe.settings["C"]
 
-    def merit(probe: LogisticRegression) -> tuple[float, float]:
-        return probe.score(rows, val.labels), -log_loss(val.labels, probe.predict_proba(rows))
 
-    return max(probes, key=merit)
+def scikit_learns_probe(data: TrainingData, strength: float, *splits: str) -> np.ndarray:
+    """Which test pictures it gets right, after a fit on `splits`."""
+    seen, test = [data.splits[name] for name in splits], data.splits["test"]
+    probe = LogisticRegression(C=strength, tol=1e-10, max_iter=5000).fit(
+        np.concatenate([each.vectors for each in seen], dtype=float),
+        np.concatenate([each.labels for each in seen]),
+    )
+    return probe.predict(test.vectors) == test.labels
 
 
 def paired(ours: np.ndarray, theirs: np.ndarray) -> str:
     """The difference in accuracy with its 95% bootstrap interval. Rows are seeds."""
-    gaps = 100 * (np.mean(ours, 0) - np.mean(theirs, 0))
-    draws = np.random.default_rng(0).choice(gaps, (5000, len(gaps))).mean(1)
-    low, high = np.percentile(draws, [2.5, 97.5])
-    return f"{gaps.mean():+.1f} [{low:+.1f}, {high:+.1f}]"
+    first, second = (Outcome((100.0 * np.atleast_2d(each),)) for each in (ours, theirs))
+    gap = first.less(second)
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(gap.mean, *gap.interval)
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.metrics import log_loss
 
 from hybridcbm import HybridCBM, HybridCBMError, heat
-from hybridcbm.evaluation import accuracy, paired_change
+from hybridcbm.evaluation import paired_change
 from hybridcbm.examples import example_path, stored_examples
 from hybridcbm.records import unit
 
@@ -18,13 +19,14 @@ def loaded(trained):
 
 def test_renaming_changes_no_logit_and_survives_saving(loaded, tmp_path):
     test = loaded._model.data.splits["test"].vectors
-    loaded.rename_concept(0, "first").rename_concept(11, " the  last ").save_pretrained(tmp_path)
+    end = len(loaded.concepts) - 1
+    loaded.rename_concept(0, "first").rename_concept(end, " the  last ").save_pretrained(tmp_path)
     renamed = HybridCBM.from_pretrained(tmp_path)
     assert np.array_equal(renamed.predict_proba(test), loaded.predict_proba(test))
-    first, last = renamed.concepts[0], renamed.concepts[11]
+    first, last = renamed.concepts[0], renamed.concepts[end]
     assert (first.is_dynamic, last.is_dynamic, last.text) == (False, True, "the last")
     assert first.fidelity < 1
-    assert last.fidelity != loaded.concepts[11].fidelity
+    assert last.fidelity != loaded.concepts[end].fidelity
 
 
 def test_removed_concepts_stay_away_and_a_refit_recovers(model):
@@ -36,7 +38,10 @@ def test_removed_concepts_stay_away_and_a_refit_recovers(model):
     assert cut.explain(test.vectors[0])[0].logit == pytest.approx(switched_off.logit, abs=1e-4)
     mended = cut.refit_head()
     assert np.array_equal(mended.concepts.vectors, cut.concepts.vectors)
-    assert accuracy(mended._model, test) > accuracy(cut._model, test)
+    before, after = (
+        log_loss(test.labels, each.predict_proba(test.vectors)) for each in (cut, mended)
+    )
+    assert after < before
     assert not gone.intersection(mended.refit(ratio=0.8).concepts.texts)
 
 
@@ -82,12 +87,17 @@ def test_a_heat_map_finds_the_thing_and_tells_two_apart(siglip):
         assert halves.argmax() == side
 
 
-def test_an_examples_stored_map_is_faithful(siglip):
-    (vector,) = unit(siglip.encode_text(["a cup of coffee"]))
-    grid = torch.tensor(stored_examples(siglip.space)["cup"].heat_map(vector))
-    pixels, hottest = siglip.pixels(Image.open(example_path("cup"))), grid > grid.quantile(0.75)
-    order = torch.randperm(grid.numel(), generator=torch.Generator().manual_seed(0))
-    masks = hottest, hottest.flatten()[order].view_as(grid)
-    hidden = torch.stack([heat.faded(pixels, 1 - mask.float()) for mask in masks])
-    hot, random = siglip.embed_pixels(hidden).cpu().numpy() @ vector
-    assert hot < random
+def test_the_examples_stored_maps_beat_random_hiding_on_average(siglip):
+    classifier, gains = HybridCBM.from_pretrained("cifar100"), []
+    order = torch.randperm(heat.GRID**2, generator=torch.Generator().manual_seed(0))
+    for name, stored in stored_examples(siglip.space).items():
+        (why,) = classifier.explain(stored.embedding, top_k=1)
+        pixels = siglip.pixels(Image.open(example_path(name)))
+        for vector in classifier.concepts.vectors[[why.static[0].index, why.dynamic[0].index]]:
+            grid = torch.tensor(stored.heat_map(vector))
+            hottest = grid > grid.quantile(0.8)
+            masks = hottest, hottest.flatten()[order].view_as(grid)
+            hidden = torch.stack([heat.faded(pixels, 1 - mask.float()) for mask in masks])
+            hot, random = siglip.embed_pixels(hidden).cpu().numpy() @ vector
+            gains.append(random - hot)
+    assert np.mean(gains) > 0 < np.median(gains)

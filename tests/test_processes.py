@@ -30,8 +30,8 @@ def test_two_processes_share_the_work_and_match_one(training_flags, tmp_path, em
     flags = [*training_flags, *PAPER, "--epochs", 20]
     code, out, err = finish(launch(*flags, "--out", tmp_path / "two", processes=2))
     assert code == 0, err
-    assert "training pictures: process 0 took 11 of 21, and encoded 11" in err
-    assert "training pictures: process 1 took 10 of 21, and encoded 10" in err
+    assert "pictures: process 0 took 20 of 39, and encoded 20" in err
+    assert "pictures: process 1 took 19 of 39, and encoded 19" in err
     assert re.findall(r"Training: process \d took (\d+)", err) == ["220", "200"]
     assert out.count("Saved to") == 1
 

@@ -91,7 +91,7 @@ def warn_of_long_phrases(texts: Sequence[str], embedder: Embedder) -> None:
     if len(cut) > _LISTED:
         log.warning("So were %d more.", len(cut) - _LISTED)
     if long := sorted({text for text in texts if len(text.split()) > _MOST_WORDS} - set(cut)):
-        message = "%d phrases have over %d words, and will read poorly as reasons: %r."
+        message = "%d of the phrases ran to over %d words, and will read poorly as reasons: %r."
         log.warning(message, len(long), _MOST_WORDS, long[0])
 
 
