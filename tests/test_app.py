@@ -119,6 +119,8 @@ def test_edit_refit_and_undo_change_no_other_visitor(page, browser, address):
     expect(page.locator("#concepts")).not_to_contain_text("king")
     press(page, "Undo")
     expect(page.locator("#concepts")).to_contain_text("a great tawny cat")
+    press(page, "Delete all 2")
+    expect(page.locator("#concepts")).to_have_text(re.compile(r"^\s*0 of \d+ concepts match"))
 
 
 def test_the_classifiers_maps_can_be_read(page):

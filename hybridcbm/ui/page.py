@@ -28,6 +28,7 @@ _THEME = gr.themes.Default(
     block_info_text_color="var(--quiet)",
     block_info_text_color_dark="var(--quiet)",
     button_primary_background_fill="*primary_700",
+    slider_color_dark="*primary_400",
 )
 
 

@@ -56,6 +56,7 @@ class Visit:
         self.lock = threading.RLock()
         self.seen, self.tab = time.monotonic(), 0
         self.look: Look | None = None
+        self.has_lost_picture = True  # The page may still show one, from a visit that expired.
         self.lesson: Lesson | None = None
         self.search = ("", "All", "")
         self.jobs: dict[str, Job] = {}
@@ -73,6 +74,7 @@ class Visit:
         with self.lock:
             self.cancel("fit", "check")
             same_encoder = self.look is not None and base.encoder is self.base.encoder
+            self.has_lost_picture |= self.look is not None and not same_encoder
             self.base: Base = base
             self.model, self.unedited = base.model, base.model
             self.look = self.look.afresh() if self.look and same_encoder else None

@@ -17,7 +17,7 @@ class ClassifierTab(Tab):
                 list(maps.MAPS), value=maps.MAPS[0], label="Show", scale=3, elem_id="view"
             )
             self.label = gr.Dropdown(
-                label="Close-up of the class", interactive=True, elem_id="class"
+                label="Close-up of the class", interactive=True, min_width=220, elem_id="class"
             )
         self.close_up = base.panel("weights")
         with gr.Accordion("All classes at once"):

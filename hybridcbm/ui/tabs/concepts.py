@@ -121,18 +121,22 @@ class ConceptsTab(Tab):
         return self._table(visit)
 
     def _click(self, visit: Visit, event: Any) -> Updates:
-        action, index = base.clicked(event)
+        action, value = base.clicked(event)
         with visit.lock:
             model = visit.model
-            if action not in ("inspect", "delete") or index >= len(model.bank):
-                return self.refresh(visit)
-            if action == "inspect":
-                visit.inspected = index
+            found = curating.search(model, *visit.search)
+            if action == "inspect" and value < len(model.bank):
+                visit.inspected = value
                 return self._detail(visit)
-            visit.adopt(editing.without(model, [index]))
+            if action == "delete" and value < len(model.bank):
+                doomed, named = [value], parts.chip(model.bank[value])
+            elif action == "delete found" and value == len(found):
+                doomed, named = found, f"{value} concepts"
+            else:
+                return self.refresh(visit)
+            visit.adopt(editing.without(model, doomed))
         change = parts.accuracy_change(visit.unedited, visit.model)
-        done = f"Deleted {parts.chip(model.bank[index])}."
-        return self._told(visit, f"{done} {change} Refit lets other concepts take its place.")
+        return self._told(visit, f"Deleted {named}. {change} Refit lets others fill the gap.")
 
     def _rename(self, visit: Visit, text: str | None) -> Updates:
         curating.rename(self.server, visit, text or "")

@@ -43,10 +43,10 @@ class ExplainTab(Tab):
                 self.verdict = base.panel("verdict", min_height=70)
                 with gr.Row(visible=False) as self.questions:
                     self.label = gr.Dropdown(
-                        label="Why this?", elem_id="why", min_width=140, interactive=True
+                        label="Why this?", elem_id="why", min_width=180, interactive=True
                     )
                     self.versus = gr.Dropdown(
-                        label="And not that?", elem_id="versus", min_width=140, interactive=True
+                        label="And not that?", elem_id="versus", min_width=180, interactive=True
                     )
                 self.reasons = base.panel("explanation")
             with gr.Column(scale=3, min_width=270):
@@ -96,19 +96,13 @@ class ExplainTab(Tab):
         )
         updates: Updates = {
             self.classes: evidence.known_classes(names),
-            self.label: gr.update(
-                choices=base.class_choices(names, "the predicted class"), value=label
-            ),
-            self.versus: gr.update(
-                choices=base.class_choices(names, "no other in particular"), value=versus
-            ),
+            self.label: gr.update(choices=base.class_choices(names, "the prediction"), value=label),
+            self.versus: gr.update(choices=base.class_choices(names, "any other"), value=versus),
         }
-        return (
-            updates
-            | self.answer(visit)
-            | self._where(visit)
-            | ({} if look else {self.picture: None})
-        )
+        if visit.has_lost_picture and not look:  # At any other time, an upload may be under way.
+            updates[self.picture] = None
+        visit.has_lost_picture = False
+        return updates | self.answer(visit) | self._where(visit)
 
     def answer(self, visit: Visit) -> Updates:
         with visit.lock:

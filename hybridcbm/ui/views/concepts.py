@@ -38,7 +38,10 @@ def concept_table(model: Model, found: Sequence[int], labels: np.ndarray) -> str
     count = f"{len(found)} of {len(model.bank)} concepts match."
     if len(found) > _MOST_ROWS:
         count += f" The first {_MOST_ROWS} are shown: search to see others."
-    return parts.hint(count) + (parts.table(_HEADER, rows, "tall cards") if rows else "")
+    can_delete = 1 < len(found) <= min(_MOST_ROWS, len(model.bank) - 1)
+    delete = parts.button("delete found", len(found), f"Delete all {len(found)}") * can_delete
+    table = parts.table(_HEADER, rows, "tall cards") if rows else ""
+    return f'<p class="quiet">{count} {delete}</p>{table}'
 
 
 def concept_detail(
