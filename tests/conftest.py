@@ -14,6 +14,10 @@ from safetensors.torch import save_file
 from hybridcbm import Config, load_backbone
 from hybridcbm.fitting import Fitter
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 TINY = {
     "embed_dim": 24,
     "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 1},
