@@ -36,7 +36,7 @@ def draw(colour: tuple[int, int, int], sides: int, rng: np.random.Generator) -> 
     return picture
 
 
-def share_found(folder: Path) -> float:
+def share_found(folder: Path, pictures: int = 10) -> float:
     """The share of classes whose most heavily weighted colour word is their own colour."""
     rng, classes = (
         np.random.default_rng(0),
@@ -44,7 +44,7 @@ def share_found(folder: Path) -> float:
     )
     for name, (colour, shape) in classes.items():
         (folder / "pictures" / name).mkdir(parents=True)
-        for number in range(10):
+        for number in range(pictures):
             draw(COLOURS[colour], SIDES[shape], rng).save(
                 folder / "pictures" / name / f"{number}.png"
             )

@@ -3,7 +3,8 @@
 import os
 import re
 import shutil
-import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -15,6 +16,9 @@ from hybridcbm import HybridCBM, checkpoint
 
 # 21 pictures in batches of 10 leave a last batch of one, so one process gets no rows.
 PAPER = ["--solver", "paper", "--batch-size", 10, "--head-lr", 0.01]
+EAGER_TO_SAVE = """from hybridcbm import cli, training
+training._SECONDS_BETWEEN_SAVES = 0.1
+cli.main()"""
 
 
 def assert_alike(first, second, tolerance):
@@ -35,42 +39,33 @@ def test_two_processes_share_the_work_and_match_one(training_flags, tmp_path, em
     assert re.findall(r"Training: process \d took (\d+)", err) == ["220", "200"]
     assert out.count("Saved to") == 1
 
-    alone = launch(
-        *flags, "--out", tmp_path / "one", env={"HYBRIDCBM_CACHE": str(tmp_path / "new")}
-    )
-    assert finish(alone).code == 0
+    shutil.rmtree(os.environ["HYBRIDCBM_CACHE"])
+    assert run_cli("train", *flags, "--out", tmp_path / "one").code == 0
     assert_alike(tmp_path / "one", tmp_path / "two", 2e-3)
 
 
-def test_the_fast_solver_fits_on_the_main_process(training_flags, trained, tmp_path):
-    code, out, err = finish(launch(*training_flags, "--out", tmp_path, processes=2))
-    assert code == 0, err
-    assert out.count("Saved to") == 1
-    assert (
-        HybridCBM.from_pretrained(tmp_path).class_names
-        == HybridCBM.from_pretrained(trained).class_names
-    )
-
-
-def test_a_picture_that_the_second_process_cannot_read_is_listed_once(
-    training_flags, photos, tmp_path
+def test_one_process_fits_the_fast_solver_and_lists_what_the_other_cannot_read(
+    training_flags, photos, trained, tmp_path
 ):
-    data = shutil.copytree(photos, tmp_path / "data")
+    data, out = shutil.copytree(photos, tmp_path / "data"), tmp_path / "out"
     (data / "train" / "001.Red_Disc" / "1.png").write_bytes(b"")
-    result = finish(launch(*training_flags, "--data", data, "--out", tmp_path / "out", processes=2))
+    result = finish(launch(*training_flags, "--data", data, "--out", out, processes=2))
     assert result.code == 0, result.err
+    assert result.out.count("Saved to") == 1
     assert result.err.count("1.png: it is empty") == 1
+    assert checkpoint.load(out).data.class_names == checkpoint.load(trained).data.class_names
 
 
 def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(model, tmp_path):
     checkpoint.save(model, tmp_path / "data")
-    flags = ["--data", tmp_path / "data", "--solver", "paper", "--batch-size", 50, "--epochs", 600]
+    flags = ["--data", tmp_path / "data", "--solver", "paper", "--batch-size", 50, "--epochs", 60]
     out = tmp_path / "killed"
-    process = launch(*flags, "--out", out, start_new_session=True)
+    command = [sys.executable, "-c", EAGER_TO_SAVE, "train", *flags, "--out", out]
+    process = subprocess.Popen(list(map(str, command)))
     while not (out / "resume.json").exists() and process.poll() is None:
         time.sleep(0.02)
-    os.killpg(process.pid, signal.SIGKILL)
-    finish(process)
+    process.kill()
+    process.wait()
     assert not (out / "hybridcbm.json").exists()
 
     resumed = run_cli("train", *flags, "--out", out)
