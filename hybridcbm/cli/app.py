@@ -1,6 +1,8 @@
 """`hybridcbm app`."""
 
+import ctypes
 import os
+import platform
 import threading
 from argparse import Namespace
 
@@ -12,10 +14,13 @@ from hybridcbm.ui.allowance import Allowance
 from hybridcbm.ui.page import Page
 from hybridcbm.ui.server import Server
 
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
+
 
 def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
         raise HybridCBMError(f"--port must be between 1 and 65535, not {arguments.port}.")
+    share_one_heap()
     server = Server(offered(arguments), arguments.translator, Allowance.of_this_server())
     page = Page(server)
     try:
@@ -26,6 +31,12 @@ def run(arguments: Namespace) -> None:
     threading.Thread(target=server.look_after, daemon=True).start()
     print(f"HybridCBM is at {page.blocks.local_url}", flush=True)
     page.blocks.block_thread()
+
+
+def share_one_heap() -> None:
+    """Fits run on many threads, and glibc would keep a fit's worth of freed memory for each."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def offered(arguments: Namespace) -> list[str]:
