@@ -55,7 +55,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def launch(*words, processes=1, env=None, **options):
+def launch(*words, processes=1, env=None, flags=()):
     """Start `accelerate launch train_accelerate.py` on the CPU, on loopback."""
     command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", processes]
     if processes > 1:
@@ -64,15 +64,11 @@ def launch(*words, processes=1, env=None, **options):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     settings = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     return subprocess.Popen(
-        [
-            str(word)
-            for word in (*command, *options.pop("flags", ()), ROOT / "train_accelerate.py", *words)
-        ],
+        [str(word) for word in (*command, *flags, ROOT / "train_accelerate.py", *words)],
         env=os.environ | settings | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        **options,
     )
 
 
