@@ -5,11 +5,13 @@ import argparse
 import numpy as np
 from rivals import linear_probe, paired, print_table, scikit_learns_probe
 
-from hybridcbm import Config, checkpoint
-from hybridcbm.evaluation import accuracy_report, contributions
-from hybridcbm.fidelity import without_class_means
-from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.records import Model
+from hybridcbm import Config
+from hybridcbm.evaluation.reports import accuracy_report, contributions
+from hybridcbm.model.fidelity import without_class_means
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.store import checkpoint
+from hybridcbm.translator.model import translator_of
 
 SEEDS = (0, 1, 2)
 VARIANTS = {
@@ -37,7 +39,7 @@ def spread_of_evidence(model: Model) -> tuple[float, float]:
 
 def measure(source: str) -> None:
     stored = checkpoint.load(source)
-    data, fitter = stored.data, Fitter(translator_of(stored))
+    data, pipeline = stored.data, Pipeline(translator_of(stored))
     test, (probe, strength) = data.splits["test"], linear_probe(data)
     theirs = scikit_learns_probe(data, strength, "train")
     print(f"{source}: probe {100 * probe.mean():.2f}; scikit-learn's {100 * theirs.mean():.2f}")
@@ -50,12 +52,14 @@ def measure(source: str) -> None:
 
     for shots in (1, 4):
         # The stored names were written with all training pictures in view, so they stay out.
-        models = [fitter.fit(data.without_proposals(), Config(shots=shots, seed=s)) for s in SEEDS]
+        models = [
+            pipeline.fit(data.without_proposals(), Config(shots=shots, seed=s)) for s in SEEDS
+        ]
         print(f"ECE at {shots} a class: {mean_of(models, 'calibration_error'):.1f}")
 
     rows, results = [], {}
     for name, settings in VARIANTS.items():
-        models = [fitter.fit(data, Config(seed=seed, **settings)) for seed in SEEDS]
+        models = [pipeline.fit(data, Config(seed=seed, **settings)) for seed in SEEDS]
         results[name] = ours = right(models)
         top, alike = np.mean([spread_of_evidence(model) for model in models], 0)
         figures = [mean_of(models, key) for key in ("nec", "calibration_error")]

@@ -5,6 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+from hybridcbm.model.trained import Model
+
 LEAST_PERCENT = 20
 COLOURS = {
     "blue": "blue bluish turquoise azure indigo cobalt",
@@ -80,6 +84,16 @@ class Attributes:
             any(self._seen(species, colour, part) for colour in colours for part in parts)
             for colours, parts in claims(phrase)
             if whole_bird or parts != WHOLE_BIRD
+        ]
+
+    def of_top_weights(self, model: Model, whole_bird: bool = True) -> list[bool]:
+        """The verdicts on each class's five largest positive weights."""
+        return [
+            verdict
+            for species, weights in zip(model.data.class_names, model.head.weights, strict=True)
+            for index in np.argsort(-weights)[:5]
+            if weights[index] > 0
+            for verdict in self.verdicts(species, model.bank[index].text, whole_bird)
         ]
 
     def _seen(self, species: str, colour: str, part: str) -> bool:

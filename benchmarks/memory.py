@@ -14,24 +14,24 @@ from PIL import Image
 from hybridcbm.config import DEFAULT_BACKBONE
 
 
-def embed(folder: str, backbone: str) -> None:
+def embed(folder: str, encoder: str) -> None:
     from hybridcbm import load_backbone
-    from hybridcbm.features import Embedder
-    from hybridcbm.inputs.source import DataSource
+    from hybridcbm.data.readers.source import DataSource
+    from hybridcbm.encoders.embedder import Embedder
 
     pictures = [example.picture for example in DataSource([folder]).read().examples]
-    vectors = Embedder(load_backbone(backbone)).pictures(pictures)
+    vectors = Embedder(load_backbone(encoder)).pictures(pictures)
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, vectors.nbytes / 2**20)
 
 
-def peak(count: int, backbone: str) -> tuple[float, float]:
+def peak(count: int, encoder: str) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         rng = np.random.default_rng(0)
         for number in range(count):
             (folder := Path(scratch, "data", str(number % 4))).mkdir(parents=True, exist_ok=True)
             blots = Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8))
             blots.resize((1024, 768)).save(folder / f"{number}.jpg")
-        command = [sys.executable, __file__, "--backbone", backbone, "--embed", f"{scratch}/data"]
+        command = [sys.executable, __file__, "--backbone", encoder, "--embed", f"{scratch}/data"]
         printed = subprocess.check_output(command, env=os.environ | {"HYBRIDCBM_CACHE": scratch})
     total, vectors = map(float, printed.split())
     return total, vectors

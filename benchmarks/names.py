@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from claims import Attributes
 
-from hybridcbm import checkpoint, wording
-from hybridcbm.evaluation import accuracy, names_report
-from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.records import Model
+from hybridcbm.concepts import wording
+from hybridcbm.evaluation.reports import accuracy, names_report
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.store import checkpoint
 from hybridcbm.translator.corpus import CorpusReader
+from hybridcbm.translator.model import translator_of
 
 
 def true_claims(model: Model, attributes: Attributes, classes: range, whole_bird: bool) -> str:
@@ -38,16 +40,16 @@ def main() -> None:
     parser.add_argument("--attributes", type=Path, help="CUB's attributes by species")
     arguments = parser.parse_args()
     model = checkpoint.load(arguments.model)
-    data, test, fitter = model.data, model.data.splits["test"], Fitter(translator_of(model))
+    data, test, pipeline = model.data, model.data.splits["test"], Pipeline(translator_of(model))
 
     def show(title: str, which: Model) -> None:
         figures = {"accuracy": accuracy(which, test)} | names_report(which, test)
         print(f"{title}:", ", ".join(f"{key} {value:.3f}" for key, value in figures.items()))
 
     show("checked names", model)
-    show("provisional names", fitter.fit(data.without_proposals(), model.config))
-    show("no leash", fitter.fit(data, replace(model.config, min_fidelity=0)))
-    print(f"grounded accuracy: {accuracy(fitter.ground(model), test):.1f}")
+    show("provisional names", pipeline.fit(data.without_proposals(), model.config))
+    show("no leash", pipeline.fit(data, replace(model.config, min_fidelity=0)))
+    print(f"grounded accuracy: {accuracy(pipeline.ground(model), test):.1f}")
 
     dynamic = [concept for concept in model.bank.entries if concept.is_dynamic]
     texts = tuple(concept.text for concept in dynamic)

@@ -6,14 +6,18 @@ from dataclasses import replace
 import numpy as np
 from rivals import linear_probe, paired, print_table, scikit_learns_probe, zero_shot
 
-from hybridcbm import Config, checkpoint, load_backbone
-from hybridcbm.data.candidates import Candidates
-from hybridcbm.data.dataset import classes_in, with_candidates
-from hybridcbm.data.first_model import first_model
-from hybridcbm.evaluation import accuracy
-from hybridcbm.features import Embedder
-from hybridcbm.fitting import Fitter, translator_of
-from hybridcbm.records import Model, unit
+from hybridcbm import Config, load_backbone
+from hybridcbm.concepts.candidates import Candidates
+from hybridcbm.concepts.gathering import with_candidates
+from hybridcbm.data.dataset import classes_in
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.solvers.zero_shot import zero_shot_model
+from hybridcbm.store import checkpoint
+from hybridcbm.translator.model import translator_of
 
 
 def everything(model: Model) -> np.ndarray:
@@ -35,8 +39,10 @@ def with_less(name: str, model: Model, embedder: Embedder) -> list[object]:
     test, classes = data.splits["test"], classes_in(data)
     suggested = with_candidates(data, classes, nothing, embedder, config)
     bare = replace(data, splits=dict.fromkeys(data.splits, test.take(np.arange(0))))
-    first = first_model(with_candidates(bare, classes, nothing, embedder, config), config, embedder)
-    fitted = Fitter(translator_of(model)).fit(suggested, config)
+    first = zero_shot_model(
+        with_candidates(bare, classes, nothing, embedder, config), config, embedder
+    )
+    fitted = Pipeline(translator_of(model)).fit(suggested, config)
     zero = 100 * float((zero_shot(data, test) == test.labels).mean())
     return [name, accuracy(model, test), accuracy(fitted, test), accuracy(first, test), zero]
 

@@ -14,12 +14,12 @@ from serving import serving
 from sklearn.linear_model import LogisticRegression
 from timing import timed
 
-from hybridcbm.examples import example_path
-from hybridcbm.images import load_picture
-from hybridcbm.progress import silent
-from hybridcbm.records import unit
-from hybridcbm.ui.allowance import Allowance
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.explain.examples import example_path
+from hybridcbm.model.space import unit
+from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.page import Page
+from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.visits import Visit
 
@@ -42,14 +42,14 @@ def start_up() -> None:
 
 
 def questions(page: Page, visit: Visit) -> None:
-    tab, backbone = page.explain, visit.base.encoder.wait()
+    tab, encoder = page.explain, visit.base.encoder.wait()
     Path(get_upload_folder()).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=get_upload_folder()) as folder, torch.inference_mode():
         path = str(shutil.copy(example_path("cup"), folder))
-        pixels = backbone.pixels(load_picture(path))[None]
+        pixels = encoder.pixels(load_picture(path))[None]
         runs = [
             (
-                timed(lambda: backbone.embed_pixels(pixels), 1)[0],
+                timed(lambda: encoder.embed_pixels(pixels), 1)[0],
                 timed(lambda: list(tab._upload(visit, path)), 1)[0],
             )
             for _ in range(15)
@@ -77,7 +77,7 @@ def slider(page: Page, visit: Visit) -> None:
 
 if __name__ == "__main__":
     start_up()
-    page = Page(Server(["cifar100"], None, Allowance()))
+    page = Page(Server(["cifar100"], None, Quota()))
     page.server.warm_up()
     visit = page.server.visits.of("one")
     questions(page, visit)

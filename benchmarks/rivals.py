@@ -1,11 +1,16 @@
 """The black boxes to beat, and the interval that says whether we did."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from hybridcbm.records import FeatureSet, TrainingData, unit
-from hybridcbm.research.baselines import METHODS, Task
+from hybridcbm.model.data import FeatureSet, TrainingData
+from hybridcbm.model.space import unit
+from hybridcbm.research.baselines.interface import Task
+from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.values import Outcome
 
 
@@ -38,8 +43,8 @@ def paired(ours: np.ndarray, theirs: np.ndarray) -> str:
     return "{:+.1f} [{:+.1f}, {:+.1f}]".format(gap.mean, *gap.interval)
 
 
-def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+def print_table(header: list[str], rows: Iterable[list[object]]) -> None:
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
         print("| " + " | ".join(cells) + " |", flush=True)
     print()

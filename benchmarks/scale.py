@@ -12,8 +12,11 @@ from pathlib import Path
 import numpy as np
 from synthetic import WIDTH, synthetic
 
-from hybridcbm import Config, checkpoint
-from hybridcbm.records import Concept, ConceptBank, Head, Model, unit
+from hybridcbm import Config
+from hybridcbm.model.bank import Concept, ConceptBank
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Head, Model
+from hybridcbm.store import checkpoint
 
 
 def write(folder: Path, pictures: int, classes: int) -> None:

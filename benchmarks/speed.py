@@ -13,16 +13,19 @@ from synthetic import synthetic
 from timing import timed
 from transformers import AutoModel, AutoProcessor
 
-from hybridcbm import Config, checkpoint, load_backbone
+from hybridcbm import Config, load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE
-from hybridcbm.evaluation import accuracy
-from hybridcbm.fitting import Fitter, translator_of
+from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.processes import Runtime
 from hybridcbm.solvers.paper import PaperTask
+from hybridcbm.store import checkpoint
+from hybridcbm.translator.model import translator_of
 
 
 def against_paper(source: str, device: torch.device) -> None:
     stored = checkpoint.load(source)
-    data, fitter = stored.data, Fitter(translator_of(stored), device=device)
+    data, pipeline = stored.data, Pipeline(translator_of(stored), Runtime(device=device))
     history, validate = [], PaperTask.validate
 
     def recording(task: PaperTask) -> float:
@@ -32,10 +35,10 @@ def against_paper(source: str, device: torch.device) -> None:
     recipe = Config(solver="paper", alpha=2, beta=0.1, margin=0.85, score_scale=0.1)
     with patch.object(PaperTask, "validate", recording):
         started = time.perf_counter()
-        whole, paper = timed(lambda: fitter.fit(data, recipe), 1)
+        whole, paper = timed(lambda: pipeline.fit(data, recipe), 1)
     # The whole part of a score counts right answers, so this is when it first had the most.
     to_best = max(history, key=lambda entry: int(entry[0]))[1] - started
-    seconds, fast = timed(lambda: fitter.fit(data, Config()), 5)
+    seconds, fast = timed(lambda: pipeline.fit(data, Config()), 5)
     for name, model in (("paper", paper), ("fast", fast)):
         val, test = (accuracy(model, data.splits[split]) for split in ("val", "test"))
         print(f"{name}: validation {val:.1f}, test {test:.1f}")
@@ -44,13 +47,13 @@ def against_paper(source: str, device: torch.device) -> None:
 
 
 def against_scikit_learn(device: torch.device) -> None:
-    fitter, large, small = (
-        Fitter(None, device=device),
+    pipeline, large, small = (
+        Pipeline(None, Runtime(device=device)),
         synthetic(50_000, 100),
         synthetic(5_000, 100),
     )
     train, val, test = (large.splits[split] for split in ("train", "val", "test"))
-    seconds, model = timed(lambda: fitter.fit(large, Config()))
+    seconds, model = timed(lambda: pipeline.fit(large, Config()))
     rows = train.vectors.astype(np.float32)
     fits = [
         timed(lambda c=c: LogisticRegression(C=c, max_iter=1000).fit(rows, train.labels), 1)
@@ -60,13 +63,13 @@ def against_scikit_learn(device: torch.device) -> None:
     print(f"50,000 embeddings: {seconds:.1f} s and {accuracy(model, test):.1f}%", end="; ")
     print(f"scikit-learn {theirs:.1f} s and {100 * probe.score(test.vectors, test.labels):.1f}%")
     print(f"ours takes {seconds / theirs:.2f} times as long")
-    tenth = timed(lambda: fitter.fit(small, Config()))[0]
+    tenth = timed(lambda: pipeline.fit(small, Config()))[0]
     print(f"ten times the pictures take {seconds / tenth:.1f} times as long")
 
 
 def encoding(folder: Path, device: torch.device) -> None:
     paths = sorted(folder.rglob("*.jpg"))[:32]
-    backbone = load_backbone(device=device)
+    encoder = load_backbone(device=device)
     model = AutoModel.from_pretrained(DEFAULT_BACKBONE).to(device)
     processor = AutoProcessor.from_pretrained(DEFAULT_BACKBONE)
 
@@ -77,7 +80,7 @@ def encoding(folder: Path, device: torch.device) -> None:
             inputs = processor(images=images, return_tensors="pt").to(device)
             model.get_image_features(**inputs).pooler_output.cpu()
 
-    runs = [(timed(plain, 1)[0], timed(lambda: backbone.encode_images(paths), 1)[0]) for _ in "123"]
+    runs = [(timed(plain, 1)[0], timed(lambda: encoder.encode_images(paths), 1)[0]) for _ in "123"]
     theirs, ours = np.min(runs, 0)
     print(f"encoding: {len(paths) / ours:.1f} a second, {theirs / ours:.2f} times a plain loop's")
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hybridcbm.records import FeatureSet, Phrases, TrainingData
-from hybridcbm.space import EmbeddingSpace
+from hybridcbm.model.data import FeatureSet, Phrases, TrainingData
+from hybridcbm.model.space import EmbeddingSpace
 
 WIDTH, CHUNK = 768, 20_000
 

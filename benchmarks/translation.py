@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from hybridcbm import HybridCBM, Translator, load_backbone
-from hybridcbm.backbones.draft import DraftBackbone
-from hybridcbm.features import Embedder
-from hybridcbm.records import unit
+from hybridcbm.encoders.draft import DraftEncoder
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.model.space import unit
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.store import Texts
 
@@ -23,15 +23,15 @@ def main() -> None:
     parser.add_argument("--draft-corpus", type=Path, nargs="+", required=True)
     parser.add_argument("--translator")
     arguments = parser.parse_args()
-    translator, backbone = Translator.from_pretrained(arguments.translator), load_backbone()
-    exact, draft = Embedder(backbone), Embedder(DraftBackbone(backbone))
+    translator, encoder = Translator.from_pretrained(arguments.translator), load_backbone()
+    exact, draft = Embedder(encoder), Embedder(DraftEncoder(encoder))
 
     vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500:]
     translator.translate(vectors[:1])
     started = time.perf_counter()
     translator.translate(vectors)
     naming = time.perf_counter() - started
-    backbone.encode_text(["a phrase"] * 16)
+    encoder.encode_text(["a phrase"] * 16)
     encoding = (time.perf_counter() - started - naming) * 500 / 16
     print(f"naming 500 vectors: {naming:.2f} s, {naming / encoding:.3f} of encoding 500 phrases")
 

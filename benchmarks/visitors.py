@@ -10,7 +10,7 @@ import psutil
 from gradio_client import Client, handle_file
 from serving import serving
 
-from hybridcbm.examples import NAMES, example_path
+from hybridcbm.explain.examples import NAMES, example_path
 
 RATIOS = (0.0, 0.3, 0.7, 1.0)
 Answers = dict[tuple[float, str], float]

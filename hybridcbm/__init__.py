@@ -3,23 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hybridcbm.version import __version__ as __version__
+from hybridcbm.config import VERSION
 
 if TYPE_CHECKING:
-    from hybridcbm.backbones import load_backbone
     from hybridcbm.classifier import HybridCBM
     from hybridcbm.config import Config
+    from hybridcbm.encoders.registry import load_backbone
     from hybridcbm.errors import HybridCBMError
-    from hybridcbm.translator import Translator
+    from hybridcbm.translator.model import Translator
 
+__version__ = VERSION
 __all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone"]
 
 _HOMES = {
     "Config": "config",
     "HybridCBM": "classifier",
     "HybridCBMError": "errors",
-    "Translator": "translator",
-    "load_backbone": "backbones",
+    "Translator": "translator.model",
+    "load_backbone": "encoders.registry",
 }
 
 

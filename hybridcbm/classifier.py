@@ -11,21 +11,27 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from hybridcbm import checkpoint, editing
-from hybridcbm.backbones import Encoders, as_device
-from hybridcbm.class_names import prompt
 from hybridcbm.config import DEFAULT_BACKBONE, Config
-from hybridcbm.data.arrays import as_pictures, dataset_of, settled, training_data
+from hybridcbm.data.arrays import as_pictures, dataset_of, settled
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain import Explanation, explain
-from hybridcbm.features import Embedder
-from hybridcbm.fitting import Fitter, find_translator, translator_of
-from hybridcbm.heat import heat_map
-from hybridcbm.images import Picture, load_picture
-from hybridcbm.publishing.model import push_model
-from hybridcbm.records import ConceptBank, Model, Phrases, TrainingData, as_embeddings, softmax
-from hybridcbm.sources import with_revision
-from hybridcbm.torch_module import TorchModule
+from hybridcbm.explain.contributions import Explanation, explain
+from hybridcbm.explain.heat_maps import heat_map
+from hybridcbm.model import editing
+from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.classes import prompt
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.space import as_embeddings
+from hybridcbm.model.trained import Model, softmax
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.publish.model import push_model
+from hybridcbm.publish.torch_module import TorchModule
+from hybridcbm.runtime.processes import Runtime, as_device
+from hybridcbm.store import checkpoint
+from hybridcbm.store.sources import with_revision
+from hybridcbm.translator.model import find_translator, translator_of
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
 Source = str | os.PathLike[str]
@@ -61,7 +67,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.translator, self.check_names, self.device = translator, check_names, device
         _require_known(settings)
         self.__dict__.update(_SETTINGS | settings)
-        self._encoders = Encoders()
+        self._encoders = EncoderCache()
         self._fitted: Model | None = None
         self._loaded: TrainingData | None = None
 
@@ -94,13 +100,11 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         dataset, labels = dataset_of(X, y, self.classes, self.candidates, self._loaded)
         embedder = self._embedder(os.fspath(self.backbone))
         source = self.translator and os.fspath(self.translator)
-        translator = find_translator(embedder.backbone.space, source or None)
-        data = training_data(dataset, X, embedder, config)
-        labels = labels[list(map(int, data.class_codes))]
-        data = replace(data, class_codes=tuple(map(str, labels.tolist())))
-        fitter = Fitter(translator, device=as_device(self.device))
-        self._fitted = fitter.fit(data, config, embedder if self.check_names else None)
-        self.classes_, self._uses_cache = labels, True
+        translator = find_translator(embedder.encoder.space, source or None)
+        pipeline = Pipeline(translator, Runtime(device=as_device(self.device)), lambda: embedder)
+        self._fitted = model = pipeline.train(dataset, config, self.check_names)
+        self.classes_ = labels[[str(each) in model.data.class_codes for each in labels.tolist()]]
+        self._uses_cache = True
         return self
 
     @property
@@ -194,16 +198,16 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def refit_head(self) -> Self:
         """A new model with the same concepts, and weights refitted after edits."""
-        return self._with(self._fitter().mend(self._model))
+        return self._with(self._pipeline().refit_head(self._model))
 
     def refit(self, **settings: Any) -> Self:
         """Train a new model on the stored embeddings, with these `Config` fields changed."""
         _require_known(settings)
-        return self._with(self._fitter().fit(self._model.data, replace(self.config, **settings)))
+        return self._with(self._pipeline().fit(self._model.data, replace(self.config, **settings)))
 
     def ground(self) -> Self:
         """A new model in which every concept is its phrase, with the head refitted."""
-        return self._with(self._fitter().ground(self._model))
+        return self._with(self._pipeline().ground(self._model))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return super().get_params(deep) | {name: getattr(self, name) for name in _SETTINGS}
@@ -240,8 +244,8 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise _NotFitted("This model is not trained yet. Call fit, or use from_pretrained.")
         return self._fitted
 
-    def _fitter(self) -> Fitter:
-        return Fitter(translator_of(self._model), device=as_device(self.device))
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(translator_of(self._model), Runtime(device=as_device(self.device)))
 
     def _embedder(self, name: str) -> Embedder:
         backbone, data, known = self._encoders.get(name, self.device), self._loaded, None

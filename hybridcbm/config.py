@@ -1,15 +1,22 @@
 """Every training setting, with its default. Light to import, so that `--help` is quick."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
 
 from hybridcbm.errors import HybridCBMError
 
+VERSION = "0.1.0"
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 DEFAULT_MODEL = "cifar100"
 PAPER_BACKBONES = {"RN50": "RN50-quickgelu:openai", "ViT-L/14": "ViT-L-14-quickgelu:openai"}
-CHOICES = {"selection": ("submodular", "random"), "solver": ("fast", "paper")}
+# Each leads to a `solvers.base.Solver`, which is imported only when it is used.
+SOLVERS = {
+    "fast": "hybridcbm.solvers.fast.solver:SOLVER",
+    "paper": "hybridcbm.solvers.paper:SOLVER",
+}
+CHOICES: dict[str, Collection[str]] = {"selection": ("submodular", "random"), "solver": SOLVERS}
 
 _WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}
 _SHARES = ("ratio", "margin", "min_fidelity")

@@ -10,7 +10,7 @@ ELONGATION = 500
 PICTURE_BYTES = 300 * MB
 ZIP_FILES, ZIP_BYTES = 200_000, 50 * GB
 LABEL_FILE_BYTES, PHRASE_FILE_BYTES = 300 * MB, 100 * MB
-PHRASES, CLASSES = 1_000_000, 2000
+PHRASES, CLASSES, EXAMPLES = 1_000_000, 2000, 12
 
 
 def require_at_most(count: int, most: int, what: str, where: object) -> None:

@@ -1,10 +1,11 @@
 """Store the example photos' embeddings and heat maps, and the vocabulary's embeddings."""
 
-from hybridcbm import examples, load_backbone
-from hybridcbm.data import vocabulary
-from hybridcbm.features import Embedder
+from hybridcbm import load_backbone
+from hybridcbm.concepts import vocabulary
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.explain import examples
 
 if __name__ == "__main__":
-    backbone = load_backbone()
-    examples.store_examples(backbone)
-    vocabulary.store_embeddings(Embedder(backbone))
+    encoder = load_backbone()
+    examples.store_examples(encoder)
+    vocabulary.store_embeddings(Embedder(encoder))

@@ -11,9 +11,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from hybridcbm import load_backbone
-from hybridcbm.cache import EmbeddingCache
-from hybridcbm.features import picture_key
-from hybridcbm.records import SPLITS, unit
+from hybridcbm.encoders.embedder import picture_key
+from hybridcbm.model.data import SPLITS
+from hybridcbm.model.space import unit
+from hybridcbm.store.cache import Cache
 
 SAMPLE, LEAST_COSINE = 24, 0.999
 
@@ -26,14 +27,15 @@ def main() -> None:
         stored = load_file(pack / "embeddings.safetensors")
         paths = [pack / "pictures" / name for split in SPLITS for name in index["files"][split]]
         vectors = np.concatenate([stored[split] for split in SPLITS])
-        backbone = load_backbone(index["encoder"])
+        encoder = load_backbone(index["encoder"])
         rows = np.random.default_rng(0).choice(len(paths), SAMPLE, replace=False)
-        ours = backbone.encode_images([paths[row] for row in rows])
+        ours = encoder.encode_images([paths[row] for row in rows])
         cosine = (unit(ours) * unit(vectors[rows])).sum(1).min()
         print(f"{pack.name}: lowest cosine over {SAMPLE} pictures {cosine:.6f}")
         if cosine < LEAST_COSINE:
             raise SystemExit(f"{pack} was not embedded by this encoder.")
-        EmbeddingCache(backbone.fingerprint).write([picture_key(path) for path in paths], vectors)
+        rows = zip(map(picture_key, paths), map(bytes, vectors.astype("<f2")), strict=True)
+        Cache.of_embeddings(encoder.fingerprint).write(dict(rows))
 
 
 if __name__ == "__main__":

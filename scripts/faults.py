@@ -20,6 +20,8 @@ from typing import Any
 
 from inputs import make_inputs
 
+from hybridcbm.store.cache import Cache
+
 # A fork keeps one thread, so there must be no others.
 os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -28,15 +30,16 @@ import numpy as np
 from helpers import run_cli
 from tqdm import tqdm
 
-from hybridcbm import checkpoint, load_backbone, training
-from hybridcbm.cache import EmbeddingCache
-from hybridcbm.checkpoint import CHECKPOINT
-from hybridcbm.features import Embedder, picture_key
-from hybridcbm.storage import Format
+from hybridcbm import load_backbone
+from hybridcbm.encoders.embedder import Embedder, picture_key
+from hybridcbm.runtime import training_loop
+from hybridcbm.store import checkpoint
+from hybridcbm.store.checkpoint import CHECKPOINT
+from hybridcbm.store.formats import Format
 from hybridcbm.translator.model import TRANSLATOR
 
 tqdm.monitor_interval = 0
-training._SECONDS_BETWEEN_SAVES = 0.01  # These runs last about a second.
+training_loop._SECONDS_BETWEEN_SAVES = 0.01  # These runs last about a second.
 FORK = get_context("fork")
 
 
@@ -149,7 +152,10 @@ def is_partial(path: Path) -> bool:
 
 def embedding(encoder: Path, pictures: list[Path], times: int) -> str:
     embedder = Embedder(load_backbone(encoder))
-    cache, keys = EmbeddingCache(embedder.backbone.fingerprint), list(map(picture_key, pictures))
+    cache, keys = (
+        Cache.of_embeddings(embedder.encoder.fingerprint),
+        list(map(picture_key, pictures)),
+    )
     work = partial(embedder.pictures, pictures)
     empty_cache()
     seconds, expected, kept = timed(work), work(), []

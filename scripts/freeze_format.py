@@ -18,8 +18,9 @@ import numpy as np
 from helpers import run_cli
 from PIL import Image
 
-from hybridcbm import HybridCBM, Translator, checkpoint, load_backbone
-from hybridcbm.features import Embedder
+from hybridcbm import HybridCBM, Translator, load_backbone
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.store import checkpoint
 
 _ENCODER = "example/tiny"
 
@@ -45,7 +46,7 @@ def main(out: Path, scratch: Path) -> None:
     classifier, rows = HybridCBM.from_pretrained(out / "model"), data.splits["test"].vectors
     phrases = data.candidates.vectors[::6]
     numbers = {
-        "fingerprint": embedder.backbone.fingerprint,
+        "fingerprint": embedder.encoder.fingerprint,
         "picture": embedder.pictures([out / "picture.png"])[0],
         "phrase": embedder.phrases(["navy dot"])[0],
         "embeddings": rows,

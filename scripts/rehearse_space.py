@@ -55,7 +55,7 @@ def use(address: str) -> None:
         open_tab(page, "Explain")
         upload(page, ROOT / "assets" / "examples" / "cup.jpg")
         expect(page.locator(".verdict")).to_have_text("cup")
-        open_tab(page, "Retrain", "#plot .point")
+        open_tab(page, "Retrain", "#plot [id^=run-]")
         slide_to(page, 1)
         expect(page.locator("#model")).to_contain_text("1000 dynamic")
 

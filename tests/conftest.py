@@ -12,7 +12,7 @@ from helpers import COLOURS, run_cli, shape_picture, synthetic_data
 from safetensors.torch import save_file
 
 from hybridcbm import Config, load_backbone
-from hybridcbm.fitting import Fitter
+from hybridcbm.pipeline import Pipeline
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -114,4 +114,32 @@ def data():
 
 @pytest.fixture(scope="session")
 def model(data):
-    return Fitter(None).fit(data, Config())
+    return Pipeline().fit(data, Config())
+
+
+@pytest.fixture
+def tiny_clip(tmp_path):
+    import transformers as tf
+
+    tower = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+    }
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    words = ["<|startoftext|>", *letters, *(c + "</w>" for c in letters), "<|endoftext|>"]
+    text = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": len(words) - 1}
+    vision = {"image_size": 32, "patch_size": 16}
+    config = tf.CLIPConfig(text_config=tower | text, vision_config=tower | vision, projection_dim=8)
+    tf.CLIPModel(config).save_pretrained(tmp_path)
+    tf.CLIPProcessor(
+        tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32),
+        tf.CLIPTokenizer(vocab={word: n for n, word in enumerate(words)}, merges=[]),
+    ).save_pretrained(tmp_path)
+    return tmp_path
+
+
+def pytest_collection_modifyitems(items):
+    """The slow browser tests start first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "ui")

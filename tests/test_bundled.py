@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from helpers import ROOT
 
-from hybridcbm import HybridCBM, Translator, checkpoint, wording
-from hybridcbm.evaluation import accuracy, names_report
-from hybridcbm.examples import example_path, stored_examples
-from hybridcbm.records import unit
+from hybridcbm import HybridCBM, Translator
+from hybridcbm.concepts import wording
+from hybridcbm.evaluation.reports import accuracy, names_report
+from hybridcbm.explain.examples import example_path, stored_examples
+from hybridcbm.model.space import unit
+from hybridcbm.store import checkpoint
 
 ASSETS = ROOT / "assets"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcbm.problem import losses
+from hybridcbm import losses
 
 
 def cosine(a, b):

@@ -6,12 +6,12 @@ import platform
 import threading
 from argparse import Namespace
 
-from hybridcbm.cli.hub_flags import MODELS_VARIABLE
+from hybridcbm.cli.arguments import MODELS_VARIABLE
 from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.sources import with_revision
-from hybridcbm.ui.allowance import Allowance
+from hybridcbm.store.sources import with_revision
 from hybridcbm.ui.page import Page
+from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
         raise HybridCBMError(f"--port must be between 1 and 65535, not {arguments.port}.")
     share_one_heap()
-    server = Server(offered(arguments), arguments.translator, Allowance.of_this_server())
+    server = Server(offered(arguments), arguments.translator, Quota.of_this_server())
     page = Page(server)
     try:
         page.serve(arguments.port)

@@ -1,13 +1,28 @@
 """Every command and flag."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from hybridcbm.cli import concepts_flags, data_flags, hub_flags, reproduce_flags
-from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, Config
-from hybridcbm.presets import PRESETS
-from hybridcbm.version import __version__
+from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, VERSION, Config
+from hybridcbm.data.datasets.catalogue import NAMED_SETS
+from hybridcbm.translator.presets import PRESETS
+
+PICTURES = "class folders, a zip of them, label files, parquet files or a Hub data set"
+MODELS_VARIABLE = "HYBRIDCBM_MODELS"
+MOST_PER_CLASS = 500
+EXPERIMENTS = {
+    "curves": "Tables 1 and 7, Figures 3 and 6",
+    "methods": "Table 2",
+    "interpretability": "Table 3",
+    "ratios": "Table 4",
+    "losses": "Table 5",
+    "precision": "Table 8",
+    "figures": "Figures 4, 5 and 9",
+}
+DEFAULT_DATA = "cifar10"
+TEXT_JUDGE, PICTURE_JUDGE = "google/flan-t5-base", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 _MODEL = "a bundled name, a folder or a Hub id"
 _BACKBONE = f"RN50, ViT-L/14, ARCHITECTURE:TAG, a Hub id or a folder (default: {DEFAULT_BACKBONE})"
@@ -53,7 +68,7 @@ class _Parser(ArgumentParser):
 
 def parser() -> ArgumentParser:
     root = _Parser(prog="hybridcbm", description="Image classifiers that show their reasons.")
-    root.add_argument("--version", action="version", version=__version__)
+    root.add_argument("--version", action="version", version=VERSION)
     commands = root.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> ArgumentParser:
@@ -62,8 +77,8 @@ def parser() -> ArgumentParser:
 
     _train(command("train", "Train a model."))
     _translator(command("translator", "Train a translator, which names dynamic concepts."))
-    concepts_flags.add(command("concepts", "Ask a language model for candidate phrases."))
-    reproduce_flags.add(command("reproduce", "Run the paper's experiments, with its baselines."))
+    _concepts(command("concepts", "Ask a language model for candidate phrases."))
+    _reproduce(command("reproduce", "Run the paper's experiments, with its baselines."))
 
     explain = command("explain", "Classify pictures, and say why.")
     explain.add_argument("model", help=_MODEL)
@@ -74,19 +89,19 @@ def parser() -> ArgumentParser:
     evaluate = command("evaluate", "Measure a model on its test split, or on other pictures.")
     evaluate.add_argument("model", help=f"{_MODEL}; or a translator's folder")
     captions = "for a translator, a file of captions"
-    evaluate.add_argument("--data", nargs="+", help=f"{data_flags.PICTURES}; {captions}")
-    data_flags.add_reading(evaluate)
+    evaluate.add_argument("--data", nargs="+", help=f"{PICTURES}; {captions}")
+    _add_reading(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print a JSON object")
 
     app = command("app", "Serve the app on this machine.")
-    usual = f"those in {hub_flags.MODELS_VARIABLE}, or {DEFAULT_MODEL}"
+    usual = f"those in {MODELS_VARIABLE}, or {DEFAULT_MODEL}"
     app.add_argument("--model", help=f"{_MODEL} (default: {usual})")
     app.add_argument("--revision", help="a branch, tag or commit of that Hub id")
     app.add_argument("--translator", help=f"{_TRANSLATOR} (default: the model's)")
     app.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
 
-    hub_flags.add_push(command("push", "Upload a model or a translator to the Hub."))
-    hub_flags.add_space(command("space", "Create or update a Space that serves the app."))
+    _push(command("push", "Upload a model or a translator to the Hub."))
+    _space(command("space", "Create or update a Space that serves the app."))
     return root
 
 
@@ -94,11 +109,11 @@ def _train(train: ArgumentParser) -> None:
     train.add_argument(
         "--data",
         nargs="+",
-        help=f"{data_flags.PICTURES}; or a model, for its embeddings (default: {DEFAULT_MODEL})",
+        help=f"{PICTURES}; or a model, for its embeddings (default: {DEFAULT_MODEL})",
     )
-    data_flags.add_dataset(train)
-    data_flags.add_concepts(train)
-    data_flags.add_reading(train)
+    _add_dataset(train)
+    _add_concepts(train)
+    _add_reading(train)
     train.add_argument("--out", type=Path, metavar="DIR", help="default: runs/NAME-OF-THE-DATA")
     train.add_argument(
         "--preset",
@@ -112,7 +127,7 @@ def _train(train: ArgumentParser) -> None:
         action=BooleanOptionalAction,
         help="embed and check the translator's own names (default: on pictures, not on embeddings)",
     )
-    hub_flags.add_to_training(train)
+    _add_to_training(train)
     defaults = Config()
     for title, settings in _SETTINGS.items():
         group = train.add_argument_group(title)
@@ -141,4 +156,151 @@ def _translator(translator: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="default: the preset's")
     add("--held-out", type=float, default=0.02, metavar="X", help="share of the head nouns")
     add("--seed", type=int, default=0, metavar="N")
-    hub_flags.add_to_training(translator, has_embeddings=False)
+    _add_to_training(translator, has_embeddings=False)
+
+
+def _add_reading(command: ArgumentParser) -> None:
+    """How to read `--data`, which each command describes for itself."""
+    add = command.add_argument_group("reading the data").add_argument
+    add("--classes", metavar="FILE", help="names for the labels or folders; or name,name,name")
+    add("--pictures", type=Path, metavar="FOLDER", help="where a label file's pictures are")
+    add("--path-column", metavar="COLUMN", help="a heading, or a number from 1")
+    add("--label-column", metavar="COLUMN", help="a heading, or a number from 1")
+    add("--group-by", metavar="COLUMN", help="keep each lesion or product in one split")
+
+
+def _add_dataset(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--dataset",
+        choices=NAMED_SETS,
+        metavar="NAME",
+        help=f"one of the paper's, with --data as its folder: {', '.join(NAMED_SETS)}",
+    )
+
+
+def _add_concepts(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--concepts",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="phrases: JSON by class, CSV, or one a line (default: the bundled vocabulary)",
+    )
+
+
+def _add_to_training(command: ArgumentParser, has_embeddings: bool = True) -> None:
+    add = command.add_argument_group("the Hub").add_argument
+    add("--push-to-hub", dest="repo", metavar="REPO", help="upload the result to owner/name")
+    _add_choices(add, has_embeddings)
+    command.set_defaults(no_embeddings=False)
+
+
+def _push(command: ArgumentParser) -> None:
+    command.add_argument("folder", metavar="FOLDER", help="of a model or a translator")
+    command.add_argument("repo", metavar="REPO", help="owner/name")
+    _add_choices(command.add_argument)
+
+
+def _space(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("repo", metavar="REPO", help="owner/name")
+    add("--model", action="append", metavar="ID", help="a Hub id or a bundled name; may repeat")
+    add("--examples", type=Path, metavar="DIR", help="publish these pictures as the examples")
+
+
+def _add_choices(add: Callable[..., object], has_embeddings: bool = True) -> None:
+    add("--private", action="store_true", help="create the repository as a private one")
+    if has_embeddings:
+        kept = "keep the pictures' embeddings back, so that the upload cannot be retrained"
+        add("--no-embeddings", action="store_true", help=kept)
+
+
+def _concepts(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("--data", nargs="+", default=[], help=f"{PICTURES}; only the class names are used")
+    _add_dataset(command)
+    flag("--classes", metavar="FILE", help="class names, or names for --data; or name,name,name")
+    flag("--model", required=True, help="a Hub id or a folder; with --server, its name there")
+    flag("--server", metavar="URL", help="OpenAI-compatible; a key is read from OPENAI_API_KEY")
+    flag("--super-class", metavar="WORD", help="what all the classes are, such as bird")
+    flag(
+        "--per-class",
+        type=int,
+        default=50,
+        metavar="N",
+        help=f"phrases a class, up to {MOST_PER_CLASS} (default: %(default)s)",
+    )
+    flag("--out", type=Path, default="concepts.json", metavar="FILE", help="default: %(default)s")
+    flag("--seed", type=int, default=0, metavar="N", help="another seed gives other replies")
+
+
+def _reproduce(command: ArgumentParser) -> None:
+    listed = "; ".join(f"{name} ({parts})" for name, parts in EXPERIMENTS.items())
+    add = command.add_argument
+    add("experiments", nargs="*", type=_experiment, metavar="experiment", help=f"default: {listed}")
+    add(
+        "--data",
+        nargs="+",
+        action="append",
+        help=f"one data set, as for `train`; repeat the flag for more (default: {DEFAULT_DATA})",
+    )
+    add(
+        "--dataset",
+        nargs="+",
+        action="append",
+        metavar=("NAME", "FOLDER"),
+        help=f"one of the paper's, and its folder; may repeat: {', '.join(NAMED_SETS)}",
+    )
+    _add_concepts(command)
+    add("--preset", choices=["paper"], help="the paper's encoder, solver and settings")
+    add("--backbone", help="the encoder, as for `train`")
+    add("--translator", help="a translator's folder or Hub id (default: the bundled one)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs/reproduce"),
+        metavar="DIR",
+        help="default: %(default)s",
+    )
+    add("--quick", action="store_true", help="a smoke test: small grids, no tuning, no judges")
+
+    add = command.add_argument_group("what to run").add_argument
+    add("--seeds", type=_count, metavar="N", help="how many (default: 3)")
+    add("--solver", nargs="+", choices=CHOICES["solver"], help="one set of tables for each")
+    add("--methods", nargs="+", metavar="NAME", help="the rivals in Table 2 (default: all)")
+    add("--shots", nargs="+", type=_shots, metavar="N", help="default: 1 2 4 8 16 all")
+    add("--ratios", nargs="+", type=_share, metavar="X", help="default: the paper's")
+
+    add = command.add_argument_group("judges").add_argument
+    add("--text-judge", metavar="MODEL", help=f"default: {TEXT_JUDGE}")
+    add("--picture-judge", metavar="MODEL", help=f"default: {PICTURE_JUDGE}")
+    add("--server", metavar="URL", help="an OpenAI-compatible server for the judges that you name")
+    add("--judged-classes", type=_count, metavar="N", help="a fixed sample (default: all)")
+    _add_reading(command)
+
+
+def _experiment(text: str) -> str:
+    if text not in EXPERIMENTS:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(EXPERIMENTS)}")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) < 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _shots(text: str) -> int | None:
+    return None if text == "all" else _count(text)
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number between 0 and 1")

@@ -3,19 +3,21 @@
 from argparse import Namespace
 from contextlib import closing
 
-from hybridcbm import checkpoint, limits
-from hybridcbm.cli.concepts_flags import MOST_PER_CLASS
+from hybridcbm import limits
+from hybridcbm.cli.arguments import MOST_PER_CLASS
 from hybridcbm.cli.data import is_stored, named_listing
+from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import classes_in
+from hybridcbm.data.datasets.catalogue import named_set
+from hybridcbm.data.readers.class_files import read_classes
+from hybridcbm.data.readers.classes import classes_of, from_entries
+from hybridcbm.data.readers.source import DataSource
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.inputs.class_files import read_classes
-from hybridcbm.inputs.classes import Class, classes_of, from_entries
-from hybridcbm.inputs.source import DataSource
-from hybridcbm.language_models import language_model
-from hybridcbm.named_sets.catalogue import named_set
-from hybridcbm.progress import ProgressBars
-from hybridcbm.writing.writer import ConceptWriter, require_replaceable, save
+from hybridcbm.llm.registry import language_model
+from hybridcbm.model.classes import Class
+from hybridcbm.runtime.progress import ProgressBars
+from hybridcbm.store import checkpoint
 
 
 def run(arguments: Namespace) -> None:

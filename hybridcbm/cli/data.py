@@ -2,55 +2,42 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from hybridcbm import checkpoint
-from hybridcbm.archive import holds
+from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, Config
-from hybridcbm.data.candidates import Candidates
-from hybridcbm.data.dataset import Dataset, Prepared, classes_in, with_candidates
+from hybridcbm.data.dataset import Dataset, StoredDataset, classes_in
+from hybridcbm.data.datasets.catalogue import PAPER_BACKBONE
+from hybridcbm.data.datasets.reading import read_named_set
+from hybridcbm.data.readers.class_files import read_classes
+from hybridcbm.data.readers.classes import classes_of, from_entries
+from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.readers.listing import Columns, Listing, Skipped
+from hybridcbm.data.readers.source import DataSource
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.features import Embedder
-from hybridcbm.fitting import find_translator, translator_of
-from hybridcbm.inputs.class_files import read_classes
-from hybridcbm.inputs.classes import classes_of, from_entries
-from hybridcbm.inputs.concept_files import read_concept_file
-from hybridcbm.inputs.listing import Columns, Listing, Skipped
-from hybridcbm.inputs.source import DataSource
-from hybridcbm.named_sets.catalogue import PAPER_BACKBONE
-from hybridcbm.named_sets.reading import read_named_set
-from hybridcbm.sources import bundled
-from hybridcbm.spreadsheet import write_csv
-from hybridcbm.translator.model import TRANSLATOR, Translator
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.processes import Runtime
+from hybridcbm.store import checkpoint
+from hybridcbm.store.archive import holds
+from hybridcbm.store.files import write_csv
+from hybridcbm.store.sources import bundled
+from hybridcbm.translator.model import TRANSLATOR, find_translator, translator_of
 
 log = logging.getLogger(__name__)
-Encoders = Callable[[str], Embedder]
-"""Loads the encoder of this name, once."""
 _LISTED = 20
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """`embedder` loads the encoder if need be. Stored embeddings come with no pictures."""
-
-    prepared: Prepared
-    translator: Translator | None
-    embedder: Callable[[], Embedder]
-    is_stored: bool
-
-
-def load_data(
-    data: Sequence[str],
-    arguments: Namespace,
-    config: Config,
-    encoders: Encoders,
-    named: str | None = None,
-) -> Loaded:
+def open_data(
+    data: Sequence[str], arguments: Namespace, config: Config, runtime: Runtime, named: str | None
+) -> tuple[Dataset | StoredDataset, Pipeline]:
     """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
 
-    `arguments` has the flags of `data_flags`, and `backbone`, `preset` and `translator`.
+    `arguments` has the flags for reading data, and `backbone`, `preset` and `translator`.
     """
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if named:
@@ -61,7 +48,7 @@ def load_data(
         listing = named_listing(named, data, config.seed)
         classes = classes_of(listing, arguments.classes)
     elif is_stored(data):
-        return _from_model(data[0], arguments, concept_files, config, encoders)
+        return _open_model(data[0], arguments, concept_files, runtime)
     elif data:
         listing = source_of(data, arguments).read()
         classes = classes_of(listing, arguments.classes)
@@ -70,9 +57,9 @@ def load_data(
         classes = from_entries(read_classes(arguments.classes))
     dataset = Dataset.of(listing, classes, concept_files)
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
-    embedder = encoders(arguments.backbone or usual)
-    translator = find_translator(embedder.backbone.space, arguments.translator)
-    return Loaded(dataset.embed(embedder, config), translator, lambda: embedder, is_stored=False)
+    embedder = _embedder(arguments.backbone or usual, runtime)
+    translator = find_translator(embedder.encoder.space, arguments.translator)
+    return dataset, Pipeline(translator, runtime, lambda: embedder)
 
 
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
@@ -116,9 +103,9 @@ def report_skipped(skipped: Sequence[Skipped], folder: Path | None = None) -> No
         log.warning("  %s lists them all.", folder / "skipped.csv")
 
 
-def _from_model(
-    name: str, arguments: Namespace, concept_files: list, config: Config, encoders: Encoders
-) -> Loaded:
+def _open_model(
+    name: str, arguments: Namespace, concept_files: list, runtime: Runtime
+) -> tuple[StoredDataset, Pipeline]:
     if arguments.classes or source_of([name], arguments) != DataSource([name]):
         raise HybridCBMError(f"{name} is a model, so the flags for reading pictures do not apply.")
     model = checkpoint.load(name)
@@ -127,20 +114,23 @@ def _from_model(
     if arguments.preset and not arguments.backbone:
         log.info("The embeddings of %s keep their encoder, whatever the preset's.", name)
 
-    def embedder() -> Embedder:
-        found = encoders(arguments.backbone or data.space.encoder)
-        found.backbone.space.require(data.space, f"Each embedding in {name}")
+    @cache
+    def load_embedder() -> Embedder:
+        found = _embedder(arguments.backbone or model.data.space.encoder, runtime)
+        found.encoder.space.require(model.data.space, f"Each embedding in {name}")
         return found
 
-    if arguments.backbone not in (None, data.space.encoder):
-        embedder()
+    if arguments.backbone not in (None, data.space.encoder):  # They take its name as it is now.
+        data = replace(data, space=load_embedder().encoder.space)
     if arguments.translator:
         translator = find_translator(data.space, arguments.translator)
         data = data.without_proposals()
     else:
         translator = translator_of(model)
-    if concept_files:
-        classes = classes_in(data)
-        candidates = Candidates.match(concept_files, classes)
-        data = with_candidates(data, classes, candidates, embedder(), config)
-    return Loaded(Prepared(data, {}, []), translator, embedder, is_stored=True)
+    candidates = Candidates.match(concept_files, classes_in(data)) if concept_files else None
+    return StoredDataset(data, candidates), Pipeline(translator, runtime, load_embedder)
+
+
+def _embedder(name: str, runtime: Runtime) -> Embedder:
+    encoder = runtime.processes.each_locally(lambda: load_backbone(name, device=runtime.device))
+    return Embedder(encoder, runtime.processes, runtime.progress)

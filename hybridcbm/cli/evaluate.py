@@ -3,21 +3,30 @@
 import json
 from argparse import Namespace
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridcbm import checkpoint
-from hybridcbm.backbones import backbone_for
-from hybridcbm.class_names import match, some
 from hybridcbm.cli.data import is_translator, report_skipped, source_of
+from hybridcbm.data.readers.classes import classes_of
+from hybridcbm.data.readers.listing import SPLIT_OF
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation import accuracy_report, classes_report, names_report, sparsity_report
-from hybridcbm.features import Embedder
-from hybridcbm.inputs.classes import Class, classes_of, shown_names
-from hybridcbm.inputs.listing import SPLIT_OF
-from hybridcbm.progress import ProgressBars
-from hybridcbm.records import SPLIT_NAMES, SPLITS, FeatureSet, Model, TrainingData
+from hybridcbm.evaluation.captions import caption_bleu
+from hybridcbm.evaluation.reports import (
+    accuracy_report,
+    classes_report,
+    names_report,
+    sparsity_report,
+)
+from hybridcbm.model.classes import Class, match, shown_names, some
+from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet, TrainingData
+from hybridcbm.model.trained import Model
+from hybridcbm.runtime.progress import ProgressBars
+from hybridcbm.store import checkpoint
+from hybridcbm.translator.model import Translator
 
 _LINES = {
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",
@@ -29,14 +38,12 @@ _LINES = {
     "names_only_accuracy": "Names-only accuracy: {:.1f}%",
     "dynamic_share": "Evidence from dynamic concepts: {:.0f}%",
 }
-_CONFUSIONS_SHOWN = 15
+_CONFUSIONS_SHOWN, _CAPTIONS_SHOWN = 15, 5
 
 
 def run(arguments: Namespace) -> None:
     if is_translator(arguments.model):
-        from hybridcbm.cli import evaluate_translator
-
-        evaluate_translator.run(arguments)
+        _score_translator(arguments)
         return
     model = checkpoint.load(arguments.model)
     if arguments.data:
@@ -76,7 +83,7 @@ def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
             f"{some(shown_names(classes))}, and they are {some(model.data.class_names)}."
         )
     with closing(ProgressBars()) as progress:
-        embedder = Embedder(backbone_for(model.data.space), progress=progress)
+        embedder = Embedder(encoder_for(model.data.space), progress=progress)
         found = embedder.readable_pictures(examples)
     for row, cause in sorted(found.failures.items()):
         listing.skip(examples[row], cause)
@@ -135,3 +142,28 @@ def _by_class(report: dict[str, Any]) -> list[str]:
     if len(confusions) > _CONFUSIONS_SHOWN:
         lines.append(f"  --json lists all {len(confusions)}.")
     return lines
+
+
+def _score_translator(arguments: Namespace) -> None:
+    """The flags that choose columns and classes have nothing to apply to."""
+    others = arguments.classes, arguments.path_column, arguments.label_column, arguments.group_by
+    if len(arguments.data or ()) != 1 or any(others):
+        raise HybridCBMError(
+            f"{arguments.model} is a translator. Give it one file of captions as --data, and "
+            "perhaps their folder as --pictures."
+        )
+    translator, captions = Translator.from_pretrained(arguments.model), Path(arguments.data[0])
+    with closing(ProgressBars()) as progress:
+        embedder = Embedder(encoder_for(translator.space), progress=progress)
+        scores = caption_bleu(translator, embedder, captions, arguments.pictures)
+    figures = {"from_text": scores.from_text, "from_pictures": scores.from_pictures}
+    if arguments.json:
+        report = {"captions": scores.captions, **figures, "why_not": scores.why_not}
+        print(json.dumps(report, indent=2))
+        return
+    print(f"BLEU-4 on {scores.captions} held-out captions of {captions}")
+    for key, value in figures.items():
+        shown = f"not measured: {scores.why_not}" if value is None else f"{value:.1f}"
+        print(f"  {key.replace('_', ' ').capitalize()}: {shown}")
+    for caption, written in scores.restored[:_CAPTIONS_SHOWN]:
+        print(f"  {caption} -> {written}")

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hybridcbm import checkpoint
-from hybridcbm.backbones import backbone_for
 from hybridcbm.cli.data import report_skipped
+from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.readers.trees import is_zip, read_tree
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain import (
+from hybridcbm.explain.contributions import (
     OUT_OF_SCOPE,
     UNTESTED,
     Evidence,
@@ -20,13 +23,9 @@ from hybridcbm.explain import (
     remainder_parts,
     trust_note,
 )
-from hybridcbm.features import Embedder
-from hybridcbm.images import Picture, load_picture
-from hybridcbm.inputs.listing import Skipped
-from hybridcbm.inputs.trees import is_zip, read_tree
-from hybridcbm.progress import ProgressBars, silent
-from hybridcbm.spreadsheet import write_csv
-from hybridcbm.storage import require_writable
+from hybridcbm.runtime.progress import ProgressBars, silent
+from hybridcbm.store import checkpoint
+from hybridcbm.store.files import require_writable, write_csv
 from hybridcbm.ui.report import write_report
 
 _SHOWN = 5
@@ -43,7 +42,7 @@ def run(arguments: Namespace) -> None:
     pictures, skipped = _gather(arguments.pictures)
     with closing(ProgressBars()) as bars:
         progress = bars if len(pictures) > 8 else silent
-        found = Embedder(backbone_for(model.data.space), progress=progress).readable_pictures(
+        found = Embedder(encoder_for(model.data.space), progress=progress).readable_pictures(
             pictures
         )
     skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(found.failures.items())]

@@ -5,15 +5,15 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from hybridcbm import checkpoint
 from hybridcbm.cli.data import is_translator
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.hub import Repository
-from hybridcbm.publishing.model import public_encoder, push_model
-from hybridcbm.records import Model
-from hybridcbm.sources import is_hub_id
-from hybridcbm.space import EmbeddingSpace
-from hybridcbm.translator import Translator
+from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.model.trained import Model
+from hybridcbm.publish.model import public_encoder, push_model
+from hybridcbm.store import checkpoint
+from hybridcbm.store.hub import Repository
+from hybridcbm.store.sources import is_hub_id
+from hybridcbm.translator.model import Translator
 
 log = logging.getLogger(__name__)
 

@@ -4,27 +4,28 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hybridcbm.backbones import load_backbone
-from hybridcbm.cli.data import Encoders, is_model, load_data, report_skipped
-from hybridcbm.cli.reproduce_flags import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
+from hybridcbm.cli.arguments import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
+from hybridcbm.cli.data import is_model, open_data, report_skipped
 from hybridcbm.config import Config
+from hybridcbm.data.dataset import StoredDataset
+from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.features import Embedder
-from hybridcbm.judging.judges import picture_judge, text_judge
-from hybridcbm.named_sets.catalogue import named_set, paper_settings
-from hybridcbm.progress import ProgressBars
-from hybridcbm.research import labels
-from hybridcbm.research.baselines import METHODS
-from hybridcbm.research.cells import Store
-from hybridcbm.research.experiments import Plan, run_experiment
-from hybridcbm.research.lab import Lab
-from hybridcbm.research.subject import Subject
+from hybridcbm.evaluation.judges import picture_judge, text_judge
+from hybridcbm.research import headings
+from hybridcbm.research.baselines.registry import METHODS
+from hybridcbm.research.experiments.plan import Plan
+from hybridcbm.research.experiments.registry import run_experiment
+from hybridcbm.research.results import ResultStore
+from hybridcbm.research.runner import Runner
+from hybridcbm.research.study_data import StudyData
 from hybridcbm.research.tables import plain
-from hybridcbm.storage import require_writable
+from hybridcbm.runtime.processes import Runtime
+from hybridcbm.runtime.progress import ProgressBars
+from hybridcbm.store.files import require_writable
 
 _SEEDS = 3
 _QUICK_SHOTS, _QUICK_RATIOS, _QUICK_SIZES = (2, None), (0.0, 0.5), (10,)
@@ -39,14 +40,17 @@ class _Source(NamedTuple):
 def run(arguments: Namespace) -> None:
     sources, plan = _sources(arguments), _with_judges(_plan(arguments), arguments)
     require_writable(plan.out)
-    store = Store(plan.out)
+    store = ResultStore(plan.out)
     with closing(ProgressBars()) as progress:
-        encoders = cache(lambda name: Embedder(load_backbone(name), progress=progress))
-        labs = [
-            Lab(_subject(source, arguments, encoders), store, arguments.quick, progress)
+        runners = [
+            Runner(
+                _study_data(source, arguments, Runtime(progress)), store, arguments.quick, progress
+            )
             for source in sources
         ]
-        plan = replace(plan, labs=labs, solvers=plan.solvers or [labs[0].subject.config.solver])
+        plan = replace(
+            plan, runners=runners, solvers=plan.solvers or [runners[0].study.config.solver]
+        )
         for name in dict.fromkeys(arguments.experiments or EXPERIMENTS):
             print(f"Wrote {run_experiment(name, plan)}")
     if store.failures:
@@ -57,16 +61,18 @@ def run(arguments: Namespace) -> None:
         )
 
 
-def _subject(source: _Source, arguments: Namespace, encoders: Encoders) -> Subject:
+def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> StudyData:
     config = Config(**paper_settings(source.named)) if arguments.preset else Config()
-    loaded = load_data(source.data, arguments, config, encoders, source.named)
-    report_skipped(loaded.prepared.skipped, arguments.out)
-    data, pictures = loaded.prepared.data, loaded.prepared.pictures
+    dataset, pipeline = open_data(source.data, arguments, config, runtime, source.named)
+    pipeline = replace(pipeline, report_skipped=partial(report_skipped, folder=arguments.out))
+    data = pipeline.prepare(dataset, config)
+    if isinstance(dataset, StoredDataset):  # Its pictures may have moved or changed since.
+        data = data.without_files()
     if len(data.splits["val"]) == 0:
         raise HybridCBMError(
             f"{source.title} has no validation pictures for the rivals to tune on."
         )
-    return Subject(source.title, data, loaded.translator, loaded.embedder, pictures or None, config)
+    return StudyData(source.title, data, pipeline.translator, lambda: pipeline.embedder, config)
 
 
 def _sources(arguments: Namespace) -> list[_Source]:
@@ -89,16 +95,16 @@ def _plan(arguments: Namespace) -> Plan:
     quick = arguments.quick
     if unknown := [name for name in arguments.methods or () if name not in METHODS]:
         raise HybridCBMError(f"--methods: {unknown[0]!r} is not one of {', '.join(METHODS)}.")
-    shots = arguments.shots or (_QUICK_SHOTS if quick else labels.SHOTS)
+    shots = arguments.shots or (_QUICK_SHOTS if quick else headings.SHOTS)
     return Plan(
-        labs=(),
+        runners=(),
         out=arguments.out,
         seeds=range(arguments.seeds or (1 if quick else _SEEDS)),
         solvers=list(dict.fromkeys(arguments.solver or ())),
         methods=arguments.methods or list(METHODS),
         shots=sorted(set(shots), key=lambda count: (count is None, count)),
         ratios=sorted(set(arguments.ratios or (_QUICK_RATIOS if quick else ()))),
-        sizes=_QUICK_SIZES if quick else labels.SIZES,
+        sizes=_QUICK_SIZES if quick else headings.SIZES,
         judged_classes=arguments.judged_classes,
     )
 

@@ -4,15 +4,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from hybridcbm import checkpoint, hub
-from hybridcbm.checkpoint import CHECKPOINT
-from hybridcbm.cli.hub_flags import MODELS_VARIABLE
+from hybridcbm.cli.arguments import MODELS_VARIABLE
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.examples import EXAMPLES_VARIABLE
+from hybridcbm.explain.examples import EXAMPLES_VARIABLE
 from hybridcbm.limits import MB
-from hybridcbm.publishing import hosting
-from hybridcbm.sources import bundled, from_hub, is_hub_id, is_path
-from hybridcbm.ui.allowance import PUBLIC
+from hybridcbm.publish import space_files
+from hybridcbm.store import checkpoint, hub
+from hybridcbm.store.checkpoint import CHECKPOINT
+from hybridcbm.store.sources import bundled, from_hub, is_hub_id, is_path
+from hybridcbm.ui.quota import PUBLIC
 
 _SECRET = "unless you give the Space a secret, HF_TOKEN, that may read it"
 
@@ -20,19 +20,19 @@ _SECRET = "unless you give the Space a secret, HF_TOKEN, that may read it"
 def run(arguments: Namespace) -> None:
     models = arguments.model or []
     lacks = [*_always_lacking(), *(line for name in models for line in _lacking_for(name))]
-    examples = hosting.example_files(arguments.examples) if arguments.examples else {}
+    examples = space_files.example_files(arguments.examples) if arguments.examples else {}
     print("Not available on the Space:", *(f"  - {line}" for line in lacks), sep="\n")
     if examples:
         print(f"All its visitors will see {len(examples)} pictures from {arguments.examples}.")
     space = hub.Repository.opened(arguments.repo, kind="space")
-    ours = ("hybridcbm/", "assets/", *[f"{hosting.EXAMPLES_FOLDER}/"] * bool(examples))
+    ours = ("hybridcbm/", "assets/", *[f"{space_files.EXAMPLES_FOLDER}/"] * bool(examples))
     space.commit(
-        hosting.app_files() | examples, lambda name: name.startswith(ours), "Upload HybridCBM"
+        space_files.app_files() | examples, lambda name: name.startswith(ours), "Upload HybridCBM"
     )
     if models:
         space.set_variable(MODELS_VARIABLE, ",".join(models))
     if examples:
-        space.set_variable(EXAMPLES_VARIABLE, hosting.EXAMPLES_FOLDER)
+        space.set_variable(EXAMPLES_VARIABLE, space_files.EXAMPLES_FOLDER)
     print(f"The Space is at {space.url}, once the Hub has built it.")
 
 

@@ -2,25 +2,26 @@
 
 import logging
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import fields, replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 
-from hybridcbm import checkpoint, local_pictures
-from hybridcbm.backbones import load_backbone
 from hybridcbm.cli import push
-from hybridcbm.cli.data import load_data, report_skipped
-from hybridcbm.cli.launch import launched
+from hybridcbm.cli.data import open_data, report_skipped
 from hybridcbm.config import DEFAULT_MODEL, Config
-from hybridcbm.data.dataset import Prepared
-from hybridcbm.data.first_model import first_model
-from hybridcbm.evaluation import accuracy, names_report
-from hybridcbm.explain import UNTESTED
-from hybridcbm.features import Embedder
-from hybridcbm.fitting import Fitter
-from hybridcbm.named_sets.catalogue import paper_settings
-from hybridcbm.records import SPLIT_NAMES, Model
-from hybridcbm.training import RESUME
+from hybridcbm.data.dataset import StoredDataset
+from hybridcbm.data.datasets.catalogue import paper_settings
+from hybridcbm.evaluation.reports import accuracy, names_report
+from hybridcbm.explain.contributions import UNTESTED
+from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.model.trained import Model
+from hybridcbm.runtime.processes import Processes, Runtime
+from hybridcbm.runtime.progress import ProgressBars, silent
+from hybridcbm.runtime.training_loop import RESUME
+from hybridcbm.store import checkpoint
+from hybridcbm.store.files import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -30,31 +31,24 @@ def run(arguments: Namespace) -> None:
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
     title = named or (Path(sources[0]).resolve().stem if sources else "first")
     out = arguments.out or Path("runs") / title
-    with launched(out) as (processes, progress):
-        processes.on_main(lambda: push.check(arguments))
-
-        @cache
-        def encoders(name: str) -> Embedder:
-            backbone = processes.each_locally(lambda: load_backbone(name, device=processes.device))
-            push.check_encoder(backbone.space, arguments)
-            return Embedder(backbone, processes, progress)
-
-        loaded = load_data(sources, arguments, config, encoders, named)
-        data = loaded.prepared.data
-        if arguments.backbone:  # Stored embeddings take the name that their encoder has now.
-            data = replace(data, space=loaded.embedder().backbone.space)
-        push.check_encoder(data.space, arguments)
-        processes.on_main(lambda: report_skipped(loaded.prepared.skipped, out))
-        if data.has_pictures:
-            if loaded.translator is None and config.dynamic_per_class:
-                log.info("No translator for this encoder: names are the nearest candidates.")
-            check = not loaded.is_stored if arguments.check_names is None else arguments.check_names
-            fitter = Fitter(loaded.translator, progress, processes, processes.device)
-            model = fitter.fit(data, config, loaded.embedder() if check else None, resume_dir=out)
-        else:
-            model = first_model(data, config, loaded.embedder())
-        processes.on_main(lambda: _finish(model, loaded.prepared, out))
-        processes.on_main(lambda: push.after_training(model, out, arguments))
+    with launched(out) as runtime:
+        on_main = runtime.processes.on_main
+        on_main(lambda: push.check(arguments))
+        dataset, pipeline = open_data(sources, arguments, config, runtime, named)
+        is_stored = isinstance(dataset, StoredDataset)
+        space = (
+            dataset.data.space
+            if isinstance(dataset, StoredDataset)
+            else pipeline.embedder.encoder.space
+        )
+        push.check_encoder(space, arguments)
+        if pipeline.translator is None and config.dynamic_per_class:
+            log.info("No translator for this encoder: names are the nearest candidates.")
+        check_names = not is_stored if arguments.check_names is None else arguments.check_names
+        pipeline = replace(pipeline, report_skipped=partial(report_skipped, folder=out))
+        model = pipeline.train(dataset, config, check_names)
+        on_main(lambda: _finish(model, out))
+        on_main(lambda: push.after_training(model, out, arguments))
 
 
 def _config(arguments: Namespace) -> Config:
@@ -63,9 +57,8 @@ def _config(arguments: Namespace) -> Config:
     return Config(**preset | {name: value for name, value in flags.items() if value is not None})
 
 
-def _finish(model: Model, prepared: Prepared, out: Path) -> None:
+def _finish(model: Model, out: Path) -> None:
     checkpoint.save(model, out)
-    local_pictures.remember(model.data, prepared.pictures.get("train", ()), out)
     RESUME.remove(out)
     config, dynamic = model.config, int(model.bank.is_dynamic.sum())
     counts = f"{len(model.data.class_names)} classes; {len(model.bank) - dynamic} static"
@@ -92,3 +85,11 @@ def _print_figures(model: Model) -> None:
         print(
             f"Mean name fidelity: {fidelity:.2f} on {SPLIT_NAMES[split]} pictures ({origin} names)"
         )
+
+
+@contextmanager
+def launched(out: Path) -> Iterator[Runtime]:
+    """Join the other processes, and make sure that the result can be saved."""
+    with closing(Processes.launched()) as processes, closing(ProgressBars()) as bars:
+        processes.on_main(lambda: require_writable(out))
+        yield Runtime(bars if processes.is_main else silent, processes, processes.device, out)

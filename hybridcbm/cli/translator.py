@@ -3,12 +3,12 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from hybridcbm.backbones import load_backbone
 from hybridcbm.cli import push
-from hybridcbm.cli.launch import launched
+from hybridcbm.cli.train import launched
 from hybridcbm.config import Config
+from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.presets import PRESETS
+from hybridcbm.translator.presets import PRESETS
 from hybridcbm.translator.training import TranslatorJob, train_translator
 
 
@@ -27,13 +27,14 @@ def run(arguments: Namespace) -> None:
         checked.seed,
         arguments.out,
     )
-    with launched(job.out) as (processes, progress):
+    with launched(job.out) as runtime:
+        processes = runtime.processes
         processes.on_main(lambda: push.check(arguments))
         translator = train_translator(
             job,
             lambda: load_backbone(arguments.backbone, device=processes.device),
             processes,
-            progress,
+            runtime.progress,
         )
         if processes.is_main:
             loss = translator._report["held_out_loss"]

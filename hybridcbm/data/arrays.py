@@ -1,26 +1,21 @@
 """From scikit-learn's X and y to training data."""
 
-import hashlib
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridcbm.class_names import readable
-from hybridcbm.config import Config
+from hybridcbm.concepts.candidates import ByClass
 from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.readers.concept_files import by_class, read_concept_file
+from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.features import Embedded, Embedder
-from hybridcbm.images import PICTURE_TYPES, Picture
-from hybridcbm.inputs.classes import Class
-from hybridcbm.inputs.concept_files import ByClass, by_class, read_concept_file
-from hybridcbm.inputs.listing import Example, Listing
-from hybridcbm.records import TrainingData, as_embeddings
-
-log = logging.getLogger(__name__)
+from hybridcbm.model.classes import Class, readable
+from hybridcbm.model.data import TrainingData
 
 
 def as_pictures(x: Any) -> list[Picture] | None:
@@ -43,7 +38,7 @@ def settled(x: Any) -> Any:
 def dataset_of(
     x: Any, y: Any, names: Any, candidates: Any, earlier: TrainingData | None
 ) -> tuple[Dataset, np.ndarray]:
-    """Returns the distinct labels too. A class's code is its place among them.
+    """Returns the distinct labels too. A class's code is its label, as text.
 
     `earlier` is what a loaded model learnt from. Classes that recur keep their phrases.
     """
@@ -56,30 +51,18 @@ def dataset_of(
     labels, codes = np.unique(y, return_inverse=True)
     if names is None and earlier and labels.tolist() == list(range(len(earlier.class_names))):
         names = earlier.class_names
+    shown = readable([_name(label, names) for label in labels.tolist()])
     classes = [
-        Class(str(code), name, chosen=True)
-        for code, name in enumerate(readable([_name(label, names) for label in labels.tolist()]))
+        Class(str(label), name, chosen=names is not None)
+        for label, name in zip(labels.tolist(), shown, strict=True)
     ]
     rows = pictures or [f"embedding {row}" for row in range(count)]
-    examples = [Example(row, str(code)) for row, code in zip(rows, codes, strict=True)]
+    examples = [Example(row, classes[code].code) for row, code in zip(rows, codes, strict=True)]
     # Only validation is set aside: the caller keeps their own test pictures.
     listing = Listing("X", examples, wanted_splits=("val",))
     files = _concept_files(candidates) if candidates is not None else _kept(earlier, classes)
-    # The caller's phrases go by label or by name, and never by our codes.
-    named = {str(label): each.name for label, each in zip(labels.tolist(), classes, strict=True)}
-    files = [(where, {named.get(k or "", k): v for k, v in each.items()}) for where, each in files]
-    return Dataset.of(listing, classes, files), labels
-
-
-def training_data(dataset: Dataset, x: Any, embedder: Embedder, config: Config) -> TrainingData:
-    found = None
-    if as_pictures(x) is None:
-        vectors = as_embeddings(x, embedder.backbone.space).astype(np.float16)
-        found = Embedded(vectors, [hashlib.sha256(row.tobytes()).digest() for row in vectors])
-    prepared = dataset.embed(embedder, config, found)
-    for file, cause in prepared.skipped:
-        log.warning("Skipped %s: %s.", file, cause)
-    return prepared.data
+    dataset = Dataset.of(listing, classes, files)
+    return replace(dataset, embedded=x if pictures is None else None), labels
 
 
 def _name(label: Any, names: Mapping[Any, str] | Sequence[str] | None) -> str:

@@ -1,50 +1,40 @@
 """From what the user has (pictures, class names, phrases, or only some) to training data."""
 
+import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
 from hybridcbm import limits
-from hybridcbm.class_names import some
-from hybridcbm.config import Config
-from hybridcbm.data import vocabulary
-from hybridcbm.data.candidates import Candidates
-from hybridcbm.data.suggestions import suggest
+from hybridcbm.concepts.candidates import ByClass, Candidates
+from hybridcbm.data.readers.listing import Example, Listing, Skipped
+from hybridcbm.data.splits import hold_out, report_leaks, straddlers
+from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.features import Embedded, Embedder
-from hybridcbm.images import Picture
-from hybridcbm.inputs.classes import Class, shown_names
-from hybridcbm.inputs.concept_files import ByClass
-from hybridcbm.inputs.listing import Example, Listing, Skipped
-from hybridcbm.inputs.splits import hold_out, report_leaks, straddlers
-from hybridcbm.records import SPLIT_NAMES, SPLITS, FeatureSet, Phrases, TrainingData
+from hybridcbm.model.classes import Class, shown_names, some
+from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet, Phrases, TrainingData
+from hybridcbm.model.space import as_embeddings
 
 log = logging.getLogger(__name__)
 _FEW_PICTURES = 3
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """`pictures` holds each split's files, in the order of its embeddings."""
-
-    data: TrainingData
-    pictures: dict[str, list[Picture]]
-    skipped: list[Skipped]
-
-
-@dataclass(frozen=True)
 class Dataset:
     """Read and checked before the encoder loads, so that bad input fails at once.
 
-    With no examples in `listing`, there are only class names.
+    With no examples in `listing`, there are only class names. `embedded` holds the examples'
+    embeddings, if the caller has them already.
     """
 
     listing: Listing
     classes: list[Class]
     candidates: Candidates
+    embedded: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -58,10 +48,9 @@ class Dataset:
         candidates = Candidates.match(concept_files, classes)
         return cls(listing, candidates.respelt(classes), candidates)
 
-    def embed(self, embedder: Embedder, config: Config, found: Embedded | None = None) -> Prepared:
-        """`found` are the examples' embeddings, if the caller has them already."""
-        examples = self.listing.examples
-        found = found or embedder.readable_pictures([example.picture for example in examples])
+    def embed(self, embedder: Embedder, seed: int) -> tuple[TrainingData, list[Skipped]]:
+        """The pictures in their splits, and the class names. There are no candidates yet."""
+        examples, found = self.listing.examples, self._embeddings(embedder)
         listing = replace(self.listing, skipped=list(self.listing.skipped))
         for row, cause in sorted(found.failures.items()):
             listing.skip(examples[row].picture, cause)
@@ -75,48 +64,38 @@ class Dataset:
         if len(classes) < len(self.classes):
             lost = [each.name for each in self.classes if each not in classes]
             log.warning("Left out, for want of a readable training picture: %s.", some(lost))
-        splits, pictures = _split(listing, classes, found, rows, config.seed)
+        splits = _split(listing, classes, found, rows, seed)
         prompts = embedder.phrases([each.prompt for each in classes], "Embedding class names")
         nothing = Phrases.open_to_all([], prompts[:0])
         names, codes = shown_names(classes), tuple(each.code for each in classes)
-        data = TrainingData(
-            embedder.backbone.space, names, prompts, splits, nothing, nothing, codes
-        )
+        data = TrainingData(embedder.encoder.space, names, prompts, splits, nothing, nothing, codes)
         _warn_of_thin_classes(data)
-        data = with_candidates(data, classes, self.candidates, embedder, config)
-        return Prepared(data, pictures, listing.skipped)
+        if self.embedded is not None or any(isinstance(e.picture, Image.Image) for e in examples):
+            data = data.without_files()
+        return data, listing.skipped
+
+    def _embeddings(self, embedder: Embedder) -> Embedded:
+        if self.embedded is None:
+            return embedder.readable_pictures([each.picture for each in self.listing.examples])
+        vectors = as_embeddings(self.embedded, embedder.encoder.space).astype(np.float16)
+        return Embedded(vectors, [hashlib.sha256(row.tobytes()).digest() for row in vectors])
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    """A model's embeddings, used again. With no `candidates`, it keeps its own."""
+
+    data: TrainingData
+    candidates: Candidates | None = None
+
+    @property
+    def classes(self) -> list[Class]:
+        return classes_in(self.data)
 
 
 def classes_in(data: TrainingData) -> list[Class]:
     codes = data.class_codes or data.class_names
     return [Class(*pair, chosen=True) for pair in zip(codes, data.class_names, strict=True)]
-
-
-def with_candidates(
-    data: TrainingData,
-    classes: Sequence[Class],
-    candidates: Candidates,
-    embedder: Embedder,
-    config: Config,
-) -> TrainingData:
-    """Give the data these candidates. A class that has none draws on the bundled vocabulary."""
-    counts = [len(set(candidates.by_code.get(each.code, ()))) for each in classes]
-    bare = [] if candidates.general else [label for label, n in enumerate(counts) if n == 0]
-    ahead = vocabulary.embedded_ahead(data.space) if bare else None
-    if bare and ahead is None and any(counts):  # Too few to be worth embedding the vocabulary.
-        bare = []
-    if bare:
-        if ahead is None:
-            log.info("The vocabulary must be embedded once for this encoder.")
-        embedder = replace(embedder, known=ahead or embedder.known)
-        about = [f"{each.name} {each.parent}" for each in classes]
-        texts = vocabulary.texts()
-        pool = Phrases.open_to_all(texts, embedder.phrases(texts, "Embedding the vocabulary"))
-        phrases = embedder.processes.on_main(lambda: suggest(data, about, pool, config))
-        by_code = candidates.by_code | {classes[label].code: phrases[label] for label in bare}
-        candidates = replace(candidates, by_code=by_code)
-    _describe(data, classes, counts, bare, len(candidates.general), config)
-    return replace(data, candidates=candidates.embed(classes, embedder), suggested=tuple(bare))
 
 
 def _trained_classes(listing: Listing, classes: Sequence[Class]) -> list[Class]:
@@ -144,7 +123,7 @@ def _first_skipped(listing: Listing) -> str:
 
 def _split(
     listing: Listing, classes: Sequence[Class], found: Embedded, rows: list[int], seed: int
-) -> tuple[dict[str, FeatureSet], dict[str, list[Picture]]]:
+) -> dict[str, FeatureSet]:
     """`rows` are the places of the listing's examples in `found`."""
     label_of = {each.code: label for label, each in enumerate(classes)}
     pairs: list[tuple[Example, int]] = []
@@ -153,7 +132,8 @@ def _split(
             pairs.append((example, row))
         else:
             listing.skip(example.picture, "its class has no training picture")
-    pairs.sort(key=lambda pair: label_of[pair[0].code])
+    # By content, so that neither the files' names nor their order changes the model.
+    pairs.sort(key=lambda pair: (label_of[pair[0].code], found.digests[pair[1]]))
     examples, at = [pair[0] for pair in pairs], np.array([pair[1] for pair in pairs], int)
     labels = np.array([label_of[each.code] for each in examples], np.int64)
     groups, digests = [each.group for each in examples], [found.digests[row] for row in at]
@@ -172,14 +152,13 @@ def _split(
     sides[leaking] = "none"
 
     by_split = {split: np.flatnonzero(sides == split) for split in SPLITS}
-    splits = {s: FeatureSet(found.vectors[at[own]], labels[own]) for s, own in by_split.items()}
-    pictures: dict[str, list[Picture]] = {
-        split: [examples[row].picture for row in own] for split, own in by_split.items()
+    files = np.fromiter((each.picture for each in examples), object)
+    splits = {
+        split: FeatureSet(found.vectors[at[own]], labels[own], files[own])
+        for split, own in by_split.items()
     }
-    report_leaks(
-        splits, pictures, {s: [digests[row] for row in own] for s, own in by_split.items()}
-    )
-    return splits, pictures
+    report_leaks(splits, {s: [digests[row] for row in own] for s, own in by_split.items()})
+    return splits
 
 
 def _warn_of_thin_classes(data: TrainingData) -> None:
@@ -191,29 +170,3 @@ def _warn_of_thin_classes(data: TrainingData) -> None:
             how_many = f"under {least}" if split == "train" else "no"
             message = "Classes with %s %s pictures (%d): %s."
             log.warning(message, how_many, SPLIT_NAMES[split], len(thin), some(thin))
-
-
-def _describe(
-    data: TrainingData,
-    classes: Sequence[Class],
-    counts: list[int],
-    suggested: list[int],
-    general: int,
-    config: Config,
-) -> None:
-    log.info("Classes:")
-    for label, (each, name) in enumerate(zip(classes, data.class_names, strict=True)):
-        own = f"{counts[label] or 'no'} phrases" if label not in suggested else "vocabulary"
-        log.info("  %s -> %s%s", each.code, name, "" if general else f" ({own})")
-    if general:
-        log.info("%d phrases are open to every class.", general)
-    elif len(suggested) == len(classes):
-        log.info("With no concept file, the phrases come from the bundled vocabulary.")
-    else:
-        names, least = data.class_names, max(1, config.static_per_class)
-        few = [names[k] for k, n in enumerate(counts) if n < least and k not in suggested]
-        if suggested:
-            message = "No phrases for %s: the bundled vocabulary fills in."
-            log.warning(message, some([names[label] for label in suggested]))
-        if few:
-            log.warning("Few or no phrases for %s: they get fewer static concepts.", some(few))

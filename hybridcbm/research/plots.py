@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hybridcbm.research.tables import Table
-from hybridcbm.storage import replacing
+from hybridcbm.store.files import replacing
 
 _MARKERS = "os^x"
 _LINE_LENGTH = 46

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from hybridcbm.class_names import spelling
-from hybridcbm.research import labels
-from hybridcbm.research.labels import LOSSES, OURS, PROBE, SELECTIONS, row
+from hybridcbm.model.classes import spelling
+from hybridcbm.research import headings
+from hybridcbm.research.headings import LOSSES, OURS, PROBE, SELECTIONS, row
 
 _LARGE, _SMALL = "CLIP ViT-L/14", "CLIP RN50"
 _CURVES = (PROBE, *(row(OURS, selection) for selection in SELECTIONS))
-_SHOTS = tuple(map(labels.shots, labels.SHOTS))
+_SHOTS = tuple(map(headings.shots, headings.SHOTS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ def _named(name: str, known: Iterable[str]) -> str | None:
 def table_2(data: str) -> Published | None:
     if (name := _named(data, _TABLE_2)) is None:
         return None
-    values = _grid(_METHODS, [labels.ACCURACY], [[value] for value in _TABLE_2[name]])
+    values = _grid(_METHODS, [headings.ACCURACY], [[value] for value in _TABLE_2[name]])
     return Published(f"all of {name}", _SMALL, values)
 
 
@@ -50,7 +50,7 @@ TABLE_1 = Published(
     _LARGE,
     _grid(
         _CURVES,
-        (*_SHOTS, labels.MEAN),
+        (*_SHOTS, headings.MEAN),
         (
             (52.30, 64.60, 71.94, 78.33, 81.55, 86.84, 72.59),
             (58.64, 69.52, 75.08, 78.71, 81.93, 86.83, 75.12),
@@ -68,7 +68,7 @@ TABLE_3 = Published(
     _LARGE,
     _grid(
         [*(row("static", each) for each in SELECTIONS), *(row("dynamic", each) for each in LOSSES)],
-        (labels.PURITY, labels.SEPARATION, labels.SEMANTICS, labels.PRECISION),
+        (headings.PURITY, headings.SEPARATION, headings.SEMANTICS, headings.PRECISION),
         (
             (19.3, 86.2, 38.3, 48.5),
             (19.2, 82.4, 30.9, 47.3),
@@ -83,8 +83,8 @@ TABLE_4 = Published(
     "10 data sets",
     _LARGE,
     _grid(
-        (row(selection, size) for selection, size in product(SELECTIONS, labels.SIZES)),
-        map(labels.ratio, labels.RATIOS),
+        (row(selection, size) for selection, size in product(SELECTIONS, headings.SIZES)),
+        map(headings.ratio, headings.RATIOS),
         (
             (83.21, 84.46, 85.45, 86.08, 86.34, 86.78),
             (84.27, 85.47, 86.28, 86.51, 86.87, 87.13),
@@ -96,14 +96,14 @@ TABLE_4 = Published(
             (83.85, 86.09, 86.66, 86.86, 87.06, 87.24),
         ),
     )
-    | {PROBE: {labels.ratio(0): 87.09}},
+    | {PROBE: {headings.ratio(0): 87.09}},
 )
 TABLE_5 = Published(
     "all of CUB",
     _LARGE,
     _grid(
         (row(selection, losses) for selection, losses in product(SELECTIONS, LOSSES)),
-        (labels.ACCURACY, labels.PRECISION),
+        (headings.ACCURACY, headings.PRECISION),
         (
             *((84.60, 0.047), (84.36, 34.8), (84.29, 34.1), (84.54, 46.2)),
             *((84.50, 0.044), (84.16, 34.8), (83.91, 35.5), (84.17, 47.2)),
@@ -172,10 +172,10 @@ TABLE_8 = Published(
     _LARGE,
     _grid(
         (
-            row(f"shots {shots}", f"ratio {labels.ratio(share)}")
-            for shots, share in product(_SHOTS, labels.JUDGED_RATIOS)
+            row(f"shots {shots}", f"ratio {headings.ratio(share)}")
+            for shots, share in product(_SHOTS, headings.JUDGED_RATIOS)
         ),
-        [labels.PRECISION],
+        [headings.PRECISION],
         [
             [value]
             for values in (

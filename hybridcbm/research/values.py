@@ -1,4 +1,4 @@
-"""From cells to figures: means over seeds, and paired intervals over the held-out pictures."""
+"""From results to figures: means over seeds, and paired intervals over the held-out pictures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import bootstrap
 
-from hybridcbm.research.cells import Cell
+from hybridcbm.research.results import Result
 
 _DRAWS = 5000
 
@@ -37,13 +37,13 @@ class Outcome:
     why_not: str | None = None
 
     @classmethod
-    def of(cls, cells: Sequence[Cell], way: str = "own", lacking: str = "") -> "Outcome":
-        """`lacking` says why the cells might not have this way of predicting."""
-        if why_not := _first_failure(cells):
+    def of(cls, results: Sequence[Result], way: str = "own", lacking: str = "") -> "Outcome":
+        """`lacking` says why the results might not have this way of predicting."""
+        if why_not := _first_failure(results):
             return cls(why_not=why_not)
-        if way not in cells[0].right:
+        if way not in results[0].right:
             return cls(why_not=lacking)
-        return cls((100.0 * np.array([cell.right[way] for cell in cells]),))
+        return cls((100.0 * np.array([result.right[way] for result in results]),))
 
     @classmethod
     def averaged(cls, outcomes: Sequence["Outcome"]) -> "Outcome":
@@ -84,16 +84,16 @@ class Outcome:
         return Value(gaps.accuracy.seeds, (float(found.low), float(found.high)))
 
 
-def figure(cells: Sequence[Cell], name: str, why_not: str) -> Value:
-    """One of the cells' own figures. `why_not` explains its absence."""
-    values = [cell.figures.get(name) for cell in cells]
+def figure(results: Sequence[Result], name: str, why_not: str) -> Value:
+    """One of the results' own figures. `why_not` explains its absence."""
+    values = [result.figures.get(name) for result in results]
     if None in values:
-        return Value(why_not=_first_failure(cells) or why_not)
+        return Value(why_not=_first_failure(results) or why_not)
     return Value(tuple(float(value) for value in values if value is not None))
 
 
-def _first_failure(cells: Sequence[Cell]) -> str | None:
-    return next((f"it failed: {cell.failure}" for cell in cells if cell.failure), None)
+def _first_failure(results: Sequence[Result]) -> str | None:
+    return next((f"it failed: {result.failure}" for result in results if result.failure), None)
 
 
 def _first_reason(outcomes: Sequence[Outcome]) -> str | None:

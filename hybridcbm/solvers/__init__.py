@@ -1,1 +1,1 @@
-"""Two ways to fit the dynamic bank and the head: `paper`, the reference, and `fast`."""
+"""Ways to fit the dynamic concepts and the head."""

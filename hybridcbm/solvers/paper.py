@@ -2,19 +2,24 @@
 
 import hashlib
 import math
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.problem import Problem, Solution, losses
-from hybridcbm.processes import Processes
-from hybridcbm.progress import Progress
-from hybridcbm.records import Head, Phrases
+from hybridcbm import losses
+from hybridcbm.concepts.name_pool import NamePool
+from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.problem import Problem
+from hybridcbm.model.trained import Head
+from hybridcbm.runtime.processes import Runtime
+from hybridcbm.runtime.training_loop import Run, Task, train
+from hybridcbm.solvers.base import Solution, Solver
+from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
-from hybridcbm.training import Run, Task, train
 
 _HEAD_PENALTY = 0.001
 
@@ -23,13 +28,13 @@ class PaperTask(Task):
     stage = "Training"
     advice_on_nan = "Lower concept_lr, head_lr, score_scale or the loss weights."
 
-    def __init__(self, problem: Problem, static: Phrases) -> None:
+    def __init__(self, problem: Problem, static: Phrases, dynamic_per_class: int) -> None:
         super().__init__()
-        self.problem, self.config = problem, problem.config
+        self.problem, self.config, self.objective = problem, problem.config, Objective(problem)
         self.static = problem.tensor(static.vectors)
-        self.targets = problem.tensor(problem.alignment_targets(static))
+        self.targets = problem.tensor(self.objective.alignment_targets(static))
         classes, width = problem.class_names.shape
-        shape = (classes, self.config.dynamic_per_class, width)
+        shape = (classes, dynamic_per_class, width)
         start = problem.tensor(np.random.default_rng(self.config.seed).standard_normal(shape))
         self.dynamic = torch.nn.Parameter(start, requires_grad=start.numel() > 0)
         concepts = len(static) + classes * shape[1]
@@ -40,7 +45,7 @@ class PaperTask(Task):
         return F.normalize(torch.cat([self.static, self.dynamic.flatten(0, 1)]), dim=1)
 
     def logits(self, pictures: Tensor) -> Tensor:
-        scores = self.problem.score_scale * pictures @ self.bank().T
+        scores = self.objective.score_scale * pictures @ self.bank().T
         return F.linear(scores, self.weights, self.bias)
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
@@ -56,8 +61,10 @@ class PaperTask(Task):
         noise = problem.tensor(rng.standard_normal(problem.class_names.shape))
         with torch.autocast(problem.device.type, enabled=False):  # Sinkhorn needs float32.
             dynamic, unit_pictures = self.dynamic, F.normalize(pictures, dim=1)
-            apart = problem.discriminability(dynamic, noise, unit_pictures, labels).mean()
-            bank = problem.bank_penalty(dynamic, dynamic.flatten(0, 1), self.static, self.targets)
+            apart = self.objective.discriminability(dynamic, noise, unit_pictures, labels).mean()
+            bank = self.objective.bank_penalty(
+                dynamic, dynamic.flatten(0, 1), self.static, self.targets
+            )
         return loss + self.config.discriminability * apart + bank
 
     def optimizer(self) -> torch.optim.Optimizer:
@@ -80,24 +87,32 @@ class PaperTask(Task):
         return right + 0.5 / (1 + float(F.cross_entropy(logits, labels)))
 
 
-def solve(
-    problem: Problem, processes: Processes, progress: Progress, resume_dir: Path | None
-) -> Solution:
-    data, config, moments = problem.data, problem.config, problem.moments
+def solve(pool: NamePool, runtime: Runtime) -> Solution:
+    problem = pool.problem
     # Chosen once: rounding that differs between processes must not give them different banks.
-    static = processes.on_main(
-        lambda: select_static(data.candidates, problem.open_candidates, problem.class_means, config)
-    )
-    task = PaperTask(problem, static)
-    examples = len(data.splits["train"])
-    run = Run(examples, config.batch_size, config.epochs, config.seed, _key(problem), resume_dir)
-    train(task, run, processes, progress)
+    static = runtime.processes.on_main(lambda: select_static(problem, problem.open_candidates))
+    bank, head = _train(PaperTask(problem, static, problem.config.dynamic_per_class), runtime)
+    return Solution(static, bank[len(static) :], head)
 
+
+def refit_head(pool: NamePool, bank: ConceptBank, old: Head | None, runtime: Runtime) -> Head:
+    """The same recipe from a zero head, with every concept held still."""
+    task = PaperTask(pool.problem, replace(bank.names, vectors=bank.vectors), 0)
+    return _train(task, replace(runtime, resume_dir=None))[1]
+
+
+SOLVER = Solver(solve, refit_head)
+
+
+def _train(task: PaperTask, runtime: Runtime) -> tuple[np.ndarray, Head]:
+    problem, config = task.problem, task.config
+    examples, key = len(problem.data.splits["train"]), _key(problem)
+    mean = problem.moments.mean
+    train(task, Run(examples, config.batch_size, config.epochs, config.seed, key), runtime)
     with torch.no_grad():
-        bank, weights = task.bank(), task.weights * problem.score_scale
-        means = bank @ moments.mean
-        head = Head(*(part.cpu().numpy() for part in (weights, task.bias + weights @ means, means)))
-    return Solution(static, bank[len(static) :].cpu().numpy(), head)
+        bank, weights = task.bank(), task.weights * task.objective.score_scale
+        parts = weights, task.bias + weights @ (bank @ mean), bank @ mean
+        return bank.cpu().numpy(), Head(*(part.cpu().numpy() for part in parts))
 
 
 def _key(problem: Problem) -> str:

@@ -5,22 +5,31 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hybridcbm.config import Config
-from hybridcbm.records import Phrases, unit
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.problem import Problem
+from hybridcbm.model.space import unit
 
-_DISCRIMINABILITY_WEIGHT, _COVERAGE_WEIGHT = 1e7, 0.1
+_DISCRIMINABILITY_WEIGHT, COVERAGE_WEIGHT = 1e7, 0.1
 
 
-def select_static(
-    candidates: Phrases, eligible: np.ndarray, class_means: np.ndarray, config: Config
-) -> Phrases:
+def select_static(problem: Problem, eligible: np.ndarray) -> Phrases:
     """Pick each class's phrases among its `eligible` ones. One picked twice belongs to both."""
-    count = config.static_per_class
+    chosen = pick_by_class(problem, eligible, problem.config.static_per_class)
+    listed = dict(zip(problem.data.candidates.texts, problem.data.candidates.classes, strict=True))
+    pairs = zip(chosen.texts, chosen.classes, strict=True)
+    return replace(chosen, classes=tuple(tuple(sorted({*by, *listed[t]})) for t, by in pairs))
+
+
+def pick_by_class(
+    problem: Problem, eligible: np.ndarray, count: int, coverage: float = COVERAGE_WEIGHT
+) -> Phrases:
+    """LaBo's choice, or a random one. A phrase belongs to the classes that picked it."""
+    candidates, config = problem.data.candidates, problem.config
     if count == 0 or len(candidates) == 0:
         return candidates.take([])
     vectors = unit(candidates.vectors)
-    similarity = (torch.tensor(class_means).float() @ torch.tensor(vectors).T).numpy()
-    merit = _DISCRIMINABILITY_WEIGHT * discriminability_scores(similarity)
+    similarity = (torch.tensor(problem.class_means) @ torch.tensor(vectors).T).numpy()
+    merit = _DISCRIMINABILITY_WEIGHT / coverage * discriminability_scores(similarity)
     rng = np.random.default_rng(config.seed)
     owners: dict[int, list[int]] = {}
     for label, row in enumerate(eligible):
@@ -31,9 +40,7 @@ def select_static(
             picked = own[greedy_cover(merit[own], vectors[own] @ vectors[own].T, count)]
         for index in picked:
             owners.setdefault(int(index), []).append(label)
-    chosen = candidates.take(list(owners))
-    listed = zip(owners.values(), chosen.classes, strict=True)
-    return replace(chosen, classes=tuple(tuple(sorted({*by, *under})) for by, under in listed))
+    return replace(candidates.take(list(owners)), classes=tuple(map(tuple, owners.values())))
 
 
 def discriminability_scores(similarity: np.ndarray) -> np.ndarray:
@@ -52,7 +59,7 @@ def greedy_cover(merit: np.ndarray, similarity: np.ndarray, count: int) -> list[
     picked: list[int] = []
     covered = np.full(len(merit), -1.0, similarity.dtype)
     for _ in range(min(count, len(merit))):
-        value = merit + _COVERAGE_WEIGHT * np.maximum(similarity, covered).sum(1, dtype=float)
+        value = merit + np.maximum(similarity, covered).sum(1, dtype=float)
         value[picked] = -np.inf
         picked.append(int(value.argmax()))
         covered = np.maximum(covered, similarity[picked[-1]])

@@ -1,5 +1,1 @@
 """The translator: from vectors to phrases."""
-
-from hybridcbm.translator.model import Translator
-
-__all__ = ["Translator"]

@@ -4,8 +4,8 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from hybridcbm.hub.cards import card, plain, table
-from hybridcbm.space import EmbeddingSpace
+from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.store.cards import card, plain, table
 from hybridcbm.translator.network import Shape
 
 _USE = """\

@@ -1,5 +1,6 @@
 """A trained translator: its decoder, its tokenizer and its memory of phrases."""
 
+import logging
 import os
 import tempfile
 from copy import copy
@@ -13,15 +14,18 @@ import torch
 from tokenizers import Tokenizer
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.hub import Repository
-from hybridcbm.paths import assets_dir
-from hybridcbm.records import Phrases, as_embeddings, unit
-from hybridcbm.sources import is_path, lasting_name, locate, with_revision
-from hybridcbm.space import EmbeddingSpace
-from hybridcbm.storage import Arrays, Format
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.space import EmbeddingSpace, as_embeddings, unit
+from hybridcbm.model.trained import Model
+from hybridcbm.store.formats import Arrays, Format
+from hybridcbm.store.hub import Repository
+from hybridcbm.store.paths import assets_dir
+from hybridcbm.store.sources import is_path, lasting_name, locate, with_revision
 from hybridcbm.translator.card import translator_card
 from hybridcbm.translator.network import PrefixDecoder, Shape
 from hybridcbm.translator.spelling import Phrasing, Speller
+
+log = logging.getLogger(__name__)
 
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
@@ -153,3 +157,21 @@ class Translator:
             for name, parameter in decoder.named_parameters():
                 parameter.copy_(torch.tensor(self._weights[name]))
         return decoder.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def find_translator(space: EmbeddingSpace, source: str | None) -> Translator | None:
+    """The chosen translator, which must suit the encoder; else the bundled one, if it does."""
+    translator = Translator.from_pretrained(source)
+    if source is None:
+        return translator if space.matches(translator.space) else None
+    space.require(translator.space, f"The translator {source}")
+    return translator
+
+
+def translator_of(model: Model) -> Translator | None:
+    """The translator that a model was trained with. The model itself is whole without it."""
+    try:
+        return find_translator(model.data.space, model.translator)
+    except HybridCBMError as error:
+        log.warning("Going on without this model's translator. %s", error)
+        return find_translator(model.data.space, None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,22 @@ import numpy as np
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.translator.corpus import CorpusReader
-from hybridcbm.wording import head_noun
 
 log = logging.getLogger(__name__)
 CHUNK = 4096
+_PREPOSITION = re.compile(
+    r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
+    r"above|below|through|into|by|for|is|are|that) "
+)
+
+
+def split_key(text: str) -> str:
+    """The head noun, less its ending: "wing" for "black wings with white bars".
+
+    A stored translator is scored on the keys that it held out, so this is part of its format.
+    """
+    found = re.findall(r"[^\W_]+", _PREPOSITION.split(text)[0].casefold().replace("grey", "gray"))
+    return re.sub(r"(?<=\w\w)(ies|y|es|e|(?<!s)s)$", "", found[-1]) if found else text
 
 
 class Row(NamedTuple):
@@ -44,7 +57,7 @@ class Texts:
         seed: int,
     ) -> "Texts":
         def held_out(text: str) -> bool:
-            return zlib.crc32(f"{seed} {head_noun(text)}".encode()) < held_out_share * 2**32
+            return zlib.crc32(f"{seed} {split_key(text)}".encode()) < held_out_share * 2**32
 
         path.unlink(missing_ok=True)
         with closing(sqlite3.connect(path)) as database, database:

@@ -1,4 +1,4 @@
-"""What the training loop runs to teach the decoder."""
+"""What the training loop runs to train the decoder."""
 
 import math
 
@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.presets import Preset
-from hybridcbm.training import Task
+from hybridcbm.runtime.training_loop import Task
 from hybridcbm.translator.network import END, PrefixDecoder
+from hybridcbm.translator.presets import Preset
 from hybridcbm.translator.store import CHUNK, Table
 
 # Noise on the prefix, as a share of the embeddings' spread, readies it for vectors off the corpus.

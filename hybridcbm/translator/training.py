@@ -15,18 +15,19 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from hybridcbm.backbones import Backbone
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.features import Embedder
-from hybridcbm.presets import Preset
-from hybridcbm.processes import Processes
-from hybridcbm.progress import Progress
-from hybridcbm.records import Phrases, unit
-from hybridcbm.storage import locked
-from hybridcbm.training import RESUME, Run, train
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.space import unit
+from hybridcbm.runtime.processes import Processes, Runtime
+from hybridcbm.runtime.progress import Progress
+from hybridcbm.runtime.training_loop import RESUME, Run, train
+from hybridcbm.store.files import locked
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.network import END, MOST_TOKENS, PrefixDecoder, Shape
+from hybridcbm.translator.presets import Preset
 from hybridcbm.translator.spelling import Phrasing
 from hybridcbm.translator.store import Row, Table, Texts
 from hybridcbm.translator.task import TranslatorTask
@@ -52,7 +53,7 @@ class TranslatorJob:
 
 
 def train_translator(
-    job: TranslatorJob, load: Callable[[], Backbone], processes: Processes, progress: Progress
+    job: TranslatorJob, load: Callable[[], Encoder], processes: Processes, progress: Progress
 ) -> Translator:
     """Train and save. With several machines, `job.out` must be on a disk that they share."""
     with ExitStack() as stack:
@@ -79,12 +80,12 @@ def _writing_to(folder: Path) -> Iterator[None]:
 
 
 def _train(
-    job: TranslatorJob, load: Callable[[], Backbone], processes: Processes, progress: Progress
+    job: TranslatorJob, load: Callable[[], Encoder], processes: Processes, progress: Progress
 ) -> Translator:
     texts = processes.on_main(lambda: _read(job))
     embedder = Embedder(processes.each_locally(load), processes)
     tokenizer = processes.on_main(lambda: _train_tokenizer(texts, job.preset.vocabulary))
-    space = embedder.backbone.space
+    space = embedder.encoder.space
     vectors = Table(job.workspace / "vectors", np.float16, space.width)
     tokens = Table(job.workspace / "tokens", np.uint16, MOST_TOKENS)
     _encode(texts, embedder, tokenizer, (vectors, tokens), progress)
@@ -96,11 +97,11 @@ def _train(
         space.width, tokenizer.get_vocab_size(), preset.layers, preset.width, preset.heads
     )
     torch.manual_seed(job.seed)
-    decoder = PrefixDecoder(shape).to(embedder.backbone.device)
+    decoder = PrefixDecoder(shape).to(embedder.encoder.device)
     task = TranslatorTask(decoder, preset, vectors, tokens, held_out, job.seed)
-    key = f"{texts.digest()} {embedder.backbone.fingerprint} {preset} {job.seed}"
-    run = Run(len(task.rows), preset.batch_size, preset.epochs, job.seed, key, job.workspace)
-    train(task, run, processes, progress)
+    key = f"{texts.digest()} {embedder.encoder.fingerprint} {preset} {job.seed}"
+    run = Run(len(task.rows), preset.batch_size, preset.epochs, job.seed, key)
+    train(task, run, Runtime(progress, processes, task.device, job.workspace))
 
     report = {
         "examples": len(task.rows),
@@ -164,10 +165,10 @@ def _encode(
     done, total = 0, len(texts)
     for chunk in texts.chunks():
         if draft is None and any(row.draft for row in chunk):
-            from hybridcbm.backbones.draft import DraftBackbone
+            from hybridcbm.encoders.draft import DraftEncoder
 
-            draft = replace(embedder, backbone=DraftBackbone(embedder.backbone))
-        vectors = np.empty((len(chunk), embedder.backbone.space.width), np.float32)
+            draft = replace(embedder, encoder=DraftEncoder(embedder.encoder))
+        vectors = np.empty((len(chunk), embedder.encoder.space.width), np.float32)
         for kind in ("picture", "draft", "exact"):
             if rows := [index for index, row in enumerate(chunk) if _kind(row) == kind]:
 

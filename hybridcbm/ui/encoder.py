@@ -5,15 +5,16 @@ import time
 
 from PIL import Image
 
-from hybridcbm.backbones import Backbone, backbone_for
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.space import EmbeddingSpace
+from hybridcbm.model.space import EmbeddingSpace
 
 
 class BackgroundEncoder:
     def __init__(self, space: EmbeddingSpace) -> None:
         self.space, self.seconds_a_picture = space, 0.0
-        self._outcome: Backbone | HybridCBMError = HybridCBMError("The encoder did not load.")
+        self._outcome: Encoder | HybridCBMError = HybridCBMError("The encoder did not load.")
         self._finished = threading.Event()
 
     @property
@@ -34,9 +35,9 @@ class BackgroundEncoder:
 
     @property
     def is_ready(self) -> bool:
-        return isinstance(self._outcome, Backbone)
+        return isinstance(self._outcome, Encoder)
 
-    def wait(self) -> Backbone:
+    def wait(self) -> Encoder:
         self._finished.wait()
         if isinstance(self._outcome, HybridCBMError):
             raise HybridCBMError(str(self._outcome))
@@ -44,9 +45,9 @@ class BackgroundEncoder:
 
     def load(self) -> None:
         try:
-            backbone, started = backbone_for(self.space), time.perf_counter()
-            backbone.encode_images(Image.new("RGB", (8, 8)))
-            self._outcome, self.seconds_a_picture = backbone, time.perf_counter() - started
+            encoder, started = encoder_for(self.space), time.perf_counter()
+            encoder.encode_images(Image.new("RGB", (8, 8)))
+            self._outcome, self.seconds_a_picture = encoder, time.perf_counter() - started
         except HybridCBMError as error:
             self._outcome = error
         finally:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.progress import Progress, silent
+from hybridcbm.runtime.progress import Progress, silent
 
 # A fit steps aside for this long at each step, so that it slows under load but does not stop.
 _LONGEST_PAUSE = 0.25
@@ -52,7 +52,7 @@ class Job:
             raise Cancelled
 
 
-class Lane:
+class JobQueue:
     """One job at a time, first come first served, with a bound on how many may wait."""
 
     def __init__(self, most_waiting: int, refusal: str) -> None:

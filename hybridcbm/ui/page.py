@@ -43,7 +43,7 @@ class Page:
             kind(server, self.refresh) for kind in (ConceptsTab, ClassifierTab, OwnTab, ModelsTab)
         )
         self.tabs: list[Tab] = [self.explain, concepts, classifier, self.retrain, own, models]
-        expiry = (600, int(server.allowance.idle_seconds))
+        expiry = (600, int(server.quota.idle_seconds))
         self.blocks = gr.Blocks(title="HybridCBM", analytics_enabled=False, delete_cache=expiry)
         with self.blocks:
             self._lay_out()
@@ -61,16 +61,16 @@ class Page:
 
     def serve(self, port: int | None) -> None:
         """Start the server, and return once it answers."""
-        allowance = self.server.allowance
+        quota = self.server.quota
         self.blocks.queue(max_size=_MOST_EVENTS, api_open=False).launch(
             server_port=port,
             share=False,
             theme=_THEME,
             css_paths=Path(__file__).with_name("style.css"),
             allowed_paths=list(map(str, self.server.examples.values())),
-            max_file_size=allowance.zip_bytes,
+            max_file_size=quota.zip_bytes,
             max_threads=_THREADS,
-            state_session_capacity=3 * allowance.visitors,
+            state_session_capacity=3 * quota.visitors,
             footer_links=["api"],
             run_history=False,
             enable_monitoring=False,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from hybridcbm.explain import Explanation
-from hybridcbm.images import Picture
-from hybridcbm.inputs.listing import Skipped
-from hybridcbm.storage import replacing
+from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.explain.contributions import Explanation
+from hybridcbm.store.files import replacing
 from hybridcbm.ui.views import evidence, parts
 from hybridcbm.ui.views.thumbnails import thumbnail
 

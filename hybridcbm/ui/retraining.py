@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ import torch
 
 from hybridcbm.config import CHOICES, Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation import names_report
-from hybridcbm.fitting import Fitter
-from hybridcbm.records import FeatureSet, Model
+from hybridcbm.evaluation.reports import names_report
+from hybridcbm.model.data import FeatureSet
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.processes import Runtime
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.shelf import Shelved
+from hybridcbm.ui.snapshots import Snapshot
 from hybridcbm.ui.visits import Run, Visit
 
 SWEPT = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -63,7 +66,7 @@ def config_for(visit: Visit, settings: Mapping[str, Any]) -> Config:
     return replace(visit.model.config, solver="fast", grounded=grounded, **chosen)
 
 
-def refit(server: Server, visit: Visit, job: Job, fit: Callable[[Fitter, Model], Model]) -> Model:
+def refit(server: Server, visit: Visit, job: Job, fit: Callable[[Pipeline, Model], Model]) -> Model:
     """Wait for a turn, fit, and go on with the result. Returns the model from before."""
     visit.model.data.require_pictures("retraining needs them")
     visit.cancel("check")
@@ -71,7 +74,7 @@ def refit(server: Server, visit: Visit, job: Job, fit: Callable[[Fitter, Model],
     with server.fits.turn(job):
         before = visit.model
         job("Choosing concepts", 0, 1)
-        model = fit(Fitter(visit.base.translator, job), before)
+        model = fit(Pipeline(visit.base.translator, Runtime(job)), before)
     with visit.lock:
         job.require_wanted()
         visit.adopt(model, job, visit.add_run(model))
@@ -79,13 +82,15 @@ def refit(server: Server, visit: Visit, job: Job, fit: Callable[[Fitter, Model],
 
 
 def retrain(server: Server, visit: Visit, job: Job, config: Config) -> Model:
-    return refit(server, visit, job, lambda fitter, model: fitter.fit(model.data, config))
+    return refit(server, visit, job, lambda pipeline, model: pipeline.fit(model.data, config))
 
 
 def ground(server: Server, visit: Visit, job: Job) -> Model:
-    if visit.model.config.grounded or not visit.model.bank.is_dynamic.any():
+    if all(
+        c.origin in ("phrase", "grounded") and c.edit != "renamed" for c in visit.model.bank.entries
+    ):
         raise HybridCBMError("Every concept of this model is its phrase already.")
-    return refit(server, visit, job, Fitter.ground)
+    return refit(server, visit, job, Pipeline.ground)
 
 
 def sweep(server: Server, visit: Visit, job: Job, config: Config) -> Iterator[float]:
@@ -95,14 +100,11 @@ def sweep(server: Server, visit: Visit, job: Job, config: Config) -> Iterator[fl
     visit.ensure_first_run()
     for ratio in SWEPT:
         wanted = replace(config, ratio=ratio)
-        if any(run.shelved.config == wanted and run.shelved.data is data for run in visit.runs):
+        if any(run.snapshot.config == wanted and run.snapshot.data is data for run in visit.runs):
             continue
         with server.fits.turn(job):
-            fitter = Fitter(
-                visit.base.translator,
-                lambda stage, done, total, at=ratio: job(f"Ratio {at:g}: {stage}", done, total),  # type: ignore[misc]
-            )
-            model = fitter.fit(data, wanted)
+            runtime = Runtime(partial(_at_ratio, job, ratio))
+            model = Pipeline(visit.base.translator, runtime).fit(data, wanted)
         with visit.lock:
             job.require_wanted()
             visit.add_run(model)
@@ -137,7 +139,9 @@ def check_names_on_screen(server: Server, visit: Visit, shown: int) -> bool:
         return False
     job = server.job(visit, "check")
     with server.checks.turn(job):
-        checked = Fitter(visit.base.translator).check(model, waiting, server.embedder(visit, job))
+        checked = Pipeline(
+            visit.base.translator, load_embedder=lambda: server.embedder(visit, job)
+        ).check_names(model, waiting)
     _keep_names(visit, job, visit.run, model, checked)
     return True
 
@@ -151,7 +155,7 @@ def check_names(server: Server, visit: Visit, job: Job) -> Iterator[Run]:
         for run in sorted(visit.runs, key=lambda run: run is not visit.run):
             if run.is_checked:
                 continue
-            model = visit.model if run is visit.run else run.shelved.load()
+            model = visit.model if run is visit.run else run.snapshot.load()
             used = np.flatnonzero(model.head.weights.any(0)).tolist()
             waiting = [index for index in used if _is_provisional(model, index)]
             can_check = bool(base.translator and base.encoder.is_ready)
@@ -163,9 +167,9 @@ def check_names(server: Server, visit: Visit, job: Job) -> Iterator[Run]:
                     job(f"Checking the names of run {run.number}", done, of)
 
                 report()
-                embedder = replace(server.embedder(visit), progress=report)
+                load = partial(replace, server.embedder(visit), progress=report)
                 some = waiting[start : start + _CHECKED_AT_ONCE]
-                checked = Fitter(base.translator).check(model, some, embedder)
+                checked = Pipeline(base.translator, load_embedder=load).check_names(model, some)
                 _keep_names(visit, job, run, model, checked)
                 model = checked
             run.fidelity = names_report(model, validation(model))["mean_fidelity"]
@@ -186,6 +190,10 @@ def _keep_names(visit: Visit, job: Job, run: Run | None, before: Model, checked:
     with visit.lock:
         job.require_wanted()
         if run:
-            run.shelved = Shelved(checked, visit.folder)
+            run.snapshot = Snapshot(checked, visit.folder)
         if visit.model is before:
             visit.model = checked
+
+
+def _at_ratio(job: Job, ratio: float, stage: str, done: int, total: int) -> None:
+    job(f"Ratio {ratio:g}: {stage}", done, total)

@@ -6,9 +6,9 @@ import gradio as gr
 
 from hybridcbm.config import CHOICES
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation import is_right, paired_change
-from hybridcbm.explain import explain
-from hybridcbm.ui import looking, retraining
+from hybridcbm.evaluation.reports import is_right, paired_change
+from hybridcbm.explain.contributions import explain
+from hybridcbm.ui import explaining, retraining
 from hybridcbm.ui.jobs import Cancelled
 from hybridcbm.ui.retraining import RANGES
 from hybridcbm.ui.server import Server
@@ -21,9 +21,9 @@ def add_routes(server: Server) -> None:
         """Classify a picture with this client's model, and say why."""
         visit = server.visits.of(request.session_hash or "")
         with telling_the_visitor():
-            path = upload_within(picture or "", server.allowance.picture_bytes)
-            look = looking.look_at(server, visit, path)
-        return explain(visit.model, look.embedding, FOR).to_dict()
+            path = upload_within(picture or "", server.quota.picture_bytes)
+            question = explaining.set_picture(server, visit, path)
+        return explain(visit.model, question.embedding, FOR).to_dict()
 
     def retrain(
         ratio: float,

@@ -1,30 +1,33 @@
 """What all visitors share."""
 
+import os
 import threading
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
-from hybridcbm.examples import shown_examples
-from hybridcbm.features import Embedder
-from hybridcbm.progress import Progress, silent
-from hybridcbm.records import Phrases
-from hybridcbm.ui.allowance import Allowance
-from hybridcbm.ui.jobs import Foreground, Job, Lane
+from hybridcbm.data.readers.trees import example_pictures
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.explain.examples import EXAMPLES_VARIABLE, NAMES, example_path
+from hybridcbm.model.data import Phrases
+from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.ui.jobs import Foreground, Job, JobQueue
 from hybridcbm.ui.library import Library
+from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.visits import Visit, Visits
 
 
 class Server:
-    def __init__(self, models: Sequence[str], translator: str | None, allowance: Allowance) -> None:
-        self.allowance, self.examples = allowance, shown_examples()
-        self.library = Library(models, translator, allowance)
-        self.visits = Visits(self.library.first, allowance.visitors, allowance.idle_seconds)
+    def __init__(self, models: Sequence[str], translator: str | None, quota: Quota) -> None:
+        self.quota, self.examples = quota, shown_examples()
+        self.library = Library(models, translator, quota)
+        self.visits = Visits(self.library.first, quota.visitors, quota.idle_seconds)
         self.foreground = Foreground()
         busy = "The server is busy with other visitors' {}. Try again in a few minutes."
-        self.fits = Lane(allowance.waiting_fits, busy.format("retraining"))
-        self.lessons = Lane(2, busy.format("pictures"))
-        self.checks = Lane(0, "Names are being checked for someone else. Try again in a while.")
+        self.fits = JobQueue(quota.waiting_fits, busy.format("retraining"))
+        self.uploads = JobQueue(2, busy.format("pictures"))
+        self.checks = JobQueue(0, "Names are being checked for someone else. Try again in a while.")
         self.imported, self.probing = threading.Event(), threading.Lock()
 
     def warm_up(self) -> None:
@@ -55,7 +58,14 @@ class Server:
         self, visit: Visit, job: Job | None = None, known: Phrases | None = None
     ) -> Embedder:
         """On a public server, what a visitor's files and words leave behind expires with them."""
-        folder = visit.folder if self.allowance.is_public else None
+        folder = visit.folder if self.quota.is_public else None
         return Embedder(
             visit.base.encoder.wait(), progress=job or silent, known=known, folder=folder
         )
+
+
+def shown_examples() -> dict[str, Path]:
+    """The owner's, if a folder is named. Their keys never match a stored example's."""
+    if folder := os.environ.get(EXAMPLES_VARIABLE):
+        return {f"own/{path.name}": path.resolve() for path in example_pictures(Path(folder))}
+    return {name: example_path(name) for name in NAMES}

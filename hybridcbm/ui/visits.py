@@ -3,30 +3,28 @@
 import tempfile
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from hybridcbm.evaluation import is_right
-from hybridcbm.explain import Explanation, explain
-from hybridcbm.records import Model
+from hybridcbm.data.readers.listing import Listing
+from hybridcbm.evaluation.reports import is_right
+from hybridcbm.explain.contributions import Explanation, explain
+from hybridcbm.model.classes import Class
+from hybridcbm.model.trained import Model
 from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.library import Base
-from hybridcbm.ui.shelf import Shelved
-
-if TYPE_CHECKING:
-    from hybridcbm.ui.teaching import Lesson
+from hybridcbm.ui.library import LoadedModel
+from hybridcbm.ui.snapshots import Snapshot
 
 _MOST_RUNS, _MOST_UNDONE = 40, 50
 
 
 @dataclass
-class Look:
+class Question:
     """The picture on screen, and the questions being asked of it."""
 
     embedding: np.ndarray
@@ -38,26 +36,40 @@ class Look:
     what_if: dict[int, float] = field(default_factory=dict)
     heat: str = ""
 
-    def afresh(self) -> "Look":
-        return Look(self.embedding, self.picture, self.example)
+    def afresh(self) -> "Question":
+        return Question(self.embedding, self.picture, self.example)
+
+
+@dataclass
+class Upload:
+    """An uploaded zip. `path` is where the server put it, which no visitor should see."""
+
+    path: Path
+    listing: Listing
+    classes: list[Class]
+    notices: list[str] = field(default_factory=list)
+
+    def counts(self) -> list[tuple[str, int]]:
+        counts = Counter(example.code for example in self.listing.examples)
+        return [(each.code, counts[each.code]) for each in self.classes]
 
 
 @dataclass
 class Run:
     number: int
-    shelved: Shelved
+    snapshot: Snapshot
     accuracy: float
     fidelity: float | None = None
     is_checked: bool = False
 
 
 class Visit:
-    def __init__(self, base: Base) -> None:
+    def __init__(self, base: LoadedModel) -> None:
         self.lock = threading.RLock()
         self.seen, self.tab = time.monotonic(), 0
-        self.look: Look | None = None
+        self.question: Question | None = None
         self.has_lost_picture = True  # The page may still show one, from a visit that expired.
-        self.lesson: Lesson | None = None
+        self.upload: Upload | None = None
         self.search = ("", "All", "")
         self.jobs: dict[str, Job] = {}
         self.start_from(base)
@@ -70,17 +82,17 @@ class Visit:
     def folder(self) -> Path:
         return Path(self._scratch.name)
 
-    def start_from(self, base: Base) -> None:
+    def start_from(self, base: LoadedModel) -> None:
         with self.lock:
             self.cancel("fit", "check")
-            same_encoder = self.look is not None and base.encoder is self.base.encoder
-            self.has_lost_picture |= self.look is not None and not same_encoder
-            self.base: Base = base
+            same_encoder = self.question is not None and base.encoder is self.base.encoder
+            self.has_lost_picture |= self.question is not None and not same_encoder
+            self.base: LoadedModel = base
             self.model, self.unedited = base.model, base.model
-            self.look = self.look.afresh() if self.look and same_encoder else None
+            self.question = self.question.afresh() if self.question and same_encoder else None
             self.runs: list[Run] = []
             self.run: Run | None = None
-            self.undoable: deque[tuple[Shelved, Run | None]] = deque(maxlen=_MOST_UNDONE)
+            self.undoable: deque[tuple[Snapshot, Run | None]] = deque(maxlen=_MOST_UNDONE)
             self.inspected: int | None = None
             self.news: dict[str, str] = {}
 
@@ -91,21 +103,21 @@ class Visit:
                 job.require_wanted()
             self.cancel(*(kind for kind in ("fit", "check") if self.jobs.get(kind) is not job))
             self.ensure_first_run()
-            shelved = self.run.shelved if self.run else Shelved(self.model, self.folder)
-            self.undoable.append((shelved, self.run))
+            snapshot = self.run.snapshot if self.run else Snapshot(self.model, self.folder)
+            self.undoable.append((snapshot, self.run))
             self._become(model, run)
 
     def undo(self) -> None:
         with self.lock:
             self.cancel("fit", "check")
-            shelved, run = self.undoable.pop()
-            self._become(shelved.load(), run)
+            snapshot, run = self.undoable.pop()
+            self._become(snapshot.load(), run)
 
     def add_run(self, model: Model) -> Run:
         split = model.data.splits["val" if len(model.data.splits["val"]) else "train"]
         with self.lock:
             number = self.runs[-1].number + 1 if self.runs else 1
-            run = Run(number, Shelved(model, self.folder), 100 * is_right(model, split).mean())
+            run = Run(number, Snapshot(model, self.folder), 100 * is_right(model, split).mean())
             self.runs = [*self.runs, run][-_MOST_RUNS:]
         return run
 
@@ -130,15 +142,17 @@ class Visit:
     def explanation(self, top_k: int) -> Explanation | None:
         """With the visitor's questions and what-ifs."""
         with self.lock:
-            model, look = self.model, self.look
-        if look is None:
+            model, question = self.model, self.question
+        if question is None:
             return None
-        return explain(model, look.embedding, top_k, look.label, look.versus, look.what_if)
+        return explain(
+            model, question.embedding, top_k, question.label, question.versus, question.what_if
+        )
 
     def _become(self, model: Model, run: Run | None) -> None:
         self.model, self.run, self.inspected = model, run, None
         self.unedited = model if run else self.unedited
-        self.look = self.look and self.look.afresh()
+        self.question = self.question and self.question.afresh()
         self.news.clear()
 
 
@@ -146,7 +160,7 @@ class Visits:
     """Kept by session, not in Gradio's state: that holds a connection open for each browser tab,
     and a browser allows six to one host."""
 
-    def __init__(self, base: Base, most: int, idle_seconds: float) -> None:
+    def __init__(self, base: LoadedModel, most: int, idle_seconds: float) -> None:
         self._base, self._most, self._idle_seconds = base, most, idle_seconds
         self._visits: OrderedDict[str, Visit] = OrderedDict()
         self._lock = threading.Lock()
@@ -170,6 +184,6 @@ class Visits:
                     break
                 self._visits.popitem(last=False)
                 oldest.cancel(*oldest.jobs)
-                oldest.lesson = None
+                oldest.upload = None
                 if "_scratch" in vars(oldest):
                     oldest._scratch.cleanup()

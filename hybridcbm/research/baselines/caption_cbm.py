@@ -2,8 +2,8 @@
 
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.records import Phrases, unit
-from hybridcbm.research.baselines.banks import submodular
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
 
@@ -15,7 +15,7 @@ def fit(task: Task) -> Fitted:
     sampled = task.data.splits["train"].few_shot(config.dynamic_per_class, task.seed)
     captions = set(task.translator.translate(sampled.vectors))
     known = task.data.candidates.plus(task.translator._memory)
-    bank = submodular(task, config.static_per_class)
+    bank = task.submodular(config.static_per_class)
     bank = bank.plus(known.take([row for row, text in enumerate(known.texts) if text in captions]))
     if new := sorted(captions - set(bank.texts)):
         bank = bank.plus(Phrases.open_to_all(new, task.embed(new)))

@@ -1,7 +1,7 @@
 """What every method is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.records import TrainingData
-from hybridcbm.translator import Translator
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.problem import Problem
+from hybridcbm.solvers.selection import COVERAGE_WEIGHT, pick_by_class
+from hybridcbm.translator.model import Translator
 
 # From picture embeddings, one a row, to one row of numbers each.
 Readout = Callable[[Tensor], Tensor]
@@ -70,6 +73,20 @@ class Task:
         if len(self.data.splits["val"]) == 0:
             raise HybridCBMError("There are no validation pictures to tune on.")
         return self.tensor(self.data.splits["val"].vectors)
+
+    @cached_property
+    def candidates(self) -> Phrases:
+        if len(self.data.candidates) == 0:
+            raise HybridCBMError("There are no candidate phrases to choose concepts from.")
+        return self.data.candidates
+
+    @cached_property
+    def problem(self) -> Problem:
+        return Problem(replace(self.data, candidates=self.candidates), Config(), self.device)
+
+    def submodular(self, count: int, coverage: float = COVERAGE_WEIGHT) -> Phrases:
+        """LaBo's choice of `count` candidates a class."""
+        return pick_by_class(self.problem, self.problem.open_candidates, count, coverage)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)

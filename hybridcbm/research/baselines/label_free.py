@@ -5,12 +5,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.class_names import spelling
 from hybridcbm.config import PAPER_BACKBONES
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.records import Phrases, unit
-from hybridcbm.research.baselines.banks import all_candidates
-from hybridcbm.research.baselines.elastic import elastic_head, standardised
+from hybridcbm.evaluation.elastic_net import standardised
+from hybridcbm.model.classes import spelling
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.space import unit
+from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
 
 _LONGEST, _LIKE_A_CLASS, _LIKE_ANOTHER, _LEAST_FIT = 30, 0.85, 0.9, 0.45
@@ -19,10 +20,12 @@ _STEPS, _STEPS_A_CHECK, _RATE, _MOST_SCORES = 1000, 10, 1e-3, 2**26
 
 
 def fit(task: Task) -> Fitted:
-    phrases = shown(task, distinct(task, all_candidates(task)))
+    phrases = shown(task, distinct(task, task.candidates))
     neurons, fits = _project(task, task.tensor(unit(phrases.vectors)))
     kept = (fits > _LEAST_FIT).nonzero()[:, 0].tolist()
-    return elastic_head(task, _some(phrases, kept).texts, standardised(task, neurons[kept]))
+    return elastic_head(
+        task, _some(phrases, kept).texts, standardised(task.pictures, neurons[kept])
+    )
 
 
 def distinct(task: Task, phrases: Phrases) -> Phrases:

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.research.baselines.banks import most_a_class, submodular
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience, epoch, search
 
@@ -16,7 +15,7 @@ _GRIDS = {"scale": (_SCALE, 10.0), "rate": (10**-2.5, 10**0.5)}
 
 
 def fit(task: Task) -> Fitted:
-    chosen = cache(lambda beta: submodular(task, _A_CLASS, beta))
+    chosen = cache(lambda beta: task.submodular(_A_CLASS, beta))
 
     def train(rate: float, scale: float, beta: float = 1.0) -> Fitted:
         phrases = chosen(beta)
@@ -45,5 +44,5 @@ def fit(task: Task) -> Fitted:
                 break
         return best
 
-    selects = most_a_class(task) > _A_CLASS
+    selects = task.problem.open_candidates.sum(1).max() > _A_CLASS
     return search(task, train, _GRIDS | ({"beta": (1.0, 10.0)} if selects else {}))

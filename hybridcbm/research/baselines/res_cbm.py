@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.records import Phrases, unit
-from hybridcbm.research.baselines.banks import submodular
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience, epoch, search
 
@@ -69,7 +69,7 @@ class Network:
 
 def fit_residual(task: Task) -> Fitted:
     """The first stage, whose residual vectors have no names."""
-    bank, classes = task.tensor(unit(submodular(task, _A_CLASS).vectors)), task.class_count
+    bank, classes = task.tensor(unit(task.submodular(_A_CLASS).vectors)), task.class_count
     noise = np.random.default_rng(task.seed).standard_normal((_RESIDUALS, bank.shape[1]))
     start = Network(
         bank,
@@ -98,7 +98,7 @@ def fit(task: Task) -> Fitted:
 def _discover(task: Task, start_from: Fitted) -> Fitted:
     """Each round gives up one residual vector, and finds one phrase."""
     assert isinstance(start_from.logits, Network)
-    network, settings, phrases = start_from.logits, start_from.settings, submodular(task, _A_CLASS)
+    network, settings, phrases = start_from.logits, start_from.settings, task.submodular(_A_CLASS)
     pool = _pool(task, phrases)
     vectors, texts = task.tensor(unit(pool.vectors)), list(phrases.texts)
     names, left = task.tensor(unit(task.data.class_vectors)), list(pool.texts)

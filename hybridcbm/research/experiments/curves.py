@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from hybridcbm.research import labels, plots, published
+from hybridcbm.research import headings, plots, published
 from hybridcbm.research.experiments.plan import Plan
-from hybridcbm.research.lab import Lab
-from hybridcbm.research.labels import OURS, PROBE, SELECTIONS, row
+from hybridcbm.research.headings import OURS, PROBE, SELECTIONS, row
+from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome, Value
 
@@ -21,34 +21,37 @@ _LEGEND = (
 def run(plan: Plan) -> Report:
     tables = []
     for solver in plan.solvers:
-        grids = [_measure(plan, lab, solver) for lab in plan.labs]
-        for lab, grid in zip(plan.labs, grids, strict=True):
-            paper = published.table_7(lab.subject.name)
-            tables.append(plan.table([lab], solver, _values(grid), paper))
+        grids = [_measure(plan, runner, solver) for runner in plan.runners]
+        for runner, grid in zip(plan.runners, grids, strict=True):
+            paper = published.table_7(runner.study.name)
+            tables.append(plan.table([runner], solver, _values(grid), paper))
         if len(grids) > 1:
             pooled = {
                 name: {shots: Outcome.pooled([g[name][shots] for g in grids]) for shots in columns}
                 for name, columns in grids[0].items()
             }
-            tables.append(plan.table(plan.labs, solver, _values(pooled), published.TABLE_1))
-    columns = [labels.shots(shots) for shots in plan.shots]
+            tables.append(plan.table(plan.runners, solver, _values(pooled), published.TABLE_1))
+    columns = [headings.shots(shots) for shots in plan.shots]
     rows = (_SUBMODULAR, _RANDOM, PROBE, "Zero-shot")
     plots.lines(plan.out / "curves.png", tables, rows, columns, "training pictures a class")
     return Report("Few-shot accuracy (Tables 1 and 7)", _LEGEND, tables, ["curves.png"])
 
 
-def _measure(plan: Plan, lab: Lab, solver: str) -> Grid:
+def _measure(plan: Plan, runner: Runner, solver: str) -> Grid:
     grid: dict[str, dict[str, Outcome]] = {}
     for shots in plan.shots:
-        found = {"Zero-shot": plan.rival(lab, "zero-shot"), PROBE: plan.rival(lab, "probe", shots)}
+        found = {
+            "Zero-shot": plan.rival(runner, "zero-shot"),
+            PROBE: plan.rival(runner, "probe", shots),
+        }
         for selection in SELECTIONS:
             found[row(OURS, selection)] = plan.ours(
-                lab, solver=solver, shots=shots, selection=selection
+                runner, solver=solver, shots=shots, selection=selection
             )
         for name, outcome in found.items():
-            grid.setdefault(name, {})[labels.shots(shots)] = outcome
+            grid.setdefault(name, {})[headings.shots(shots)] = outcome
     for columns in grid.values():
-        columns[labels.MEAN] = Outcome.averaged(list(columns.values()))
+        columns[headings.MEAN] = Outcome.averaged(list(columns.values()))
     return grid
 
 

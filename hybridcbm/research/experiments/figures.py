@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from hybridcbm.explain import explain, reading
-from hybridcbm.images import load_picture
-from hybridcbm.records import Model, unit
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.explain.contributions import explain, reading
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
 from hybridcbm.research import plots
 from hybridcbm.research.experiments import inspection
 from hybridcbm.research.experiments.plan import Plan
-from hybridcbm.research.lab import Lab
-from hybridcbm.research.labels import SELECTIONS
+from hybridcbm.research.headings import SELECTIONS
+from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Value
 
@@ -28,22 +29,22 @@ Rows = dict[str, dict[str, Value]]
 
 def run(plan: Plan) -> Report:
     tables, pictures = [], []
-    for lab, solver in product(plan.labs, plan.solvers):
-        stem = re.sub(r"[^\w-]+", "-", f"{lab.subject.name}-{solver}")
+    for runner, solver in product(plan.runners, plan.solvers):
+        stem = re.sub(r"[^\w-]+", "-", f"{runner.study.name}-{solver}")
         paths = [plan.out / f"figure-{number}-{stem}.png" for number in (4, 5, 9)]
         try:
-            values = _draw(lab, solver, plan.seeds[0], paths)
+            values = _draw(runner, solver, plan.seeds[0], paths)
             pictures += [path.name for path in paths]
         except Exception as error:  # The other data sets must go on.
-            why = lab.store.failed(f"{lab.subject.name}: figures, {solver} solver", error)
+            why = runner.store.failed(f"{runner.study.name}: figures, {solver} solver", error)
             values = {"figures": {"drawn": Value(why_not=f"it failed: {why}")}}
-        tables.append(plan.table([lab], solver, values))
+        tables.append(plan.table([runner], solver, values))
     return Report("Inside the model (Figures 4, 5 and 9)", _LEGEND, tables, pictures)
 
 
-def _draw(lab: Lab, solver: str, seed: int, paths: list[Path]) -> Rows:
+def _draw(runner: Runner, solver: str, seed: int, paths: list[Path]) -> Rows:
     model, control = (
-        lab.model(lab.config(solver=solver, seed=seed, selection=how)) for how in SELECTIONS
+        runner.model(runner.config(solver=solver, seed=seed, selection=how)) for how in SELECTIONS
     )
     names = unit(model.data.class_vectors[:_MOST_CLASSES])
     static, dynamic = _by_class(model, dynamic=False), _by_class(model, dynamic=True)
@@ -71,7 +72,7 @@ def _draw(lab: Lab, solver: str, seed: int, paths: list[Path]) -> Rows:
         "static with dynamic": sizes[:cut, cut:],
     }
     values = {name: {"cosine": _mean(block)} for name, block in blocks.items()}
-    return values | _cases(lab, inspection.as_named_in_the_paper(model, lab), paths[1])
+    return values | _cases(runner, inspection.as_named_in_the_paper(model, runner), paths[1])
 
 
 def _by_class(model: Model, *, dynamic: bool) -> list[int]:
@@ -88,18 +89,18 @@ def _mean(block: np.ndarray) -> Value:
     return Value((float(known.mean()),)) if len(known) else Value(why_not="too few concepts")
 
 
-def _cases(lab: Lab, model: Model, path: Path) -> Rows:
-    subject, values, cases = lab.subject, {}, []
-    for row in inspection.sampled_pictures(lab, inspection.sampled_classes(lab, _CASES)):
-        why = explain(model, subject.held_out.vectors[row], _REASONS)
-        truth = model.data.class_names[subject.held_out.labels[row]]
+def _cases(runner: Runner, model: Model, path: Path) -> Rows:
+    study, values, cases = runner.study, {}, []
+    for row in inspection.sampled_pictures(runner, inspection.sampled_classes(runner, _CASES)):
+        why = explain(model, study.held_out.vectors[row], _REASONS)
+        truth = model.data.class_names[study.held_out.labels[row]]
         title = truth if truth == why.class_name else f"{truth}, taken for {why.class_name}"
         reasons = {
             f"top {kind}": [f"{reading(each)} {each.concept.text}".strip() for each in listed]
             for kind, listed in (("static", why.static), ("dynamic", why.dynamic))
         }
         values[f"case: {title}"] = {k: Value(text="; ".join(v)) for k, v in reasons.items()}
-        picture = load_picture(subject.pictures[subject.split][row]) if subject.pictures else None
+        picture = (file := study.held_out.file(row)) and load_picture(file)
         cases.append((title, picture, reasons))
     plots.cases(path, cases)
     return values

@@ -4,17 +4,16 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from hybridcbm.judging import metrics
-from hybridcbm.judging.metrics import Judged
-from hybridcbm.language_models import PictureFile
-from hybridcbm.records import Model
-from hybridcbm.research import labels
+from hybridcbm.evaluation import interpretability
+from hybridcbm.evaluation.interpretability import Judged
+from hybridcbm.model.trained import Model
+from hybridcbm.research import headings
 from hybridcbm.research.experiments.plan import Plan
-from hybridcbm.research.lab import Lab
+from hybridcbm.research.runner import Runner
 from hybridcbm.research.values import Value
 
 log = logging.getLogger(__name__)
@@ -27,9 +26,9 @@ JUDGED = (
 NO_PICTURES = "stored embeddings come with no pictures to show"
 
 
-def as_named_in_the_paper(model: Model, lab: Lab) -> Model:
+def as_named_in_the_paper(model: Model, runner: Runner) -> Model:
     """Our own naming picks among phrases true of the class, which would flatter even noise."""
-    rows, translator = np.flatnonzero(model.bank.is_dynamic), lab.subject.translator
+    rows, translator = np.flatnonzero(model.bank.is_dynamic), runner.study.translator
     if model.config.solver != "paper" or translator is None or len(rows) == 0:
         return model
     entries = list(model.bank.entries)
@@ -38,22 +37,22 @@ def as_named_in_the_paper(model: Model, lab: Lab) -> Model:
     return replace(model, bank=replace(model.bank, entries=tuple(entries)))
 
 
-def sampled_classes(lab: Lab, count: int | None) -> list[int]:
+def sampled_classes(runner: Runner, count: int | None) -> list[int]:
     """The same classes in every run, and fewer are a subset of more."""
-    order = np.random.default_rng(0).permutation(len(lab.subject.data.class_names))
+    order = np.random.default_rng(0).permutation(len(runner.study.data.class_names))
     return sorted(order[:count].tolist())
 
 
-def sampled_pictures(lab: Lab, classes: Sequence[int]) -> list[int]:
+def sampled_pictures(runner: Runner, classes: Sequence[int]) -> list[int]:
     """One held-out row for each of the classes that has any."""
-    held_out = lab.subject.held_out
+    held_out = runner.study.held_out
     return np.flatnonzero((held_out.ranks(0) == 0) & np.isin(held_out.labels, classes)).tolist()
 
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
     plan: Plan
-    lab: Lab
+    runner: Runner
     kind: str
     settings: dict[str, Any]
 
@@ -64,43 +63,50 @@ class Inspection:
             found = [measure(model, self.kind) for model in self._models]
             return _value(found, f"too few classes have {self.kind} concepts")
 
-        return {labels.PURITY: value(metrics.purity), labels.SEPARATION: value(metrics.separation)}
+        return {
+            headings.PURITY: value(interpretability.purity),
+            headings.SEPARATION: value(interpretability.separation),
+        }
 
     def semantics(self) -> dict[str, Value]:
-        judge, classes = self.plan.text_judge, sampled_classes(self.lab, self.plan.judged_classes)
+        judge, classes = (
+            self.plan.text_judge,
+            sampled_classes(self.runner, self.plan.judged_classes),
+        )
         return self._judged(
-            labels.SEMANTICS, lambda model: metrics.semantics(model, self.kind, judge, classes)
+            headings.SEMANTICS,
+            lambda model: interpretability.semantics(model, self.kind, judge, classes),
         )
 
     def precision(self) -> dict[str, Value]:
-        subject, judge = self.lab.subject, self.plan.picture_judge
-        if subject.pictures is None:
-            return self._judged(labels.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
-        pictures, held_out = subject.pictures[subject.split], subject.held_out
-        rows = sampled_pictures(self.lab, sampled_classes(self.lab, self.plan.judged_classes))
-        files = cast(Sequence[PictureFile], pictures)  # The command line holds none in memory.
-        shown = [(files[r], held_out.vectors[r], int(held_out.labels[r])) for r in rows]
+        study, judge = self.runner.study, self.plan.picture_judge
+        if study.held_out.files is None:
+            return self._judged(headings.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
+        held_out = study.held_out
+        rows = sampled_pictures(self.runner, sampled_classes(self.runner, self.plan.judged_classes))
+        shown = [(held_out.file(r), held_out.vectors[r], int(held_out.labels[r])) for r in rows]
         return self._judged(
-            labels.PRECISION, lambda model: metrics.precision_at_t(model, self.kind, judge, shown)
+            headings.PRECISION,
+            lambda model: interpretability.precision_at_t(model, self.kind, judge, shown),
         )
 
     @cached_property
     def _models(self) -> list[Model] | str:
         """One model a seed, or why not."""
-        configs = [self.lab.config(seed=seed, **self.settings) for seed in self.plan.seeds]
+        configs = [self.runner.config(seed=seed, **self.settings) for seed in self.plan.seeds]
         try:
-            return [as_named_in_the_paper(self.lab.model(c), self.lab) for c in configs]
-        except Exception as error:  # The other cells must go on.
-            return f"it failed: {self.lab.store.failed(self.lab.title(configs[0]), error)}"
+            return [as_named_in_the_paper(self.runner.model(c), self.runner) for c in configs]
+        except Exception as error:  # The other results must go on.
+            return f"it failed: {self.runner.store.failed(self.runner.title(configs[0]), error)}"
 
     def _judged(self, name: str, ask: Callable[[Model], Judged]) -> dict[str, Value]:
         if isinstance(self._models, str):
             return {name: Value(why_not=self._models)}
-        title = f"{self.lab.title(self._models[0].config)}, {self.kind} concepts"
+        title = f"{self.runner.title(self._models[0].config)}, {self.kind} concepts"
         try:
             found = [ask(model) for model in self._models]
         except Exception as error:
-            why = self.lab.store.failed(f"{title}, {name}", error)
+            why = self.runner.store.failed(f"{title}, {name}", error)
             return {name: Value(why_not=f"it failed: {why}")}
         if why_not := next((each.why_not for each in found if each.why_not), None):
             log.warning("%s: %s is not measured: %s.", title, name, why_not)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.judging.judges import PictureJudge, TextJudge
-from hybridcbm.records import SPLIT_NAMES, SPLITS
-from hybridcbm.research import labels
-from hybridcbm.research.lab import Lab
+from hybridcbm.evaluation.judges import PictureJudge, TextJudge
+from hybridcbm.model.data import SPLIT_NAMES, SPLITS
+from hybridcbm.research import headings
 from hybridcbm.research.published import Published
+from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Outcome, Value
 
@@ -18,51 +18,53 @@ from hybridcbm.research.values import Outcome, Value
 class Plan:
     """With no `ratios`, each experiment takes the paper's. `judges` names them for the reader."""
 
-    labs: Sequence[Lab]
+    runners: Sequence[Runner]
     out: Path
     seeds: Sequence[int]
     solvers: Sequence[str]
     methods: Sequence[str]
-    shots: Sequence[int | None] = labels.SHOTS
+    shots: Sequence[int | None] = headings.SHOTS
     ratios: Sequence[float] | None = None
-    sizes: Sequence[int] = labels.SIZES
+    sizes: Sequence[int] = headings.SIZES
     text_judge: TextJudge | None = None
     picture_judge: PictureJudge | None = None
     judges: str = ""
     judged_classes: int | None = None
 
-    def ours(self, lab: Lab, **settings: Any) -> Outcome:
-        return Outcome.of([lab.ours(lab.config(seed=seed, **settings)) for seed in self.seeds])
+    def ours(self, runner: Runner, **settings: Any) -> Outcome:
+        return Outcome.of(
+            [runner.ours(runner.config(seed=seed, **settings)) for seed in self.seeds]
+        )
 
-    def rival(self, lab: Lab, name: str, shots: int | None = None) -> Outcome:
-        return Outcome.of([lab.rival(name, seed, shots) for seed in self.seeds])
+    def rival(self, runner: Runner, name: str, shots: int | None = None) -> Outcome:
+        return Outcome.of([runner.rival(name, seed, shots) for seed in self.seeds])
 
     def table(
         self,
-        labs: Sequence[Lab],
+        runners: Sequence[Runner],
         solver: str,
         values: Mapping[str, Mapping[str, Value]],
         paper: Published | None = None,
     ) -> Table:
         """One data set's table, or that of the mean over several."""
-        subjects = [lab.subject for lab in labs]
-        name = ", ".join(subject.name for subject in subjects)
-        encoders = ", ".join(dict.fromkeys(subject.data.space.encoder for subject in subjects))
-        about = [_about(labs[0])] if len(labs) == 1 else []
+        studies = [runner.study for runner in runners]
+        name = ", ".join(study.name for study in studies)
+        encoders = ", ".join(dict.fromkeys(study.data.space.encoder for study in studies))
+        about = [_about(runners[0])] if len(runners) == 1 else []
         about += [f"Seeds: {len(self.seeds)}."]
-        if labs[0].quick:
+        if runners[0].quick:
             about += ["A quick run: no method is tuned or trained to its end."]
-        name = name if len(labs) == 1 else f"Mean of {name}"
+        name = name if len(runners) == 1 else f"Mean of {name}"
         return Table(name, solver, encoders, " ".join(about), values, paper)
 
 
-def _about(lab: Lab) -> str:
-    subject, data = lab.subject, lab.subject.data
+def _about(runner: Runner) -> str:
+    study, data = runner.study, runner.study.data
     counts = ", ".join(f"{len(data.splits[split])} {SPLIT_NAMES[split]}" for split in SPLITS)
     source = "given with the data"
     if data.suggested:
         source = f"from the bundled vocabulary for {len(data.suggested)} classes"
     return (
         f"{len(data.class_names)} classes. Pictures: {counts}; scored on the "
-        f"{SPLIT_NAMES[subject.split]} ones. {len(data.candidates)} candidates, {source}."
+        f"{SPLIT_NAMES[study.split]} ones. {len(data.candidates)} candidates, {source}."
     )

@@ -15,7 +15,7 @@ from gradio.utils import get_upload_folder
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
-from hybridcbm.progress import Progress
+from hybridcbm.runtime.progress import Progress
 from hybridcbm.ui.jobs import Cancelled
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.visits import Visit

@@ -4,7 +4,7 @@ import gradio as gr
 
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import evidence, maps, matrix, mistakes
+from hybridcbm.ui.views import evidence, maps, mistakes
 from hybridcbm.ui.visits import Visit
 
 
@@ -39,10 +39,7 @@ class ClassifierTab(Tab):
         }
 
     def _show(self, visit: Visit, view: str, label: int | None) -> Updates:
-        is_map = view in maps.MAPS[1:]
-        whole = (
-            maps.correlation_map(visit.model, view) if is_map else matrix.weight_matrix(visit.model)
-        )
+        whole = maps.whole_map(visit.model, view if view in maps.MAPS else maps.MAPS[0])
         return self._close_up(visit, view, label) | {self.whole: whole}
 
     def _close_up(self, visit: Visit, view: str, choice: int | None) -> Updates:

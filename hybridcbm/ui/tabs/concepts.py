@@ -4,11 +4,11 @@ from typing import Any
 
 import gradio as gr
 
-from hybridcbm import editing
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.fitting import Fitter
-from hybridcbm.progress import Progress
-from hybridcbm.ui import curating, retraining
+from hybridcbm.model import editing
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.progress import Progress
+from hybridcbm.ui import concept_editing, retraining
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
 from hybridcbm.ui.views import concepts, parts
@@ -36,7 +36,9 @@ class ConceptsTab(Tab):
                     self.kind = gr.Dropdown(
                         ["All", "Static", "Dynamic"], label="Kind", min_width=110
                     )
-                    self.order = gr.Dropdown(list(curating.ORDERS), label="Order", min_width=170)
+                    self.order = gr.Dropdown(
+                        list(concept_editing.ORDERS), label="Order", min_width=170
+                    )
                 self.table = base.panel("concepts")
             with gr.Column(scale=4, min_width=300):
                 self.news = base.panel("edits", min_height=60)
@@ -93,19 +95,21 @@ class ConceptsTab(Tab):
 
     def _table(self, visit: Visit) -> Updates:
         model = visit.model
-        found = curating.search(model, *visit.search)
-        return {self.table: concepts.concept_table(model, found, curating.main_classes(model))}
+        found = concept_editing.search(model, *visit.search)
+        return {
+            self.table: concepts.concept_table(model, found, concept_editing.main_classes(model))
+        }
 
     def _detail(self, visit: Visit) -> Updates:
         with visit.lock:
-            start, model, index = visit.base, visit.model, visit.inspected
+            model, index = visit.model, visit.inspected
         if index is None:
             return {
                 self.detail: concepts.concept_detail(model, None, [], []),
                 self.renaming: gr.update(visible=False),
             }
-        pictures = curating.top_pictures(start, model, index, _SHOWN)
-        classes = curating.top_classes(model, index, _SHOWN)
+        pictures = concept_editing.top_pictures(model, index, _SHOWN)
+        classes = concept_editing.top_classes(model, index, _SHOWN)
         return {
             self.detail: concepts.concept_detail(model, index, pictures, classes),
             self.renaming: gr.update(visible=True),
@@ -124,7 +128,7 @@ class ConceptsTab(Tab):
         action, value = base.clicked(event)
         with visit.lock:
             model = visit.model
-            found = curating.search(model, *visit.search)
+            found = concept_editing.search(model, *visit.search)
             if action == "inspect" and value < len(model.bank):
                 visit.inspected = value
                 return self._detail(visit)
@@ -139,11 +143,11 @@ class ConceptsTab(Tab):
         return self._told(visit, f"Deleted {named}. {change} Refit lets others fill the gap.")
 
     def _rename(self, visit: Visit, text: str | None) -> Updates:
-        curating.rename(self.server, visit, text or "")
+        concept_editing.rename(self.server, visit, text or "")
         return self._told(visit, "Renamed. No prediction has changed.")
 
     def _add(self, visit: Visit, text: str | None, owner: int | None) -> Updates:
-        curating.add(self.server, visit, text or "", base.as_label(visit, owner))
+        concept_editing.add(self.server, visit, text or "", base.as_label(visit, owner))
         told = (
             "Added. It has no weight until you refit, and gets one only where the pictures show it."
         )
@@ -151,7 +155,9 @@ class ConceptsTab(Tab):
 
     def _refit(self, visit: Visit, progress: Progress) -> Updates:
         before = visit.unedited
-        retraining.refit(self.server, visit, self.server.job(visit, "fit", progress), Fitter.mend)
+        retraining.refit(
+            self.server, visit, self.server.job(visit, "fit", progress), Pipeline.refit_head
+        )
         return self._told(visit, f"Refitted. {parts.accuracy_change(before, visit.model)}")
 
     def _undo(self, visit: Visit) -> Updates:

@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.ui import looking
+from hybridcbm.ui import explaining
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
 from hybridcbm.ui.views import evidence
@@ -86,53 +86,63 @@ class ExplainTab(Tab):
         ready = (name for name in self.server.examples if name in visit.base.examples)
         name = next((name for name in ready if name in known), None)
         if name:
-            looking.look_at_example(self.server, visit, name)
+            explaining.set_example(self.server, visit, name)
         return {self.picture: str(self.server.examples[name]) if name else None}
 
     def render(self, visit: Visit) -> Updates:
-        names, look = visit.model.data.class_names, visit.look
+        names, question = visit.model.data.class_names, visit.question
         label, versus = (
-            -1 if k is None else k for k in (look and look.label, look and look.versus)
+            -1 if k is None else k
+            for k in (question and question.label, question and question.versus)
         )
         updates: Updates = {
             self.classes: evidence.known_classes(names),
             self.label: gr.update(choices=base.class_choices(names, "the prediction"), value=label),
             self.versus: gr.update(choices=base.class_choices(names, "any other"), value=versus),
         }
-        if visit.has_lost_picture and not look:  # At any other time, an upload may be under way.
+        if (
+            visit.has_lost_picture and not question
+        ):  # At any other time, an upload may be under way.
             updates[self.picture] = None
         visit.has_lost_picture = False
         return updates | self.answer(visit) | self._where(visit)
 
     def answer(self, visit: Visit) -> Updates:
         with visit.lock:
-            model, look, why = visit.model, visit.look, visit.explanation(len(visit.model.bank))
-        if look is None:
+            model, question, why = (
+                visit.model,
+                visit.question,
+                visit.explanation(len(visit.model.bank)),
+            )
+        if question is None:
             return {
                 self.verdict: evidence.verdict(None),
                 self.reasons: "",
                 self.questions: gr.update(visible=False),
             }
-        versus = None if look.versus is None else model.data.class_names[look.versus]
+        versus = None if question.versus is None else model.data.class_names[question.versus]
         return {
-            self.verdict: evidence.verdict(why, len(look.what_if)),
-            self.reasons: evidence.reasons(why, versus, look.concept, look.what_if),
+            self.verdict: evidence.verdict(why, len(question.what_if)),
+            self.reasons: evidence.reasons(why, versus, question.concept, question.what_if),
             self.questions: gr.update(visible=True),
         }
 
     def _where(self, visit: Visit, state: str = "Bright regions raise its score.") -> Updates:
         with visit.lock:
-            model, look = visit.model, visit.look
-        if look is None or (index := look.concept) is None:
+            model, question = visit.model, visit.question
+        if question is None or (index := question.concept) is None:
             return {
-                self.where: evidence.where(None, "", "") if look else "",
+                self.where: evidence.where(None, "", "") if question else "",
                 self.what_if: gr.update(visible=False),
             }
-        spread, own = looking.spread(model, look, index), looking.own_score(model, look, index)
+        spread, own = (
+            explaining.spread(model, question, index),
+            explaining.own_score(model, question, index),
+        )
         state += f" This picture's own score is {own / spread:+.1f}."
-        now = min(max(look.what_if.get(index, own) / spread, _LOWEST), _HIGHEST)
+        now = min(max(question.what_if.get(index, own) / spread, _LOWEST), _HIGHEST)
         return {
-            self.where: evidence.where(model.bank[index], look.heat, state),
+            self.where: evidence.where(model.bank[index], question.heat, state),
             self.what_if: gr.update(visible=True),
             self.score: round(now, 1),
         }
@@ -143,54 +153,56 @@ class ExplainTab(Tab):
         return updates
 
     def _upload(self, visit: Visit, path: str | None) -> Iterator[Updates]:
-        visit.look = look = None
+        visit.question = question = None
         try:
             if path:
-                upload = base.upload_within(path, self.server.allowance.picture_bytes)
-                look = looking.look_at(self.server, visit, upload)
+                upload = base.upload_within(path, self.server.quota.picture_bytes)
+                question = explaining.set_picture(self.server, visit, upload)
         except HybridCBMError:
             yield self._new_picture(visit)  # The last picture's reasons must not stay beside this.
             raise
         updates = self._new_picture(visit)
-        if path and look and not path.lower().endswith(_BROWSERS_SHOW):
-            updates[self.picture] = look.picture
+        if path and question and not path.lower().endswith(_BROWSERS_SHOW):
+            updates[self.picture] = question.picture
         yield updates
 
     def _clear(self, visit: Visit) -> Updates:
-        visit.look = None
+        visit.question = None
         return self._new_picture(visit)
 
     def _example(self, visit: Visit, event: Any) -> Updates:
         names = list(self.server.examples)
         name = dict(enumerate(names)).get(event["index"], names[0])
-        looking.look_at_example(self.server, visit, name)
+        explaining.set_example(self.server, visit, name)
         return self._new_picture(visit) | {self.picture: str(self.server.examples[name])}
 
     def _ask(self, visit: Visit, label: int | None, versus: int | None) -> Updates:
-        if visit.look:
-            visit.look.label, visit.look.versus = (base.as_label(visit, k) for k in (label, versus))
+        if visit.question:
+            visit.question.label, visit.question.versus = (
+                base.as_label(visit, k) for k in (label, versus)
+            )
         return self.answer(visit)
 
     def _choose(self, visit: Visit, event: Any) -> Iterator[Updates]:
         action, index = base.clicked(event)
-        if (look := visit.look) and action == "choose" and index < len(visit.model.bank):
-            look.concept, look.heat = index, ""
+        if (question := visit.question) and action == "choose" and index < len(visit.model.bank):
+            question.concept, question.heat = index, ""
             yield self.answer(visit) | self._where(visit, "Looking…")
-            looking.draw_heat(self.server, visit)
+            explaining.draw_heat(self.server, visit)
             yield {self.where: self._where(visit)[self.where]}
         else:
             yield {}
 
     def _suppose(self, visit: Visit, deviations: float | None) -> Updates:
         if deviations is not None:
-            looking.suppose(visit, deviations)
+            explaining.suppose(visit, deviations)
         return self.answer(visit)
 
     def _switch_off(self, visit: Visit) -> Updates:
-        looking.suppose(visit, 0)
+        explaining.suppose(visit, 0)
         return self.answer(visit) | {self.score: 0}
 
     def _reset(self, visit: Visit) -> Updates:
-        if visit.look:
-            visit.look.what_if = {}
+        if visit.question:
+            visit.question.what_if = {}
         return self.answer(visit) | self._where(visit)

@@ -2,7 +2,7 @@
 
 import gradio as gr
 
-from hybridcbm.ui.handover import model_zip
+from hybridcbm.ui.downloads import model_zip
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
 from hybridcbm.ui.views import parts
@@ -13,7 +13,7 @@ class ModelsTab(Tab):
     title = "Models"
 
     def lay_out(self) -> None:
-        is_public = self.server.allowance.is_public
+        is_public = self.server.quota.is_public
         with gr.Row():
             with gr.Column(min_width=300):
                 self.offered = gr.Radio(
@@ -49,7 +49,7 @@ class ModelsTab(Tab):
         model, name = visit.model, visit.base.name
         counts = [len(split) for split in model.data.splits.values()]
         encoder = model.data.space.encoder
-        if self.server.allowance.is_public:
+        if self.server.quota.is_public:
             encoder = encoder.rpartition("/")[2]
         facts = [
             f"Encoder: {encoder}.",
@@ -69,5 +69,5 @@ class ModelsTab(Tab):
         return self.refresh(visit)
 
     def _download(self, visit: Visit) -> Updates:
-        path = model_zip(visit, visit.model, is_public=self.server.allowance.is_public)
+        path = model_zip(visit, visit.model, is_public=self.server.quota.is_public)
         return {self.file: gr.update(value=path, visible=True)}

@@ -6,13 +6,13 @@ from html import escape
 import gradio as gr
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation import accuracy
-from hybridcbm.explain import UNTESTED
+from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.explain.contributions import UNTESTED
 from hybridcbm.limits import MB
-from hybridcbm.progress import Progress
-from hybridcbm.records import SPLIT_NAMES
-from hybridcbm.ui import teaching
-from hybridcbm.ui.handover import model_zip
+from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.runtime.progress import Progress
+from hybridcbm.ui import training
+from hybridcbm.ui.downloads import model_zip
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
 from hybridcbm.ui.views import parts
@@ -25,15 +25,15 @@ class OwnTab(Tab):
     title = "Train your own"
 
     def lay_out(self) -> None:
-        allowance = self.server.allowance
+        quota = self.server.quota
         with gr.Row():
             with gr.Column(min_width=300):
                 gr.HTML(
                     "<h3>1. Your pictures</h3>"
                     + parts.hint(
                         "A zip with one folder for each class, and five or more pictures in each. "
-                        f"Up to {allowance.zip_bytes // MB:,} MB "
-                        f"and {allowance.pictures:,} pictures."
+                        f"Up to {quota.zip_bytes // MB:,} MB "
+                        f"and {quota.pictures:,} pictures."
                     ),
                     padding=False,
                 )
@@ -84,46 +84,46 @@ class OwnTab(Tab):
         self.on(self.cancel.click, self._cancel)
 
     def render(self, visit: Visit) -> Updates:
-        return {} if visit.lesson else {self.survey: ""}
+        return {} if visit.upload else {self.survey: ""}
 
     def _upload(self, visit: Visit, path: str | None, progress: Progress) -> Iterator[Updates]:
-        job = self.server.job(visit, "lesson", progress)
-        visit.lesson = None
+        job = self.server.job(visit, "upload", progress)
+        visit.upload = None
         cleared = dict.fromkeys([self.survey, self.names, self.phrases, self.result], "")
         if path is None:
             yield cleared
             return
         try:
-            upload = base.upload_within(path, self.server.allowance.zip_bytes)
-            lesson = teaching.survey(self.server, visit, job, upload)
+            file = base.upload_within(path, self.server.quota.zip_bytes)
+            upload = training.survey(self.server, visit, job, file)
         except HybridCBMError as error:
             told = base.without_upload_folder(str(error))
             yield cleared | {self.survey: parts.notice(told, "warning")}
             return
-        count, pace = len(lesson.listing.examples), visit.base.encoder.seconds_a_picture
-        seconds = pace * (count + _PASSES_A_NAME * len(lesson.classes)) + _SECONDS_TO_FIT
-        told = f"{count} pictures in {len(lesson.classes)} classes."
+        count, pace = len(upload.listing.examples), visit.base.encoder.seconds_a_picture
+        seconds = pace * (count + _PASSES_A_NAME * len(upload.classes)) + _SECONDS_TO_FIT
+        told = f"{count} pictures in {len(upload.classes)} classes."
         told += f" Training will take about {base.duration(seconds)}." * bool(pace)
-        rows = [[escape(code), str(pictures)] for code, pictures in lesson.counts()]
+        rows = [[escape(code), str(pictures)] for code, pictures in upload.counts()]
         table = parts.table(["Folder", "Pictures"], rows, "short")
         yield cleared | {
             self.survey: parts.notice(told)
             + table
-            + _remarks(lesson.listing.skipped, lesson.notices),
-            self.names: "\n".join(each.name for each in lesson.classes),
+            + _remarks(upload.listing.skipped, upload.notices),
+            self.names: "\n".join(each.name for each in upload.classes),
         }
 
     def _propose(self, visit: Visit, names: str | None, progress: Progress) -> Updates:
-        job = self.server.job(visit, "lesson", progress)
-        phrases = teaching.propose(self.server, visit, job, names or "")
+        job = self.server.job(visit, "upload", progress)
+        phrases = training.propose(self.server, visit, job, names or "")
         told = "Delete the phrases that are wrong, add your own, and then train."
         return {self.phrases: phrases, self.result: parts.notice(told)}
 
     def _train(
         self, visit: Visit, names: str | None, phrases: str | None, progress: Progress
     ) -> Updates:
-        job, known = self.server.job(visit, "lesson", progress), visit.lesson
-        skipped, notices = teaching.teach(self.server, visit, job, names or "", phrases or "")
+        job, known = self.server.job(visit, "upload", progress), visit.upload
+        skipped, notices = training.train(self.server, visit, job, names or "", phrases or "")
         model, told = visit.model, UNTESTED
         if not model.is_untested:
             split = model.data.most_held_out()
@@ -131,7 +131,7 @@ class OwnTab(Tab):
             told = f"Trained: {accuracy(model, pictures):.0f}% right on {len(pictures)} "
             told += f"{SPLIT_NAMES[split]} pictures."
         new = skipped[len(known.listing.skipped) :] if known else skipped
-        path = model_zip(visit, model, is_public=self.server.allowance.is_public)
+        path = model_zip(visit, model, is_public=self.server.quota.is_public)
         return self.refresh(visit) | {
             self.result: parts.notice(f"{told} Every other tab now shows this model.")
             + _remarks(new, notices),
@@ -139,7 +139,7 @@ class OwnTab(Tab):
         }
 
     def _cancel(self, visit: Visit) -> Updates:
-        visit.cancel("lesson")
+        visit.cancel("upload")
         return {self.result: parts.notice("Cancelled. The pictures embedded so far are kept.")}
 
 

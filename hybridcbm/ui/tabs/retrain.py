@@ -6,10 +6,10 @@ from typing import Any
 import gradio as gr
 
 from hybridcbm.config import CHOICES, Config
-from hybridcbm.progress import Progress
-from hybridcbm.records import Model
+from hybridcbm.model.trained import Model
+from hybridcbm.runtime.progress import Progress
 from hybridcbm.ui import retraining
-from hybridcbm.ui.handover import model_zip
+from hybridcbm.ui.downloads import model_zip
 from hybridcbm.ui.retraining import RANGES
 from hybridcbm.ui.tabs import base
 from hybridcbm.ui.tabs.base import Tab, Updates
@@ -127,7 +127,7 @@ class RetrainTab(Tab):
         return retraining.config_for(visit, dict(zip(self.settings, values, strict=True)))
 
     def _changed(self, visit: Visit, before: Model) -> Updates:
-        visit.news["result"] = runs.what_changed(before, visit.model, visit.look)
+        visit.news["result"] = runs.what_changed(before, visit.model, visit.question)
         return self.refresh(visit)
 
     def _retrain(self, visit: Visit, *values: Any, progress: Progress) -> Iterator[Updates]:
@@ -170,11 +170,11 @@ class RetrainTab(Tab):
         run = next((run for run in visit.runs if run.number == number), None)
         if run and action == "download":
             path = model_zip(
-                visit, run.shelved.load(), f"-run-{number}", self.server.allowance.is_public
+                visit, run.snapshot.load(), f"-run-{number}", self.server.quota.is_public
             )
             return {self.file: gr.update(value=path, visible=True)}
         if run and action == "restore":
             before = visit.model
-            visit.adopt(run.shelved.load(), run=run)
+            visit.adopt(run.snapshot.load(), run=run)
             return self._changed(visit, before)
         return self.refresh(visit)

@@ -5,9 +5,9 @@ from html import escape
 
 import numpy as np
 
-from hybridcbm.explain import trust_note
-from hybridcbm.images import Picture, UnreadablePicture
-from hybridcbm.records import Model
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture
+from hybridcbm.explain.contributions import trust_note
+from hybridcbm.model.trained import Model
 from hybridcbm.ui.views import parts
 from hybridcbm.ui.views.thumbnails import thumbnail
 

@@ -5,8 +5,16 @@ from html import escape
 
 import numpy as np
 
-from hybridcbm.explain import OUT_OF_SCOPE, UNTESTED, Evidence, Explanation, reading, trust_note
-from hybridcbm.records import Concept, Model
+from hybridcbm.explain.contributions import (
+    OUT_OF_SCOPE,
+    UNTESTED,
+    Evidence,
+    Explanation,
+    reading,
+    trust_note,
+)
+from hybridcbm.model.bank import Concept
+from hybridcbm.model.trained import Model
 from hybridcbm.ui.views import parts
 
 FOR, AGAINST = 5, 2

@@ -1,14 +1,15 @@
-"""Correlation maps, whole and for one class. A whole one is a picture, with a pixel a value."""
+"""The weights and the correlations as maps. A whole one is a picture, with a pixel a value."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 import numpy as np
 from PIL import Image
 
-from hybridcbm.records import Model, unit
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
 from hybridcbm.ui.views import parts
 from hybridcbm.ui.views.thumbnails import data_url
 
@@ -32,8 +33,16 @@ class _Axis:
         return _Axis(*lists, self.vectors[list(rows)])  # type: ignore[arg-type,call-arg]
 
 
-def correlation_map(model: Model, title: str) -> str:
+def whole_map(model: Model, title: str) -> str:
     classes, concepts = _axes(model)
+    meaning = (
+        "The cosine between embeddings, about the average phrase: green is alike, and red unlike."
+    )
+    if title == MAPS[0]:  # One-hot classes against the weights' columns give the weights.
+        weights = model.head.weights / np.abs(model.head.weights).max()
+        classes = replace(classes, vectors=np.eye(len(weights)))
+        concepts = replace(concepts, vectors=weights.T[_by_class(model)])
+        meaning = "Weights, as shares of the largest: green counts for the class, and red against."
     is_cut = len(concepts.texts) > _MOST_CONCEPTS or len(classes.texts) > _MOST_CLASSES
     if is_cut:
         most = min(_MOST_CLASSES, len(classes.texts) * _MOST_CONCEPTS // len(concepts.texts))
@@ -54,10 +63,8 @@ def correlation_map(model: Model, title: str) -> str:
     height = 900 if is_concepts else max(_ROW, min(28, 700 // len(down.texts))) * len(down.texts)
     return (
         parts.hint(
-            "The cosine between embeddings, about the average phrase: green is alike, and red "
-            "unlike. Concepts go class by class. Point at a spot to read it."
-            + f" Only the first {len(classes.texts)} classes are drawn."
-            * is_cut
+            f"{meaning} Concepts go class by class. Point at a spot to read it."
+            + f" Only the first {len(classes.texts)} classes are drawn." * is_cut
         )
         + f'<p class="readout">&nbsp;</p><div class="scroll">'
         f'<div class="map" style="--height:{height}px">'
@@ -98,7 +105,12 @@ def _axes(model: Model) -> tuple[_Axis, _Axis]:
     labels = [min(concept.classes, default=0) for concept in bank.entries]
     kinds = list(map(parts.kind_of, bank.entries))
     concepts = _Axis(bank.texts, labels, kinds, unit(bank.vectors - bank.vectors.mean(0)))
-    return classes, concepts.take(np.lexsort((np.array(labels), bank.is_dynamic)).tolist())
+    return classes, concepts.take(_by_class(model))
+
+
+def _by_class(model: Model) -> list[int]:
+    labels = [min(concept.classes, default=0) for concept in model.bank.entries]
+    return np.lexsort((np.array(labels), model.bank.is_dynamic)).tolist()
 
 
 def _pair(title: str, classes: _Axis, concepts: _Axis) -> tuple[_Axis, _Axis]:

@@ -2,8 +2,9 @@
 
 from html import escape
 
-from hybridcbm.evaluation import classes_report
-from hybridcbm.records import SPLIT_NAMES, Model
+from hybridcbm.evaluation.reports import classes_report
+from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.model.trained import Model
 from hybridcbm.ui.views import parts
 
 _MOST_CONFUSIONS = 30

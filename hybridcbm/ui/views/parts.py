@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from hybridcbm.evaluation import accuracy, is_right, paired_change
-from hybridcbm.records import SPLIT_NAMES, Concept, Model
+from hybridcbm.evaluation.reports import accuracy, is_right, paired_change
+from hybridcbm.model.bank import Concept
+from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.model.trained import Model
 
 _MOST_SKIPPED = 2000
 
@@ -66,7 +68,7 @@ def model_line(name: str, model: Model) -> str:
         f"{len(model.data.class_names)} classes",
         f'<span class="static">{len(model.bank) - dynamic} static</span> and '
         f'<span class="dynamic">{dynamic} dynamic</span> concepts',
-        *(["grounded"] if model.config.grounded else []),
+        *(["grounded"] if model.is_grounded else []),
         *(["<b>untested</b>"] if model.is_untested else []),
         *([f"validation accuracy {accuracy(model, val):.1f}%"] if len(val) else []),
     ]

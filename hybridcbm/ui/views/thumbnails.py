@@ -6,7 +6,7 @@ import io
 import numpy as np
 from PIL import Image, ImageOps
 
-from hybridcbm.images import Picture, load_picture
+from hybridcbm.encoders.pictures import Picture, load_picture
 
 _HEAT_SIDE, _COLD_SHARE = 448, 0.6
 

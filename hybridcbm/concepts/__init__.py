@@ -1,0 +1,1 @@
+"""Candidate phrases, and names for dynamic concepts."""

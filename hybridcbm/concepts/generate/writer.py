@@ -1,0 +1,115 @@
+"""Candidate phrases from a language model, asked for as the paper does."""
+
+import hashlib
+import json
+import logging
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from hybridcbm.concepts.generate.extraction import cut
+from hybridcbm.concepts.wording import subject_words
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.llm.base import LanguageModel
+from hybridcbm.model.classes import Class, shown_names, some, words
+from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.store.cache import Cache, key_of
+from hybridcbm.store.files import replacing, require_writable
+
+log = logging.getLogger(__name__)
+PROMPTS = (
+    "Describe what the {} looks like.",
+    "Describe the appearance of the {}.",
+    "Describe the color of the {}.",
+    "Describe the pattern of the {}.",
+    "Describe the shape of the {}.",
+)
+_FORM = " List ten visible features, each a short phrase on its own line."
+_FRUITLESS_ROUNDS, _FRUITLESS_CLASSES, _PHRASES_A_ROUND = 2, 3, 10
+_SAME_SHARE = 0.75
+_LINKS = frozenset(words("and or of on with"))
+
+
+@dataclass(frozen=True)
+class ConceptWriter:
+    """With no `super_class`, the folder above a class's own says what its name means."""
+
+    model: LanguageModel
+    per_class: int
+    super_class: str = ""
+    seed: int = 0
+
+    def write(self, classes: Sequence[Class], progress: Progress = silent) -> dict[str, list[str]]:
+        # A class called "orange" must not cost the others their orange fur.
+        rivals = [set(words(each.name)) for each in classes if subject_words([each.name])]
+        written: dict[str, list[str]] = {}
+        for each, name in zip(classes, shown_names(classes), strict=True):
+            progress("Asking for phrases", len(written), len(classes))
+            written[name] = self._phrases(each, rivals)
+            if len(written) == min(_FRUITLESS_CLASSES, len(classes)) and not any(written.values()):
+                raise HybridCBMError(
+                    f"{self.model.name} wrote nothing usable for {some(list(written))}: its "
+                    "replies were empty, or not English about looks. Try another model."
+                )
+        progress("Asking for phrases", len(classes), len(classes))
+        if short := [name for name, phrases in written.items() if len(phrases) < self.per_class]:
+            log.warning("The model ran out of new phrases for %s.", some(short))
+        return written
+
+    def _phrases(self, each: Class, rivals: list[set[str]]) -> list[str]:
+        kept: dict[str, set[str]] = {}
+        names, fruitless = [*rivals, set(words(each.name))], 0
+        for phrases in self._rounds(each):
+            before = len(kept)
+            for phrase in phrases:
+                stems = set(words(phrase))
+                is_named = any(name and name <= stems for name in names)
+                if not is_named and not any(_alike(stems - _LINKS, old) for old in kept.values()):
+                    kept[phrase] = stems - _LINKS
+            fruitless = 0 if len(kept) > before else fruitless + 1
+            if len(kept) >= self.per_class or fruitless == _FRUITLESS_ROUNDS:
+                break
+        return list(kept)[: self.per_class]
+
+    def _rounds(self, each: Class) -> Iterator[Iterator[str]]:
+        """Each round's phrases, from its replies in turn, so that a short list draws on all."""
+        subject = f'{self.super_class or each.parent} "{each.name}"'
+        prompts = [prompt.format(subject.strip()) + _FORM for prompt in PROMPTS]
+        for number in range(_FRUITLESS_ROUNDS + self.per_class // _PHRASES_A_ROUND):
+            seed = zlib.crc32(f"{self.seed} {number}".encode()) % 2**31
+            lists = [cut(reply, each.name) for reply in self.model.write(prompts, seed)]
+            yield filter(None, chain.from_iterable(zip_longest(*lists)))
+
+
+def _alike(stems: set[str], others: set[str]) -> bool:
+    return len(stems & others) >= _SAME_SHARE * len(stems | others)
+
+
+def require_replaceable(path: Path) -> None:
+    """Only a file that is still as `save` left it may be replaced: the cache can restore that."""
+    require_writable(path.parent)
+    try:
+        mark = _mark(path.read_bytes())
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
+    if not Cache.of_replies().read([mark]):
+        raise HybridCBMError(
+            f"{path} was edited, or not written by this command, so it is left as it is. Move it, "
+            "or choose another --out. No reply will be asked for twice."
+        )
+
+
+def save(phrases: dict[str, list[str]], path: Path) -> None:
+    require_replaceable(path)
+    content = (json.dumps(phrases, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+    Cache.of_replies().write({_mark(content): "saved"})
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def _mark(content: bytes) -> bytes:
+    return key_of("concept file", hashlib.sha256(content).hexdigest())

@@ -1,0 +1,55 @@
+"""What every reader of labelled pictures returns."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hybridcbm.encoders.pictures import Picture
+
+SPLIT_OF = dict.fromkeys(("train", "training"), "train") | {"test": "test", "testing": "test"}
+SPLIT_OF |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+class Example(NamedTuple):
+    """`code` is the class as the data spells it: a label, or a folder's path."""
+
+    picture: Picture
+    code: str
+    split: str | None = None
+    group: str | None = None
+
+
+class Skipped(NamedTuple):
+    file: str
+    cause: str
+
+
+@dataclass
+class Listing:
+    """`names` and `parents` hold what the data says of a code: its name, and the folder above."""
+
+    source: str
+    examples: list[Example] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
+    parents: dict[str, str] = field(default_factory=dict)
+    # These are made from the training pictures, if the data has none.
+    wanted_splits: tuple[str, ...] = ("val", "test")
+
+    def codes(self) -> list[str]:
+        """In an order that no file's order of rows can change."""
+        codes = {example.code for example in self.examples}
+        if all(map(str.isdecimal, codes)):
+            return sorted(codes, key=lambda code: (int(code), code))
+        return sorted(codes, key=lambda code: code.split("/"))
+
+    def skip(self, file: object, cause: str) -> None:
+        self.skipped.append(Skipped(str(file), cause))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choice of columns, each a heading or a number from 1."""
+
+    path: str | None = None
+    label: str | None = None
+    group: str | None = None

@@ -1,0 +1,108 @@
+"""Parquet files and data sets on the Hugging Face Hub, both through `datasets`."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+
+from hybridcbm.data.readers.finder import Finder
+from hybridcbm.data.readers.label_files import add_rows, split_in_name, tidied
+from hybridcbm.data.readers.listing import SPLIT_OF, Columns, Listing
+from hybridcbm.data.readers.tables import Row, Table
+from hybridcbm.encoders.pictures import Packed
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.store.paths import cache_dir
+
+log = logging.getLogger(__name__)
+
+
+def read_parquet(paths: Sequence[Path], root: Path | None, columns: Columns) -> Listing:
+    listing = Listing(", ".join(map(str, paths)))
+    datasets.disable_progress_bars()
+    datasets.logging.set_verbosity(logging.CRITICAL)
+    for path in paths:
+        try:
+            # It is copied to a file that can be mapped, so the pictures stay on disk.
+            part = datasets.Dataset.from_parquet(str(path), cache_dir=str(cache_dir() / "tables"))
+        except Exception as error:  # Arrow's errors and the library's share no narrower type.
+            cause = first_line(error.__cause__ or error)
+            raise HybridCBMError(f"Cannot read {path} as parquet: {cause}.") from error
+        split = split_in_name(path) if len(paths) > 1 else None
+        _add(listing, str(path), part, split, Finder(root or path.parent), columns)
+    return tidied(listing)
+
+
+def read_hub_dataset(name: str, columns: Columns) -> Listing:
+    """`name` is `OWNER/NAME` or `OWNER/NAME:CONFIGURATION`."""
+    try:
+        parts = datasets.load_dataset(*name.split(":", 1))
+    except Exception as error:  # The client's errors and the library's share no narrower type.
+        raise HybridCBMError(
+            f"There is no file or folder {name}, and the Hub did not supply such a data set: "
+            f"{first_line(error)}."
+        ) from error
+    listing = Listing(name)
+    for title, part in parts.items():
+        split = SPLIT_OF.get(title.casefold()) if len(parts) > 1 else None
+        if split or len(parts) == 1:
+            _add(listing, f"{name}/{title}", part, split, None, columns)
+        else:
+            log.warning("Ignoring the split %r of %s: it is not train, val or test.", title, name)
+    return tidied(listing)
+
+
+def _add(
+    listing: Listing,
+    where: str,
+    part: Any,
+    split: str | None,
+    finder: Finder | None,
+    columns: Columns,
+) -> None:
+    data, header = part.data, list(part.column_names)
+    holding = [name for name in header if _holds_files(data.column(name).type)]
+    if holding and not columns.path:
+        columns = replace(columns, path=holding[0])
+    cells = [
+        ["(picture)"] * len(part) if name in holding else data.column(name).to_pylist()
+        for name in header
+    ]
+    rows = [
+        Row(number, ["" if cell is None else str(cell).strip() for cell in row])
+        for number, row in enumerate(zip(*cells, strict=True), 1)
+    ]
+    digits = len(str(len(rows)))
+
+    def find(row: Row, column: int) -> Sequence[Path | Packed]:
+        if header[column] not in holding:
+            return finder.find(row.at(column)) if finder else []
+        read = partial(_read, data.column(header[column]), row.line - 1, finder)
+        return [Packed(f"{where}, row {row.line:0{digits}}", read)]
+
+    layout = add_rows(listing, Table(where, header, rows), columns, find, split)
+    if layout.label is not None:
+        feature = part.features[header[layout.label]]
+        if isinstance(feature, datasets.ClassLabel):
+            listing.names |= {str(label): name for label, name in enumerate(feature.names)}
+        elif any(row.at(layout.label).startswith("[") for row in rows[:1]):
+            raise HybridCBMError(f"{where} gives each picture a list of classes. It must have one.")
+
+
+def _holds_files(kind: Any) -> bool:
+    return "binary" in str(kind) and not str(kind).startswith(("list", "large_list"))
+
+
+def _read(column: Any, row: int, finder: Finder | None) -> bytes:
+    cell = column[row].as_py()
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if content is None and isinstance(cell, dict) and cell.get("path"):
+        found = finder.find(cell["path"]) if finder else [Path(cell["path"])]
+        if len(found) == 1:
+            return found[0].read() if isinstance(found[0], Packed) else found[0].read_bytes()
+    if content is None:
+        raise OSError("the row holds no picture")
+    return content

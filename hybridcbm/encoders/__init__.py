@@ -1,0 +1,1 @@
+"""Frozen encoders behind one interface, with the picture loader and the cached embedder."""

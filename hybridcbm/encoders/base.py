@@ -1,0 +1,169 @@
+"""The interface that every frozen encoder offers."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, UnreadablePicture, load_picture
+from hybridcbm.model.space import EmbeddingSpace
+
+Item = TypeVar("Item")
+_SIGNATURE_VALUES = 24
+
+
+class Encoder(ABC):
+    """A frozen picture and text encoder. Embeddings are float32 and not normalised."""
+
+    model: Any
+    preprocess: Callable[[Image.Image], torch.Tensor]
+    """From a picture to its pixels. It holds no weights, and can be pickled."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.name, self.device = name, device
+        self.model = self._load().to(device).eval().requires_grad_(False)
+
+    @classmethod
+    def recognises(cls, name: str) -> bool:
+        """Whether this class loads the encoder of that name. A folder's name is absolute."""
+        return False
+
+    @abstractmethod
+    def _load(self) -> torch.nn.Module:
+        """Return both towers, and set `preprocess`."""
+
+    @abstractmethod
+    def picture_tower(self) -> torch.nn.Module:
+        """From a batch of pixels to embeddings. It shares this encoder's weights."""
+
+    @abstractmethod
+    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor: ...
+
+    @abstractmethod
+    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def _crops(self) -> bool: ...
+
+    @abstractmethod
+    def _settings(self) -> str:
+        """Whatever shapes an embedding besides the weights."""
+
+    def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
+        """Embed PIL images or paths, one row each."""
+        listed = [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures
+        return self._encode_loaded(listed, load_picture)
+
+    def encode_readable(self, pictures: Sequence[Picture]) -> tuple[np.ndarray, dict[int, str]]:
+        """Also returns the rows that mean nothing, each with why its picture cannot be read."""
+        failures = {}
+
+        def load(row: int) -> Image.Image:
+            try:
+                return load_picture(pictures[row])
+            except UnreadablePicture as error:
+                failures[row] = error.cause
+                return Image.new("RGB", (8, 8))
+
+        return self._encode_loaded(range(len(pictures)), load), failures
+
+    def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
+        """Embed phrases, one row each."""
+        phrases = [phrases] if isinstance(phrases, str) else phrases
+        return self._encode(phrases, self._tokens, self._embed_tokens)
+
+    def pixels(self, picture: Image.Image) -> torch.Tensor:
+        return self.preprocess(picture).to(self.device)
+
+    def embed_pixels(self, pixels: torch.Tensor) -> torch.Tensor:
+        """A batch of `pixels`. Gradients flow back to them."""
+        return self.picture_tower()(pixels)
+
+    def unprojected_tower(self) -> torch.nn.Module | None:
+        """The picture tower without its last projection, if that is a layer of its own."""
+        return None
+
+    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
+        """An embedding for each patch of one picture, if the encoder's patches mean anything."""
+        return None
+
+    def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
+        """The shares of a picture's width and height that survive the encoder's cropping."""
+        return (min(size) / size[0], min(size) / size[1]) if self._crops() else (1, 1)
+
+    def cuts(self, phrase: str) -> bool:
+        """Whether the phrase's end lies beyond what the encoder reads."""
+        tokens = self._tokens([phrase, phrase.rpartition(" ")[0] or phrase, f"{phrase} more"])
+        return bool((tokens == tokens[0]).all())
+
+    @property
+    def batch_size(self) -> int:
+        # On a CPU, larger batches only fall out of its caches.
+        return 8 if self.device.type == "cpu" else 128
+
+    @cached_property
+    def space(self) -> EmbeddingSpace:
+        ramp = Image.linear_gradient("L")
+        picture = Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L")))
+        probes = np.concatenate([self.encode_images([picture]), self.encode_text(["a red bird"])])
+        probes /= np.linalg.norm(probes, axis=1, keepdims=True)
+        values = probes[:, :_SIGNATURE_VALUES].astype(float).round(5).ravel()
+        return EmbeddingSpace(self.name, probes.shape[1], tuple(values))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Names this encoder's cache: it changes with the weights and the preprocessing."""
+        digest = hashlib.sha256(self._settings().encode())
+        for parameter in self.model.parameters():
+            values = parameter.flatten()
+            digest.update(values[:: len(values) // 4096 + 1].cpu().numpy().tobytes())
+        return digest.hexdigest()[:24]
+
+    def _encode_loaded(
+        self, items: Sequence[Item], load: Callable[[Item], Image.Image]
+    ) -> np.ndarray:
+        def prepare(batch: Sequence[Item]) -> torch.Tensor:
+            return torch.stack([self.preprocess(load(item)) for item in batch])
+
+        return self._encode(items, prepare, self.embed_pixels)
+
+    def _encode(
+        self,
+        items: Sequence[Item],
+        prepare: Callable[[Sequence[Item]], torch.Tensor],
+        embed: Callable[[torch.Tensor], torch.Tensor],
+    ) -> np.ndarray:
+        if len(items) == 0:
+            return np.empty((0, self.space.width), np.float32)
+        size = self.batch_size
+        rows = []
+        # The next batch is decoded while the model works on this one.
+        with ThreadPoolExecutor(1) as decoder, torch.inference_mode():
+            upcoming = decoder.submit(prepare, items[:size])
+            for end in range(size, len(items) + size, size):
+                batch = upcoming.result()
+                if end < len(items):
+                    upcoming = decoder.submit(prepare, items[end : end + size])
+                rows.append(embed(batch.to(self.device)).float().cpu().numpy())
+        return np.concatenate(rows)
+
+
+def before_projection(encoder: Encoder) -> Encoder | None:
+    """The same encoder, stopping short of the space that it shares with text, if it can."""
+    if (tower := encoder.unprojected_tower()) is None:
+        return None
+    shorter = copy(encoder)
+    width = tower(encoder.pixels(Image.new("RGB", (32, 32)))[None]).shape[1]
+    vars(shorter).update(
+        picture_tower=lambda: tower,
+        space=EmbeddingSpace(encoder.name, width, ()),
+        fingerprint=f"unprojected-{encoder.fingerprint}",
+    )
+    return shorter

@@ -1,0 +1,80 @@
+"""Any open_clip model, by architecture and tag, Hub id or folder."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+
+from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.errors import HybridCBMError
+
+_WEIGHTS = "open_clip_model.safetensors"
+
+
+class OpenClipEncoder(Encoder):
+    @classmethod
+    def recognises(cls, name: str) -> bool:
+        if name not in PAPER_BACKBONES and Path(name).is_dir():
+            return (Path(name) / "open_clip_config.json").is_file()
+        return name in PAPER_BACKBONES or ":" in name or "/" in name
+
+    def _load(self) -> torch.nn.Module:
+        import open_clip
+
+        architecture, tag = _with_safetensors(self.name)
+        model, self.preprocess = open_clip.create_model_from_pretrained(architecture, tag)
+        self._tokenizer = open_clip.get_tokenizer(architecture)
+        self._preprocessing = open_clip.get_model_preprocess_cfg(model)
+        return model
+
+    def picture_tower(self) -> torch.nn.Module:
+        return self.model.visual
+
+    def unprojected_tower(self) -> torch.nn.Module | None:
+        if not isinstance(getattr(self.model.visual, "proj", None), torch.Tensor):
+            return None
+        tower = deepcopy(self.model.visual)
+        tower.proj = None
+        return tower
+
+    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
+        return self._tokenizer(list(phrases))
+
+    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.model.encode_text(tokens)
+
+    def _crops(self) -> bool:
+        return self._preprocessing.get("resize_mode") == "shortest"
+
+    def _settings(self) -> str:
+        return f"{self.model} {self._preprocessing}"
+
+
+def _with_safetensors(name: str) -> tuple[str, str | None]:
+    """Fetch the safetensors file first: without one, open_clip would fall back on a pickle."""
+    import open_clip
+
+    name = PAPER_BACKBONES.get(name, name)
+    if Path(name).is_dir():
+        name = f"local-dir:{name}"
+    source = name if ":" in name else f"hf-hub:{name}"
+    prefix, rest = source.split(":", 1)
+    if prefix == "local-dir":
+        if not (Path(rest) / _WEIGHTS).is_file():
+            raise HybridCBMError(f"the folder has no {_WEIGHTS} (pickled weights are not loaded)")
+        return source, None
+    if prefix == "hf-hub":
+        hf_hub_download(rest, _WEIGHTS)
+        return source, None
+    published = open_clip.get_pretrained_cfg(prefix, rest)
+    if not published.get("hf_hub"):
+        tags = ", ".join(open_clip.list_pretrained_tags_by_model(prefix)) or "none"
+        raise HybridCBMError(f"open_clip has no such weights (its tags for {prefix}: {tags})")
+    hf_hub_download(published["hf_hub"].rsplit("/", 1)[0], _WEIGHTS)
+    # Under the plain name, open_clip only warns and runs OpenAI's weights with the wrong GELU.
+    if published.get("quick_gelu") and not prefix.endswith("-quickgelu"):
+        prefix += "-quickgelu"
+    return prefix, rest

@@ -1,0 +1,101 @@
+"""SigLIP and CLIP through transformers."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from PIL import Image
+from torch import Tensor, nn
+
+from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.errors import HybridCBMError
+
+_MODEL_TYPES = ("siglip", "clip")
+
+
+class TransformersEncoder(Encoder):
+    @classmethod
+    def recognises(cls, name: str) -> bool:
+        config = Path(name) / "config.json"
+        if name in PAPER_BACKBONES or (Path(name) / "open_clip_config.json").is_file():
+            return False
+        if not Path(name).is_dir() and "/" in name and ":" not in name:
+            # open_clip's repositories need no config.json.
+            with suppress(RemoteEntryNotFoundError, LocalEntryNotFoundError):
+                config = Path(hf_hub_download(name, "config.json"))
+        return (
+            config.is_file() and json.loads(config.read_bytes()).get("model_type") in _MODEL_TYPES
+        )
+
+    def _load(self) -> torch.nn.Module:
+        from transformers import AutoModel, AutoProcessor
+        from transformers.utils import logging
+
+        # SigLIP's published config trips harmless warnings; missing weights are checked below.
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        model, report = AutoModel.from_pretrained(
+            self.name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise HybridCBMError(f"its file lacks {len(missing)} weights, such as {missing[0]}")
+        processor = AutoProcessor.from_pretrained(self.name)
+        self._image_processor, self._tokenizer = processor.image_processor, processor.tokenizer
+        self.preprocess = partial(_pixels, self._image_processor)
+        return model
+
+    def picture_tower(self) -> torch.nn.Module:
+        projection = getattr(self.model, "visual_projection", nn.Identity())  # SigLIP has none.
+        return nn.Sequential(_Pooled(self.model.vision_model), projection)
+
+    def unprojected_tower(self) -> torch.nn.Module | None:
+        has_projection = hasattr(self.model, "visual_projection")
+        return _Pooled(self.model.vision_model) if has_projection else None
+
+    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
+        # SigLIP pools the last position, so it needs the full padding that it was trained with.
+        length = self.model.config.text_config.max_position_embeddings
+        return self._tokenizer(
+            list(phrases),
+            padding="max_length",
+            max_length=length,
+            truncation=True,
+            return_tensors="pt",
+        )["input_ids"]
+
+    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.model.get_text_features(input_ids=tokens).pooler_output
+
+    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
+        vision = self.model.vision_model
+        if not hasattr(vision, "head"):  # CLIP's patches are known to point at the background.
+            return None
+        return vision.head(vision(pixels).last_hidden_state[0][:, None])
+
+    def _crops(self) -> bool:
+        return bool(getattr(self._image_processor, "do_center_crop", False))
+
+    def _settings(self) -> str:
+        config = self.model.config
+        activations = config.vision_config.hidden_act, config.text_config.hidden_act
+        return f"{activations} {self._image_processor.to_json_string()}"
+
+
+class _Pooled(nn.Module):
+    def __init__(self, vision: nn.Module) -> None:
+        super().__init__()
+        self.vision = vision
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.vision(pixel_values=pixels).pooler_output
+
+
+def _pixels(processor: Any, picture: Image.Image) -> Tensor:
+    return processor(picture, return_tensors="pt")["pixel_values"][0]

@@ -1,0 +1,1 @@
+"""Measuring a model: accuracy, sparsity and interpretability."""

@@ -1,0 +1,68 @@
+"""Accuracy at a fixed number of effective concepts (NEC), by VLG-CBM's procedure.
+
+The bank is frozen and a fresh elastic-net head is fitted on its scores, so the figure judges the
+bank alone, and compares with other methods' figures.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.evaluation.elastic_net import ElasticNet, standardised
+from hybridcbm.model.data import FeatureSet
+
+SHORT = 5
+TARGETS = (SHORT, 10, 15, 20, 25, 30)
+NON_ZERO = 1e-5
+_L1_SHARE = 0.99
+_PATH_LENGTH, _PATH_RANGE, _STEPS = 50, 500, 25
+
+
+@torch.no_grad()
+def predictions_by_nec(
+    pictures: Tensor, labels: Tensor, bank: Tensor, held_out: Tensor, targets: Sequence[int]
+) -> dict[int, tuple[np.ndarray, float]]:
+    """For each target: the classes predicted for `held_out`, and the NEC really reached."""
+    net = ElasticNet.of(pictures, labels, standardised(pictures, bank), _L1_SHARE)
+    held_out = F.pad(held_out - pictures.mean(0), (0, 1), value=1)
+    classes, strongest = net.wanted.shape[1], net.strongest
+
+    def pruned(weights: Tensor, target: int) -> tuple[np.ndarray, float]:
+        sizes = weights[:, :-1].abs()
+        kept = torch.zeros_like(sizes, dtype=torch.bool).flatten()
+        kept[sizes.flatten().topk(min(target * classes, sizes.numel())).indices] = True
+        kept = kept.view_as(sizes) & (sizes > NON_ZERO)
+        rows = (weights * F.pad(kept, (0, 1), value=True)) @ net.bank
+        return (held_out @ rows.T).argmax(1).cpu().numpy(), float(kept.sum()) / classes
+
+    weights, rate = bank.new_zeros(classes, len(bank) + 1), 1.0
+    results: dict[int, tuple[np.ndarray, float]] = {}
+    for point in range(1, _PATH_LENGTH + 1):
+        strength = strongest * math.pow(_PATH_RANGE, -point / _PATH_LENGTH)
+        weights, rate = net.solve(strength, weights, rate, _STEPS)
+        reached = float((weights[:, :-1].abs() > NON_ZERO).sum()) / classes
+        for target in targets:
+            if target not in results and (reached >= target or point == _PATH_LENGTH):
+                results[target] = pruned(weights, target)
+        if len(results) == len(targets):
+            break
+    return results
+
+
+def accuracy_by_nec(
+    vectors: np.ndarray, train: FeatureSet, test: FeatureSet, device: torch.device
+) -> dict[int, tuple[float, float]]:
+    """For each of `TARGETS`: the accuracy in percent, and the NEC really reached."""
+    pictures, labels, bank, held_out = (
+        torch.tensor(array, device=device).float()
+        for array in (train.vectors, train.labels, vectors, test.vectors)
+    )
+    found = predictions_by_nec(pictures, labels.long(), bank, held_out, TARGETS)
+    return {
+        target: (100 * float((predicted == test.labels).mean()), reached)
+        for target, (predicted, reached) in found.items()
+    }

@@ -1,0 +1,1 @@
+"""Why a picture got its class, and where in it the evidence lies."""

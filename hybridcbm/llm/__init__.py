@@ -1,0 +1,1 @@
+"""Language models behind one interface: on an OpenAI-compatible server, or on this machine."""

@@ -1,0 +1,62 @@
+"""The training data as one fit sees it: on a device, with its statistics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybridcbm.config import Config
+from hybridcbm.model.data import FeatureSet, TrainingData
+from hybridcbm.model.moments import Moments
+from hybridcbm.model.space import unit
+
+_MOST_VALIDATION = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    data: TrainingData
+    config: Config
+    device: torch.device
+
+    @property
+    def class_count(self) -> int:
+        return len(self.data.class_names)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.data.splits["train"], self.class_count, self.device)
+
+    @cached_property
+    def class_names(self) -> Tensor:
+        return self.tensor(unit(self.data.class_vectors))
+
+    @cached_property
+    def class_means(self) -> np.ndarray:
+        return (self.moments.mean + self.moments.offsets).cpu().numpy()
+
+    @cached_property
+    def open_candidates(self) -> np.ndarray:
+        """Classes by candidates: those listed under the class, or under none."""
+        listed = self.data.candidates.membership(self.class_count)
+        return listed | ~listed.any(0)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
+
+    def centred(self, pictures: FeatureSet) -> Tensor:
+        return self.tensor(pictures.vectors) - self.moments.mean
+
+    def validation(self) -> FeatureSet:
+        """The validation pictures, or a seeded sample of them."""
+        val = self.data.splits["val"]
+        return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:_MOST_VALIDATION]))
+
+    def importance(self, labels: Tensor) -> Tensor:
+        """How much each picture counts: alike, or so that each class counts alike."""
+        if not self.config.balanced:
+            return torch.ones(len(labels), device=self.device)
+        inverse = 1 / labels.bincount()[labels]
+        return inverse / inverse.mean()

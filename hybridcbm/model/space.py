@@ -1,0 +1,67 @@
+"""Embeddings, and the identity of the encoder that made them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hybridcbm.errors import HybridCBMError
+
+# Wide enough for another device's arithmetic, narrow enough to notice fine-tuned weights.
+_SIGNATURE_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class EmbeddingSpace:
+    """An encoder, known by what it computes: a copy matches, other weights by one name do not.
+
+    `signature` holds the first values of its embeddings of one fixed picture and one phrase.
+    """
+
+    encoder: str
+    width: int
+    signature: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "signature", tuple(map(float, self.signature)))
+
+    def matches(self, other: "EmbeddingSpace") -> bool:
+        if (self.width, len(self.signature)) != (other.width, len(other.signature)):
+            return False
+        gap = np.linalg.norm(np.subtract(self.signature, other.signature))
+        return bool(gap <= _SIGNATURE_TOLERANCE * np.linalg.norm(self.signature))
+
+    def require(self, other: "EmbeddingSpace", what: str) -> None:
+        """Refuse `what`, which was made with `other`, unless that is this same encoder."""
+        if self.matches(other):
+            return
+        detail = " (same name, other weights)" if self.encoder == other.encoder else ""
+        raise HybridCBMError(
+            f"{what} belongs to the encoder {other.encoder}, but this model uses "
+            f"{self.encoder}{detail}. Their embeddings cannot be mixed."
+        )
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(np.float32)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def as_embeddings(vectors: Any, space: EmbeddingSpace) -> np.ndarray:
+    """Check a caller's array or tensor, and return it as float32 rows."""
+    if hasattr(vectors, "detach"):
+        vectors = vectors.detach().float().cpu()
+    try:
+        rows = np.atleast_2d(np.asarray(vectors, np.float32))
+    except (TypeError, ValueError) as error:
+        raise HybridCBMError(f"Embeddings must be an array of numbers: {error}.") from error
+    if np.shape(vectors) == (0,):
+        return rows.reshape(0, space.width)
+    if rows.ndim != 2 or rows.shape[1] != space.width:
+        raise HybridCBMError(
+            f"Embeddings of {space.encoder} form an N by {space.width} array, "
+            f"and this one has shape {rows.shape}."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
+        raise HybridCBMError(f"Embedding {bad[0]} holds NaN or infinity.")
+    return rows

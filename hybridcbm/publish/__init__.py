@@ -1,0 +1,1 @@
+"""A model as it leaves this package: for the Hub, a Space, or torch."""

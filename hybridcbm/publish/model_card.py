@@ -1,0 +1,115 @@
+"""What the Hub shows of a model. Its figures are measured as it is written."""
+
+import numpy as np
+from huggingface_hub import EvalResult, ModelCardData
+
+from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.evaluation.reports import accuracy_report, names_report, wilson_interval
+from hybridcbm.explain.contributions import UNTESTED
+from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.model.trained import Model
+from hybridcbm.store import hub
+from hybridcbm.store.cards import card, plain, table
+
+_CLASSES_SHOWN, _CONCEPTS_SHOWN = 25, 3
+_FIGURES = {
+    "balanced_accuracy": ("Balanced accuracy", "{:.1f}%"),
+    "calibration_error": ("Expected calibration error", "{:.1f}%"),
+    "nec": ("Non-zero weights a class", "{:.1f}"),
+    "mean_fidelity": ("Mean fidelity of the learned concepts' names", "{:.2f}"),
+    "names_only_accuracy": ("Accuracy with each vector replaced by its name", "{:.1f}%"),
+}
+_USE = """\
+```sh
+hybridcbm app --model {repo}
+```
+
+```python
+import hybridcbm
+
+model = hybridcbm.HybridCBM.from_pretrained("{repo}")
+(why,) = model.explain("picture.jpg")
+print(why.class_name, why.probability)
+for evidence in why.static + why.dynamic:
+    print(evidence.contribution, evidence.concept.text)
+```"""
+_LIMITS = """\
+- It answers with one of its classes whatever the picture, though it flags many unfamiliar ones.
+- A concept's score is the encoder's likeness to it, and no proof that the thing is in the picture.
+- The names of learned concepts are model-written and can be wrong. Fidelity is the correlation
+  between a name's scores and its vector's.
+- Pictures from another source may be classified less well. The encoder's biases carry over."""
+
+
+def model_card(model: Model, repo: str, embeddings: bool) -> str:
+    """`model` still has its embeddings, if it ever had. `embeddings` says whether they go too."""
+    encoder, dynamic = model.data.space.encoder, int(model.bank.is_dynamic.sum())
+    figures, results = _figures(model)
+    is_repo = hub.is_repo(encoder) and encoder not in PAPER_BACKBONES
+    metadata = ModelCardData(
+        library_name="hybridcbm",
+        pipeline_tag="image-classification",
+        tags=["hybridcbm", "concept-bottleneck", "interpretability"],
+        base_model=encoder if is_repo else None,
+        model_name=repo.partition("/")[2],
+        eval_results=results,
+    )
+    held = (
+        "the embeddings and labels of its pictures, so that it can be retrained"
+        if embeddings and model.data.has_pictures
+        else "no embeddings of single pictures, so it cannot be retrained"
+    )
+    return card(
+        metadata,
+        f"# {plain(repo)}",
+        f"A HybridCBM image classifier, which shows its reasons. The frozen encoder "
+        f"{plain(encoder)} scores a picture against {len(model.bank) - dynamic} phrases and "
+        f"{dynamic} learned concepts, and a linear layer turns the scores into one of "
+        f"{len(model.data.class_names)} classes.",
+        f"This repository holds no pictures. It holds {held}.",
+        "## Use",
+        _USE.format(repo=repo),
+        "## Figures",
+        figures,
+        "## Top concepts",
+        _top_concepts(model),
+        "## Limits",
+        _LIMITS,
+    )
+
+
+def _figures(model: Model) -> tuple[str, list[EvalResult] | None]:
+    if not model.data.has_pictures:
+        return UNTESTED if model.is_untested else "Not measured: there were no embeddings.", None
+    split = model.data.most_held_out()
+    pictures = model.data.splits[split]
+    report, count = accuracy_report(model, pictures), len(pictures)
+    report |= names_report(model, pictures)
+    accuracy = report["accuracy"]
+    low, high = wilson_interval(round(accuracy * count / 100), count)
+    rows = [("Accuracy", f"{accuracy:.1f}% (95% interval {low:.1f} to {high:.1f})")]
+    rows += [
+        (title, "not measured" if report[key] is None else shape.format(report[key]))
+        for key, (title, shape) in _FIGURES.items()
+    ]
+    text = table((f"On its {count:,} {SPLIT_NAMES[split]} pictures", ""), rows)
+    if split == "train":
+        return f"{text}\n\nNothing was held out, so these figures flatter the model.", None
+    result = EvalResult(
+        task_type="image-classification",
+        dataset_type="custom",
+        dataset_name=f"its own {SPLIT_NAMES[split]} pictures",
+        metric_type="accuracy",
+        metric_value=round(accuracy / 100, 4),
+    )
+    return text, [result]
+
+
+def _top_concepts(model: Model) -> str:
+    names, rows = model.data.class_names, []
+    for name, weights in zip(names[:_CLASSES_SHOWN], model.head.weights, strict=False):
+        best = [model.bank[at] for at in np.argsort(-weights)[:_CONCEPTS_SHOWN] if weights[at] > 0]
+        texts = (f"*{plain(each.text)}*" if each.is_dynamic else plain(each.text) for each in best)
+        rows.append((plain(name), "; ".join(texts)))
+    part = f" These are the first {len(rows)} classes." if len(rows) < len(names) else ""
+    return f"Learned concepts are in italics.{part}\n\n{table(('Class', 'Largest weights'), rows)}"

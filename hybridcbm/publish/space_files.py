@@ -1,0 +1,89 @@
+"""The files of a Hugging Face Space, gathered from a checkout or from an installed package."""
+
+import io
+from importlib import metadata
+from pathlib import Path
+
+from huggingface_hub import SpaceCardData
+
+from hybridcbm.data.readers.trees import example_pictures
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.explain.examples import NAMES, example_path
+from hybridcbm.store import hub, local_pictures
+from hybridcbm.store.cards import card
+from hybridcbm.store.paths import assets_dir
+
+EXAMPLES_FOLDER = "examples"
+_PACKAGE = Path(__file__).resolve().parents[1]
+_CODE, _DATA = (".py", ".css", ".js"), (".json", ".safetensors", ".txt", ".md")
+_EXAMPLE_SIDE = 1024
+_APP = """\
+import sys
+
+from hybridcbm.cli import main
+
+sys.exit(main(["app", *sys.argv[1:]]))
+"""
+_ABOUT = """\
+Image classifiers that show their reasons. `hybridcbm space` made this Space, and replaces its
+files. The variable `HYBRIDCBM_MODELS`, in the settings, lists the models that it serves."""
+
+
+def front_matter() -> SpaceCardData:
+    """The Space gets the Gradio that this machine has, which is known to suit the code."""
+    return SpaceCardData(
+        title="HybridCBM",
+        short_description="Image classifiers that show their reasons",
+        sdk="gradio",
+        sdk_version=metadata.version("gradio"),
+        python_version="3.11",
+        app_file="app.py",
+        license="apache-2.0",
+    )
+
+
+def app_files() -> dict[str, Path | bytes]:
+    """By their path in the Space."""
+    assets = assets_dir()
+    code = [path for path in _files(_PACKAGE, _CODE) if not path.is_relative_to(assets)]
+    data = [path for path in _files(assets, _DATA) if path.name != local_pictures.FILE]
+    data += map(example_path, NAMES)
+    files: dict[str, Path | bytes] = {
+        hub.CARD: card(front_matter(), "# HybridCBM", _ABOUT).encode(),
+        "app.py": _APP.encode(),
+    }
+    files |= {f"hybridcbm/{path.relative_to(_PACKAGE).as_posix()}": path for path in code}
+    files |= {f"assets/{path.relative_to(assets).as_posix()}": path for path in data}
+    return files | _project_files(is_installed=assets.is_relative_to(_PACKAGE))
+
+
+def example_files(folder: Path) -> dict[str, Path | bytes]:
+    """Shrunk and written afresh, which leaves a camera's notes of time and place behind."""
+    files: dict[str, Path | bytes] = {}
+    for number, path in enumerate(example_pictures(folder), 1):
+        picture, file = load_picture(path).copy(), io.BytesIO()
+        picture.thumbnail((_EXAMPLE_SIDE, _EXAMPLE_SIDE))
+        picture.info.clear()
+        picture.save(file, "JPEG", quality=92)
+        files[f"{EXAMPLES_FOLDER}/{number:02}.jpg"] = file.getvalue()
+    return files
+
+
+def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix in suffixes
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
+def _project_files(is_installed: bool) -> dict[str, Path | bytes]:
+    if not is_installed:
+        return {name: _PACKAGE.parent / name for name in ("requirements.txt", "LICENSE")}
+    package = metadata.distribution("hybridcbm")
+    needed = [line for line in package.requires or () if "extra ==" not in line]
+    return {
+        "requirements.txt": "".join(f"{line}\n" for line in needed).encode(),
+        "LICENSE": (package.read_text("licenses/LICENSE") or "").encode(),
+    }

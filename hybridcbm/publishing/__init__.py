@@ -1,1 +1,0 @@
-"""Models and Spaces, as they go to the Hub."""

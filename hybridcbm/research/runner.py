@@ -1,0 +1,173 @@
+"""Fitting and scoring on one data set. Each fit is a result, and runs only once."""
+
+import logging
+import time
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from hybridcbm.config import Config
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation import nec
+from hybridcbm.model.fidelity import sample
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.research.baselines.interface import Fitted, Readout, Task
+from hybridcbm.research.baselines.registry import METHODS
+from hybridcbm.research.results import Key, Result, ResultStore
+from hybridcbm.research.study_data import StudyData
+from hybridcbm.runtime.processes import Runtime, default_device
+from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.runtime.training_loop import RESUME
+from hybridcbm.store import checkpoint
+
+log = logging.getLogger(__name__)
+_QUICK_EPOCHS, _ROWS_A_BATCH = 20, 4096
+
+
+@dataclass(eq=False)
+class Runner:
+    study: StudyData
+    store: ResultStore
+    quick: bool = False
+    progress: Progress = silent
+    device: torch.device = field(default_factory=default_device)
+    _bases: dict[tuple[str, int | None, int], tuple[Fitted, float]] = field(default_factory=dict)
+
+    def config(self, **settings: Any) -> Config:
+        config = replace(self.study.config, **settings)
+        epochs = min(config.epochs, _QUICK_EPOCHS) if self.quick else config.epochs
+        return replace(config, shots=self.study.effective(config.shots), epochs=epochs)
+
+    def rival(self, name: str, seed: int, shots: int | None = None) -> Result:
+        method, shots = METHODS[name], self.study.effective(shots)
+        seed = seed if method.seeded or shots else 0
+        key = {"data": self.study.digest, "method": name, "shots": shots, "seed": seed}
+        key |= {"quick": self.quick}
+        if method.before_projection and self.study.probe_data is not self.study.data:
+            key |= {"features": "before the projection"}
+
+        def measure() -> Result:
+            fitted, seconds = self._fit_rival(name, seed, shots, searching=seed == 0)
+            data = self.study.probe_data if method.before_projection else self.study.data
+            logits = self._read(fitted.logits, data.splits[self.study.split].vectors)
+            figures = {"seconds": seconds, "settings": dict(fitted.settings)}
+            right = {"own": logits.argmax(1).cpu().numpy() == self.study.held_out.labels}
+            if concepts := fitted.bottleneck:
+                right["short"], reached = self._short(concepts.scores, shots, seed)
+                figures |= _sizes(concepts.weights.cpu().numpy()) | {"short_nec": reached}
+            return Result(figures, right)
+
+        title = f"{self.study.name}: {method.title}, shots {shots or 'all'}, seed {seed}"
+        return self.store.get(key, title, measure)
+
+    def ours(self, config: Config) -> Result:
+        return self.store.get(self._key(config), self.title(config), lambda: self._fit(config)[1])
+
+    def ours_short(self, config: Config) -> Result:
+        """Our bank under the fresh NEC 5 head that the rivals' banks get."""
+
+        def measure() -> Result:
+            bank = torch.tensor(self.model(config).bank.vectors, device=self.device)
+            right, reached = self._short(lambda rows: rows @ bank.T, config.shots, config.seed)
+            return Result({"short_nec": reached}, {"short": right})
+
+        key = {**self._key(config), "head": "short"}
+        return self.store.get(key, f"{self.title(config)}, fresh head at NEC 5", measure)
+
+    def model(self, config: Config) -> Model:
+        """The model itself, kept on disk for the experiments that look inside it."""
+        folder = self.store.place("models", self._key(config))
+        if checkpoint.CHECKPOINT.is_in(folder):
+            try:
+                return checkpoint.load(folder)
+            except HybridCBMError as error:
+                log.warning("Fitting it again: %s", error)
+        log.info("%s", self.title(config))
+        model, result = self._fit(config)
+        self.store.put(self._key(config), result)
+        checkpoint.save(model, folder)
+        return model
+
+    def title(self, config: Config) -> str:
+        usual = asdict(self.study.config)
+        changed = [f"{name} {v}" for name, v in asdict(config).items() if v != usual[name]]
+        return ", ".join([f"{self.study.name}: HybridCBM", *changed])
+
+    def _key(self, config: Config) -> Key:
+        return {"data": self.study.digest, "config": asdict(config)}
+
+    def _fit(self, config: Config) -> tuple[Model, Result]:
+        progress = self.progress if config.solver == "paper" else silent
+        stopped = self.store.place("stopped", self._key(config))
+        runtime = Runtime(progress, device=self.device, resume_dir=stopped)
+        resumed, started = RESUME.is_in(stopped), time.process_time()
+        # Stored proposals were written with every training picture in view.
+        model = Pipeline(self.study.translator, runtime).fit(
+            self.study.data.without_proposals(), config
+        )
+        figures = {"seconds": None if resumed else time.process_time() - started}
+        RESUME.remove(stopped)
+        held_out = self.study.held_out
+        right = model.logits(held_out.vectors).argmax(1) == held_out.labels
+        return model, Result(figures | _sizes(model.head.weights), {"own": right})
+
+    def _fit_rival(
+        self, name: str, seed: int, shots: int | None, *, searching: bool = False
+    ) -> tuple[Fitted, float]:
+        """The fit and its CPU time, with the tuning and the method that it builds on."""
+        method, study = METHODS[name], self.study
+        seed = seed if method.seeded or shots else 0
+        first = self.rival(name, 0, shots) if method.tuned_once and not searching else None
+        if first and first.failure:
+            raise HybridCBMError(first.failure)
+        if (name, shots, seed) in self._bases:
+            return self._bases[name, shots, seed]
+        base, before = None, 0.0
+        if method.builds_on:
+            base, before = self._fit_rival(method.builds_on, seed, shots)
+        data = study.probe_data if method.before_projection else study.data
+        task = Task(
+            data.without_proposals().for_fitting(shots, seed),
+            seed,
+            self.device,
+            study.translator,
+            lambda texts: study.embedder().phrases(texts),
+            base,
+            self.quick,
+            first.figures["settings"] if first else None,
+        )
+        started = time.process_time()
+        fitted = method.fit(task)
+        result = (
+            fitted,
+            first.figures["seconds"] if first else before + time.process_time() - started,
+        )
+        if any(other.builds_on == name for other in METHODS.values()):
+            self._bases[name, shots, seed] = result
+        return result
+
+    def _short(self, scores: Readout, shots: int | None, seed: int) -> tuple[np.ndarray, float]:
+        """Which pictures a fresh head at NEC 5 gets right, and the NEC that it reached."""
+        train = sample(self.study.data.splits["train"].few_shot(shots, seed))
+        seen, held_out = (self._read(scores, part.vectors) for part in (train, self.study.held_out))
+        labels = torch.tensor(train.labels, device=self.device).long()
+        as_they_are = torch.eye(seen.shape[1], device=self.device)
+        found = nec.predictions_by_nec(seen, labels, as_they_are, held_out, [nec.SHORT])
+        predicted, reached = found[nec.SHORT]
+        return predicted == self.study.held_out.labels, reached
+
+    @torch.no_grad()
+    def _read(self, readout: Readout, vectors: np.ndarray) -> torch.Tensor:
+        parts = np.array_split(vectors, len(vectors) // _ROWS_A_BATCH + 1)
+        found = torch.cat([readout(torch.tensor(p, device=self.device).float()) for p in parts])
+        if not found.isfinite().all():
+            raise HybridCBMError("The fit gave NaN or infinity.")
+        return found
+
+
+def _sizes(weights: np.ndarray) -> dict[str, Any]:
+    used = np.abs(weights) > nec.NON_ZERO
+    return {"concepts": weights.shape[1], "nec": float(used.sum(1).mean())}

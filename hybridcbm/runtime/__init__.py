@@ -1,0 +1,1 @@
+"""How long work runs: devices, processes, progress, and the resumable training loop."""

@@ -1,0 +1,111 @@
+"""The processes of one `accelerate launch`, and how they share work and failures."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.runtime.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+Result = TypeVar("Result")
+
+
+class Processes:
+    """Without an accelerator, this is the one process of a plain Python call."""
+
+    def __init__(self, accelerator: "Accelerator | None" = None) -> None:
+        self.accelerator = accelerator
+        self.index: int = accelerator.process_index if accelerator else 0
+        self.count: int = accelerator.num_processes if accelerator else 1
+
+    @classmethod
+    def launched(cls) -> "Processes":
+        from datetime import timedelta
+
+        from accelerate import Accelerator, InitProcessGroupKwargs
+
+        # On a CPU, Accelerate joins the launched processes only when told that it is on one.
+        cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+        cpu |= not torch.cuda.is_available()
+        # The others wait, perhaps for hours, while the main process fits or names.
+        patience = InitProcessGroupKwargs("gloo" if cpu else "nccl", timeout=timedelta(days=1))
+        expected = int(os.environ.get("WORLD_SIZE", "1"))
+        processes = cls(Accelerator(cpu=cpu, kwargs_handlers=[patience] if expected > 1 else []))
+        if processes.count != expected:
+            raise HybridCBMError("The launched processes did not join. Use `accelerate launch`.")
+        return processes
+
+    @property
+    def device(self) -> torch.device:
+        return self.accelerator.device if self.accelerator else default_device()
+
+    @property
+    def is_main(self) -> bool:
+        return self.index == 0
+
+    def each(self, work: Callable[[], Result]) -> list[Result]:
+        """Run `work` everywhere and give all results to all. If one fails, all raise its error."""
+        if self.count == 1:
+            return [work()]
+        from accelerate.utils import gather_object
+
+        outcome: Result | HybridCBMError
+        try:
+            outcome = work()
+        except HybridCBMError as error:
+            outcome = error
+        outcomes = gather_object([outcome])
+        for outcome in outcomes:
+            if isinstance(outcome, HybridCBMError):
+                raise outcome
+        return outcomes
+
+    def each_locally(self, work: Callable[[], Result]) -> Result:
+        """Like `each`, for a result that stays in its own process."""
+        kept: list[Result] = []
+        self.each(lambda: kept.append(work()))
+        return kept[0]
+
+    def on_main(self, work: Callable[[], Result]) -> Result:
+        """Run `work` on the main process, and give its result or its error to all."""
+        return self.each(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
+
+    def close(self) -> None:
+        if self.accelerator and self.count > 1:
+            self.accelerator.end_training()
+
+
+ALONE = Processes()
+
+
+Device = str | torch.device | None
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def as_device(device: Device) -> torch.device:
+    if device is None:
+        return default_device()
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise HybridCBMError(f"Cannot use the device {device!r}: {first_line(error)}.") from error
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where work runs, whom it tells how far it is, and where it saves so that it can resume."""
+
+    progress: Progress = silent
+    processes: Processes = ALONE
+    device: torch.device = field(default_factory=default_device)
+    resume_dir: Path | None = None

@@ -1,0 +1,1 @@
+"""The default solver. `solver.py` has its steps in order."""

@@ -1,0 +1,123 @@
+"""Learning the dynamic vectors: each drifts from its phrase, on a leash.
+
+A vector is its anchor plus a drift. If the drift's scores vary by at most `sqrt(1 - f²)` of the
+anchor's, the vector's scores correlate with the anchor's by at least `f`: that is the leash.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.model.problem import Problem
+from hybridcbm.runtime.progress import Progress
+from hybridcbm.solvers.fast.distillation import DistillationSet
+from hybridcbm.solvers.fast.greedy_head import SparseHead
+from hybridcbm.solvers.objective import Objective
+
+_STEPS, _RATE, _BIAS_RATE, _MOMENTUM = 30, 0.15, 4, 0.6
+_REFRESH_EVERY, _VALIDATE_EVERY = 10, 3
+_MOST_IN_A_BLOCK = 1000
+_WITHIN_SLACK, _ISOTROPY = 1.5, 0.6
+_FREE_REACH = 3.0
+_STAGE = "Learning dynamic concepts"
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """The bank and head before any drift. `targets` are what alignment pulls towards."""
+
+    static: Tensor
+    anchors: Tensor
+    targets: Tensor
+    head: SparseHead
+
+
+class _Leash:
+    """Drifts are kept in whitened coordinates, which precondition the steps as well."""
+
+    def __init__(self, problem: Problem, anchors: Tensor, fidelity: float) -> None:
+        moments = problem.moments
+        identity = torch.eye(anchors.shape[1], device=problem.device)
+        root = torch.linalg.cholesky(moments.within + _ISOTROPY * moments.variance * identity)
+        self.unwhiten = torch.linalg.solve_triangular(root, identity, upper=False)
+        self.class_means = moments.offsets @ self.unwhiten.T * moments.shares.sqrt()[:, None]
+        reach = math.sqrt(1 - fidelity**2) if fidelity else _FREE_REACH
+        self.total = reach * moments.spread(anchors)[:, None]
+        self.within = _WITHIN_SLACK * reach * (anchors @ moments.within_root).norm(dim=1)[:, None]
+
+    def hold(self, drift: Tensor) -> Tensor:
+        within = drift.norm(dim=1, keepdim=True)
+        total = within.hypot((drift @ self.class_means.T).norm(dim=1, keepdim=True))
+        room = torch.minimum(self.within / (within + 1e-20), self.total / (total + 1e-20))
+        return drift * room.clamp(max=1)
+
+
+def learn_dynamic(
+    problem: Problem,
+    distillation: DistillationSet,
+    start: Start,
+    fidelity: float,
+    progress: Progress,
+) -> tuple[Tensor, SparseHead]:
+    """Descend on cross-entropy and the three losses. Returns unit vectors, and their head."""
+    leash = _Leash(problem, start.anchors, fidelity)
+    generator = torch.Generator().manual_seed(problem.config.seed)
+    dynamic_weights = start.head.weights[:, len(start.static) :]
+    val = problem.validation()
+    val_pictures, val_labels = problem.centred(val), problem.tensor(val.labels).long()
+
+    # Head and bank fold into one row a class, so no step scores pictures against concepts.
+    rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
+    drift, bias = torch.zeros_like(start.anchors), start.head.bias
+    velocity = torch.zeros_like(drift)
+    best = (math.inf, drift, bias)
+    for step in range(_STEPS):
+        progress(_STAGE, step, _STEPS)
+        if step % _REFRESH_EVERY == 0:  # The three losses change slowly, and cost the most.
+            vectors = start.anchors + drift @ leash.unwhiten
+            penalty = _penalty_gradient(problem, start, vectors, generator) @ leash.unwhiten.T
+        row_gradient, bias_gradient = distillation.gradient(rows, bias, generator)
+        velocity = _MOMENTUM * velocity + penalty
+        velocity += dynamic_weights.T @ (row_gradient @ leash.unwhiten.T)
+        rate = _RATE * (1 - step / _STEPS)
+        drift = leash.hold(drift - rate * leash.within * F.normalize(velocity, dim=1, eps=1e-30))
+        bias = bias - _BIAS_RATE * rate * problem.class_count * bias_gradient
+        rows = first_rows + dynamic_weights @ drift @ leash.unwhiten
+        if step >= _STEPS // 2 and (step + 1) % _VALIDATE_EVERY == 0:
+            errors = F.cross_entropy(
+                F.linear(val_pictures, rows, bias), val_labels, reduction="none"
+            )
+            if not (loss := float(problem.importance(val_labels) @ errors)) > best[0]:
+                best = (loss, drift, bias)
+    progress(_STAGE, _STEPS, _STEPS)
+
+    vectors = start.anchors + best[1] @ leash.unwhiten
+    lengths = F.pad(vectors.norm(dim=1), (len(start.static), 0), value=1)
+    return F.normalize(vectors, dim=1), SparseHead(start.head.weights * lengths, best[2])
+
+
+def _penalty_gradient(
+    problem: Problem, start: Start, vectors: Tensor, generator: torch.Generator
+) -> Tensor:
+    def block(rows: Tensor) -> Tensor:
+        """Pairwise terms grow with the square of the bank, so a large one is sampled."""
+        if len(rows) <= _MOST_IN_A_BLOCK:
+            return rows
+        chosen = torch.randperm(len(rows), generator=generator)[:_MOST_IN_A_BLOCK]
+        return rows[chosen.to(rows.device)]
+
+    moments, classes = problem.moments, problem.class_count
+    noise = torch.randn(problem.class_names.shape, generator=generator).to(problem.device)
+    labels = torch.arange(classes, device=problem.device)
+    with torch.enable_grad():
+        unit = F.normalize(vectors.requires_grad_(), dim=1)
+        dynamic = unit.unflatten(0, (classes, -1))
+        apart = Objective(problem).discriminability(dynamic, noise, moments.unit_means, labels)
+        bank = Objective(problem).bank_penalty(
+            dynamic, block(unit), block(start.static), block(start.targets)
+        )
+        penalty = problem.config.discriminability * (moments.shares @ apart) + bank
+    return torch.autograd.grad(penalty, vectors)[0]

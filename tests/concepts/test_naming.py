@@ -1,0 +1,74 @@
+"""Which names a dynamic concept may take."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from hybridcbm import Config, Translator
+from hybridcbm.concepts import wording
+from hybridcbm.concepts.proposals import _reads_well
+from hybridcbm.concepts.relevance import relevance
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.model.data import Phrases
+from hybridcbm.model.problem import Problem
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.store import checkpoint
+
+
+@pytest.fixture(scope="module")
+def translator():
+    return Translator.from_pretrained()
+
+
+def test_words_give_away_a_class_name():
+    texts = ("a photo of oak trees", "gnarled oak tree", "tree bark", "cloak")
+    assert wording.mentions(["oak tree"], texts).tolist() == [[True, True, False, False]]
+    assert wording.restates(["oak tree"], texts).tolist() == [[True, False, False, False]]
+
+
+def test_words_from_another_subject_lower_the_fit_of_the_same_embedding(data):
+    texts = ("dark rounded feature0", "marine mammal")
+    twins = Phrases.open_to_all(texts, data.candidates.vectors[[0, 0]])
+    problem = Problem(data, Config(), torch.device("cpu"))
+    familiar, foreign = relevance(problem, data.candidates.plus(twins)).fit[0, -2:]
+    assert foreign < familiar - 0.5
+
+
+def test_a_colour_that_the_best_phrases_do_not_share_is_doubted(data):
+    texts = ("red top", "red side", "red edge", "red base", "blue top")
+    twins = Phrases.open_to_all(texts, data.candidates.vectors[[0] * 5])
+    fit = relevance(Problem(data, Config(), torch.device("cpu")), data.candidates.plus(twins)).fit
+    assert fit[0, -1] < fit[0, -2] - 0.2
+
+
+def test_garbled_proposals_are_dropped(translator):
+    assert _reads_well("heavy hooked bill", translator)
+    for text in ("car of parking", "round table tables", "long hooked tail bill", "with long"):
+        assert not _reads_well(text, translator)
+
+
+def test_names_built_on_the_class_name_serve_grounded_fits_only(translator):
+    data = checkpoint.load("cifar10").data
+    built = {
+        text for text, own in zip(data.proposals.texts, data.proposals.classes, strict=True) if own
+    }
+    assert built
+    assert not built & set(Pipeline(translator).fit(data, Config()).bank.texts)
+    grounded = Pipeline(translator).fit(data, Config(grounded=True, nec=5))
+    used = [concept for concept in grounded.bank.entries if concept.text in built]
+    assert 0 < len(used) == len({concept.classes for concept in used})
+    assert all(each.text.startswith(data.class_names[each.classes[0]]) for each in used)
+
+
+def test_checking_some_names_changes_no_prediction_and_no_other_name(translator, siglip):
+    pipeline, stored = Pipeline(translator), checkpoint.load("cifar10")
+    model = pipeline.rename(replace(stored, data=stored.data.without_proposals()))
+    checked = pipeline.check(model, [60, 61], Embedder(siglip))
+    origins = np.array([concept.origin for concept in checked.bank.entries])
+    assert np.flatnonzero(origins == "checked").tolist() == [60, 61]
+    assert checked.bank.entries[62:] == model.bank.entries[62:]
+    assert len(set(checked.bank.texts[60:65])) == 5
+    test = stored.data.splits["test"].vectors
+    assert np.array_equal(checked.logits(test), stored.logits(test))

@@ -1,0 +1,137 @@
+"""Class folders and zips, and how they are split."""
+
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import touch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hybridcbm import HybridCBMError, limits
+from hybridcbm.data.readers import trees
+from hybridcbm.data.readers.classes import classes_of
+from hybridcbm.data.readers.source import DataSource
+from hybridcbm.data.splits import hold_out, straddlers
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.model.classes import shown_names
+
+
+def zipped(path, *names, **options):
+    with zipfile.ZipFile(path, "w", **options) as archive:
+        for name in names:
+            archive.writestr(name, b"" if name.endswith("/") else b"x" * 100)
+    return path
+
+
+@pytest.fixture(params=["folder", "zip"])
+def read(request, tmp_path):
+    def reading(*names):
+        if request.param == "zip":
+            return DataSource([str(zipped(tmp_path / "data.zip", *names))]).read()
+        touch(tmp_path, *names)
+        return DataSource([str(tmp_path)]).read()
+
+    return reading
+
+
+def found(listing):
+    names = dict(zip(listing.codes(), shown_names(classes_of(listing, None)), strict=True))
+    return sorted((each.split or "", names[each.code]) for each in listing.examples)
+
+
+def test_litter_and_a_wrapping_folder_are_passed_over(read, caplog):
+    litter = ["__MACOSX/shop/cat/._1.jpg", "shop/.DS_Store", "shop/cat/Thumbs.db"]
+    litter += ["shop/.ipynb_checkpoints/1.png", "shop/cat/.ipynb_checkpoints/1.png", "shop/bee/"]
+    listing = read("shop/cat/1.JPG", "shop/Äpfel/1.heic", "shop/cat/a.pdf", "shop/x.png", *litter)
+    assert found(listing) == [("", "cat"), ("", "Äpfel")]
+    causes = [cause for _, cause in listing.skipped]
+    assert causes == ["it is not in a class folder", "it is not a picture"]
+    assert "bee: it has no pictures" in caplog.text
+
+
+def test_the_innermost_folder_is_the_class(read):
+    listing = read("Fruit/Apple/Red/1.jpg", "Fruit/Kiwi/1.jpg", "Veg/Pepper/Red/1.jpg")
+    assert found(listing) == [("", "Kiwi"), ("", "Red (Apple)"), ("", "Red (Pepper)")]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Train/a/1.jpg", "Train/b/1.jpg", "valid/B/1.jpg"],
+        ["a/train/1.jpg", "b/train/1.jpg", "b/val/1.jpg"],
+        ["x/train/a/images/1.jpg", "x/train/b/images/1.jpg", "x/val/b/images/1.jpg"],
+    ],
+)
+def test_split_folders(read, names):
+    assert found(read(*names)) == [("train", "a"), ("train", "b"), ("val", "b")]
+
+
+def test_a_class_may_be_called_train(read):
+    assert found(read("bus/1.png", "train/1.png")) == [("", "bus"), ("", "train")]
+
+
+def test_a_zip_is_never_unpacked_and_stray_names_are_listed(tmp_path):
+    path = zipped(tmp_path / "z.zip", "a/1.png", "../b/1.png", "/c/1.png", "C:\\d\\1.png")
+    listing = DataSource([str(path)]).read()
+    assert found(listing) == [("", "a")]
+    assert {cause for _, cause in listing.skipped} == {"its name points outside the zip"}
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("owner", "limit", "cause"),
+    [
+        (limits, "ZIP_FILES", "3 files, and the limit is 2"),
+        (limits, "ZIP_BYTES", "300 bytes when unpacked"),
+        (trees._ZipSource, "longest_read", "more files than the limit"),
+    ],
+)
+def test_a_zip_past_a_limit_is_refused_unread(tmp_path, monkeypatch, owner, limit, cause):
+    path = zipped(tmp_path / "z.zip", "a/1.png", "a/2.png", "b/1.png")
+    monkeypatch.setattr(owner, limit, 100 if limit == "longest_read" else 2)
+    with pytest.raises(HybridCBMError, match=rf"z\.zip.*{cause}"):
+        DataSource([str(path)]).read()
+
+
+def test_bad_zips_are_named(tmp_path):
+    path = zipped(tmp_path / "z.zip", "a/1.png", compression=zipfile.ZIP_BZIP2)
+    with pytest.raises(HybridCBMError, match="unusual compression"):
+        DataSource([str(path)]).read()
+    whole = zipped(path, "a/1.png").read_bytes()
+    path.write_bytes(whole.replace(b"xxxx", b"yyyy"))
+    with pytest.raises(HybridCBMError, match=r"1\.png: the zip is damaged"):
+        load_picture(DataSource([str(path)]).read().examples[0].picture)
+    path.write_bytes(whole[:-30])
+    with pytest.raises(HybridCBMError, match=r"Cannot read the zip .*z\.zip"):
+        DataSource([str(path)]).read()
+
+
+def digests(count):
+    return [b"%d" % row for row in range(count)]
+
+
+def test_made_splits_are_stratified_seeded_and_blind_to_order():
+    labels = np.repeat([0, 1, 2], [40, 20, 2])
+    sides = hold_out(labels, digests(62), [None] * 62, ["val", "test"], 0)
+    for split in ("val", "test"):
+        assert np.bincount(labels[sides == split], minlength=3).tolist() == [6, 3, 0]
+    backwards = hold_out(labels[::-1], digests(62)[::-1], [None] * 62, ["val", "test"], 0)
+    assert (backwards[::-1] == sides).all()
+    assert (hold_out(labels, digests(62), [None] * 62, ["val", "test"], 1) != sides).any()
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30), st.integers(0, 15)), min_size=1))
+def test_groups_and_copies_stay_on_one_side(rows):
+    labels, files, groups = zip(*rows, strict=True)
+    keys = [b"%d" % file for file in files], [str(group) for group in groups]
+    sides = hold_out(np.array(labels), *keys, ["val", "test"], 0)
+    for key in keys:
+        assert len(set(zip(key, sides, strict=True))) == len(set(key))
+    assert set(np.array(labels)[sides == "train"]) == set(labels)
+
+
+def test_a_group_that_crosses_given_splits_leaves_the_later_one():
+    sides = np.array(["train", "test", "test", "val", "test"], object)
+    assert straddlers(sides, ["a", "a", "b", None, None]).tolist() == [0, 1, 0, 0, 0]

@@ -1,0 +1,127 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+from hybridcbm import HybridCBMError, load_backbone
+from hybridcbm.encoders import open_clip_encoder
+from hybridcbm.encoders.draft import DraftEncoder
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.model.space import unit
+
+PACK = ROOT.parent / "shared" / "data" / "cifar100"
+
+
+@pytest.mark.parametrize(("folder", "width"), [("tiny_encoder", 24), ("tiny_clip", 8)])
+def test_both_libraries_share_one_interface(request, photos, folder, width):
+    encoder = load_backbone(request.getfixturevalue(folder))
+    paths = sorted(photos.rglob("*.png"))[:11]
+    together = encoder.encode_images(paths)
+    assert together.shape == (11, width)
+    with Image.open(paths[9]) as alone:
+        assert encoder.encode_images([alone])[0] == pytest.approx(together[9], abs=1e-4)
+    texts = encoder.encode_text(["red", "a long blue wing", "word " * 200])
+    assert encoder.encode_text(["red"])[0] == pytest.approx(texts[0], abs=1e-4)
+    assert not np.allclose(texts[0], texts[1])
+
+
+def test_missing_weights_are_an_error(tiny_encoder, tiny_clip, tmp_path_factory):
+    bare = tmp_path_factory.mktemp("bare")
+    shutil.copy(tiny_encoder / "open_clip_config.json", bare)
+    (bare / "open_clip_pytorch_model.bin").write_bytes(b"never opened")
+    with pytest.raises(HybridCBMError, match=r"no open_clip_model\.safetensors"):
+        load_backbone(bare)
+    weights = load_file(tiny_clip / "model.safetensors")
+    del weights["visual_projection.weight"]
+    save_file(weights, tiny_clip / "model.safetensors")
+    with pytest.raises(HybridCBMError, match="lacks 1 weights"):
+        load_backbone(tiny_clip)
+    with pytest.raises(HybridCBMError, match="its tags for ViT-B-32"):
+        load_backbone("ViT-B-32:no-such-tag")
+
+
+@pytest.mark.parametrize(
+    ("name", "repository", "architecture"),
+    [
+        ("RN50", "timm/resnet50_clip.openai", "RN50-quickgelu"),
+        ("ViT-L/14", "timm/vit_large_patch14_clip_224.openai", "ViT-L-14-quickgelu"),
+        ("ViT-B-32:openai", "timm/vit_base_patch32_clip_224.openai", "ViT-B-32-quickgelu"),
+    ],
+)
+def test_openai_weights_are_asked_for_with_quickgelu(monkeypatch, name, repository, architecture):
+    asked = []
+
+    def refuse(*arguments):
+        asked.append(arguments)
+        raise RuntimeError("no weights here")
+
+    monkeypatch.setattr(open_clip_encoder, "hf_hub_download", lambda *words: asked.append(words))
+    monkeypatch.setattr("open_clip.create_model_from_pretrained", refuse)
+    with pytest.raises(HybridCBMError, match="no weights here"):
+        load_backbone(name)
+    assert asked == [(repository, "open_clip_model.safetensors"), (architecture, "openai")]
+
+
+def test_an_encoder_is_known_by_its_weights(tiny_encoder, other_encoder, tmp_path):
+    first, other = load_backbone(tiny_encoder), load_backbone(other_encoder)
+    assert first.space.matches(
+        load_backbone(shutil.copytree(tiny_encoder, tmp_path / "copy")).space
+    )
+    assert first.fingerprint != other.fingerprint
+    with pytest.raises(HybridCBMError, match=f"{other_encoder.name}.*{tiny_encoder.name}"):
+        first.space.require(other.space, "This")
+
+
+def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cache, monkeypatch):
+    encoder, encoded = load_backbone(tiny_encoder, device="cpu"), []
+    assert encoder.space
+    encode = encoder.encode_readable
+    monkeypatch.setattr(
+        encoder, "encode_readable", lambda some: encoded.extend(some) or encode(some)
+    )
+    paths = [tmp_path / f"{n}.png" for n in range(100)]
+    for n, path in enumerate(paths):
+        Image.new("RGB", (8, 8), (n, 0, 0)).save(path)
+
+    def stop(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Embedder(encoder, progress=stop).pictures(paths)
+    assert 0 < len(encoded) < 100
+    before = Embedder(encoder).pictures(paths)
+    assert encoded == paths
+
+    Image.new("RGB", (8, 8), "blue").save(paths[3])
+    paths[4] = paths[4].rename(tmp_path / "renamed.png")
+    after = Embedder(encoder).pictures(paths)
+    assert encoded[100:] == [paths[3]]
+    assert np.flatnonzero((before != after).any(1)).tolist() == [3]
+
+
+@pytest.mark.skipif(not PACK.is_dir(), reason="needs the CIFAR-100 pack in ../shared")
+def test_siglip_reproduces_the_reference_embeddings(siglip):
+    index = json.loads((PACK / "index.json").read_bytes())
+    stored = load_file(PACK / "embeddings.safetensors")
+    pictures = siglip.encode_images(
+        [PACK / "pictures" / name for name in index["files"]["val"][:3]]
+    )
+    assert (unit(pictures) * unit(stored["val"][:3])).sum(1).min() > 0.999
+    phrases = siglip.encode_text(index["concepts"][:3])
+    assert (unit(phrases) * unit(stored["concepts"][:3])).sum(1).min() > 0.999
+
+
+def test_the_draft_encoder_stays_near_the_exact_one(siglip, tiny_encoder):
+    phrases = ["red metal roof", "long pink tail", "soft white bread", "dark winter forest"]
+    exact, draft = (
+        unit(siglip.encode_text(phrases)),
+        unit(DraftEncoder(siglip).encode_text(phrases)),
+    )
+    assert (unit(exact - exact.mean(0)) * unit(draft - exact.mean(0))).sum(1).min() > 0.85
+    with pytest.raises(HybridCBMError, match="needs a SigLIP"):
+        DraftEncoder(load_backbone(tiny_encoder))

@@ -1,0 +1,92 @@
+"""The one picture loader."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hybridcbm import HybridCBMError
+from hybridcbm.encoders.pictures import load_picture
+
+RED, WHITE = (200, 30, 30), (255, 255, 255)
+UNDO = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE"}
+UNDO |= {6: "ROTATE_90", 7: "TRANSVERSE", 8: "ROTATE_270"}
+
+
+def marked():
+    """Wide, and red in its top left corner."""
+    image = Image.new("RGB", (96, 64), WHITE)
+    image.paste(RED, (0, 0, 32, 32))
+    return image
+
+
+def assert_upright(path):
+    found, expected = (np.asarray(each, float) for each in (load_picture(path), marked()))
+    assert found.shape == expected.shape
+    assert np.abs(found - expected).mean() < 4
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif", "heic"])
+@pytest.mark.parametrize("orientation", range(9))
+def test_every_orientation_is_undone_once(tmp_path, suffix, orientation):
+    image, exif = marked(), Image.Exif()
+    exif[0x0112] = orientation
+    if orientation in UNDO:
+        image = image.transpose(Image.Transpose[UNDO[orientation]])
+    image.save(tmp_path / f"a.{suffix}", exif=exif.tobytes())
+    assert_upright(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(("mode", "suffix"), [("CMYK", "jpg"), ("CMYK", "tif"), ("P", "gif")])
+def test_colour_modes(tmp_path, mode, suffix):
+    marked().convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / f"a.{suffix}")
+    assert_upright(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "tiff", "png"])
+def test_an_animation_gives_its_first_frame(tmp_path, suffix):
+    others = [Image.new("RGB", (96, 64), "blue")]
+    marked().save(tmp_path / f"a.{suffix}", save_all=True, append_images=others)
+    assert_upright(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "webp", "avif"])
+def test_transparency_lies_on_white(tmp_path, suffix):
+    image = Image.new("RGBA", (96, 64), (0, 0, 0, 0))
+    image.paste((*RED, 255), (0, 0, 32, 32))
+    image.save(tmp_path / f"a.{suffix}")
+    assert_upright(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("top", "kind", "suffix"),
+    [(65535, np.uint16, "png"), (4095, np.uint16, "tif"), (1, np.float32, "tif")],
+)
+def test_deep_grey_keeps_its_tones(tmp_path, top, kind, suffix):
+    Image.fromarray((np.array([[0, 0.2, 0.8]]) * top).astype(kind)).save(tmp_path / f"a.{suffix}")
+    assert np.asarray(load_picture(tmp_path / f"a.{suffix}"))[0, :, 0].tolist() == [0, 51, 204]
+
+
+def test_deep_grey_that_uses_little_of_its_range_is_stretched(tmp_path):
+    Image.fromarray(np.array([[300, 320, 400]] * 99, np.uint16)).save(tmp_path / "a.tif")
+    assert np.asarray(load_picture(tmp_path / "a.tif"))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_a_large_jpeg_is_decoded_small(tmp_path):
+    Image.new("L", (8400, 8400), 90).save(tmp_path / "a.jpg")
+    image = load_picture(tmp_path / "a.jpg")
+    assert (image.size, image.getpixel((5, 5))) == ((1050, 1050), (90, 90, 90))
+
+
+@pytest.mark.parametrize(
+    ("size", "cause"), [((9000, 9000), "limit"), ((60000, 60000), "limit"), ((1, 900), "as long")]
+)
+def test_a_picture_past_a_limit_is_refused_from_its_header(tmp_path, size, cause):
+    Image.new("1", (1, 1)).save(path := tmp_path / "a.png")
+    content = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", *size) + content[24:29]
+    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+    with pytest.raises(HybridCBMError, match=rf"a\.png: .*{cause}"):
+        load_picture(path)

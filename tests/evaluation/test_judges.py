@@ -1,0 +1,213 @@
+import json
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from chat_server import chat_server, failure
+from helpers import COLOURS, refusal, run_cli, shape_picture, synthetic_data
+
+from hybridcbm import Config, HybridCBMError
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.evaluation.captions import caption_bleu
+from hybridcbm.evaluation.interpretability import precision_at_t, purity, semantics, separation
+from hybridcbm.evaluation.judges import picture_judge, text_judge
+from hybridcbm.llm.base import INSTRUCTION
+from hybridcbm.llm.registry import language_model
+from hybridcbm.model.bank import Concept, ConceptBank
+from hybridcbm.model.trained import Head, Model
+from hybridcbm.translator.corpus import CorpusReader
+from hybridcbm.translator.store import Texts
+
+pytestmark = pytest.mark.usefixtures("empty_cache", "no_key")
+SMALL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@pytest.fixture
+def no_key(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+@pytest.fixture
+def square():
+    """Two classes along two axes, with three static concepts and one dynamic."""
+    axes = np.eye(4, dtype=np.float32)
+    data = replace(synthetic_data(classes=2, width=4), class_vectors=3 * axes[:2])
+    entries = (
+        Concept("a0", (0,)),
+        Concept("shared", (0, 1)),
+        Concept("b1", (1,)),
+        Concept("c0", (0,), "checked"),
+    )
+    vectors = axes[[0, 2, 1, 3]]
+    weights = np.array([[1, 3, -1, 1], [0, 1, 1, 0]], np.float32)
+    head = Head(weights, np.zeros(2), np.zeros(4))
+    return Model(data, Config(), ConceptBank(entries, vectors, vectors), head, None)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    paths = [tmp_path / f"{colour}.png" for colour in ("red", "blue")]
+    for path in paths:
+        shape_picture(COLOURS[path.stem], "circle", np.random.default_rng(0), 64).save(path)
+    return paths
+
+
+def knowing(request):
+    own = ("class0 have a0", "class1 have b1", "have shared")
+    return "Yes." if any(part in request.text for part in own) else "No, it can't."
+
+
+def test_purity_and_separation_follow_the_equations(square):
+    assert purity(square, "static") == pytest.approx(50)
+    assert separation(square, "static") == pytest.approx(50)
+    assert purity(square, "dynamic") == pytest.approx(0)
+    assert separation(square, "dynamic") is None
+    with pytest.raises(HybridCBMError, match="static or dynamic"):
+        purity(square, "both")
+
+
+def test_a_fitted_model_gives_every_concept_to_a_class(model):
+    assert all(concept.classes for concept in model.bank.entries)
+    assert all(0 < purity(model, kind) < 100 for kind in ("static", "dynamic"))
+
+
+def test_semantics_beside_shuffled_concepts_is_asked_once(square):
+    with chat_server(knowing) as server:
+        first = semantics(square, "static", text_judge("m", server.url), [0, 1])
+        again = semantics(square, "static", text_judge("m", server.url), [0, 1])
+        assert (first.value, first.shuffled, first.asked, first.why_not) == (100, 50, 4, None)
+        assert again == first and len(server.requests) == 6
+        assert all(request.body["temperature"] == 0 for request in server.requests)
+        assert semantics(square, "static", text_judge("other", server.url), [0]).shuffled is None
+        assert len(server.requests) == 8
+
+
+def test_an_undecided_reply_is_never_yes(square):
+    with chat_server(lambda request: "Perhaps yes" if "a0" in request.text else "yes") as server:
+        judged = semantics(square, "static", text_judge("m", server.url), [0, 1])
+    assert (judged.value, judged.undecided) == (75, 1)
+
+
+def test_replies_are_read_by_their_first_word():
+    read = {"**Yes**, it can": True, "<think>no</think> YES": True, "Answer: no": False}
+    read |= dict.fromkeys(["Yesterday", "Not sure", "yes and no", "Yes/No", ""])
+    with chat_server(lambda request: request.text.removeprefix(INSTRUCTION)) as server:
+        assert language_model("m", server.url).verdicts(list(read)) == list(read.values())
+
+
+def test_a_figure_that_was_not_measured_says_why(square, tmp_path):
+    with chat_server(lambda request: "Hmm") as vague, chat_server(lambda _: failure(404)) as lost:
+        reasons = {
+            "no text judge": semantics(square, "static", None, [0, 1]),
+            "no dynamic concepts": semantics(square, "dynamic", None, [1]),
+            "no picture judge": precision_at_t(square, "static", None, []),
+            "no pictures": precision_at_t(square, "static", picture_judge("m", vague.url), []),
+            "yes or no": semantics(square, "static", text_judge("m", vague.url), [0, 1]),
+            "status 404": semantics(square, "static", text_judge("m", lost.url), [0, 1]),
+            "no such folder": semantics(square, "static", text_judge(str(tmp_path / "x")), [0]),
+        }
+    for cause, judged in reasons.items():
+        assert judged.value is None and judged.shuffled is None and cause in judged.why_not
+
+
+def test_precision_asks_about_the_top_reasons_that_are_present(square, pictures):
+    # In the first picture "b1" helps most, but by being absent.
+    shown = [(pictures[0], np.array([2, -9, 1, 1]), 0), (pictures[1], np.array([0, 2, -1, 0]), 1)]
+    with chat_server(lambda request: "no" if "b1" in request.text else "yes") as server:
+        judge = picture_judge("m", server.url)
+        top = precision_at_t(square, "static", judge, shown, t=1)
+        asked = [request.text.split('"')[1] for request in server.requests]
+        assert asked == ["shared", "b1", "b1", "shared"]
+        assert (top.value, top.shuffled) == (50, 50)
+        assert precision_at_t(square, "static", judge, shown).value == pytest.approx(200 / 3)
+    sent = server.requests[0].body["messages"][0]["content"][0]["image_url"]["url"]
+    assert sent.startswith("data:image/jpeg;base64,")
+
+
+def test_answers_are_cached_by_the_content_of_the_picture(pictures, tmp_path):
+    with chat_server(lambda request: "yes") as server:
+        judge, copy = picture_judge("m", server.url), tmp_path / "copy.png"
+        for source, requests in zip([pictures[0], *pictures], (1, 1, 2), strict=True):
+            shutil.copy(source, copy)
+            judge.confirms(copy, ["a disc"])
+            assert len(server.requests) == requests
+
+
+def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pictures):
+    judge = picture_judge(SMALL_VLM)
+    network, encodings = judge.model._network, []
+    network.model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1))
+    assert judge.confirms(pictures[0], ["a red circle", "a dog"]) == [True, False]
+    question = "Is there anything red here?"
+    (quick,) = judge.model.chances([question], pictures[0])
+    assert len(encodings) == 1
+
+    picture = load_picture(pictures[0])
+    text = network.render(INSTRUCTION + question, with_picture=True)
+    inputs = network.processor(text=[text], images=[[picture]], return_tensors="pt")
+    with torch.no_grad():
+        odds = network.model(**inputs.to(network.model.device)).logits[0, -1].float().softmax(0)
+    plain = [odds[ids].sum().item() for ids in judge.model._yes_and_no]
+    assert quick[question] == pytest.approx(plain, abs=0.01)
+
+
+def test_a_real_sequence_to_sequence_judge(pictures):
+    model = language_model("google/flan-t5-small")
+    questions = ["Is the sky blue? Yes or no?", "Translate to German: good morning"]
+    decided, other = model.verdicts(questions)
+    assert decided is not None and other is None
+    with pytest.raises(HybridCBMError, match="cannot look at pictures"):
+        model.verdicts(questions, pictures[0])
+
+
+def test_pickled_weights_are_refused(tmp_path):
+    from transformers import GPT2Config
+
+    GPT2Config(n_layer=1, n_embd=8, n_head=1).save_pretrained(tmp_path)
+    torch.save({}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(HybridCBMError, match=r"model\.safetensors"):
+        language_model(str(tmp_path)).verdicts(["Is it?"])
+
+
+def test_bleu_is_taken_on_held_out_captions_only(tmp_path, pictures, data):
+    captions = [f"a small grey thing{number} on a wide table" for number in range(40)]
+    coco = {
+        "images": [{"id": 1, "file_name": pictures[0].name}],
+        "annotations": [{"image_id": 1, "caption": caption} for caption in captions],
+    }
+    (path := tmp_path / "captions.json").write_text(json.dumps(coco))
+    rows = Texts.build(tmp_path / "texts", [(path, False)], CorpusReader(), 0.3, 7)
+    held_out = {row.text for row in rows if row.held_out}
+    # Stand-ins that restore text perfectly, and pictures not at all.
+    translator = SimpleNamespace(
+        space=data.space, translate=list, _report={"held_out_share": 0.3, "seed": 7}
+    )
+    embedder = SimpleNamespace(
+        backbone=translator,
+        phrases=lambda texts, stage: texts,
+        pictures=lambda paths: [path.stem for path in paths],
+    )
+    scores = caption_bleu(translator, embedder, path, tmp_path)
+    assert {caption for caption, _ in scores.restored} == held_out != set(captions)
+    assert (scores.from_text, scores.from_pictures) == (pytest.approx(100), 0)
+
+    scores = caption_bleu(translator, embedder, path)
+    assert scores.from_pictures is None and "no pictures" in scores.why_not
+
+    translator._report["held_out_share"] = 0
+    scores = caption_bleu(translator, embedder, path)
+    assert scores.from_text is None and "held out" in scores.why_not
+
+
+def test_evaluate_scores_a_translator(tiny_encoder, tmp_path):
+    path, out = tmp_path / "captions.txt", tmp_path / "translator"
+    path.write_text("".join(f"a small grey thing{number}\n" for number in range(30)))
+    flags = ["--preset", "tiny", "--epochs", 1, "--held-out", 0.3, "--backbone", tiny_encoder]
+    assert run_cli("translator", "--corpus", path, "--out", out, *flags).code == 0
+    report = json.loads(run_cli("evaluate", out, "--data", path, "--json").out)
+    assert 0 < report["captions"] < 30 and 0 <= report["from_text"] < 100
+    assert "From pictures: not measured" in run_cli("evaluate", out, "--data", path).out
+    assert "one file of captions" in refusal("evaluate", "translator")

@@ -1,0 +1,97 @@
+"""`hybridcbm space`, against a Hub on loopback."""
+
+# ruff: noqa: F811
+import io
+import subprocess
+
+import pytest
+import yaml
+from helpers import ROOT, refusal, run_cli
+from hub_fixtures import client, hub  # noqa: F401
+from hub_server import Refusal
+from packaging.requirements import Requirement
+from PIL import Image
+
+from hybridcbm import HybridCBMError
+from hybridcbm.cli import app
+from hybridcbm.cli.arguments import parser
+from hybridcbm.explain import examples
+from hybridcbm.publish import space_files
+from hybridcbm.store import checkpoint
+
+
+def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):
+    checkpoint.save(model, tmp_path / "model")
+    client(run_cli, "push", tmp_path / "model", "me/m", "--private", "--no-embeddings")
+    notes = Image.Exif()
+    notes[0x010F] = "My camera"
+    Image.new("RGB", (3000, 1500), "red").save(tmp_path / "at home.jpg", exif=notes)
+    words = ["space", "me/app", "--model", "me/m", "--model", "grocery", "--examples", tmp_path]
+    result = client(run_cli, *words)
+    assert result.code == 0, result.err
+    assert "me/m, which is private" in result.out
+    assert "Retraining me/m" in result.out
+    space = hub.spaces["me/app"]
+    assert space.variables == {"HYBRIDCBM_MODELS": "me/m,grocery", "HYBRIDCBM_EXAMPLES": "examples"}
+    (example,) = [data for name, data in space.files.items() if name.startswith("examples/")]
+    assert Image.open(io.BytesIO(example)).size == (1024, 512)
+    assert b"My camera" not in example
+
+    before = space.files
+    space.commit(before | {"hybridcbm/old.py": b"", "packages.txt": b"mine"})
+    assert client(run_cli, "space", "me/app").code == 0
+    assert space.files == before | {"packages.txt": b"mine"}
+
+
+def test_it_gets_all_that_the_app_needs_and_no_other_picture():
+    listed = subprocess.run(
+        ["git", "ls-files", "hybridcbm", "assets"], cwd=ROOT, capture_output=True, text=True
+    )
+    if not listed.stdout:
+        pytest.skip("needs a git checkout")
+    files = space_files.app_files()
+    assert set(files) >= {*listed.stdout.splitlines(), "app.py", "requirements.txt", "README.md"}
+    assert len([name for name in files if name.endswith(".jpg")]) == len(examples.NAMES)
+
+
+def test_refusals_are_explained(hub, client, trained, tmp_path):
+    assert "hybridcbm push" in client(refusal, "space", "me/app", "--model", trained)
+    assert "not found" in client(refusal, "space", "me/app", "--model", "me/absent")
+    assert "no pictures" in client(refusal, "space", "me/app", "--examples", tmp_path)
+    hub.refusals["/repos/create"] = Refusal(402, "Gradio Spaces require a subscription")
+    result = client(run_cli, "space", "me/app")
+    assert "require a subscription. A Gradio Space needs a plan" in result.err
+    assert "Not available on the Space" in result.out
+    assert not hub.spaces
+
+
+def test_the_repository_is_a_space_as_it_stands():
+    front = yaml.safe_load((ROOT / "README.md").read_text().split("---\n")[1])
+    assert front == space_files.front_matter().to_dict() | {"sdk_version": front["sdk_version"]}
+    needs = map(Requirement, (ROOT / "requirements.txt").read_text().splitlines())
+    assert front["sdk_version"] in next(each for each in needs if each.name == "gradio").specifier
+    assert f'requires-python = ">={front["python_version"]}"' in (
+        (ROOT / "pyproject.toml").read_text()
+    )
+
+
+def test_a_flag_wins_over_the_variable(monkeypatch):
+    def offered(*words):
+        return app.offered(parser().parse_args(["app", *words]))
+
+    monkeypatch.setenv("HYBRIDCBM_MODELS", "")
+    assert offered() == ["cifar100"]
+    monkeypatch.setenv("HYBRIDCBM_MODELS", "me/a@v1, grocery,")
+    assert offered() == ["me/a@v1", "grocery"]
+    assert offered("--model", "me/b", "--revision", "v2") == ["me/b@v2"]
+    with pytest.raises(HybridCBMError, match="needs --model"):
+        offered("--revision", "v2")
+
+
+def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path):
+    space = checkpoint.load("cifar10").data.space
+    assert "lion" in examples.stored_examples(space)
+    Image.new("RGB", (9, 9)).save(tmp_path / "lion.png")
+    monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))
+    assert list(examples.shown_examples().values()) == [tmp_path / "lion.png"]
+    assert not examples.shown_examples().keys() & examples.stored_examples(space).keys()

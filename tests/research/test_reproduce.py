@@ -1,0 +1,182 @@
+import csv
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from chat_server import chat_server
+from helpers import refusal, run_cli, synthetic_data
+from PIL import Image
+
+from hybridcbm import Config
+from hybridcbm.cli.arguments import EXPERIMENTS
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.research import published
+from hybridcbm.research.baselines.registry import METHODS
+from hybridcbm.research.values import Outcome
+from hybridcbm.store import checkpoint
+
+CURVES = ["reproduce", "curves", "--quick", "--shots", 1]
+AWKWARD = "=SUM(1) | *$x^$* <b>"
+
+
+def figures(path):
+    """The CSV's lines by data, row and column."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return {(line["data"], line["row"], line["column"]): line for line in csv.DictReader(file)}
+
+
+def stored(folder, data):
+    checkpoint.save(Pipeline().fit(data, Config(ratio=0)), folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    data = synthetic_data(classes=3, shots=8, width=24, phrases=30)
+    names = tuple(f"{AWKWARD}{label}" for label in range(3))
+    return stored(tmp_path_factory.mktemp("sets") / "=small", replace(data, class_names=names))
+
+
+@pytest.fixture(scope="module")
+def quick(small, tmp_path_factory):
+    """A quick run of everything, on data with no translator: CaptionCBM must fail."""
+    out = tmp_path_factory.mktemp("quick")
+    return out, run_cli("reproduce", "--quick", "--data", small, "--out", out)
+
+
+def test_a_quick_run_writes_every_table_and_figure(quick):
+    out, _ = quick
+    for name in EXPERIMENTS:
+        lines = figures(out / f"{name}.csv").values()
+        assert lines and all(line["encoder"] == "synthetic" for line in lines)
+        assert all(bool(line["why_not"]) != bool(line["mean"] or line["text"]) for line in lines)
+        assert "A quick run" in (out / f"{name}.md").read_text(encoding="utf-8")
+    drawn = [np.asarray(Image.open(path).convert("L")) for path in out.glob("*.png")]
+    assert len(drawn) == 5 and all(picture.std() > 5 for picture in drawn)
+
+
+def test_a_failed_cell_is_reported_and_the_rest_go_on(quick):
+    out, result = quick
+    assert result.code == 1 and "Cells that failed: 1." in result.err
+    lines = figures(out / "methods.csv")
+    accuracy = {row: line for (_, row, column), line in lines.items() if column == "accuracy"}
+    failed = accuracy.pop("CaptionCBM")
+    assert "needs a translator" in failed["why_not"] and failed["mean"] == ""
+    assert len(accuracy) == len(METHODS) + 1
+    assert all(float(line["mean"]) > 40 for line in accuracy.values())
+    assert lines["'=small", "PCBM", "NEC reached"]["mean"] == "5.0"
+
+
+def test_unjudged_figures_say_why_beside_the_papers(quick):
+    lines = figures(quick[0] / "interpretability.csv")
+    purity, semantics, precision = (
+        lines["'=small", "dynamic, + alignment", column]
+        for column in ("Purity", "Semantics", "Precision@5")
+    )
+    assert float(purity["mean"]) > 0
+    assert (purity["paper"], purity["paper_encoder"]) == ("39.8", "CLIP ViT-L/14")
+    assert "no text judge" in semantics["why_not"] and "no pictures" in precision["why_not"]
+
+
+def test_a_users_text_stays_text(quick):
+    text = (quick[0] / "figures.md").read_text(encoding="utf-8")
+    assert r"=SUM(1) \| \*\$x^\$\* \<b\>0" in text and AWKWARD not in text
+    assert {data for data, _, _ in figures(quick[0] / "figures.csv")} == {"'=small"}
+
+
+def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tmp_path):
+    def measured(data=small):
+        result = run_cli(*CURVES, "--data", data, "--out", tmp_path / "out")
+        assert result.code == 0, result.err
+        return [line for line in result.err.splitlines() if line.startswith(f"{data.name}: ")]
+
+    assert len(measured()) == 4
+    first = (tmp_path / "out" / "curves.csv").read_bytes()
+    assert measured() == []
+    lost, damaged, *_ = (tmp_path / "out" / "results").iterdir()
+    shutil.rmtree(lost)
+    (damaged / "result.json").write_text("{")
+    assert len(measured()) == 2
+    assert (tmp_path / "out" / "curves.csv").read_bytes() == first
+    assert measured(shutil.copytree(small, tmp_path / "moved")) == []
+    assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 4
+
+
+def test_data_sets_and_seeds_are_averaged(small, tmp_path):
+    named = stored(tmp_path / "cifar10", synthetic_data(classes=3, width=24))
+    flags = ["--data", small, "--data", named, "--seeds", 2, "--out", tmp_path]
+    assert run_cli(*CURVES, *flags).code == 0
+    lines = figures(tmp_path / "curves.csv")
+    mine, known, mean = (
+        lines[data, "Linear probe", "1"]
+        for data in ("'=small", "cifar10", "Mean of =small, cifar10")
+    )
+    halves = float(mine["mean"]) / 2 + float(known["mean"]) / 2
+    assert float(mean["mean"]) == pytest.approx(halves, abs=1e-3)
+    assert mean["seeds"] == "2" and float(mean["deviation"]) > 0
+    assert (mine["paper"], known["paper"], mean["paper"]) == ("", "73.61", "52.3")
+
+
+def test_no_choice_depends_on_the_test_pictures(small, tmp_path):
+    data = checkpoint.load(small).data
+    test = replace(data.splits["test"], labels=(data.splits["test"].labels + 1) % 3)
+    wrong = stored(tmp_path / "wrong", replace(data, splits=dict(data.splits) | {"test": test}))
+    flags = ["--quick", "--methods", "probe", "pcbm", "--data", small, "--data", wrong]
+    assert run_cli("reproduce", "methods", *flags, "--out", tmp_path).code == 0
+    lines = figures(tmp_path / "methods.csv")
+    for row in ("Linear probe", "PCBM"):
+        assert lines["wrong", row, "settings"]["text"] == lines["'=small", row, "settings"]["text"]
+        assert float(lines["wrong", row, "accuracy"]["mean"]) < 30
+
+
+def test_judges_on_a_server_see_pictures_from_a_zip(photos, concepts, tiny_encoder, tmp_path):
+    zipped = shutil.make_archive(tmp_path / "discs", "zip", photos)
+    flags = ["--data", zipped, "--concepts", concepts, "--backbone", tiny_encoder, "--quick"]
+    flags += ["--solver", "paper", "--methods", "probe", "--judged-classes", 2, "--out", tmp_path]
+    with chat_server(lambda request: "yes") as server:
+        judges = ["--server", server.url, "--text-judge", "reader", "--picture-judge", "viewer"]
+        result = run_cli("reproduce", "interpretability", "methods", *flags, *judges)
+    assert result.code == 0, result.err
+    assert {request.body["model"] for request in server.requests} == {"reader", "viewer"}
+    lines = figures(tmp_path / "interpretability.csv")
+    for column in ("Semantics", "Semantics, shuffled", "Precision@5", "Precision@5, shuffled"):
+        assert lines["discs.zip", "dynamic, + alignment", column]["mean"] == "100.0"
+    assert lines["discs.zip", "dynamic, + alignment", "Semantics, undecided"]["text"] == "0 of 10"
+    results = [path.read_text() for path in tmp_path.glob("results/*/result.json")]
+    assert sum("before the projection" in result for result in results) == 1
+
+
+def test_the_interval_is_paired():
+    rng = np.random.default_rng(0)
+    theirs = 100.0 * (rng.random((1, 2000)) < 0.5)
+    ours = np.where(np.arange(2000) < 80, 100.0, theirs)
+    gap = Outcome((ours,)).less(Outcome((theirs,)))
+    half_width = 1.96 * (ours - theirs).std() / 2000**0.5  # A fifth of the unpaired one.
+    assert gap.mean == pytest.approx((ours - theirs).mean())
+    assert gap.interval == pytest.approx((gap.mean - half_width, gap.mean + half_width), abs=0.06)
+
+
+def test_the_papers_figures_add_up():
+    for row, means in published.TABLE_1.values.items():
+        each = [published.table_7(name).values[row] for name in published._TABLE_7]
+        for shots in each[0]:
+            # Table 1 prints 57.58 where Table 7, and its own last column, give 57.85.
+            printed = 57.85 if means[shots] == 57.58 else means[shots]
+            assert np.mean([line[shots] for line in each]) == pytest.approx(printed, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["table9"], "is not one of curves"),
+        (["--methods", "magic"], "'magic' is not one of zero-shot"),
+        (["--shots", "0"], "whole number"),
+        (["--ratios", "nan"], "between 0 and 1"),
+        (["--data", "cifar10", "cifar100"], "its own --data"),
+        (["--server", "http://127.0.0.1:9/v1"], "needs --text-judge"),
+    ],
+)
+def test_bad_flags_get_one_clear_error(flags, cause, tmp_path):
+    assert cause in refusal("reproduce", *flags, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()

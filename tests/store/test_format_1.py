@@ -1,0 +1,43 @@
+"""Files of format 1 go on opening, with the same numbers. Mend the code, never these files."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+from hybridcbm import HybridCBM, Translator
+from hybridcbm.encoders.embedder import Embedder
+
+FOLDER = ROOT / "tests" / "format-1"
+NUMBERS = json.loads((FOLDER / "numbers.json").read_bytes())
+
+
+def test_the_model():
+    model, rows = HybridCBM.from_pretrained(FOLDER / "model"), np.array(NUMBERS["embeddings"])
+    assert (model.class_names, model.concepts.texts) == (NUMBERS["classes"], NUMBERS["concepts"])
+    assert model.transform(rows) == pytest.approx(np.array(NUMBERS["scores"]), abs=1e-4)
+    assert model.predict_proba(rows) == pytest.approx(np.array(NUMBERS["probabilities"]), abs=1e-4)
+    assert [why.logit for why in model.explain(rows)] == pytest.approx(NUMBERS["logits"], abs=1e-3)
+    assert not model.refit(ratio=0).concepts.is_dynamic.any()
+
+
+def test_the_translator():
+    translator = Translator.from_pretrained(FOLDER / "translator")
+    assert translator.translate(NUMBERS["vectors"]) == NUMBERS["translations"]
+
+
+def test_the_embedding_cache(tmp_path):
+    (path,) = FOLDER.glob("*.sqlite")
+    shutil.copy(path, tmp_path)
+    cannot_encode = SimpleNamespace(
+        fingerprint=NUMBERS["fingerprint"],
+        space=SimpleNamespace(width=len(NUMBERS["phrase"])),
+        batch_size=1,
+        encode_readable=None,
+    )
+    embedder = Embedder(cannot_encode, folder=tmp_path)
+    assert embedder.pictures([FOLDER / "picture.png"]).tolist() == [NUMBERS["picture"]]
+    assert embedder.phrases(["navy dot"]).tolist() == [NUMBERS["phrase"]]
