@@ -36,8 +36,11 @@ def draw(colour: tuple[int, int, int], sides: int, rng: np.random.Generator) -> 
     return picture
 
 
-def share_found(folder: Path, pictures: int = 10) -> float:
-    """The share of classes whose most heavily weighted colour word is their own colour."""
+def share_found(folder: Path, pictures: int = 10, *flags: str) -> tuple[float, float]:
+    """The share of classes whose most heavily weighted colour word is their own colour.
+
+    The second figure is the control: the same names, held against another colour.
+    """
     rng, classes = (
         np.random.default_rng(0),
         dict(zip(NONSENSE, product(COLOURS, SIDES), strict=True)),
@@ -50,8 +53,8 @@ def share_found(folder: Path, pictures: int = 10) -> float:
             )
     listed = {name: CANDIDATES[shape].split("|") for name, (_, shape) in classes.items()}
     (folder / "concepts.json").write_text(json.dumps(listed))
-    flags = {"--data": "pictures", "--concepts": "concepts.json", "--out": "model"}
-    if hybridcbm(["train", *(f"{flag}={folder / name}" for flag, name in flags.items())]):
+    paths = {"--data": "pictures", "--concepts": "concepts.json", "--out": "model"}
+    if hybridcbm(["train", *(f"{flag}={folder / name}" for flag, name in paths.items()), *flags]):
         sys.exit(1)
 
     model, found = HybridCBM.from_pretrained(folder / "model"), []
@@ -61,11 +64,12 @@ def share_found(folder: Path, pictures: int = 10) -> float:
             model.concepts.texts[index] for index in np.argsort(-weights) if weights[index] > 0
         ]
         said = [word for text in names for word in text.split() if word in COLOURS]
-        found.append(said[:1] == [classes[name][0]])
+        own = list(COLOURS).index(classes[name][0])
+        found.append([said[:1] == [list(COLOURS)[own - step]] for step in (0, 1)])
         print(name, classes[name], "->", "; ".join(names))
-    return float(np.mean(found))
+    return tuple(np.mean(found, 0).tolist())
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        print(f"right colour: {share_found(Path(temporary)):.0%} of the classes")
+        print("right colour: {:.0%}; control: {:.0%}".format(*share_found(Path(temporary))))

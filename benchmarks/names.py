@@ -48,7 +48,7 @@ def main() -> None:
 
     show("checked names", model)
     show("provisional names", pipeline.fit(data.without_proposals(), model.config))
-    show("no leash", pipeline.fit(data, replace(model.config, min_fidelity=0)))
+    show("no minimum fidelity", pipeline.fit(data, replace(model.config, min_fidelity=0)))
     print(f"grounded accuracy: {accuracy(pipeline.ground(model), test):.1f}")
 
     dynamic = [concept for concept in model.bank.entries if concept.is_dynamic]

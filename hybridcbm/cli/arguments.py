@@ -41,7 +41,7 @@ _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
     "losses": {
         "discriminability": (float, "weight of this loss"),
         "orthogonality": (float, "weight of this loss"),
-        "alignment": (float, "weight of this loss"),
+        "alignment": (float, "weight of this loss; with the fast solver it acts only from about 1"),
         "alpha": (float, "weight of the class-name term"),
         "beta": (float, "weight of the between-class term"),
         "margin": (float, "wanted likeness to the class name (default: from the encoder or data)"),

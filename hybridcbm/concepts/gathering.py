@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from hybridcbm.concepts import vocabulary
 from hybridcbm.concepts.candidates import Candidates
-from hybridcbm.concepts.suggestions import suggest
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.classes import Class, some
@@ -33,10 +32,9 @@ def with_candidates(
         if ahead is None:
             log.info("The vocabulary must be embedded once for this encoder.")
         embedder = replace(embedder, known=ahead or embedder.known)
-        about = [f"{each.name} {each.parent}" for each in classes]
         texts = vocabulary.texts()
         pool = Phrases.open_to_all(texts, embedder.phrases(texts, "Embedding the vocabulary"))
-        phrases = embedder.processes.on_main(lambda: suggest(data, about, pool, config))
+        phrases = embedder.processes.on_main(lambda: vocabulary.suggest(data, pool, config))
         by_code = candidates.by_code | {classes[label].code: phrases[label] for label in bare}
         candidates = replace(candidates, by_code=by_code)
     _describe(data, classes, counts, bare, len(candidates.general), config)

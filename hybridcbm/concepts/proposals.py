@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridcbm.concepts.wording import BASIC_COLOURS
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.classes import words
 from hybridcbm.model.data import Phrases
@@ -23,9 +22,7 @@ def propose(
         known = set(translator._memory.texts)
         beams = translator.propose(model.bank.vectors[list(indices)], _BEAMS)
         written = dict.fromkeys(text for texts in beams for text in texts)
-        fluent = [text for text in written if _reads_well(text, translator)]
-        # The decoder stays near its anchors, and would seldom try a bare colour.
-        return [text for text in dict.fromkeys(fluent + BASIC_COLOURS) if text not in known]
+        return [text for text in written if text not in known and _reads_well(text, translator)]
 
     texts = embedder.processes.on_main(write)  # All must share out one and the same list.
     return Phrases.open_to_all(texts, embedder.phrases(texts, "Checking names"))
@@ -34,7 +31,7 @@ def propose(
 def with_class_names(model: Model, embedder: Embedder) -> Phrases:
     """Names such as "lion with shaggy mane", each for its own class. Only grounded fits use them.
 
-    They explain less, but with no drift to tell look-alikes apart, a short head needs one.
+    They explain less, but with no learning to tell look-alikes apart, a short head needs one.
     """
     parts: dict[int, list[str]] = {}
     for concept in model.bank.entries:

@@ -5,9 +5,9 @@ phrase needs two kinds of support: the class's pictures must show it, and it mus
 the class's name and candidates say, which keeps it to the user's subject.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,17 +16,9 @@ from hybridcbm.concepts import wording
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 
-_LEAST_SHOWN = 0.5
-_LEVEL, _SAID = 0.5, 1.5
-_FOREIGN, _COLOUR = 0.4, 0.5
-_STRICTNESS, RULED_OUT = 20, -4
-_BENCHMARK, _RAISED_MOST = 20, 100
-_VOTERS, _ENOUGH_VOTES = 20, 0.6
-_SMALL_PART = 0.5
-_PLAIN_FIT, _PLAIN_PHRASES = 1.0, 1
-_ANY_SUBJECTS_VOTE = 0.3
-_TRUSTED_CANDIDATES = 12
-_WIDESPREAD = 0.25
+_SAID, _FOREIGN_WORD, _DOUBTED_COLOUR = 1.5, 0.4, 0.5
+_BEST, _RAISED_MOST, _TRUSTED_CANDIDATES = 20, 100, 12
+_ENOUGH_VOTES = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +35,6 @@ class Relevance:
         top = self.fit.masked_fill(~among, -torch.inf).topk(min(count, among.shape[1])).indices
         return torch.zeros_like(among).scatter_(1, top, True) & among
 
-    @property
-    def is_shown(self) -> Tensor:
-        return self.shown > _LEAST_SHOWN
-
     def take(self, columns: list[int] | slice) -> "Relevance":
         return Relevance(self.shown[:, columns], self.fit[:, columns])
 
@@ -58,48 +46,26 @@ def relevance(problem: Problem, phrases: Phrases) -> Relevance:
     vectors /= vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
     lift = moments.offsets @ vectors.T
     shown = lift / _spreads(problem, vectors, lift)
-    level = lift + vectors @ moments.mean
-    fit = _standard(shown) + _LEVEL * _standard(level)
-    fit += _SAID * _standard(_said(problem, vectors, shown))
-    fit /= fit.topk(min(_BENCHMARK, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
-    fit -= _foreignness(problem, phrases, level)
-    doubt = _COLOUR * _colour_doubt(problem, phrases, shown, fit)
-    # A bare colour suits any subject, so the pictures alone may vouch for it. This is how one
-    # that no candidate mentions is found.
-    plain = problem.tensor(wording.is_only_a_colour(phrases.texts)).bool()
-    seen = _PLAIN_FIT * shown / shown.amax(1, keepdim=True).clamp(min=1e-6) - doubt
-    vouched = Relevance(shown, seen).best(_PLAIN_PHRASES, plain.expand_as(seen))
-    vouched[list(problem.data.suggested)] = False
-    return Relevance(shown, torch.maximum(fit - doubt, seen.where(vouched, -torch.inf)))
-
-
-def _foreignness(problem: Problem, phrases: Phrases, level: Tensor) -> Tensor:
-    """Suggested candidates are a weak guide, so they are held to strictly: a phrase may use only
-    their words, and must describe the pictures as well as the least of them."""
-    foreign = problem.tensor(wording.foreign_words(_familiar_words(problem), phrases.texts))
-    if suggested := list(problem.data.suggested):
-        own = problem.tensor(problem.data.candidates.membership(problem.class_count)).bool()
-        least = level[:, : own.shape[1]].masked_fill(~own, torch.inf).amin(1, keepdim=True)
-        foreign[suggested] = _STRICTNESS * (foreign + (level < least))[suggested]
-    return _FOREIGN * foreign
+    fit = _standard(shown) + _SAID * _standard(_said(problem, vectors, shown))
+    fit /= fit.topk(min(_BEST, len(phrases))).values.mean(1, keepdim=True).clamp(min=1e-6)
+    fit -= _FOREIGN_WORD * problem.tensor(wording.foreign_words(_own_words(problem), phrases.texts))
+    return Relevance(shown, fit - _DOUBTED_COLOUR * _colour_doubt(problem, phrases, shown, fit))
 
 
 def _colour_doubt(problem: Problem, phrases: Phrases, shown: Tensor, fit: Tensor) -> Tensor:
-    """The encoder binds colours to parts poorly, so only a class's main colours are trusted.
-
-    Even those are doubted on a small part, unless a candidate says so: any red bird has "red legs".
-    """
+    """The encoder binds colours to parts poorly, so only a class's main colours are trusted."""
     named = problem.tensor(wording.colours(phrases.texts))
-    coloured = named.any(1).expand_as(fit)
-    most_shown, best_fitting = (
-        Relevance(shown, by).best(_VOTERS, coloured) * shown.clamp(min=0) ** 2
-        for by in (shown, fit)
-    )
-    votes = (_ANY_SUBJECTS_VOTE * most_shown + best_fitting) @ named
+    voters = Relevance(shown, fit).best(_BEST, named.any(1).expand_as(fit))
+    votes = (voters * shown.clamp(min=0) ** 2) @ named
     votes /= votes.amax(1, keepdim=True).clamp(min=1e-6)
-    small = problem.tensor(wording.names_a_small_part(phrases.texts)) * named.amax(1)
-    small[: len(problem.data.candidates)] = 0
-    return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T + _SMALL_PART * small
+    return (1 - (votes / _ENOUGH_VOTES).clamp(max=1)) @ named.T
+
+
+def _own_words(problem: Problem) -> list[set[str]]:
+    """For each class, the words of its name and of its candidates."""
+    texts = np.array(problem.data.candidates.texts, object)
+    pairs = zip(problem.data.class_names, problem.open_candidates, strict=True)
+    return [wording.subject_words([name, *texts[own]]) for name, own in pairs]
 
 
 def _spreads(problem: Problem, vectors: Tensor, lift: Tensor) -> Tensor:
@@ -123,20 +89,6 @@ def _said(problem: Problem, vectors: Tensor, shown: Tensor) -> Tensor:
     # Cosines about the centre, without a centred copy of every phrase.
     lengths = (1 - 2 * (vectors @ centre) + centre @ centre).clamp(min=1e-6).sqrt()
     return (direction @ vectors.T - (direction @ centre)[:, None]) / lengths
-
-
-def _familiar_words(problem: Problem) -> list[set[str]]:
-    """For each class: the words of its name and candidates, and those that many classes use."""
-    candidates, names = problem.data.candidates, problem.data.class_names
-    own = [[name] for name in names]
-    for text, classes in zip(candidates.texts, candidates.classes, strict=True):
-        for label in classes or range(len(names)):
-            own[label].append(text)
-    used = [wording.subject_words(texts) for texts in own]
-    counts = Counter(word for each in used for word in each)
-    shared = {word for word, count in counts.items() if count >= max(3, _WIDESPREAD * len(names))}
-    suggested = set(problem.data.suggested)
-    return [each if label in suggested else each | shared for label, each in enumerate(used)]
 
 
 def _standard(values: Tensor) -> Tensor:

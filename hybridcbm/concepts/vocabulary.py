@@ -1,19 +1,22 @@
 """The bundled visual phrases, by topic, with their embeddings for the default encoder."""
 
-import json
 from dataclasses import asdict
 from functools import cache
 
+import numpy as np
+
+from hybridcbm.concepts import wording
+from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.model.classes import words
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.space import EmbeddingSpace, unit
 from hybridcbm.store.formats import Format
 from hybridcbm.store.paths import assets_dir
 from hybridcbm.translator.model import Translator
 
 # It holds only the phrases that the bundled translator does not remember.
 _REST = Format("HybridCBM vocabulary", "vocabulary.json", 1, ("vocabulary",))
+_SUGGESTED = 24
 
 
 @cache
@@ -22,13 +25,6 @@ def topics() -> dict[str, list[str]]:
     for path in sorted((assets_dir() / "vocabulary").rglob("*.txt")):
         found.setdefault(path.stem, []).extend(path.read_text(encoding="utf-8").splitlines())
     return found
-
-
-@cache
-def kinds() -> dict[str, set[str]]:
-    """Words for particular things, each with the words that imply it: a lime is a citrus."""
-    listed = json.loads((assets_dir() / "vocabulary" / "kinds.json").read_bytes())
-    return {words(kind)[0]: set(words(" ".join([kind, *by]))) for kind, by in listed.items()}
 
 
 def texts() -> list[str]:
@@ -50,3 +46,22 @@ def store_embeddings(embedder: Embedder) -> None:
     fields = {"space": asdict(embedder.encoder.space), "phrases": rest}
     groups = {"vocabulary": {"vectors": embedder.phrases(rest)}}
     _REST.write(assets_dir() / "vocabulary", fields, groups)
+
+
+def suggest(data: TrainingData, pool: Phrases, config: Config) -> list[list[str]]:
+    """Each class's phrases: those that describe its pictures best, or else its name.
+
+    What a class raises more than its rivals do is often something else altogether.
+    """
+    vectors = unit(pool.vectors)
+    if data.has_pictures:
+        train = data.splits["train"].few_shot(config.shots, config.seed)
+        labels = range(len(data.class_names))
+        level = (
+            np.stack([unit(train.vectors[train.labels == k]).mean(0) for k in labels]) @ vectors.T
+        )
+    else:
+        centre = vectors.mean(0)
+        level = unit(unit(data.class_vectors) - centre) @ unit(vectors - centre).T
+    level[wording.restates(data.class_names, pool.texts)] = -np.inf
+    return [[pool.texts[row] for row in np.argsort(-own)[:_SUGGESTED]] for own in level]

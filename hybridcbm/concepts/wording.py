@@ -1,6 +1,5 @@
 """What the words of a phrase give away, where its embedding does not."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -25,41 +24,23 @@ _SHADES = (
     "pink pinkish",
 )
 _COLOURS = [frozenset(words(shades)) for shades in _SHADES]
-BASIC_COLOURS = [f"{shades.split()[0]} color" for shades in _SHADES]
 # These say how a thing looks and not what it is, so they suit any subject.
 _PLAIN = frozenset().union(
     *_COLOURS,
     words(
         "a an the and of with on in at to from over under above below against along around "
         "between behind across through near its all mostly very two three four many "
-        "sooty dusky dark pale light bright deep dull vivid warm rich plain solid colorful "
-        "color colored coloring tone tint hue shade glossy shiny matte iridescent sheen "
-        "small large big tiny tall short long thin thick wide broad narrow slender stout stocky "
-        "heavy flat round rounded curved straight pointed tapered tapering hooked oval "
+        "dark pale light bright deep dull vivid warm rich plain solid colorful "
+        "color colored coloring tone tint hue shade glossy shiny matte "
+        "small large big tiny tall short long thin thick wide broad narrow slender "
+        "heavy flat round rounded curved straight pointed tapered tapering oval "
         "circular triangular rectangular conical shape shaped outline silhouette "
         "smooth rough soft fluffy fuzzy striped stripe spotted spot speckled mottled streaked "
-        "streak barred bar banded band patch pattern patterned marking line edge edged tip tipped "
+        "streak banded band patch pattern patterned marking line edge edged tip tipped "
         "side top upper lower base center surface texture background"
     ),
 )
-_OF_COLOUR = frozenset().union(*_COLOURS, words("color coloring plain solid bright deep dark pale"))
-_SMALL_PARTS = frozenset(words("bill beak leg feet foot eye nose ear paw claw tip stem"))
 _FILLER = frozenset(words("a an the of photo picture image"))
-_AFTER_THE_HEAD = re.compile(
-    r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
-    r"above|below|through|into|by|for|is|are|that) "
-)
-
-
-def head_noun(text: str) -> str:
-    """The last word before the first preposition: "wings" in "black wings with white bars"."""
-    return (words(_AFTER_THE_HEAD.split(text)[0]) or [text])[-1]
-
-
-@lru_cache(maxsize=8)
-def head_nouns(texts: tuple[str, ...]) -> np.ndarray:
-    """A number for each phrase, equal where the head nouns are."""
-    return np.unique([head_noun(text) for text in texts], return_inverse=True)[1]
 
 
 @lru_cache(maxsize=8)
@@ -107,17 +88,6 @@ def subject_words(texts: Sequence[str]) -> set[str]:
 def foreign_words(familiar: Sequence[set[str]], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither plain nor familiar."""
     return _words_outside(_PLAIN, familiar, texts)
-
-
-def is_only_a_colour(texts: tuple[str, ...]) -> np.ndarray:
-    return (_words_outside(_OF_COLOUR, [set()], texts)[0] == 0) & (colours(texts).sum(1) == 1)
-
-
-def names_a_small_part(texts: tuple[str, ...]) -> np.ndarray:
-    rows_with, found = _index(texts), np.zeros(len(texts), bool)
-    for part in _SMALL_PARTS:
-        found[rows_with.get(part, [])] = True
-    return found
 
 
 def colours(texts: tuple[str, ...]) -> np.ndarray:

@@ -42,7 +42,9 @@ RANGES = {
     "shots": Range(0, 64, 1, "Training pictures a class", "0 takes them all."),
     "discriminability": Range(0, 5, 0.1, "Discriminability loss", "Draws concepts to their class."),
     "orthogonality": Range(0, 1, 0.01, "Orthogonality loss", "Keeps concepts apart."),
-    "alignment": Range(0, 0.2, 0.005, "Alignment loss", "Keeps dynamic concepts near phrases."),
+    "alignment": Range(
+        0, 0.2, 0.005, "Alignment loss", "Has next to no effect here: concepts start at phrases."
+    ),
 }
 
 

@@ -1,7 +1,5 @@
 """Which names a dynamic concept may take."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -26,6 +24,11 @@ def test_words_give_away_a_class_name():
     texts = ("a photo of oak trees", "gnarled oak tree", "tree bark", "cloak")
     assert wording.mentions(["oak tree"], texts).tolist() == [[True, True, False, False]]
     assert wording.restates(["oak tree"], texts).tolist() == [[True, False, False, False]]
+
+
+def test_a_plural_matches_its_singular_and_nothing_else():
+    found = wording.mentions(["man", "bus", "leaf"], ("shaggy mane", "two men", "buses", "leaves"))
+    assert found.astype(int).tolist() == [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
 
 
 def test_words_from_another_subject_lower_the_fit_of_the_same_embedding(data):
@@ -63,9 +66,12 @@ def test_names_built_on_the_class_name_serve_grounded_fits_only(translator):
 
 
 def test_checking_some_names_changes_no_prediction_and_no_other_name(translator, siglip):
-    pipeline, stored = Pipeline(translator), checkpoint.load("cifar10")
-    model = pipeline.rename(replace(stored, data=stored.data.without_proposals()))
-    checked = pipeline.check(model, [60, 61], Embedder(siglip))
+    pipeline, stored = (
+        Pipeline(translator, load_embedder=lambda: Embedder(siglip)),
+        checkpoint.load("cifar10"),
+    )
+    model = pipeline.rename(stored)
+    checked = pipeline.check_names(model, [60, 61])
     origins = np.array([concept.origin for concept in checked.bank.entries])
     assert np.flatnonzero(origins == "checked").tolist() == [60, 61]
     assert checked.bank.entries[62:] == model.bank.entries[62:]

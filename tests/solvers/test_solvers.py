@@ -15,6 +15,7 @@ from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
+from hybridcbm.solvers.objective import Objective
 
 CPU = torch.device("cpu")
 SOLVERS = [
@@ -61,7 +62,8 @@ def loss_values(model):
     vectors, is_dynamic = torch.tensor(model.bank.vectors), torch.tensor(model.bank.is_dynamic)
     rows, static = vectors[is_dynamic], vectors[~is_dynamic]
     dynamic, no_noise = rows.view(6, 5, -1), torch.zeros(6, rows.shape[1])
-    apart = problem.discriminability(dynamic, no_noise, problem.moments.unit_means, torch.arange(6))
+    means = problem.moments.unit_means
+    apart = Objective(problem).discriminability(dynamic, no_noise, means, torch.arange(6))
     overlap = losses.orthogonality_within(dynamic) + losses.orthogonality_between(rows, static)
     return {
         "discriminability": float(apart.mean()),
@@ -70,8 +72,23 @@ def loss_values(model):
     }
 
 
+def share_lowered(data, loss, **settings):
+    """How much of a loss its default weight removes, with the other two at theirs."""
+    none, usual = (loss_values(fit(data, **settings | off))[loss] for off in ({loss: 0}, {}))
+    return (none - usual) / abs(none)
+
+
 @pytest.mark.parametrize("loss", ["discriminability", "orthogonality", "alignment"])
-def test_each_loss_weight_lowers_its_own_loss_in_the_fast_solver(data, loss):
+def test_each_loss_counts_at_its_default_weight_in_the_paper_solver(data, loss):
+    assert share_lowered(data, loss, **SOLVERS[1]) > 0.02
+
+
+def test_in_the_fast_solver_alignment_does_nothing_at_its_default_as_the_docs_say(data):
+    assert abs(share_lowered(data, "alignment")) < 0.01 < share_lowered(data, "discriminability")
+
+
+@pytest.mark.parametrize("loss", ["discriminability", "orthogonality", "alignment"])
+def test_a_larger_weight_lowers_its_own_loss_in_the_fast_solver(data, loss):
     off = {"discriminability": 0, "orthogonality": 0, "alignment": 0, "min_fidelity": 0.9}
     none, some, much = (loss_values(fit(data, **off | {loss: w}))[loss] for w in (0, 1, 100))
     assert much < some < none
@@ -97,10 +114,12 @@ def test_the_paper_solver_keeps_its_best_validation_checkpoint(data):
 
 
 def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
-    clip = Problem(replace(data, space=replace(data.space, encoder="RN50")), Config(), CPU)
+    clip = Objective(
+        Problem(replace(data, space=replace(data.space, encoder="RN50")), Config(), CPU)
+    )
     assert (clip.margin, clip.score_scale) == (0.85, 0.1)
-    other = Problem(data, Config(), CPU)
-    scaled = Problem(with_pictures(data, lambda vectors: vectors * 10), Config(), CPU)
+    other = Objective(Problem(data, Config(), CPU))
+    scaled = Objective(Problem(with_pictures(data, lambda vectors: vectors * 10), Config(), CPU))
     assert other.margin != 0.85
     assert scaled.score_scale == pytest.approx(other.score_scale / 10, rel=0.01)
 
@@ -121,13 +140,13 @@ def test_a_concept_counts_for_a_class_only_if_its_pictures_show_it(model):
     assert lift[model.head.weights > 0].min() > 0
 
 
-def test_the_leash_bounds_fidelity_and_vectors_do_leave_their_names(data):
+def test_the_minimum_fidelity_holds_and_vectors_do_leave_their_names(data):
     short, free = (names_report(fit(data, min_fidelity=f), data.splits["test"]) for f in (0.95, 0))
     assert 0.94 < short["mean_fidelity"] < 0.999
     assert free["mean_fidelity"] < 0.9
 
 
-def test_useless_phrases_loosen_the_leash_and_mark_the_names_weak(data):
+def test_useless_phrases_lower_the_fidelity_and_mark_the_names_weak(data):
     noise = np.random.default_rng(0).standard_normal((len(data.candidates), 48))
     # The phrases can say nothing of the first 40 coordinates, and only those tell classes apart.
     blind = replace(data.candidates, vectors=(noise * (np.arange(48) >= 40)).astype(np.float16))

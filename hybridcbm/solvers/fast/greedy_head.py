@@ -91,10 +91,10 @@ class GreedyHead:
         pull = pull.gather(1, shortlist)
         return shortlist, pull * pull.abs() / novelty
 
-    def put(self, slot: int | Tensor, concepts: Tensor, signs: Tensor) -> None:
+    def put(self, slot: int, concepts: Tensor, signs: Tensor) -> None:
         """Fill one slot of every class, at no weight yet. A sign of 0 leaves it empty."""
-        at, filled = (torch.arange(len(signs), device=signs.device), slot), signs != 0
-        self.used = max(self.used, int(torch.as_tensor(slot).max()) + 1)
+        at, filled = (slice(None), slot), signs != 0
+        self.used = max(self.used, slot + 1)
         self.logits = self.logits - self.values[at][:, None] * self.features[at]
         self.slots[at], self.signs[at] = concepts.where(filled, -1), signs.float()
         self.values[at] = 0
@@ -114,12 +114,6 @@ class GreedyHead:
         values[:, 0] = head.bias
         self.values = values / TEMPERATURE
         self.logits = (self.values[:, None] @ self.features)[:, 0]
-
-    def vacate(self, slot: int | Tensor) -> None:
-        """Empty one slot of every class, so that it can be chosen again given the others."""
-        nothing = torch.zeros_like(self.slots[:, 0])
-        self.put(slot, nothing, nothing)
-        self.refit(1)
 
     def refit(self, steps: int) -> None:
         """Projected Newton steps, with one Hessian block a class."""
@@ -145,7 +139,7 @@ class GreedyHead:
                     log_chances, loss = tried_chances, tried_loss
                     break
 
-    def keep_all(self, least: float) -> None:
+    def keep_all(self, least: float = 0.02) -> None:
         """Lift weights that ended at zero, so that the count is the one asked for."""
         self.values = self.values.where(
             self.values * self.signs >= least * self.signs.abs(), least * self.signs

@@ -1,7 +1,7 @@
-"""Learning the dynamic vectors: each drifts from its phrase, on a leash.
+"""Learning the dynamic vectors: each moves from its anchor phrase, within a bound.
 
-A vector is its anchor plus a drift. If the drift's scores vary by at most `sqrt(1 - f²)` of the
-anchor's, the vector's scores correlate with the anchor's by at least `f`: that is the leash.
+If the shift's scores vary by at most `sqrt(1 - f²)` of the anchor's, the vector's scores correlate
+with the anchor's by at least `f`, the minimum fidelity.
 """
 
 import math
@@ -17,8 +17,8 @@ from hybridcbm.solvers.fast.distillation import DistillationSet
 from hybridcbm.solvers.fast.greedy_head import SparseHead
 from hybridcbm.solvers.objective import Objective
 
-_STEPS, _RATE, _BIAS_RATE, _MOMENTUM = 30, 0.15, 4, 0.6
-_REFRESH_EVERY, _VALIDATE_EVERY = 10, 3
+_STEPS, _RATE = 30, 0.15
+_REFRESH_EVERY = 10
 _MOST_IN_A_BLOCK = 1000
 _WITHIN_SLACK, _ISOTROPY = 1.5, 0.6
 _FREE_REACH = 3.0
@@ -27,7 +27,7 @@ _STAGE = "Learning dynamic concepts"
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """The bank and head before any drift. `targets` are what alignment pulls towards."""
+    """The bank and head before any vector has moved. `targets` are what alignment pulls towards."""
 
     static: Tensor
     anchors: Tensor
@@ -35,8 +35,8 @@ class Start:
     head: SparseHead
 
 
-class _Leash:
-    """Drifts are kept in whitened coordinates, which precondition the steps as well."""
+class _FidelityBound:
+    """Shifts are kept in whitened coordinates, which precondition the steps as well."""
 
     def __init__(self, problem: Problem, anchors: Tensor, fidelity: float) -> None:
         moments = problem.moments
@@ -48,11 +48,11 @@ class _Leash:
         self.total = reach * moments.spread(anchors)[:, None]
         self.within = _WITHIN_SLACK * reach * (anchors @ moments.within_root).norm(dim=1)[:, None]
 
-    def hold(self, drift: Tensor) -> Tensor:
-        within = drift.norm(dim=1, keepdim=True)
-        total = within.hypot((drift @ self.class_means.T).norm(dim=1, keepdim=True))
+    def clip(self, shift: Tensor) -> Tensor:
+        within = shift.norm(dim=1, keepdim=True)
+        total = within.hypot((shift @ self.class_means.T).norm(dim=1, keepdim=True))
         room = torch.minimum(self.within / (within + 1e-20), self.total / (total + 1e-20))
-        return drift * room.clamp(max=1)
+        return shift * room.clamp(max=1)
 
 
 def learn_dynamic(
@@ -63,40 +63,28 @@ def learn_dynamic(
     progress: Progress,
 ) -> tuple[Tensor, SparseHead]:
     """Descend on cross-entropy and the three losses. Returns unit vectors, and their head."""
-    leash = _Leash(problem, start.anchors, fidelity)
+    bound = _FidelityBound(problem, start.anchors, fidelity)
     generator = torch.Generator().manual_seed(problem.config.seed)
     dynamic_weights = start.head.weights[:, len(start.static) :]
-    val = problem.validation()
-    val_pictures, val_labels = problem.centred(val), problem.tensor(val.labels).long()
 
     # Head and bank fold into one row a class, so no step scores pictures against concepts.
     rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
-    drift, bias = torch.zeros_like(start.anchors), start.head.bias
-    velocity = torch.zeros_like(drift)
-    best = (math.inf, drift, bias)
+    shift = torch.zeros_like(start.anchors)
     for step in range(_STEPS):
         progress(_STAGE, step, _STEPS)
         if step % _REFRESH_EVERY == 0:  # The three losses change slowly, and cost the most.
-            vectors = start.anchors + drift @ leash.unwhiten
-            penalty = _penalty_gradient(problem, start, vectors, generator) @ leash.unwhiten.T
-        row_gradient, bias_gradient = distillation.gradient(rows, bias, generator)
-        velocity = _MOMENTUM * velocity + penalty
-        velocity += dynamic_weights.T @ (row_gradient @ leash.unwhiten.T)
+            vectors = start.anchors + shift @ bound.unwhiten
+            penalty = _penalty_gradient(problem, start, vectors, generator) @ bound.unwhiten.T
+        row_gradient = distillation.gradient(rows, start.head.bias, generator)
+        gradient = penalty + dynamic_weights.T @ (row_gradient @ bound.unwhiten.T)
         rate = _RATE * (1 - step / _STEPS)
-        drift = leash.hold(drift - rate * leash.within * F.normalize(velocity, dim=1, eps=1e-30))
-        bias = bias - _BIAS_RATE * rate * problem.class_count * bias_gradient
-        rows = first_rows + dynamic_weights @ drift @ leash.unwhiten
-        if step >= _STEPS // 2 and (step + 1) % _VALIDATE_EVERY == 0:
-            errors = F.cross_entropy(
-                F.linear(val_pictures, rows, bias), val_labels, reduction="none"
-            )
-            if not (loss := float(problem.importance(val_labels) @ errors)) > best[0]:
-                best = (loss, drift, bias)
+        shift = bound.clip(shift - rate * bound.within * F.normalize(gradient, dim=1, eps=1e-30))
+        rows = first_rows + dynamic_weights @ shift @ bound.unwhiten
     progress(_STAGE, _STEPS, _STEPS)
 
-    vectors = start.anchors + best[1] @ leash.unwhiten
+    vectors = start.anchors + shift @ bound.unwhiten
     lengths = F.pad(vectors.norm(dim=1), (len(start.static), 0), value=1)
-    return F.normalize(vectors, dim=1), SparseHead(start.head.weights * lengths, best[2])
+    return F.normalize(vectors, dim=1), SparseHead(start.head.weights * lengths, start.head.bias)
 
 
 def _penalty_gradient(

@@ -10,19 +10,17 @@ from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.fast.distillation import distillation_set
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 from hybridcbm.solvers.fast.sparse_head import allowed_signs, calibrated
-from hybridcbm.solvers.fast.teacher import fit_teacher
 
-_LEAST_WEIGHT = 0.02
-# The vectors were learnt on far more samples than a fresh head gets, so this one needs more too.
-_REHEARSED = 5000
+# When no vector may move, the head alone must match the teacher, and needs more samples.
+REFIT_SAMPLES = 5000
 
 
 @torch.no_grad()
-def mend_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progress) -> Head:
+def refill_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progress) -> Head:
     """Each class keeps the concepts that it has, takes those added for it, and fills its gaps."""
-    problem, nec = pool.problem, pool.problem.config.nec
+    problem, nec = pool.problem, min(pool.problem.config.nec, len(bank))
     vectors, weights = problem.tensor(bank.vectors), problem.tensor(head.weights)
-    distillation = distillation_set(problem, fit_teacher(problem), _REHEARSED)
+    distillation = distillation_set(problem, REFIT_SAMPLES)
     greedy = GreedyHead(problem, distillation, vectors, nec)
     support = pool.support.take(pool.rows(bank.texts))
     positive, negative = allowed_signs(problem, bank.names, support)
@@ -31,7 +29,7 @@ def mend_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progress)
     by_hand = torch.tensor([concept.edit == "added" for concept in bank.entries], device=own.device)
     is_new = own & by_hand & (weights == 0) & (support.shown > 0)
     sizes = (weights.abs() * greedy.spread).masked_fill(is_new, torch.inf)
-    kept = sizes.topk(min(nec, len(bank))).indices
+    kept = sizes.topk(nec).indices
     for slot, concepts in enumerate(kept.T, 1):
         greedy.put(slot, concepts, _at(weights.sign() + is_new, concepts))
     greedy.start_from(SparseHead(weights, problem.tensor(head.bias)))
@@ -50,7 +48,7 @@ def mend_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progress)
             greedy.set_values(slot, values)
             greedy.refit(2)
     greedy.refit(3)
-    greedy.keep_all(_LEAST_WEIGHT)
+    greedy.keep_all()
     return calibrated(problem, vectors, greedy.head())
 
 

@@ -21,14 +21,13 @@ from hybridcbm.solvers.fast.anchors import choose_anchors
 from hybridcbm.solvers.fast.distillation import DistillationSet, distillation_set
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 from hybridcbm.solvers.fast.refine import Start, learn_dynamic
-from hybridcbm.solvers.fast.refit import mend_head
+from hybridcbm.solvers.fast.refit import REFIT_SAMPLES, refill_head
 from hybridcbm.solvers.fast.sparse_head import calibrated, grow_head, reserved_slots
-from hybridcbm.solvers.fast.teacher import fit_teacher
 from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
-# Where words cannot carry the task, the leash is let out, and the names are marked as weak.
-_LEASHES, _MOST_REGRET = (0.92, 0.75, 0.0), 0.04
+# Where words cannot carry the task, the minimum fidelity is lowered, and names are marked weak.
+_FIDELITIES, _MOST_REGRET = (0.92, 0.75, 0.0), 0.04
 _FEWEST_TO_JUDGE = 50
 _ELIGIBLE_A_PICK = 1.5
 _LEAST_WEIGHT = 0.1
@@ -51,11 +50,11 @@ SOLVER = Solver(solve, refit_head, starts_from_names=True)
 @torch.no_grad()
 def _solve(pool: NamePool, progress: Progress) -> Solution:
     problem, config = pool.problem, pool.problem.config
-    distillation = distillation_set(problem, fit_teacher(problem))
+    distillation = distillation_set(problem)
     static = _true_static(pool)
     rows, classes = pool.rows(static.texts), list(static.classes)
     if config.dynamic_per_class:
-        anchors = choose_anchors(problem, distillation, pool, pool.fitting(static.texts))
+        anchors = choose_anchors(pool, distillation, pool.fitting(static.texts))
         rows += anchors.flatten().tolist()
         classes += [(label,) for label, row in enumerate(anchors) for _ in row]
     names = replace(pool.phrases.take(rows), classes=tuple(classes))
@@ -66,16 +65,16 @@ def _solve(pool: NamePool, progress: Progress) -> Solution:
     if config.dynamic_per_class:
         targets = problem.tensor(unit(Objective(problem).alignment_targets(static)))
         start = Start(bank[~is_dynamic], bank[is_dynamic], targets, head)
-        bank, head = _on_shortest_leash(problem, distillation, start, greedy, progress)
+        bank, head = _most_faithful(problem, distillation, start, greedy, progress)
     return Solution(static, bank[is_dynamic].cpu().numpy(), calibrated(problem, bank, head))
 
 
 @torch.no_grad()
 def _refit_head(pool: NamePool, bank: ConceptBank, old: Head | None, progress: Progress) -> Head:
     if old:
-        return mend_head(pool, bank, old, progress)
+        return refill_head(pool, bank, old, progress)
     problem, names = pool.problem, bank.names
-    distillation = distillation_set(problem, fit_teacher(problem))
+    distillation = distillation_set(problem, REFIT_SAMPLES)
     support = pool.support.take(pool.rows(names.texts))
     is_dynamic = torch.zeros(len(names), dtype=torch.bool, device=problem.device)
     head = grow_head(problem, distillation, names, support, is_dynamic, progress).head()
@@ -96,7 +95,7 @@ def _true_static(pool: NamePool) -> Phrases:
     return select_static(problem, eligible)
 
 
-def _on_shortest_leash(
+def _most_faithful(
     problem: Problem,
     distillation: DistillationSet,
     start: Start,
@@ -104,12 +103,12 @@ def _on_shortest_leash(
     progress: Progress,
 ) -> tuple[Tensor, SparseHead]:
     chosen, config = problem.config.min_fidelity, problem.config
-    leashes = _LEASHES[:1] if config.grounded else _LEASHES
+    fidelities = _FIDELITIES[:1] if config.grounded else _FIDELITIES
     tries = []
-    for fidelity in leashes if chosen is None else (chosen,):
+    for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
-        least = _LEAST_WEIGHT if fidelity >= _LEASHES[0] else 1 - fidelity
-        for slot, is_dynamic in enumerate(reserved_slots(problem), 1):
+        least = _LEAST_WEIGHT if fidelity >= _FIDELITIES[0] else 1 - fidelity
+        for slot, is_dynamic in enumerate(reserved_slots(problem, greedy.slots.shape[1] - 1), 1):
             greedy.values[:, slot].clamp_(min=least if is_dynamic else _LEAST_WEIGHT)
         start = replace(start, head=greedy.head())
         dynamic, head = learn_dynamic(problem, distillation, start, fidelity, progress)
@@ -126,7 +125,7 @@ def _regret(
     problem: Problem, distillation: DistillationSet, bank: Tensor, head: SparseHead
 ) -> float:
     """The accuracy lost against the teacher, if the teacher's probabilities are right."""
-    # Rehearsed pictures flatter the model, but a handful of fresh ones would say too little.
+    # Distilled samples flatter the model, but a handful of fresh ones would say too little.
     val = problem.validation()
     pictures = problem.centred(val) if len(val) >= _FEWEST_TO_JUDGE else distillation.pictures
     chances = distillation.teacher.logits(pictures).softmax(1)

@@ -16,10 +16,8 @@ from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.fast.distillation import DistillationSet
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 
-_BORROWED_FIT, _ABSENT_SHARE = 0.8, 0.7
-_MOST_IN_FAVOUR = 6
-_SWAPS, _RIVALS = 2, 24
-_LEAST_WEIGHT = 0.02
+# The share of a class's weights that must count for it, and how many classes count as its rivals.
+_IN_FAVOUR, _RIVALS = 0.4, 24
 
 
 def grow_head(
@@ -32,56 +30,38 @@ def grow_head(
 ) -> GreedyHead:
     """Give each class `nec` weights on these phrases, or as many as it may use.
 
-    A class's first slots go to its own concepts: a dynamic one can drift only if it is used, and
+    A class's first slots go to its own concepts: a dynamic one is learnt only if it is used, and
     an explanation made of other classes' absences would say little.
     """
-    nec, thorough = problem.config.nec, problem.config.grounded
+    nec = min(problem.config.nec, len(names))
     own = problem.tensor(names.membership(problem.class_count)).bool()
     positive, negative = allowed_signs(problem, names, support)
-    # A class that shows none of its dynamic concepts keeps them, or it would have none to drift.
+    # A class that shows none of its dynamic concepts keeps them, or it would have none to learn.
     positive |= own & is_dynamic & ~(positive & own & is_dynamic).any(1, keepdim=True)
-    kinds = torch.tensor([False, *reserved_slots(problem)], device=problem.device)
-    favour = 0.4 if thorough else 0.6  # With no drift, only weights against tell rivals apart.
-    reserved, in_favour = len(kinds) - 1, min(math.ceil(favour * nec), _MOST_IN_FAVOUR)
+    reserved = reserved_slots(problem, nec)
     greedy = GreedyHead(problem, distillation, problem.tensor(unit(names.vectors)), nec)
-
-    def fill(slot: Tensor) -> None:
-        forced, wants_dynamic = (slot <= reserved)[:, None], kinds[slot.clamp(max=reserved)]
-        allowed = positive & (~forced | own & (is_dynamic == wants_dynamic[:, None]))
-        shortlist, gain = greedy.offers(allowed, negative & (slot > in_favour)[:, None])
+    for slot in range(1, nec + 1):
+        progress("Choosing weights", slot - 1, nec)
+        is_reserved = slot <= len(reserved)
+        allowed = positive & (is_dynamic == reserved[slot - 1]) if is_reserved else positive
+        may_be_against = not is_reserved and slot > math.ceil(_IN_FAVOUR * nec)
+        shortlist, gain = greedy.offers(allowed, negative if may_be_against else None)
         best = gain.abs().argmax(1, keepdim=True)
         concepts, signs = shortlist.gather(1, best)[:, 0], gain.gather(1, best)[:, 0].sign()
         spare = allowed & ~greedy.redundant()
-        stuck = forced[:, 0] & (signs == 0) & spare.any(1)
+        stuck = (signs == 0) & spare.any(1) & is_reserved
         greedy.put(slot, concepts.where(~stuck, spare.byte().argmax(1)), signs + stuck)
         greedy.refit(2)
-
-    everyone = torch.ones(problem.class_count, dtype=torch.long, device=problem.device)
-    # Early picks were made while the other classes said nothing; a grounded head has time to
-    # go over them again.
-    turns = [*range(1, nec + 1), *(range(1, min(nec, 10) + 1) if thorough else ())]
-    for turn, slot in enumerate(turns):
-        progress("Choosing weights", turn, len(turns))
-        if turn >= nec:
-            greedy.vacate(slot)
-        fill(everyone * slot)
-    for _ in range(_SWAPS if nec > reserved else 0):
-        weakest = reserved + 1 + greedy.values[:, reserved + 1 :].abs().argmin(1)
-        greedy.vacate(weakest)
-        fill(weakest)
     greedy.refit(3)
-    greedy.keep_all(_LEAST_WEIGHT)
-    progress("Choosing weights", len(turns), len(turns))
+    greedy.keep_all()
+    progress("Choosing weights", nec, nec)
     return greedy
 
 
 def allowed_signs(problem: Problem, names: Phrases, support: Relevance) -> tuple[Tensor, Tensor]:
     """Classes by concepts: those that may count for the class, and those that may count against."""
     own = problem.tensor(names.membership(problem.class_count)).bool()
-    positive = own & (support.shown > 0) | support.is_shown & (support.fit >= _BORROWED_FIT)
-    negative = ~own & ~positive & (support.shown < _ABSENT_SHARE * support.shown.amax(0))
-    negative &= _rivals(problem) @ own.float() > 0
-    return positive, negative
+    return own & (support.shown > 0), ~own & (_rivals(problem) @ own.float() > 0)
 
 
 def _rivals(problem: Problem) -> Tensor:
@@ -95,7 +75,7 @@ def _rivals(problem: Problem) -> Tensor:
     return torch.zeros_like(likeness).scatter_(1, nearest, 1.0)
 
 
-def reserved_slots(problem: Problem) -> list[bool]:
+def reserved_slots(problem: Problem, nec: int) -> list[bool]:
     """For each of a class's first slots, whether it is kept for a dynamic or a static concept."""
     config = problem.config
     if config.grounded:
@@ -105,7 +85,7 @@ def reserved_slots(problem: Problem) -> list[bool]:
     alternating = [
         kind for pair in zip_longest(dynamic, static) for kind in pair if kind is not None
     ]
-    return alternating[: math.ceil(0.6 * config.nec)]
+    return alternating[: math.ceil(0.6 * nec)]
 
 
 def calibrated(problem: Problem, vectors: Tensor, head: SparseHead) -> Head:

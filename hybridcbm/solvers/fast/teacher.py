@@ -1,6 +1,6 @@
 """A dense classifier, quick to fit, which the sparse model learns to imitate.
 
-It starts from the encoder's zero-shot logits, and adds linear discriminants and a logistic probe.
+It starts from the encoder's zero-shot logits, and adds a linear discriminant and a logistic probe.
 It only sets targets during the fit: it is not saved, and no prediction passes through it.
 """
 
@@ -15,9 +15,9 @@ from hybridcbm.model.data import FeatureSet
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.problem import Problem
 
-_SHRINKAGES = (0.1, 2.0)
-# The mix without held-out pictures: zero-shot, its constant part, and the two discriminants.
-_USUAL_MIX = (80.0, 40.0, 0.02, 0.15)
+_SHRINKAGE = 2.0
+# The mix without held-out pictures: zero-shot, its constant part, and the discriminant.
+_USUAL_MIX = (80.0, 40.0, 0.2)
 _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FOLDS = 2000, 5000, 3
 _MOST_FOR_PROBE, _PROBE_STEPS, _PROBE_SCALE = 10_000, 15, 8.0
 
@@ -99,14 +99,13 @@ def _experts(moments: Moments, problem: Problem) -> tuple[Tensor, Tensor]:
     biases = [torch.zeros_like(moments.counts), names @ moments.mean]
     width = len(moments.mean)
     unseen = max(0, 1 - moments.freedom / width)  # Directions not yet seen vary too.
-    for shrinkage in _SHRINKAGES:
-        covariance = moments.scatter / max(moments.freedom, 1)
-        covariance.diagonal().add_((shrinkage + unseen) * moments.variance)
-        rows = torch.cholesky_solve(moments.offsets.T, torch.linalg.cholesky(covariance)).T
-        # A class mean from few pictures lies too far out; this gives that distance back.
-        noise = (problem.moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts
-        weights.append(rows)
-        biases.append(-0.5 * ((rows * moments.offsets).sum(1) - noise + noise.mean()))
+    covariance = moments.scatter / max(moments.freedom, 1)
+    covariance.diagonal().add_((_SHRINKAGE + unseen) * moments.variance)
+    rows = torch.cholesky_solve(moments.offsets.T, torch.linalg.cholesky(covariance)).T
+    # A class mean from few pictures lies too far out; this gives that distance back.
+    noise = (problem.moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts
+    weights.append(rows)
+    biases.append(-0.5 * ((rows * moments.offsets).sum(1) - noise + noise.mean()))
     stacked = torch.stack(weights)
     return stacked, torch.stack(biases) + stacked @ (problem.moments.mean - moments.mean)
 
