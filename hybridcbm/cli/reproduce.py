@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> None:
     if store.failures:
         title, cause = next(iter(store.failures.items()))
         raise HybridCBMError(
-            f"Cells that failed: {len(store.failures)}. The first was {title}: {cause}. "
+            f"Fits that failed: {len(store.failures)}. The first was {title}: {cause}. "
             "The tables hold the rest, and the same command tries these again."
         )
 

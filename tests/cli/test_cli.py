@@ -87,7 +87,6 @@ def test_other_refusals(trained, other_encoder, concepts, photos):
 
 
 def test_help_imports_no_torch():
-    code = (
-        "import sys, hybridcbm.cli as c; c.parser().format_help(); sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, hybridcbm.cli as c; c.arguments.parser().format_help()"
+    code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -141,7 +141,8 @@ def test_three_folders_of_five_pictures_and_nothing_else(tmp_path):
     flags = ["--data", tmp_path / "data", "--no-check-names", "--out", tmp_path / "out"]
     assert "Test accuracy: 100.0% of 3" in run_cli("train", *flags).out
     model = HybridCBM.from_pretrained(tmp_path / "out")
-    assert set(model.concepts.texts) <= set(vocabulary.texts())
+    static = {concept.text for concept in model.concepts if not concept.is_dynamic}
+    assert static and static <= set(vocabulary.texts())
     for weights, colour in zip(model.weights, ("red", "blue", "green"), strict=True):
         assert any(colour in model.concepts.texts[index] for index in np.argsort(-weights)[:3])
 

@@ -186,7 +186,7 @@ def test_bleu_is_taken_on_held_out_captions_only(tmp_path, pictures, data):
         space=data.space, translate=list, _report={"held_out_share": 0.3, "seed": 7}
     )
     embedder = SimpleNamespace(
-        backbone=translator,
+        encoder=translator,
         phrases=lambda texts, stage: texts,
         pictures=lambda paths: [path.stem for path in paths],
     )

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcbm import evaluation
-from hybridcbm.evaluation import nec
+from hybridcbm.evaluation import nec, reports
 from hybridcbm.model.data import FeatureSet
 from hybridcbm.model.fidelity import correlations, without_class_means
 from hybridcbm.model.space import unit
@@ -13,7 +12,7 @@ from hybridcbm.model.space import unit
 
 def test_calibration_error_by_hand():
     chances = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
-    error = evaluation.calibration_error(chances, np.array([0, 0, 1, 0]))
+    error = reports.calibration_error(chances, np.array([0, 0, 1, 0]))
     assert error == pytest.approx(100 * (0.05 + 0.15) / 2)
 
 
@@ -36,10 +35,10 @@ def test_names_only_accuracy_follows_the_names(model):
 
     def with_names(vectors):
         changed = replace(model, bank=replace(model.bank, name_vectors=vectors))
-        return evaluation.names_report(changed, test)
+        return reports.names_report(changed, test)
 
     perfect = with_names(3 * model.bank.vectors)
-    assert perfect["names_only_accuracy"] == evaluation.accuracy(model, test)
+    assert perfect["names_only_accuracy"] == reports.accuracy(model, test)
     assert perfect["mean_fidelity"] == pytest.approx(1, abs=1e-5)
     assert with_names(model.bank.vectors[::-1])["names_only_accuracy"] < 40
 
@@ -50,9 +49,7 @@ def test_unused_concepts_do_not_move_the_mean_fidelity(model):
     spoilt = np.where(unused[:, None], -model.bank.name_vectors, model.bank.name_vectors)
     changed = replace(model, bank=replace(model.bank, name_vectors=spoilt))
     test = model.data.splits["test"]
-    assert evaluation.names_report(changed, test) == pytest.approx(
-        evaluation.names_report(model, test)
-    )
+    assert reports.names_report(changed, test) == pytest.approx(reports.names_report(model, test))
 
 
 def test_the_short_head_is_the_same_on_a_bank_and_on_its_scores(data):

@@ -111,7 +111,7 @@ def test_a_failed_push_gives_the_command_that_finishes_it(hub, client, train, tm
     kept, pushed = checkpoint.load(tmp_path / "my run"), client(checkpoint.load, "me/discs")
     assert kept.data.has_pictures
     assert not any(map(len, pushed.data.splits.values()))
-    assert np.array_equal(pushed.scope.class_means, kept.scope.class_means)
+    assert np.array_equal(pushed.scope_check.class_means, kept.scope_check.class_means)
     assert np.array_equal(pushed.head.weights, kept.head.weights)
     assert "On its 9 test pictures" in hub.models["me/discs"].files["README.md"].decode()
 

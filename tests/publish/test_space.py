@@ -18,6 +18,7 @@ from hybridcbm.cli.arguments import parser
 from hybridcbm.explain import examples
 from hybridcbm.publish import space_files
 from hybridcbm.store import checkpoint
+from hybridcbm.ui.server import shown_examples
 
 
 def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):
@@ -93,5 +94,5 @@ def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path)
     assert "lion" in examples.stored_examples(space)
     Image.new("RGB", (9, 9)).save(tmp_path / "lion.png")
     monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))
-    assert list(examples.shown_examples().values()) == [tmp_path / "lion.png"]
-    assert not examples.shown_examples().keys() & examples.stored_examples(space).keys()
+    assert list(shown_examples().values()) == [tmp_path / "lion.png"]
+    assert not shown_examples().keys() & examples.stored_examples(space).keys()

@@ -58,7 +58,7 @@ def test_a_quick_run_writes_every_table_and_figure(quick):
 
 def test_a_failed_cell_is_reported_and_the_rest_go_on(quick):
     out, result = quick
-    assert result.code == 1 and "Cells that failed: 1." in result.err
+    assert result.code == 1 and "Fits that failed: 1." in result.err
     lines = figures(out / "methods.csv")
     accuracy = {row: line for (_, row, column), line in lines.items() if column == "accuracy"}
     failed = accuracy.pop("CaptionCBM")
@@ -94,7 +94,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert len(measured()) == 4
     first = (tmp_path / "out" / "curves.csv").read_bytes()
     assert measured() == []
-    lost, damaged, *_ = (tmp_path / "out" / "results").iterdir()
+    lost, damaged, *_ = (tmp_path / "out" / "cells").iterdir()
     shutil.rmtree(lost)
     (damaged / "result.json").write_text("{")
     assert len(measured()) == 2
@@ -143,7 +143,7 @@ def test_judges_on_a_server_see_pictures_from_a_zip(photos, concepts, tiny_encod
     for column in ("Semantics", "Semantics, shuffled", "Precision@5", "Precision@5, shuffled"):
         assert lines["discs.zip", "dynamic, + alignment", column]["mean"] == "100.0"
     assert lines["discs.zip", "dynamic, + alignment", "Semantics, undecided"]["text"] == "0 of 10"
-    results = [path.read_text() for path in tmp_path.glob("results/*/result.json")]
+    results = [path.read_text() for path in tmp_path.glob("cells/*/cell.json")]
     assert sum("before the projection" in result for result in results) == 1
 
 

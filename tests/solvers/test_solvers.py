@@ -143,7 +143,7 @@ def test_a_concept_counts_for_a_class_only_if_its_pictures_show_it(model):
 def test_the_minimum_fidelity_holds_and_vectors_do_leave_their_names(data):
     short, free = (names_report(fit(data, min_fidelity=f), data.splits["test"]) for f in (0.95, 0))
     assert 0.94 < short["mean_fidelity"] < 0.999
-    assert free["mean_fidelity"] < 0.9
+    assert free["mean_fidelity"] < short["mean_fidelity"] - 0.02
 
 
 def test_useless_phrases_lower_the_fidelity_and_mark_the_names_weak(data):

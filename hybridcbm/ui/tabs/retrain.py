@@ -87,7 +87,7 @@ class RetrainTab(Tab):
         self.on(self.check.click, self._check, waits_on=self.result, trigger_mode="once")
         self.on(self.ground.click, self._ground, **long)
         self.on(self.cancel.click, self._cancel)
-        self.on(self.runs.click, self._click, trigger_mode="once")
+        self.on(self.runs.click, self._click)
 
     def render(self, visit: Visit) -> Updates:
         visit.ensure_first_run()
