@@ -1,6 +1,8 @@
 """The public face of a model."""
 
+import logging
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from hybridcbm.config import DEFAULT_BACKBONE, Config
 from hybridcbm.data.arrays import as_pictures, dataset_of, settled
@@ -21,7 +24,7 @@ from hybridcbm.explain.contributions import Explanation, explain
 from hybridcbm.explain.heat_maps import heat_map
 from hybridcbm.model import editing
 from hybridcbm.model.bank import ConceptBank
-from hybridcbm.model.classes import prompt
+from hybridcbm.model.classes import prompt, some
 from hybridcbm.model.data import Phrases, TrainingData
 from hybridcbm.model.space import as_embeddings
 from hybridcbm.model.trained import Model, softmax
@@ -34,9 +37,11 @@ from hybridcbm.store.sources import with_revision
 from hybridcbm.translator.model import find_translator, translator_of
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
+log = logging.getLogger(__name__)
+
 Source = str | os.PathLike[str]
 Which = int | str
-"""A class or a concept, by its index or its text."""
+"""A class or a concept, by its index or its text. A class's label, as text, serves too."""
 _SETTINGS = {field.name: field.default for field in fields(Config)}
 
 
@@ -97,7 +102,8 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Inputs, y: Any) -> Self:
         """Learn from scratch. A seeded 15% of each class is set aside for validation."""
         X, config = settled(X), Config(**{name: getattr(self, name) for name in _SETTINGS})
-        dataset, labels = dataset_of(X, y, self.classes, self.candidates, self._loaded)
+        dataset, labels = dataset_of(X, y, self.classes, self.candidates, config, self._loaded)
+        log.info("%s", "\n".join(dataset.summary))
         embedder = self._embedder(os.fspath(self.backbone))
         source = self.translator and os.fspath(self.translator)
         translator = find_translator(embedder.encoder.space, source or None)
@@ -137,6 +143,19 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Inputs by classes."""
         return softmax(self._model.logits(self._embed(X)))
 
+    def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. `y` may hold the labels, the classes' names, or their folders' names."""
+        data = self._model.data
+        names = [data.class_names, data.class_codes, self.classes_.tolist()]
+        index_of = {name: index for each in names for index, name in enumerate(each)}
+        wanted = [
+            index_of.get(label, index_of.get(str(label), -1)) for label in np.asarray(y).tolist()
+        ]
+        if wanted and max(wanted) < 0:
+            raise HybridCBMError(f"y has none of the model's classes, which are {some(names[-1])}.")
+        predicted = self._model.logits(self._embed(X)).argmax(1)
+        return float(accuracy_score(wanted, predicted, sample_weight=sample_weight))
+
     def transform(self, X: Inputs) -> np.ndarray:
         """Inputs by concepts: the scores, less their training means."""
         return self._model.scores(self._embed(X)) - self._model.head.score_means
@@ -162,9 +181,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         It is `of` the predicted class unless told, and `versus` asks why not that other one.
         `what_if` sets concepts' centred scores: 0 switches one off.
         """
-        label, other = (
-            k if k is None else _one(k, self.class_names, "class") for k in (of, versus)
-        )
+        label, other = (k if k is None else self._class(k) for k in (of, versus))
         scores = {
             index: float(score)
             for concept, score in (what_if or {}).items()
@@ -191,7 +208,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def add_concept(self, phrase: str, *classes: Which) -> Self:
         """A new model with this static concept, which `refit_head` then gives a weight."""
         phrase = editing.tidy_phrase(phrase)
-        labels = [_one(each, self.class_names, "class") for each in classes]
+        labels = [self._class(each) for each in classes]
         return self._with(
             editing.with_phrase(self._model, phrase, self._embed_phrase(phrase), labels)
         )
@@ -230,7 +247,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _of(cls, model: Model, device: str | torch.device | None = None) -> Self:
         made = cls(backbone=model.data.space.encoder, device=device, **asdict(model.config))
         made._fitted, made._loaded, made._uses_cache = model, model.data, False
-        made.classes_ = np.array(model.data.class_names)
+        made.classes_ = np.array(model.data.labels or model.data.class_names)
         return made
 
     def _with(self, model: Model) -> Self:
@@ -246,6 +263,23 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _pipeline(self) -> Pipeline:
         return Pipeline(translator_of(self._model), Runtime(device=as_device(self.device)))
+
+    def _class(self, which: Which) -> int:
+        labels, codes = self.classes_.tolist(), self._model.data.class_codes
+        if isinstance(which, str):
+            return _one(
+                which,
+                codes if which in set(codes) - {*self.class_names} else self.class_names,
+                "class",
+            )
+        if which in labels and labels.index(which) != which:
+            advice = f"A number is an index. For the class with the label {which}, give '{which}'."
+            if which not in range(len(labels)):
+                raise HybridCBMError(f"The model has no class {which}. {advice}")
+            warnings.warn(
+                f"{which} means the class {labels[int(which)]!r} here. {advice}", stacklevel=3
+            )
+        return _one(which, self.class_names, "class")
 
     def _embedder(self, name: str) -> Embedder:
         backbone, data, known = self._encoders.get(name, self.device), self._loaded, None
@@ -265,7 +299,9 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             x = (Embedder(backbone).pictures if self._uses_cache else backbone.encode_images)(
                 pictures
             )
-        return as_embeddings(x, space)
+            return as_embeddings(x, space)
+        self._model.require_usual_length(rows := as_embeddings(x, space))
+        return rows
 
 
 def _all(which: Which, names: Sequence[str], what: str) -> list[int]:

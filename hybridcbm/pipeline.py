@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from hybridcbm.concepts.gathering import with_candidates
 from hybridcbm.concepts.name_pool import NamePool
 from hybridcbm.concepts.naming import choose_names, named_bank
@@ -12,6 +14,7 @@ from hybridcbm.concepts.proposals import propose, with_class_names
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import Dataset, StoredDataset
 from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain.out_of_scope import fit_scope_check
@@ -55,6 +58,9 @@ class Pipeline:
         """Embed the pictures and the class names, and give each class its candidate phrases."""
         if isinstance(dataset, StoredDataset):
             data = dataset.data
+            warn_of_unequal_classes(
+                data.class_names, np.bincount(data.splits["train"].labels), config
+            )
         else:
             data, skipped = dataset.embed(self.embedder, config.seed)
             self.runtime.processes.on_main(lambda: self.report_skipped(skipped))
@@ -132,7 +138,8 @@ class Pipeline:
         bank = with_fidelity(bank, data, bank.dynamic_indices)
         source = self.translator._source if self.translator else None
         scope_check = fit_scope_check(pool.problem)
-        return Model(data, pool.problem.config, bank, solution.head, source, scope_check)
+        config = pool.problem.config
+        return Model(data, config, bank, solution.head, source, scope_check, data.is_normalised)
 
     def _renamed(
         self, model: Model, indices: Sequence[int], also: Phrases, origin: Origin

@@ -1,6 +1,7 @@
 """The assets that ship: models, phrases and the translator."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from helpers import ROOT
 
 from hybridcbm import HybridCBM, Translator
 from hybridcbm.concepts import wording
+from hybridcbm.config import Config
 from hybridcbm.evaluation.reports import accuracy, names_report
 from hybridcbm.explain.examples import example_path, stored_examples
 from hybridcbm.model.space import unit
+from hybridcbm.model.trained import softmax
+from hybridcbm.pipeline import Pipeline
 from hybridcbm.store import checkpoint
 
 ASSETS = ROOT / "assets"
@@ -64,3 +68,20 @@ def test_the_bundled_translator_names_phrases_pictures_and_concepts(siglip):
     vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500::25]
     assert len(set(translator.translate(vectors))) >= 18
     assert np.all([len(each) > 1 for each in translator.propose(vectors, 3)])
+
+
+@pytest.mark.parametrize("names", ["true", "meaningless"])
+def test_one_picture_a_class_is_no_worse_than_none(names):
+    data = checkpoint.load("cifar10").data.without_proposals()
+    if names == "meaningless":
+        data = replace(data, class_vectors=data.class_vectors[[0] * 10])
+    test, nothing = data.splits["test"], data.splits["val"].take(np.arange(0))
+    zero_shot = ((test.vectors @ unit(data.class_vectors).T).argmax(1) == test.labels).mean()
+    data = replace(data, splits={**data.splits, "val": nothing})
+    models = [
+        Pipeline(Translator.from_pretrained()).fit(data, Config(shots=1, seed=n)) for n in range(3)
+    ]
+    chances = np.array([softmax(model.logits(test.vectors)) for model in models])
+    right = (chances.argmax(2) == test.labels).mean()
+    assert right > max(zero_shot - 0.01, 0.5)
+    assert chances.max(2).mean() == pytest.approx(right, abs=0.1 if names == "true" else 0.25)

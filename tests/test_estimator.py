@@ -1,8 +1,10 @@
 """The model as a scikit-learn estimator."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.base import clone
@@ -10,6 +12,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
+from hybridcbm.data.name_check import warn_of_contradicted_names
+from hybridcbm.model.space import unit
+from hybridcbm.store import checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +83,63 @@ def test_pictures_of_another_subject_are_out_of_scope():
         foreign = other._loaded.splits["val"].vectors
         assert model.out_of_scope(foreign).mean() > 0.8
         assert model.explain(foreign[0])[0].out_of_scope
+
+
+@pytest.mark.parametrize("labels", [(-1, 0, 1), (1, 2, 3), (0.5, 7.0, 30.0), ("a", "b", "c")])
+def test_a_list_of_names_follows_the_sorted_labels(estimator, xy, labels):
+    y = [labels[int(label[2]) - 1] for label in xy[1]]
+    model = estimator.set_params(classes=["red disc", "green disc", "blue disc"]).fit(xy[0], y)
+    assert model.explain(xy[0][0])[0].class_name == "red disc"
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, "N/A"])
+def test_inputs_without_a_label_are_left_out(estimator, xy, missing, caplog):
+    model = estimator.fit(xy[0], pd.Series([missing, *xy[1][1:]]))
+    assert model.classes_.tolist() == sorted(set(xy[1]))
+    assert "1 inputs have no label" in caplog.text
+
+
+@pytest.mark.parametrize("labels", [("ripe_banana", "01.kiwi", "Lime"), (5, -1, 30)])
+def test_labels_outlast_saving(tiny_encoder, xy, tmp_path, labels, trained):
+    y = [labels[int(label[2]) - 1] for label in xy[1]]
+    HybridCBM(backbone=tiny_encoder, candidates=["red", "green", "blue"]).fit(
+        xy[0], y
+    ).save_pretrained(tmp_path)
+    loaded = HybridCBM.from_pretrained(tmp_path)
+    assert loaded.predict(xy[0]).tolist() == y
+    assert loaded.score(xy[0], y) == HybridCBM.from_pretrained(trained).score(*xy) == 1
+
+
+def test_a_number_is_an_index_and_a_label_can_be_given_as_text(estimator, xy):
+    names = {1: "red disc", 2: "green disc", 3: "blue disc"}
+    model = estimator.set_params(classes=names).fit(xy[0], [int(label[2]) for label in xy[1]])
+    (label,) = model.predict(xy[0][0])
+    with pytest.warns(UserWarning, match="A number is an index.*give '1'"):
+        assert model.explain(xy[0][0], of=label)[0].class_name == "green disc"
+    assert model.explain(xy[0][0], of=str(label))[0].class_name == "red disc"
+
+
+def test_embeddings_of_unit_length_are_refused_unless_it_learnt_from_such(estimator, xy, tmp_path):
+    cifar = HybridCBM.from_pretrained("cifar10")
+    with pytest.raises(HybridCBMError, match="normalised to unit length"):
+        cifar.predict(unit(cifar._loaded.splits["val"].vectors))
+    rows = unit(load_backbone(estimator.backbone).encode_images(xy[0]))
+    estimator.fit(rows, xy[1]).save_pretrained(tmp_path)
+    model = HybridCBM.from_pretrained(tmp_path)
+    assert model.transform(xy[0]) == pytest.approx(model.transform(rows), abs=1e-2)
+    module = model.to_torch()
+    assert module(module.preprocess(xy[0][0])[None])[0].numpy() == pytest.approx(
+        model.transform(rows[:1]), abs=1e-2
+    )
+
+
+def test_class_names_that_contradict_their_pictures_get_a_warning(caplog):
+    data = checkpoint.load("cifar10").data
+    warn_of_contradicted_names(data)
+    assert not caplog.text
+    swap = [1, 0, *range(2, 10)]
+    names = tuple(data.class_names[k] for k in swap)
+    warn_of_contradicted_names(
+        replace(data, class_names=names, class_vectors=data.class_vectors[swap])
+    )
+    assert f"The pictures of {names[0]!r} look like {names[1]!r}" in caplog.text

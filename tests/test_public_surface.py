@@ -57,7 +57,7 @@ DATA_SETS = "imagenet cifar10 cifar100 food101 aircraft flowers102 cub ucf101 dt
 DATA_SETS += " ham10000-lesion"
 FLAGS = {
     "train": f"--data --dataset --concepts {READING} --out --preset --backbone --translator "
-    f"--check-names --no-check-names --push-to-hub --private --no-embeddings {DATA_SETS} "
+    f"--dry-run --check-names --no-check-names --push-to-hub --private --no-embeddings {DATA_SETS} "
     "submodular random fast paper " + " ".join(f"--{name.replace('_', '-')}" for name in SETTINGS),
     "translator": "--corpus --draft-corpus --pictures --out --backbone --preset --epochs "
     "--held-out --seed --push-to-hub --private small paper tiny",

@@ -116,6 +116,9 @@ def _train(train: ArgumentParser) -> None:
     _add_reading(train)
     train.add_argument("--out", type=Path, metavar="DIR", help="default: runs/NAME-OF-THE-DATA")
     train.add_argument(
+        "--dry-run", action="store_true", help="say what was understood of the data, and stop"
+    )
+    train.add_argument(
         "--preset",
         choices=["paper"],
         help="the paper's encoder, solver and settings; a flag that you give wins",

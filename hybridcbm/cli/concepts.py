@@ -50,7 +50,7 @@ def _classes(arguments: Namespace) -> list[Class]:
             raise HybridCBMError(f"{data[0]} is a model, so --classes does not apply.")
         return classes_in(checkpoint.load(data[0]).data)
     if data:
-        return classes_of(DataSource(data).read(), arguments.classes)
+        return classes_of(DataSource(data, classes=arguments.classes).read(), arguments.classes)
     if not arguments.classes:
         raise HybridCBMError("Give --dataset, --data or --classes, for the names of the classes.")
     return from_entries(read_classes(arguments.classes))

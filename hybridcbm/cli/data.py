@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from hybridcbm.concepts.candidates import Candidates
@@ -17,11 +17,13 @@ from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.concept_files import read_concept_file
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
+from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
+from hybridcbm.runtime.progress import Progress
 from hybridcbm.store import checkpoint
 from hybridcbm.store.archive import holds
 from hybridcbm.store.files import write_csv
@@ -39,32 +41,44 @@ def open_data(
 
     `arguments` has the flags for reading data, and `backbone`, `preset` and `translator`.
     """
-    concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
-    if named:
-        if source_of(data, arguments) != DataSource(data):
-            raise HybridCBMError(
-                f"{named} has its own layout, so flags for label files do not apply."
-            )
-        listing = named_listing(named, data, config.seed)
-        classes = classes_of(listing, arguments.classes)
-    elif is_stored(data):
-        return _open_model(data[0], arguments, concept_files, runtime)
-    elif data:
-        listing = source_of(data, arguments).read()
-        classes = classes_of(listing, arguments.classes)
-    else:
-        listing = Listing(arguments.classes)
-        classes = from_entries(read_classes(arguments.classes))
-    dataset = Dataset.of(listing, classes, concept_files)
+    if not named and is_stored(data):
+        return _open_model(data[0], arguments, runtime)
+    dataset = read_data(data, arguments, config, named)
+    log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
     embedder = _embedder(arguments.backbone or usual, runtime)
     translator = find_translator(embedder.encoder.space, arguments.translator)
     return dataset, Pipeline(translator, runtime, lambda: embedder)
 
 
+def read_data(
+    data: Sequence[str],
+    arguments: Namespace,
+    config: Config,
+    named: str | None,
+    opening: Progress | None = None,
+) -> Dataset:
+    """With `opening`, every picture is opened too, and that is told how far it is."""
+    concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
+    if named:
+        if source_of(data, arguments) != DataSource(data, classes=arguments.classes):
+            raise HybridCBMError(
+                f"{named} has its own layout, so flags for label files do not apply."
+            )
+        listing = named_listing(named, data, config.seed)
+    elif data:
+        listing = source_of(data, arguments).read()
+    else:
+        classes = from_entries(read_classes(arguments.classes))
+        return Dataset.of(Listing(arguments.classes), classes, config, concept_files)
+    classes = classes_of(listing, arguments.classes)
+    listing = without_unreadable(listing, opening) if opening else listing
+    return Dataset.of(listing, classes, config, concept_files)
+
+
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
     columns = Columns(arguments.path_column, arguments.label_column, arguments.group_by)
-    return DataSource(data, arguments.pictures, columns)
+    return DataSource(data, arguments.pictures, columns, arguments.classes)
 
 
 def named_listing(name: str, data: Sequence[str], seed: int) -> Listing:
@@ -90,23 +104,33 @@ def is_translator(name: str) -> bool:
     return name in bundled(TRANSLATOR)
 
 
-def report_skipped(skipped: Sequence[Skipped], folder: Path | None = None) -> None:
-    """A long list goes to a file in `folder`, if there is one."""
-    if not skipped:
-        return
-    log.warning("Skipped %d:", len(skipped))
-    shown = skipped[:_LISTED] if folder else skipped
-    for file, cause in shown:
-        log.warning("  %s: %s.", file, cause)
-    if folder and len(shown) < len(skipped):
-        write_csv(folder / "skipped.csv", [("file", "cause"), *skipped])
-        log.warning("  %s lists them all.", folder / "skipped.csv")
+def skipped_lines(skipped: Sequence[Skipped], most: int | None = None) -> list[str]:
+    lines = [f"  {file}: {cause}." for file, cause in skipped[:most]]
+    more = [f"  and {len(skipped) - len(lines)} more"] * (len(lines) < len(skipped))
+    return [f"Skipped {len(skipped)}:", *lines, *more] if skipped else []
+
+
+def report_skipped(
+    skipped: Sequence[Skipped], folder: Path | None = None, earlier: Sequence[Skipped] = ()
+) -> None:
+    """A long list goes to a file in `folder`, if there is one, with those reported `earlier`."""
+    for line in skipped_lines(skipped, _LISTED if folder else None):
+        log.warning("%s", line)
+    if folder and len(earlier) + len(skipped) > _LISTED:
+        write_csv(folder / "skipped.csv", [("file", "cause"), *earlier, *skipped])
+        log.warning("%s lists all that was skipped.", folder / "skipped.csv")
+
+
+def reporting_to(folder: Path, dataset: Dataset | StoredDataset, pipeline: Pipeline) -> Pipeline:
+    earlier = dataset.listing.skipped if isinstance(dataset, Dataset) else []
+    return replace(pipeline, report_skipped=partial(report_skipped, folder=folder, earlier=earlier))
 
 
 def _open_model(
-    name: str, arguments: Namespace, concept_files: list, runtime: Runtime
+    name: str, arguments: Namespace, runtime: Runtime
 ) -> tuple[StoredDataset, Pipeline]:
-    if arguments.classes or source_of([name], arguments) != DataSource([name]):
+    concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
+    if source_of([name], arguments) != DataSource([name]):
         raise HybridCBMError(f"{name} is a model, so the flags for reading pictures do not apply.")
     model = checkpoint.load(name)
     data = model.data

@@ -1,6 +1,7 @@
 """`hybridcbm evaluate`."""
 
 import json
+import logging
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from hybridcbm.cli.data import is_translator, report_skipped, source_of
 from hybridcbm.data.readers.classes import classes_of
-from hybridcbm.data.readers.listing import SPLIT_OF
+from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
@@ -27,6 +28,8 @@ from hybridcbm.model.trained import Model
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
 from hybridcbm.translator.model import Translator
+
+log = logging.getLogger(__name__)
 
 _LINES = {
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",
@@ -70,6 +73,8 @@ def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
         each.code: _label(each, name, model.data, listing.source)
         for each, name in zip(classes, shown_names(classes), strict=True)
     }
+    if unknown := [each.name for each in classes if label_of[each.code] is None]:
+        log.warning("Unknown to the model, and left out of the figures: %s.", some(unknown))
     examples, labels = [], []
     for example in (each for each in listing.examples if each.split == split):
         if (label := label_of[example.code]) is None:
@@ -91,12 +96,14 @@ def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
     readable = np.setdiff1d(np.arange(len(examples)), list(found.failures))
     if len(readable) == 0:
         raise HybridCBMError(f"{listing.source} has no readable picture.")
-    named = SPLIT_OF.get(listing.source.replace("\\", "/").rpartition("/")[2].casefold(), "all")
+    named = plain_split(Path(listing.source).name) or "all"
     return split or named, FeatureSet(found.vectors, np.array(labels)).take(readable)
 
 
 def _label(own: Class, shown: str, data: TrainingData, where: str) -> int | None:
     """By name first: another file may number the classes otherwise."""
+    if data.labels and not own.chosen and own.code in data.class_codes:
+        return data.class_codes.index(own.code)
     for name in (shown, own.name):
         if (label := match(name, data.class_names, where)) is not None:
             return label

@@ -28,7 +28,7 @@ from hybridcbm.store import checkpoint
 from hybridcbm.store.files import require_writable, write_csv
 from hybridcbm.ui.report import write_report
 
-_SHOWN = 5
+_SHOWN, _AGAINST = 5, 2
 Explained = list[tuple[Picture, Explanation]]
 
 
@@ -54,12 +54,14 @@ def run(arguments: Namespace) -> None:
     ]
     if not explained:
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
-    if out and out.suffix.lower() == ".csv":
-        write_csv(out, _as_rows(explained, skipped))
-    elif out:
+    if out:
         rows = [row for row in range(len(pictures)) if row not in found.failures]
         whole = [explain(model, found.vectors[row], len(model.bank)) for row in rows]
-        write_report(out, list(zip([pictures[row] for row in rows], whole, strict=True)), skipped)
+        pairs = list(zip([pictures[row] for row in rows], whole, strict=True))
+        if out.suffix.lower() == ".csv":
+            write_csv(out, _as_rows(pairs, skipped))
+        else:
+            write_report(out, pairs, skipped)
     if arguments.json:
         listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained]
         print(json.dumps(listed, indent=2))
@@ -92,22 +94,35 @@ def _phrase(evidence: Evidence) -> str:
 
 
 def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[object]]:
-    fields = ("concept", "kind", "contribution", "fidelity")
+    """`concept_N` are reasons for the class, and `against_concept_N` count against it."""
+    sides, fields = (
+        (("", 1, _SHOWN), ("against_", -1, _AGAINST)),
+        ("concept", "kind", "contribution", "fidelity"),
+    )
+    numbered = [
+        f"{side}{field}_{n}"
+        for side, _, count in sides
+        for n in range(1, count + 1)
+        for field in fields
+    ]
     yield [
         *("picture", "class", "probability", "out_of_scope", "second_class", "second_probability"),
-        "note",
-        *(f"{field}_{place}" for place in range(1, _SHOWN + 1) for field in fields),
+        *("note", *numbered),
     ]
     for picture, why in explained:
         second, chance = why.top_classes[1]
         row = [str(picture), why.class_name, round(why.probability, 4), why.out_of_scope]
         row += [second, round(chance, 4), UNTESTED if why.untested else ""]
-        for each in sorted(why.static + why.dynamic, key=lambda e: -abs(e.contribution))[:_SHOWN]:
-            kind = "dynamic" if each.concept.is_dynamic else "static"
-            row += [_phrase(each), kind, round(each.contribution, 3), each.concept.fidelity]
-        yield row + [""] * (7 + _SHOWN * len(fields) - len(row))
+        ranked = sorted(why.static + why.dynamic, key=lambda each: -abs(each.contribution))
+        for _, sign, count in sides:
+            own = [each for each in ranked if sign * each.contribution > 0][:count]
+            for each in own:
+                kind = "dynamic" if each.concept.is_dynamic else "static"
+                row += [_phrase(each), kind, round(each.contribution, 3), each.concept.fidelity]
+            row += [""] * (count - len(own)) * len(fields)
+        yield row
     for file, cause in skipped:
-        yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * (_SHOWN * len(fields))]
+        yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * len(numbered)]
 
 
 def _as_text(picture: Picture, why: Explanation) -> str:

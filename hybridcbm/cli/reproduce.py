@@ -4,12 +4,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hybridcbm.cli.arguments import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
-from hybridcbm.cli.data import is_model, open_data, report_skipped
+from hybridcbm.cli.data import is_model, open_data, reporting_to
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
@@ -64,7 +63,7 @@ def run(arguments: Namespace) -> None:
 def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> StudyData:
     config = Config(**paper_settings(source.named)) if arguments.preset else Config()
     dataset, pipeline = open_data(source.data, arguments, config, runtime, source.named)
-    pipeline = replace(pipeline, report_skipped=partial(report_skipped, folder=arguments.out))
+    pipeline = reporting_to(arguments.out, dataset, pipeline)
     data = pipeline.prepare(dataset, config)
     if isinstance(dataset, StoredDataset):  # Its pictures may have moved or changed since.
         data = data.without_files()

@@ -14,6 +14,10 @@ from hybridcbm.store.checkpoint import CHECKPOINT
 from hybridcbm.store.sources import bundled, from_hub, is_hub_id, is_path
 from hybridcbm.ui.quota import PUBLIC
 
+_NEEDS_A_PLAN = (
+    "The Space needs CPU hardware, and creating one needs a paid Hugging Face plan. The app does "
+    "not run on the static or ZeroGPU Spaces of a free account."
+)
 _SECRET = "unless you give the Space a secret, HF_TOKEN, that may read it"
 
 
@@ -21,6 +25,7 @@ def run(arguments: Namespace) -> None:
     models = arguments.model or []
     lacks = [*_always_lacking(), *(line for name in models for line in _lacking_for(name))]
     examples = space_files.example_files(arguments.examples) if arguments.examples else {}
+    print(_NEEDS_A_PLAN)
     print("Not available on the Space:", *(f"  - {line}" for line in lacks), sep="\n")
     if examples:
         print(f"All its visitors will see {len(examples)} pictures from {arguments.examples}.")

@@ -4,12 +4,17 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields, replace
-from functools import partial
+from dataclasses import fields
 from pathlib import Path
 
 from hybridcbm.cli import push
-from hybridcbm.cli.data import open_data, report_skipped
+from hybridcbm.cli.data import (
+    is_stored,
+    open_data,
+    read_data,
+    reporting_to,
+    skipped_lines,
+)
 from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.data.datasets.catalogue import paper_settings
@@ -31,11 +36,14 @@ def run(arguments: Namespace) -> None:
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
     title = named or (Path(sources[0]).resolve().stem if sources else "first")
     out = arguments.out or Path("runs") / title
+    if arguments.dry_run:
+        print(*_dry_run(sources, arguments, config), "Nothing was encoded or saved.", sep="\n")
+        return
     with launched(out) as runtime:
         on_main = runtime.processes.on_main
         on_main(lambda: push.check(arguments))
         dataset, pipeline = open_data(sources, arguments, config, runtime, named)
-        is_stored = isinstance(dataset, StoredDataset)
+        is_a_model = isinstance(dataset, StoredDataset)
         space = (
             dataset.data.space
             if isinstance(dataset, StoredDataset)
@@ -44,8 +52,8 @@ def run(arguments: Namespace) -> None:
         push.check_encoder(space, arguments)
         if pipeline.translator is None and config.dynamic_per_class:
             log.info("No translator for this encoder: names are the nearest candidates.")
-        check_names = not is_stored if arguments.check_names is None else arguments.check_names
-        pipeline = replace(pipeline, report_skipped=partial(report_skipped, folder=out))
+        check_names = not is_a_model if arguments.check_names is None else arguments.check_names
+        pipeline = reporting_to(out, dataset, pipeline)
         model = pipeline.train(dataset, config, check_names)
         on_main(lambda: _finish(model, out))
         on_main(lambda: push.after_training(model, out, arguments))
@@ -55,6 +63,21 @@ def _config(arguments: Namespace) -> Config:
     flags = {field.name: getattr(arguments, field.name) for field in fields(Config)}
     preset = paper_settings(arguments.dataset) if arguments.preset else {}
     return Config(**preset | {name: value for name, value in flags.items() if value is not None})
+
+
+def _dry_run(sources: list[str], arguments: Namespace, config: Config) -> list[str]:
+    if not arguments.dataset and is_stored(sources):
+        data = checkpoint.load(sources[0]).data
+        return [
+            f"{sources[0]}: {len(data.class_names)} classes: {', '.join(data.class_names)}",
+            *(
+                f"  {SPLIT_NAMES[name]}: {len(own)} stored embeddings"
+                for name, own in data.splits.items()
+            ),
+        ]
+    with closing(ProgressBars()) as bars:
+        dataset = read_data(sources, arguments, config, arguments.dataset, bars)
+    return dataset.summary + skipped_lines(dataset.listing.skipped)
 
 
 def _finish(model: Model, out: Path) -> None:
@@ -90,6 +113,6 @@ def _print_figures(model: Model) -> None:
 @contextmanager
 def launched(out: Path) -> Iterator[Runtime]:
     """Join the other processes, and make sure that the result can be saved."""
-    with closing(Processes.launched()) as processes, closing(ProgressBars()) as bars:
+    with Processes.launched() as processes, closing(ProgressBars()) as bars:
         processes.on_main(lambda: require_writable(out))
         yield Runtime(bars if processes.is_main else silent, processes, processes.device, out)

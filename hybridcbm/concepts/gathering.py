@@ -49,10 +49,11 @@ def _describe(
     general: int,
     config: Config,
 ) -> None:
-    log.info("Classes:")
-    for label, (each, name) in enumerate(zip(classes, data.class_names, strict=True)):
-        own = f"{counts[label] or 'no'} phrases" if label not in suggested else "vocabulary"
-        log.info("  %s -> %s%s", each.code, name, "" if general else f" ({own})")
+    if any(counts):
+        log.info("Phrases by class:")
+        for label, (each, name) in enumerate(zip(classes, data.class_names, strict=True)):
+            own = f"{counts[label] or 'no'} phrases" if label not in suggested else "vocabulary"
+            log.info("  %s -> %s (%s)", each.code, name, own)
     if general:
         log.info("%d phrases are open to every class.", general)
     elif len(suggested) == len(classes):

@@ -1,5 +1,6 @@
 """From scikit-learn's X and y to training data."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from hybridcbm.concepts.candidates import ByClass
+from hybridcbm.config import Config
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.concept_files import by_class, read_concept_file
+from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, readable
+from hybridcbm.model.classes import Class, Label, match, readable
 from hybridcbm.model.data import TrainingData
+
+log = logging.getLogger(__name__)
 
 
 def as_pictures(x: Any) -> list[Picture] | None:
@@ -36,42 +41,81 @@ def settled(x: Any) -> Any:
 
 
 def dataset_of(
-    x: Any, y: Any, names: Any, candidates: Any, earlier: TrainingData | None
+    x: Any, y: Any, names: Any, candidates: Any, config: Config, earlier: TrainingData | None
 ) -> tuple[Dataset, np.ndarray]:
     """Returns the distinct labels too. A class's code is its label, as text.
 
     `earlier` is what a loaded model learnt from. Classes that recur keep their phrases.
     """
-    y, pictures = np.asarray(y), as_pictures(x)
+    given, pictures = np.asarray(y, object if isinstance(y, list) else None), as_pictures(x)
     count = len(x if pictures is None else pictures)
-    if y.shape != (count,):
-        raise HybridCBMError(f"y needs one label for each of the {count} inputs: it is {y.shape}.")
-    if any(label is None or label != label for label in y.tolist()):
-        raise HybridCBMError("y has a missing label.")
-    labels, codes = np.unique(y, return_inverse=True)
-    if names is None and earlier and labels.tolist() == list(range(len(earlier.class_names))):
-        names = earlier.class_names
-    shown = readable([_name(label, names) for label in labels.tolist()])
+    if given.shape != (count,):
+        raise HybridCBMError(
+            f"y needs one label for each of the {count} inputs: it is {given.shape}."
+        )
+    rows = [row for row, label in enumerate(given.tolist()) if _is_label(label, names)]
+    if len(rows) < count:
+        first = min(set(range(count)).difference(rows))
+        message = "%d inputs have no label, and are left out. The first is y[%d], which is %r."
+        log.warning(message, count - len(rows), first, given.tolist()[first])
+    if not rows:
+        raise HybridCBMError("y has no labels.")
+    known = given[rows]
+    if given.dtype == object and len({type(label) for label in known}) == 1:
+        known = np.array(known.tolist())
+    try:
+        labels, codes = np.unique(known, return_inverse=True)
+    except TypeError as error:
+        raise HybridCBMError(
+            "y mixes labels of different kinds, such as text and numbers."
+        ) from error
+    plain = [label.item() if isinstance(label, np.generic) else label for label in labels.tolist()]
+    if names is None and earlier:
+        own = earlier.labels or range(len(earlier.class_names))
+        names = earlier.class_names if plain == list(own) else None
+    is_storable = all(isinstance(label, Label) for label in plain)
     classes = [
-        Class(str(label), name, chosen=names is not None)
-        for label, name in zip(labels.tolist(), shown, strict=True)
+        Class(str(label), name, chosen=names is not None, label=label if is_storable else None)
+        for label, name in zip(plain, readable(_names(plain, names)), strict=True)
     ]
-    rows = pictures or [f"embedding {row}" for row in range(count)]
-    examples = [Example(row, classes[code].code) for row, code in zip(rows, codes, strict=True)]
+    inputs = pictures or [f"embedding {row}" for row in range(count)]
+    examples = [Example(inputs[row], classes[k].code) for row, k in zip(rows, codes, strict=True)]
     # Only validation is set aside: the caller keeps their own test pictures.
     listing = Listing("X", examples, wanted_splits=("val",))
     files = _concept_files(candidates) if candidates is not None else _kept(earlier, classes)
-    dataset = Dataset.of(listing, classes, files)
-    return replace(dataset, embedded=x if pictures is None else None), labels
+    dataset = Dataset.of(listing, classes, config, files)
+    if pictures is None:
+        dataset = replace(dataset, embedded=x if len(rows) == count else np.asarray(x)[rows])
+    return dataset, labels
 
 
-def _name(label: Any, names: Mapping[Any, str] | Sequence[str] | None) -> str:
-    if names is None or (isinstance(label, str) and not isinstance(names, Mapping)):
-        return str(label)
-    try:
-        return str(names[label])
-    except (LookupError, TypeError) as error:
-        raise HybridCBMError(f"`classes` has no name for the label {label!r}.") from error
+def _is_label(label: Any, names: Any) -> bool:
+    if isinstance(label, str):
+        return (names is not None and label in names) or bool(
+            label.strip() and not says_unlabelled(label)
+        )
+    return label is not None and not says_unlabelled(str(label))  # NaN, NaT and pandas' NA
+
+
+def _names(labels: list[Any], names: Mapping[Any, str] | Sequence[str] | None) -> list[str]:
+    """A list follows the sorted labels. A longer one is looked up by them, as numbers from 0."""
+    if names is None:
+        return list(map(str, labels))
+    if not isinstance(names, Mapping):
+        listed = list(map(str, names))
+        found = [match(str(label), listed, "`classes`") for label in labels]
+        if None not in found:
+            return [listed[at] for at in found if at is not None]
+        # Names that are the labels, in part, must not be handed out to other labels.
+        if len(listed) == len(labels) and all(at in (None, k) for k, at in enumerate(found)):
+            return listed
+        names = dict(enumerate(listed))
+    if unnamed := [label for label in labels if label not in names]:
+        raise HybridCBMError(
+            f"`classes` has no name for the label {unnamed[0]!r}. Give a name for each of the "
+            f"{len(labels)} labels in their sorted order, or a dict of names by label."
+        )
+    return [str(names[label]) for label in labels]
 
 
 def _concept_files(candidates: Any) -> list[tuple[object, ByClass]]:

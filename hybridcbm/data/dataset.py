@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,16 +10,18 @@ from PIL import Image
 
 from hybridcbm import limits
 from hybridcbm.concepts.candidates import ByClass, Candidates
-from hybridcbm.data.readers.listing import Example, Listing, Skipped
-from hybridcbm.data.splits import hold_out, report_leaks, straddlers
+from hybridcbm.config import Config
+from hybridcbm.data.name_check import warn_of_contradicted_names
+from hybridcbm.data.readers.listing import Listing, Skipped
+from hybridcbm.data.splits import draw_splits, report_leaks
+from hybridcbm.data.survey import survey, warn_of_thin_classes
 from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, shown_names, some
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet, Phrases, TrainingData
+from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, TrainingData
 from hybridcbm.model.space import as_embeddings
 
 log = logging.getLogger(__name__)
-_FEW_PICTURES = 3
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ class Dataset:
     """Read and checked before the encoder loads, so that bad input fails at once.
 
     With no examples in `listing`, there are only class names. `embedded` holds the examples'
-    embeddings, if the caller has them already.
+    embeddings, if the caller has them already. `summary` says what was understood.
     """
 
     listing: Listing
     classes: list[Class]
     candidates: Candidates
+    summary: list[str]
     embedded: np.ndarray | None = None
 
     @classmethod
@@ -41,15 +43,17 @@ class Dataset:
         cls,
         listing: Listing,
         classes: Sequence[Class],
+        config: Config,
         concept_files: Sequence[tuple[object, ByClass]] = (),
     ) -> "Dataset":
         limits.require_at_most(len(classes), limits.CLASSES, "classes", listing.source)
-        _trained_classes(listing, classes)
+        listing, trained = _trainable(listing, classes)
         candidates = Candidates.match(concept_files, classes)
-        return cls(listing, candidates.respelt(classes), candidates)
+        trained = candidates.respelt(trained)
+        return cls(listing, trained, candidates, survey(listing, trained, config))
 
     def embed(self, embedder: Embedder, seed: int) -> tuple[TrainingData, list[Skipped]]:
-        """The pictures in their splits, and the class names. There are no candidates yet."""
+        """The pictures in their splits, with no candidates yet, and what else had to be skipped."""
         examples, found = self.listing.examples, self._embeddings(embedder)
         listing = replace(self.listing, skipped=list(self.listing.skipped))
         for row, cause in sorted(found.failures.items()):
@@ -60,19 +64,24 @@ class Dataset:
             raise HybridCBMError(
                 f"{listing.source} has no readable picture.{_first_skipped(listing)}"
             )
-        classes = _trained_classes(listing, self.classes)
-        if len(classes) < len(self.classes):
-            lost = [each.name for each in self.classes if each not in classes]
-            log.warning("Left out, for want of a readable training picture: %s.", some(lost))
+        row_of = {id(examples[row]): row for row in rows}
+        listing, classes = _trainable(listing, self.classes)
+        rows = [row_of[id(example)] for example in listing.examples]
         splits = _split(listing, classes, found, rows, seed)
         prompts = embedder.phrases([each.prompt for each in classes], "Embedding class names")
         nothing = Phrases.open_to_all([], prompts[:0])
         names, codes = shown_names(classes), tuple(each.code for each in classes)
-        data = TrainingData(embedder.encoder.space, names, prompts, splits, nothing, nothing, codes)
-        _warn_of_thin_classes(data)
+        labels = tuple(each.label for each in classes if each.label is not None)
+        data = TrainingData(
+            embedder.encoder.space, names, prompts, splits, nothing, nothing, codes, labels=labels
+        )
+        if found.failures:
+            counts = [np.bincount(own.labels, minlength=len(names)) for own in splits.values()]
+            warn_of_thin_classes(names, np.array(counts))
+        warn_of_contradicted_names(data)
         if self.embedded is not None or any(isinstance(e.picture, Image.Image) for e in examples):
             data = data.without_files()
-        return data, listing.skipped
+        return data, listing.skipped[len(self.listing.skipped) :]
 
     def _embeddings(self, embedder: Embedder) -> Embedded:
         if self.embedded is None:
@@ -98,7 +107,8 @@ def classes_in(data: TrainingData) -> list[Class]:
     return [Class(*pair, chosen=True) for pair in zip(codes, data.class_names, strict=True)]
 
 
-def _trained_classes(listing: Listing, classes: Sequence[Class]) -> list[Class]:
+def _trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
+    """Without the classes that have no training picture."""
     codes = {each.code for each in listing.examples if each.split in (None, "train")}
     kept = [each for each in classes if each.code in codes or not listing.examples]
     if listing.examples and not codes:
@@ -110,7 +120,15 @@ def _trained_classes(listing: Listing, classes: Sequence[Class]) -> list[Class]:
             f"{listing.source} has {len(kept)} class{'' if kept else 'es'}, and training needs two "
             f"or more.{_first_skipped(listing) or advice}"
         )
-    return kept
+    if lost := [each.name for each in classes if each.code not in codes and listing.examples]:
+        log.warning("Left out, for want of a readable training picture: %s.", some(lost))
+    usable = replace(listing, examples=[], skipped=list(listing.skipped))
+    for example in listing.examples:
+        if example.code in codes:
+            usable.examples.append(example)
+        else:
+            usable.skip(example.picture, "its class has no training picture")
+    return usable, kept
 
 
 def _first_skipped(listing: Listing) -> str:
@@ -126,31 +144,15 @@ def _split(
 ) -> dict[str, FeatureSet]:
     """`rows` are the places of the listing's examples in `found`."""
     label_of = {each.code: label for label, each in enumerate(classes)}
-    pairs: list[tuple[Example, int]] = []
-    for example, row in zip(listing.examples, rows, strict=True):
-        if example.code in label_of:
-            pairs.append((example, row))
-        else:
-            listing.skip(example.picture, "its class has no training picture")
+    pairs = list(zip(listing.examples, rows, strict=True))
     # By content, so that neither the files' names nor their order changes the model.
     pairs.sort(key=lambda pair: (label_of[pair[0].code], found.digests[pair[1]]))
     examples, at = [pair[0] for pair in pairs], np.array([pair[1] for pair in pairs], int)
     labels = np.array([label_of[each.code] for each in examples], np.int64)
-    groups, digests = [each.group for each in examples], [found.digests[row] for row in at]
-    sides = np.array([each.split or "train" for each in examples], object)
-
-    missing = [split for split in listing.wanted_splits if split not in set(sides)]
-    pool = np.flatnonzero(sides == "train")
-    if missing and len(pool):
-        own_digests, own_groups = [digests[row] for row in pool], [groups[row] for row in pool]
-        sides[pool] = hold_out(labels[pool], own_digests, own_groups, missing, seed)
-        for split in missing:
-            message = "There is no %s split, so %d training pictures are set aside."
-            log.info(message, SPLIT_NAMES[split], (sides == split).sum())
-    for row in np.flatnonzero(leaking := straddlers(sides, groups)).tolist():
-        listing.skip(examples[row].picture, f"its group {groups[row]!r} is in an earlier split too")
-    sides[leaking] = "none"
-
+    digests = [found.digests[row] for row in at]
+    sides = draw_splits(examples, labels, digests, listing.wanted_splits, seed)
+    for each in (examples[row] for row in np.flatnonzero(sides == "none")):
+        listing.skip(each.picture, f"its group {each.group!r} is in an earlier split too")
     by_split = {split: np.flatnonzero(sides == split) for split in SPLITS}
     files = np.fromiter((each.picture for each in examples), object)
     splits = {
@@ -159,14 +161,3 @@ def _split(
     }
     report_leaks(splits, {s: [digests[row] for row in own] for s, own in by_split.items()})
     return splits
-
-
-def _warn_of_thin_classes(data: TrainingData) -> None:
-    for split, pictures in data.splits.items():
-        counts = Counter(pictures.labels.tolist())
-        least = _FEW_PICTURES if split == "train" else 1
-        thin = [name for label, name in enumerate(data.class_names) if counts[label] < least]
-        if thin and len(pictures):
-            how_many = f"under {least}" if split == "train" else "no"
-            message = "Classes with %s %s pictures (%d): %s."
-            log.warning(message, how_many, SPLIT_NAMES[split], len(thin), some(thin))

@@ -8,12 +8,35 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from hybridcbm.data.readers.listing import Example
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet
 from hybridcbm.model.space import unit
 
 log = logging.getLogger(__name__)
 _HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
 _SAME_SHOT, _MOST_PAIRS, _LISTED = 0.98, 10**8, 5
+
+
+def draw_splits(
+    examples: Sequence[Example],
+    labels: np.ndarray,
+    digests: Sequence[bytes],
+    wanted: Sequence[str],
+    seed: int,
+) -> np.ndarray:
+    """Each example's split. `wanted` ones that are missing come from the training pictures.
+
+    A held-out picture whose group lies in an earlier split too gets "none".
+    """
+    groups = [each.group for each in examples]
+    sides = np.array([each.split or "train" for each in examples], object)
+    missing = [split for split in wanted if split not in set(sides)]
+    pool = np.flatnonzero(sides == "train")
+    if missing and len(pool):
+        own_digests, own_groups = [digests[row] for row in pool], [groups[row] for row in pool]
+        sides[pool] = hold_out(labels[pool], own_digests, own_groups, missing, seed)
+    sides[straddlers(sides, groups)] = "none"
+    return sides
 
 
 def hold_out(

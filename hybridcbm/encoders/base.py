@@ -82,6 +82,10 @@ class Encoder(ABC):
     def pixels(self, picture: Image.Image) -> torch.Tensor:
         return self.preprocess(picture).to(self.device)
 
+    def as_trained(self, phrase: str) -> str:
+        """The phrase in the form that the encoder learnt from."""
+        return phrase
+
     def embed_pixels(self, pixels: torch.Tensor) -> torch.Tensor:
         """A batch of `pixels`. Gradients flow back to them."""
         return self.picture_tower()(pixels)

@@ -67,7 +67,7 @@ class Embedder:
             return self.encoder.encode_text(texts), {}
 
         is_new = np.array([text not in self._known_rows for text in phrases], bool)
-        new = [text for text in phrases if text not in self._known_rows]
+        new = [self.encoder.as_trained(text) for text in phrases if text not in self._known_rows]
         vectors = np.empty((len(phrases), self.encoder.space.width), np.float16)
         vectors[is_new] = self._embed(new, _phrase_key, encode, stage).vectors
         if self.known:
@@ -77,7 +77,9 @@ class Embedder:
 
     @cached_property
     def _known_rows(self) -> dict[str, int]:
-        return {text: row for row, text in enumerate(self.known.texts if self.known else ())}
+        """Not those that an earlier release may have embedded with their capitals."""
+        rows = enumerate(self.known.texts if self.known else ())
+        return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
 
     def _embed(
         self, items: Sequence[Item], key_of: Callable[[Item], bytes], encode: Encode, stage: str

@@ -48,12 +48,18 @@ class TransformersEncoder(Encoder):
             raise HybridCBMError(f"its file lacks {len(missing)} weights, such as {missing[0]}")
         processor = AutoProcessor.from_pretrained(self.name)
         self._image_processor, self._tokenizer = processor.image_processor, processor.tokenizer
+        # SigLIP 2 learnt from lower-case text, but its published tokenizer keeps the case.
+        upper, lower = self._tokenizer(["A Cat", "a cat"])["input_ids"]
+        self._needs_lower_case = model.config.model_type == "siglip" and upper != lower
         self.preprocess = partial(_pixels, self._image_processor)
         return model
 
     def picture_tower(self) -> torch.nn.Module:
         projection = getattr(self.model, "visual_projection", nn.Identity())  # SigLIP has none.
         return nn.Sequential(_Pooled(self.model.vision_model), projection)
+
+    def as_trained(self, phrase: str) -> str:
+        return phrase.lower() if self._needs_lower_case else phrase
 
     def unprojected_tower(self) -> torch.nn.Module | None:
         has_projection = hasattr(self.model, "visual_projection")
@@ -63,7 +69,7 @@ class TransformersEncoder(Encoder):
         # SigLIP pools the last position, so it needs the full padding that it was trained with.
         length = self.model.config.text_config.max_position_embeddings
         return self._tokenizer(
-            list(phrases),
+            list(map(self.as_trained, phrases)),
             padding="max_length",
             max_length=length,
             truncation=True,

@@ -16,6 +16,8 @@ Batches = Iterator[dict[str, str]]
 """Replies by question, in lots that are saved as they come."""
 
 INSTRUCTION = "Answer yes or no. "
+# A chat template may have opened the tag in the prompt, so the reply only closes it.
+_THOUGHTS = re.compile(r"<think>.*?(</think>|\Z)|\A((?!<think>).)*</think>", re.S | re.I)
 _YES_OR_NO = re.compile(r"[\W_]*(?:answer[\W_]+)?(yes|no)(?![^\W_])(?!\s*(?:/|or\b|and\b))", re.I)
 
 
@@ -50,10 +52,14 @@ class LanguageModel(ABC):
         if new := [text for text, key in keys.items() if key not in known]:
             for batch in ask(new):
                 # An empty reply may be a passing fault, so the next run asks again.
-                fresh = {keys[text]: reply for text, reply in batch.items() if reply.strip()}
+                fresh = {keys[text]: reply for text, reply in batch.items() if _said(reply)}
                 Cache.of_replies().write(fresh)
                 known |= fresh
-        return [known.get(keys[text], "") for text in texts]
+        return [_said(known.get(keys[text], "")) for text in texts]
+
+
+def _said(reply: str) -> str:
+    return _THOUGHTS.sub("", reply).strip()
 
 
 def picture_digest(path: PictureFile) -> str:

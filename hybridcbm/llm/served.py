@@ -19,7 +19,6 @@ from hybridcbm.llm.base import INSTRUCTION, Batches, LanguageModel, PictureFile
 RETRIES, TIMEOUT_SECONDS = 4, 180.0
 _KEY = "OPENAI_API_KEY"
 _LONGEST_SIDE = 768
-_THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.S)
 
 
 class ServedModel(LanguageModel):
@@ -45,12 +44,15 @@ class ServedModel(LanguageModel):
             completion = self._client.chat.completions.create(
                 model=self.name, messages=[{"role": "user", "content": content}], **settings
             )
-            reply = _THOUGHTS.sub("", completion.choices[0].message.content or "")
+            reply = completion.choices[0].message.content or ""
         except openai.APIError as error:
-            # Reasoning models refuse a temperature, and some servers a seed.
-            if isinstance(error, openai.BadRequestError) and error.param in settings:
-                self._refused.add(str(error.param))
-                return self._ask(content, **settings)
+            # Reasoning models refuse a temperature, and some servers a seed, often without saying.
+            if settings and getattr(error, "status_code", None) in (400, 422):
+                named = [name for name in settings if name in f"{error.param} {error.body}"]
+                dropped = min(named or settings, key=lambda name: name != "seed")
+                reply = self._ask(content, **{k: v for k, v in settings.items() if k != dropped})
+                self._refused.add(dropped)
+                return reply
             # Not chained: a server's own message may quote the key.
             raise self._failure(_cause(error)) from None
         except HybridCBMError:

@@ -12,35 +12,62 @@ from lemminflect import getAllLemmas
 from hybridcbm.errors import HybridCBMError
 
 # An index is digits, a separator and then a word, so `707-320` and `3M tape` keep their digits.
-_INDEX_PREFIX = re.compile(r"^\d+[\s._)-]+(?=[^\W\d_])")
+_NUMBERED = re.compile(r"(\d+)([\s._)-]+)([^\W\d_].*)", re.S)
+# A dash is a sign before a number or after a word. Between digits, any mark tells numbers apart.
+_SIGNS = re.compile(r"(?<![^\W_])-(?=\d)|(?<=[^\W_])-(?=[\s_)]|$)|(?<=\d)[-./:](?=\d)|[#%]")
+Label = str | int | float | bool
+
 _WORD = re.compile(r"[^\W_]+")
 
 
 def readable(names: Sequence[str]) -> list[str]:
-    """Drop underscores, and index prefixes if every class has one: `7 up` alone keeps its 7."""
-    bare = [_INDEX_PREFIX.sub("", name) for name in names]
-    indexed = all(map(_INDEX_PREFIX.match, names)) and len(set(map(spelling, bare))) == len(bare)
-    return [" ".join(name.replace("_", " ").split()) for name in (bare if indexed else names)]
+    """Drop underscores, and the numbers in front if they are an index and not `10 mm bolt`'s."""
+    found = [each for each in map(_NUMBERED.fullmatch, names) if each]
+    numbers = sorted(int(each[1]) for each in found)
+    is_counting = numbers in (list(range(start, start + len(found))) for start in (0, 1))
+    is_padded = len({len(each[1]) for each in found}) == 1 and any(e[1][0] == "0" for e in found)
+    is_marked = all(set(each[2]) & set(".)") or (is_counting and each[2].strip()) for each in found)
+    is_distinct = len({(*words(each[3]),) for each in found}) == len(names)
+    if is_distinct and (is_padded or is_marked):
+        names = [each[3] for each in found]
+    return [" ".join(name.replace("_", " ").split()) or name for name in names]
 
 
 @lru_cache(maxsize=2**16)
 def spelling(name: str) -> str:
-    """What is left of a name without case, spaces and punctuation."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]+", "", folded) or folded
+    """What is left of a name without case, spaces and punctuation. Signs and symbols stay."""
+    folded = unicodedata.normalize("NFKC", name).casefold().replace("\u2212", "-")
+    folded = re.sub(r"(?<=\d),(?=\d)", ".", re.sub(r"(?<=\d)[\s_]+(?=\d)", "-", folded))
+    signs = {found.start() for found in _SIGNS.finditer(folded)}
+    kept = (c for at, c in enumerate(folded) if at in signs or unicodedata.category(c)[0] in "LMNS")
+    return "".join(kept) or folded
 
 
 def match(name: str, known: Sequence[str], where: object) -> int | None:
     """The one index in `known` that `name` means. The strictest comparison that matches wins."""
-    for key in (str, spelling, lambda text: spelling(_INDEX_PREFIX.sub("", text))):
-        wanted = key(name)
-        found = [index for index, other in enumerate(known) if key(other) == wanted]
+    all_numbered = all(map(_NUMBERED.fullmatch, known))
+    number, bare = _unnumbered(name, False)
+
+    def without_index(other: str) -> bool:
+        its_number, its_bare = _unnumbered(other, all_numbered)
+        return its_bare == bare and (number == its_number or None in (number, its_number))
+
+    for is_same in (name.__eq__, lambda other: spelling(other) == spelling(name), without_index):
+        found = [index for index, other in enumerate(known) if is_same(other)]
         if len(found) > 1:
             options = " and ".join(repr(known[index]) for index in found)
             raise HybridCBMError(f"{where}: {name!r} could mean {options}. Spell it as one is.")
         if found:
             return found[0]
     return None
+
+
+@lru_cache(maxsize=2**16)
+def _unnumbered(name: str, is_in_a_numbered_list: bool) -> tuple[int | None, str]:
+    found = _NUMBERED.fullmatch(name)
+    if found and (found[2].strip() or found[1][0] == "0" or is_in_a_numbered_list):
+        return int(found[1]), spelling(found[3])
+    return None, spelling(name)
 
 
 def words(text: str) -> list[str]:
@@ -72,12 +99,16 @@ def some(names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Class:
-    """Two classes may share a name, but not a code. A `chosen` name is not to be respelled."""
+    """Two classes may share a name, but not a code. A `chosen` name is not to be respelled.
+
+    `label` is what stood for the class in a Python caller's `y`.
+    """
 
     code: str
     name: str
     parent: str = ""
     chosen: bool = False
+    label: Label | None = None
 
     @property
     def prompt(self) -> str:

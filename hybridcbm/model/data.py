@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.model.classes import Label
+from hybridcbm.model.space import EmbeddingSpace, has_unit_length
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
@@ -101,7 +102,7 @@ class TrainingData:
 
     `class_codes` are the folders or labels that the classes came from, where those are known.
     `suggested` are the classes whose candidates came from the bundled vocabulary. `banned`
-    are the phrases of concepts that a user removed.
+    are the phrases of concepts that a user removed. `labels` are the classes as `fit` got them.
     """
 
     space: EmbeddingSpace
@@ -113,6 +114,7 @@ class TrainingData:
     class_codes: tuple[str, ...] = ()
     suggested: tuple[int, ...] = ()
     banned: tuple[str, ...] = ()
+    labels: tuple[Label, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
@@ -133,6 +135,11 @@ class TrainingData:
     @property
     def has_pictures(self) -> bool:
         return len(self.splits["train"]) > 0
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether the pictures' embeddings were scaled to unit length by whoever gave them."""
+        return self.has_pictures and bool(has_unit_length(self.splits["train"].vectors[:50]).all())
 
     def require_pictures(self, purpose: str) -> None:
         if not self.has_pictures:

@@ -47,6 +47,10 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
+def has_unit_length(vectors: np.ndarray) -> np.ndarray:
+    return np.abs(np.linalg.norm(vectors.astype(np.float32), axis=-1) - 1) < 0.005
+
+
 def as_embeddings(vectors: Any, space: EmbeddingSpace) -> np.ndarray:
     """Check a caller's array or tensor, and return it as float32 rows."""
     if hasattr(vectors, "detach"):

@@ -8,7 +8,7 @@ from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import FeatureSet, TrainingData
-from hybridcbm.model.space import unit
+from hybridcbm.model.space import has_unit_length, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,8 @@ class OutOfScopeCheck:
 class Model:
     """A trained model with all that it came from. `translator` says where its translator is.
 
-    One that was made from class names alone has no `scope_check`.
+    One that was made from class names alone has no `scope_check`. One that learnt from embeddings
+    of unit length `normalises` all others.
     """
 
     data: TrainingData
@@ -57,6 +58,7 @@ class Model:
     head: Head
     translator: str | None
     scope_check: OutOfScopeCheck | None = None
+    normalises: bool = False
 
     def __post_init__(self) -> None:
         expected = (len(self.data.class_names), len(self.bank)), self.data.space.width
@@ -84,8 +86,25 @@ class Model:
             return np.zeros(len(embeddings), bool)
         return self.scope_check.excludes(embeddings, self.data.class_vectors)
 
+    def require_usual_length(self, embeddings: np.ndarray) -> None:
+        """Scores grow with an embedding's length, and that cannot be restored once it is lost."""
+        if self.normalises or not (is_unit := has_unit_length(embeddings)).any():
+            return
+        usual = (
+            self.data.splits["train"].vectors if self.data.has_pictures else self.data.class_vectors
+        )
+        length = np.linalg.norm(usual[:50].astype(np.float32), axis=1).mean()
+        if abs(length - 1) > 0.25:
+            raise HybridCBMError(
+                f"Embedding {is_unit.argmax()} is normalised to unit length, and this model's are "
+                f"about {length:.0f} long. Give the encoder's embeddings as they come."
+            )
+
     def scores(self, embeddings: np.ndarray) -> np.ndarray:
-        return embeddings.astype(np.float32) @ self.bank.vectors.T
+        rows = embeddings.astype(np.float32)
+        if self.normalises:
+            rows = np.where(has_unit_length(rows)[..., None], rows, unit(rows))
+        return rows @ self.bank.vectors.T
 
     def logits(self, embeddings: np.ndarray) -> np.ndarray:
         parts = np.array_split(embeddings, len(embeddings) // 4096 + 1)

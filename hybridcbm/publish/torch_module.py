@@ -19,7 +19,7 @@ class TorchModule(nn.Module):
         self.encoder = deepcopy(encoder.picture_tower())
         self.concepts = _linear(model.bank.vectors, -model.head.score_means)
         self.head = _linear(model.head.weights, model.head.bias)
-        self._pixels = encoder.preprocess
+        self._pixels, self._normalises = encoder.preprocess, model.normalises
         self.to(encoder.device).eval().requires_grad_(False)
 
     def preprocess(self, picture: Picture) -> Tensor:
@@ -28,7 +28,10 @@ class TorchModule(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """For a batch, the centred concept scores and the logits."""
-        scores = self.concepts(self.encoder(pixels))
+        embeddings = self.encoder(pixels)
+        scores = self.concepts(
+            nn.functional.normalize(embeddings) if self._normalises else embeddings
+        )
         return scores, self.head(scores)
 
 

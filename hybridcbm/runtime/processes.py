@@ -1,10 +1,11 @@
 """The processes of one `accelerate launch`, and how they share work and failures."""
 
 import os
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import torch
 
@@ -23,6 +24,7 @@ class Processes:
     def __init__(self, accelerator: "Accelerator | None" = None) -> None:
         self.accelerator = accelerator
         self.index: int = accelerator.process_index if accelerator else 0
+        self._failed_together = False
         self.count: int = accelerator.num_processes if accelerator else 1
 
     @classmethod
@@ -56,14 +58,17 @@ class Processes:
             return [work()]
         from accelerate.utils import gather_object
 
-        outcome: Result | HybridCBMError
+        outcome: Result | Exception
         try:
             outcome = work()
-        except HybridCBMError as error:
+        except (HybridCBMError, OSError) as error:
             outcome = error
+        except Exception:  # It may not survive the trip to the others, but its text does.
+            outcome = RuntimeError(f"Process {self.index} failed:\n{traceback.format_exc()}")
         outcomes = gather_object([outcome])
         for outcome in outcomes:
-            if isinstance(outcome, HybridCBMError):
+            if isinstance(outcome, Exception):
+                self._failed_together = True
                 raise outcome
         return outcomes
 
@@ -77,9 +82,17 @@ class Processes:
         """Run `work` on the main process, and give its result or its error to all."""
         return self.each(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
 
-    def close(self) -> None:
-        if self.accelerator and self.count > 1:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Parting waits for the others. One that fails alone just ends, and that ends them too."""
+        if not self.accelerator or self.count == 1:
+            return
+        if error is None or self._failed_together:
             self.accelerator.end_training()
+        elif not self.is_main and isinstance(error, HybridCBMError | OSError):
+            raise RuntimeError(f"Process {self.index} failed.") from error  # Its log is silent.
 
 
 ALONE = Processes()

@@ -30,6 +30,8 @@ def save(model: Model, folder: Path) -> None:
         "config": asdict(model.config),
         "class_names": data.class_names,
         "class_codes": data.class_codes,
+        "labels": data.labels,
+        "normalises": model.normalises,
         "suggested": data.suggested,
         "banned": data.banned,
         "scope": scope and [scope.least_to_mean, scope.least_to_name],
@@ -74,6 +76,7 @@ def load(source: str | os.PathLike[str]) -> Model:
             tuple(fields["class_codes"]),
             tuple(fields["suggested"]),
             tuple(fields["banned"]),
+            tuple(fields.get("labels", ())),
         )
         former = fields.get("former_texts") or _former_texts(fields, arrays["vectors"], data)
         pairs = zip(fields["concepts"], former, strict=True)
@@ -87,7 +90,8 @@ def load(source: str | os.PathLike[str]) -> Model:
         if translator == BESIDE:
             translator = lasting_name(source, folder, pinned=True)
         data = local_pictures.recall(data, folder)
-        return Model(data, Config(**fields["config"]), bank, head, translator, scope)
+        normalises = fields.get("normalises", data.is_normalised)
+        return Model(data, Config(**fields["config"]), bank, head, translator, scope, normalises)
 
 
 def concept_from(fields: dict[str, Any]) -> Concept:

@@ -56,8 +56,14 @@ class Format:
                 text = json.dumps({**head, **fields}, allow_nan=False, separators=(",", ":"))
                 (staging / self.manifest).write_text(text + "\n", encoding="ascii")
                 names = [*(_file_name(*pair) for pair in checksums.items()), self.manifest]
-                for name in names:
-                    commit(staging / name, folder / name)
+                for name, checksum in zip(names, [*checksums.values(), None], strict=True):
+                    # Windows forbids replacing a file that a loaded model has mapped.
+                    if not (
+                        checksum
+                        and (folder / name).is_file()
+                        and _checksum(folder / name) == checksum
+                    ):
+                        commit(staging / name, folder / name)
                 self._sweep(folder, keep=names)
         except (OSError, SafetensorError) as error:
             raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error

@@ -61,7 +61,7 @@ def spread(model: Model, question: Question, index: int) -> float:
 
 
 def own_score(model: Model, question: Question, index: int) -> float:
-    return float(question.embedding @ model.bank.vectors[index] - model.head.score_means[index])
+    return float(model.scores(question.embedding)[index] - model.head.score_means[index])
 
 
 def suppose(visit: Visit, deviations: float) -> None:

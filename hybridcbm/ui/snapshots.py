@@ -18,7 +18,7 @@ class Snapshot:
 
     def __init__(self, model: Model, folder: Path) -> None:
         self.data, self.config = model.data, model.config
-        self._translator, self._scope = model.translator, model.scope_check
+        self._rest = model.translator, model.scope_check, model.normalises
         self._path = folder / f"{uuid4().hex}.safetensors"
         entries = json.dumps([vars(concept) for concept in model.bank.entries]).encode()
         arrays = {"vectors": model.bank.vectors, "names": model.bank.name_vectors}
@@ -30,4 +30,4 @@ class Snapshot:
         arrays = load_file(self._path)
         entries = tuple(map(concept_from, json.loads(arrays.pop("entries").tobytes())))
         bank = ConceptBank(entries, arrays.pop("vectors"), arrays.pop("names"))
-        return Model(self.data, self.config, bank, Head(**arrays), self._translator, self._scope)
+        return Model(self.data, self.config, bank, Head(**arrays), *self._rest)

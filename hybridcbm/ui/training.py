@@ -15,7 +15,7 @@ from hybridcbm.data.readers.class_files import typed_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.listing import Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
+from hybridcbm.data.survey import without_unreadable
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.model.classes import Class, shown_names
@@ -38,22 +38,11 @@ def survey(server: Server, visit: Visit, job: Job, path: Path) -> Upload:
         listing = DataSource([str(path)]).read()
         require_at_most(len(listing.examples), quota.pictures, "pictures", path)
         require_at_most(len(listing.codes()), quota.classes, "classes", path)
-        listed, listing.examples = listing.examples, []
         with server.uploads.turn(job):
-            for done, example in enumerate(listed):
-                job("Opening the pictures", done, len(listed))
-                try:
-                    load_picture(example.picture)
-                    listing.examples.append(example)
-                except UnreadablePicture as error:
-                    listing.skip(example.picture, error.cause)
-        if not listing.examples:
-            raise HybridCBMError(
-                "{} has no readable picture ({}: {}).".format(path, *listing.skipped[-1])
-            )
-        classes = Dataset.of(listing, classes_of(listing, None)).classes
+            listing = without_unreadable(listing, job)
+        dataset = Dataset.of(listing, classes_of(listing, None), Config())
     job.require_wanted()
-    visit.upload = Upload(path, listing, classes, notices)
+    visit.upload = Upload(path, dataset.listing, dataset.classes, dataset.summary, notices)
     return visit.upload
 
 
@@ -109,7 +98,7 @@ def _open(
     candidates = _parsed(phrases, classes)
     count = sum(map(len, candidates.by_code.values()))
     require_at_most(count, quota.phrases, "phrases", "The list of phrases")
-    dataset = replace(Dataset.of(listing, classes), candidates=candidates)
+    dataset = replace(Dataset.of(listing, classes, Config()), candidates=candidates)
     job("Waiting for the encoder", 0, 1)
     embedder = server.embedder(visit, job, vocabulary.embedded_ahead(visit.base.encoder.space))
     return dataset, Pipeline(visit.base.translator, Runtime(job), lambda: embedder)

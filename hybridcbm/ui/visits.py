@@ -47,6 +47,7 @@ class Upload:
     path: Path
     listing: Listing
     classes: list[Class]
+    summary: list[str]
     notices: list[str] = field(default_factory=list)
 
     def counts(self) -> list[tuple[str, int]]:

@@ -173,6 +173,9 @@ def test_a_folder_is_explained_as_csv_and_as_html(train, copy, tmp_path):
     with (tmp_path / "r.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert [row["class"] for row in rows[2:4]] == [f"'{name}", "green-disc"]
+    for side, sign in (("", 1), ("against_", -1)):
+        values = [row[f"{side}contribution_{n}"] for row in rows for n in (1, 2)]
+        assert all(sign * float(value) >= 0 for value in values if value)
     assert float(rows[0]["contribution_1"]) > 0
     assert rows[-1]["note"].startswith("Skipped: it is empty")
     page = (tmp_path / "r.html").read_text()
@@ -188,3 +191,32 @@ def test_evaluate_gives_recall_with_intervals_and_confusions(trained, photos, tm
     assert [each["recall"] for each in report["classes"]] == [None, 100, 0]
     assert report["classes"][1]["interval"] == pytest.approx([43.85, 100], abs=0.01)
     assert report["confusions"] == [{"class": "blue-disc", "taken_for": "red-disc", "pictures": 3}]
+
+
+def test_a_dry_run_says_what_training_will_do_and_encodes_nothing(train, copy, tmp_path, encoded):
+    shutil.rmtree(copy / "val")
+    (copy / "train").rename(copy / "training_set")
+    (copy / "test" / "001.Red_Disc" / "0.png").write_text("broken")
+    code, out, _ = run_cli("train", "--data", copy, "--out", tmp_path / "out", "--dry-run")
+    assert (code, encoded, (tmp_path / "out").exists()) == (0, [], False)
+    assert "training: 18 pictures, from folder names" in out
+    assert "validation: 3 pictures, drawn from the training pictures" in out
+    assert "001.Red_Disc -> Red Disc: 6 / 1 / 2" in out
+    assert "0.png: it is empty, damaged" in out
+    model, err = train("--data", copy)
+    assert [len(split) for split in model.data.splits.values()] == [18, 3, 8]
+    assert "training: 18 pictures, from folder names" in err
+
+
+def test_evaluate_reports_a_class_that_differs_in_a_digit_as_unknown(
+    photos, tiny_encoder, tmp_path
+):
+    for name, source in (("50 cent", "001.Red_Disc"), ("1 euro", "003.Blue_Disc")):
+        shutil.copytree(photos / "train" / source, tmp_path / "old" / name)
+        shutil.copytree(photos / "val" / source, tmp_path / "new" / name.replace("50", "20"))
+    (tmp_path / "c.txt").write_text("red\nblue")
+    flags = ["--backbone", tiny_encoder, "--concepts", tmp_path / "c.txt", "--out", tmp_path / "m"]
+    assert run_cli("train", "--data", tmp_path / "old", *flags).code == 0
+    _, out, err = run_cli("evaluate", tmp_path / "m", "--data", tmp_path / "new")
+    assert "(3 pictures)" in out
+    assert "Unknown to the model, and left out of the figures: '20 cent'" in err

@@ -10,8 +10,9 @@ from safetensors.numpy import load_file, save_file
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders import open_clip_encoder
 from hybridcbm.encoders.draft import DraftEncoder
-from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.embedder import Embedder, _phrase_key
 from hybridcbm.model.space import unit
+from hybridcbm.store.cache import Cache
 
 PACK = ROOT.parent / "shared" / "data" / "cifar100"
 
@@ -125,3 +126,33 @@ def test_the_draft_encoder_stays_near_the_exact_one(siglip, tiny_encoder):
     assert (unit(exact - exact.mean(0)) * unit(draft - exact.mean(0))).sum(1).min() > 0.85
     with pytest.raises(HybridCBMError, match="needs a SigLIP"):
         DraftEncoder(load_backbone(tiny_encoder))
+
+
+def test_text_is_lower_cased_for_a_siglip_whose_tokenizer_keeps_the_case(tmp_path):
+    """As SigLIP 2's does. Rows cached under a capitalised phrase are not served."""
+    import transformers as tf
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tower = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+    }
+    config = tf.SiglipConfig(
+        text_config=tower | {"vocab_size": 6}, vision_config=tower | {"image_size": 32}
+    )
+    tf.SiglipModel(config).save_pretrained(tmp_path)
+    words = {word: n for n, word in enumerate(["<pad>", "?", "a", "A", "cat", "Cat"])}
+    (
+        tokenizer := Tokenizer(models.WordLevel(words, "?"))
+    ).pre_tokenizer = pre_tokenizers.Whitespace()
+    tf.SiglipProcessor(
+        tf.SiglipImageProcessor(size={"height": 32, "width": 32}),
+        tf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>"),
+    ).save_pretrained(tmp_path)
+    encoder = load_backbone(tmp_path)
+    upper, lower = encoder.encode_text(["A Cat", "a cat"])
+    assert upper == pytest.approx(lower, abs=1e-5)
+    Cache.of_embeddings(encoder.fingerprint).write({_phrase_key("A Cat"): bytes(16)})
+    assert Embedder(encoder).phrases(["A Cat"])[0] == pytest.approx(lower, abs=1e-2)

@@ -96,3 +96,13 @@ def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path)
     monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))
     assert list(shown_examples().values()) == [tmp_path / "lion.png"]
     assert not shown_examples().keys() & examples.stored_examples(space).keys()
+
+
+def test_the_manual_makes_a_space_with_our_command_alone():
+    """`hf upload` would make a model repository, and send any photos in the clone."""
+    pages = [
+        page.read_text(encoding="utf-8")
+        for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    ]
+    assert any("hybridcbm space OWNER/NAME" in page for page in pages)
+    assert not any("hf upload" in page for page in pages)

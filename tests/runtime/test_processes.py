@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import finish, launch, run_cli
+from helpers import finish, free_port, launch, run_cli
 
 from hybridcbm import HybridCBM
 from hybridcbm.store import checkpoint
@@ -86,3 +86,40 @@ def test_mixed_precision_trains(training_flags, tmp_path, device):
     code, out, err = finish(launch(*flags, flags=["--mixed_precision", precision], env=env))
     assert code == 0, err
     assert "Test accuracy: 100.0%" in out
+
+
+ONE_FAILS = """import os, sys
+from hybridcbm import cli
+from hybridcbm.cli import train
+from hybridcbm.encoders.embedder import Embedder
+if os.environ["RANK"] == "1":
+    {} = lambda *arguments: 1 / 0
+sys.exit(cli.main())"""
+
+
+@pytest.mark.parametrize("step", ["Embedder._embed_share", "train.reporting_to"])
+def test_when_one_process_crashes_both_end_with_its_traceback(training_flags, tmp_path, step):
+    """Started by hand, as on two machines, so that no launcher stops the survivor."""
+    command = [
+        sys.executable,
+        "-c",
+        ONE_FAILS.format(step),
+        "train",
+        *training_flags,
+        "--out",
+        tmp_path,
+    ]
+    env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    env |= {"WORLD_SIZE": "2", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    started = [
+        subprocess.Popen(
+            list(map(str, command)),
+            env=env | {"RANK": rank, "LOCAL_RANK": rank},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    results = list(map(finish, started))
+    assert all(result.code for result in results)
+    assert "ZeroDivisionError" in results[1].err

@@ -243,3 +243,8 @@ def test_cuda_agrees_with_the_cpu_and_with_itself(data, solver):
     first, again = (fit(data, torch.device("cuda"), **solver) for _ in range(2))
     assert score(first) == pytest.approx(score(fit(data, **solver)), abs=3)
     assert first.head.weights == pytest.approx(again.head.weights, abs=1e-4)
+
+
+def test_more_weights_than_concepts_cost_nothing(data):
+    huge, enough = (fit(data, per_class=4, nec=nec) for nec in (10**6, 24))
+    assert np.array_equal(huge.head.weights, enough.head.weights)

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import synthetic_data
 
 from hybridcbm import HybridCBM, HybridCBMError
+from hybridcbm.config import Config
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.store import checkpoint
 
@@ -54,7 +56,8 @@ def test_a_newer_or_inconsistent_manifest_is_refused(saved, change, message):
 
 @pytest.mark.parametrize("renames", range(4))
 def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, renames):
-    new, rename, allowed = Pipeline().ground(model), Path.replace, iter(range(renames))
+    new = Pipeline().fit(synthetic_data(seed=1), Config(grounded=True))  # Every file differs.
+    rename, allowed = Path.replace, iter(range(renames))
 
     def failing(source, target):
         if next(allowed, None) is None:
@@ -75,7 +78,17 @@ def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, rename
 def test_a_manifest_needs_every_field(saved):
     path = saved / "hybridcbm.json"
     fields = json.loads(path.read_text())
-    for name in fields.keys() - {"former_texts"}:
+    for name in fields.keys() - {"former_texts", "labels", "normalises"}:
         path.write_text(json.dumps({key: fields[key] for key in fields if key != name}))
         with pytest.raises(HybridCBMError, match=f"hybridcbm.json is damaged: it lacks '{name}'"):
             checkpoint.load(saved)
+
+
+def test_saving_a_loaded_model_to_its_own_folder_replaces_no_mapped_file(model, tmp_path):
+    checkpoint.save(model, tmp_path)
+    before = {path: path.stat().st_ino for path in tmp_path.glob("*.safetensors")}
+    checkpoint.save(checkpoint.load(tmp_path), tmp_path)
+    assert {path: path.stat().st_ino for path in tmp_path.glob("*.safetensors")} == before
+    next(iter(before)).write_bytes(b"damaged")
+    checkpoint.save(model, tmp_path)
+    assert checkpoint.load(tmp_path).bank.texts == model.bank.texts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hybridcbm.data.readers.class_files import Entry, code_key, read_classes
-from hybridcbm.data.readers.listing import Listing
+from hybridcbm.data.readers.listing import Listing, is_integer
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, match, readable, some, spelling
 
@@ -31,15 +31,18 @@ def classes_of(listing: Listing, class_file: str | None) -> list[Class]:
 def _names_in(source: str, listing: Listing, codes: list[str], own: list[str]) -> dict[str, str]:
     entries = read_classes(source, [*codes, *own])
     by_code = {code_key(entry.code): at for at, entry in enumerate(entries) if entry.code}
+    exact = {entry.code: at for at, entry in enumerate(entries)}
     distinct = list(dict.fromkeys(entry.name for entry in entries))
     first = {entry.name: at for at, entry in reversed(list(enumerate(entries)))}
     places: dict[str, int] = {}
     for code, name in zip(codes, own, strict=True):
-        if (at := by_code.get(code_key(code), by_code.get(code_key(name)))) is not None:
+        if (
+            at := exact.get(code, by_code.get(code_key(code), by_code.get(code_key(name))))
+        ) is not None:
             places[code] = at
         elif (at := match(name, distinct, source)) is not None:
             places[code] = first[distinct[at]]
-    if not by_code and not places and all(map(str.isdecimal, codes)):
+    if not by_code and not places and all(map(is_integer, codes)):
         places = _by_position(source, codes, len(entries))
     if not places:
         raise HybridCBMError(
@@ -48,7 +51,7 @@ def _names_in(source: str, listing: Listing, codes: list[str], own: list[str]) -
         )
     unnamed = [code for code in codes if code not in places]
     unused = [entry.name for at, entry in enumerate(entries) if at not in set(places.values())]
-    if unnamed and all(map(str.isdecimal, codes)) and unused:
+    if unnamed and all(map(is_integer, codes)) and unused:
         raise HybridCBMError(
             f"{source} has no name for the label {unnamed[0]}, and no picture has its "
             f"{unused[0]!r}. Do both count from the same number?"
@@ -66,7 +69,9 @@ def _names_in(source: str, listing: Listing, codes: list[str], own: list[str]) -
 def _by_position(source: str, codes: list[str], count: int) -> dict[str, int]:
     """Only when the ends meet: one line more or less would shift every name."""
     low, high = int(codes[0]), int(codes[-1])
-    if low not in (0, 1) or high - low + 1 != count:
+    if low < 0 and len(codes) == count:
+        return {code: at for at, code in enumerate(codes)}
+    if low > 1 or high - low + 1 != count:
         raise HybridCBMError(
             f"{source} has {count} names and no ids, and the labels run from {low} to {high}, so "
             "it is not clear which is which. Put each name's label before it."
@@ -81,7 +86,7 @@ def _require_folders_agree(
     known, agree, differ = set(map(spelling, names)), 0, []
     for example in listing.examples[:: len(listing.examples) // 500 + 1]:
         folders = known.intersection(map(spelling, Path(str(example.picture)).parts[-3:-1]))
-        if folders and example.code.isdecimal() and example.code in chosen:
+        if folders and is_integer(example.code) and example.code in chosen:
             if spelling(chosen[example.code]) in folders:
                 agree += 1
             else:

@@ -1,36 +1,47 @@
 """Finding the picture that a label file means, though the file was written on another machine."""
 
+import os
+import re
 import unicodedata
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from hybridcbm.data.readers.trees import Parts, Tree, read_tree
 from hybridcbm.encoders.pictures import SUFFIXES, Packed
 
 
 class Finder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    """Paths start at `root`. With a `tree`, that lies in it, and nothing outside is found."""
+
+    def __init__(self, root: Path, tree: Tree | None = None) -> None:
+        self.root, self._given = root, tree
+        self._start = root.relative_to(tree.root).parts if tree else ()
 
     def find(self, listed: str) -> list[Path | Packed]:
         """All the pictures that fit best. The extension and the leading folders may differ."""
         listed = listed.replace("\\", "/")
-        try:
-            if (exact := self.root / listed).is_file():
-                return [exact]
-        except OSError:  # Too long to be a file's name.
-            return []
+        return next(filter(None, map(self._find, _readings(listed))), [])
+
+    def _find(self, listed: str) -> list[Path | Packed]:
+        if self._given:
+            if inside := self._given.pictures.get((*self._start, *PurePosixPath(listed).parts)):
+                return [inside]
+        elif os.path.isfile(self.root / listed):  # noqa: PTH113 - Path's raises on a long name.
+            return [self.root / listed]
         *folders, name = map(_folded, listed.split("/"))
         found = self._by_name.get(name, [])
-        # cat/1.jpg must not stand in for a missing dog/1.jpg.
+        # cat/1.jpg must not stand in for a missing dog/1.jpg, nor test/1.jpg for train/1.jpg.
         if folders and folders[-1] in self._folder_names:
             found = [parts for parts in found if _depth(parts, folders)]
+        if self._start in self._with_pictures:
+            found = [parts for parts in found if parts[: len(self._start)] == self._start]
         deepest = max((_depth(parts, folders) for parts in found), default=0)
         return [self._tree.pictures[parts] for parts in found if _depth(parts, folders) == deepest]
 
     @cached_property
     def _tree(self) -> Tree:
-        return read_tree(self.root)
+        return self._given or read_tree(self.root)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Parts]]:
@@ -45,14 +56,25 @@ class Finder:
     def _folder_names(self) -> set[str]:
         return {_folded(parts[-1]) for parts in self._tree.folders if parts}
 
+    @cached_property
+    def _with_pictures(self) -> set[Parts]:
+        return {parts[: len(self._start)] for parts in self._tree.pictures}
+
+
+def _readings(listed: str) -> list[str]:
+    """A labelling tool lists addresses, and Label Studio puts a code before an upload's name."""
+    local = unquote(listed.rpartition("?d=")[2].partition("?")[0])
+    uploaded = re.sub(r"^(.*upload/(\d+/)?)?[0-9a-f]{8}-", "", local)
+    return list(dict.fromkeys([listed, local, re.sub(r"^.*upload/\d+/", "", local), uploaded]))
+
 
 def looks_like_a_picture(listed: str) -> bool:
     return Path(listed).suffix.lower() in SUFFIXES
 
 
 def _folded(name: str) -> str:
-    """macOS stores an accent apart from its letter."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """macOS stores an accent apart from its letter, and uploads get underscores for spaces."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold())
 
 
 def _depth(parts: Parts, folders: list[str]) -> int:

@@ -1,96 +1,104 @@
 """Class folders, on disk or in a zip. The innermost folder is the class."""
 
 import logging
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from hybridcbm.data.readers.listing import SPLIT_OF, Example, Listing
+from hybridcbm.data.readers.labels import with_one_spelling
+from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.data.readers.split_folders import Place, places
+from hybridcbm.data.readers.split_names import plain_split, splits_of_sources
 from hybridcbm.data.readers.trees import Parts, Tree, read_tree
-from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import match
 
 log = logging.getLogger(__name__)
-Place = tuple[str | None, Parts]
-"""A split, if the folders name one, and the path of a class."""
 
 
 def read_class_folders(root: Path) -> Listing:
-    tree = read_tree(root)
-    listing = Listing(str(root), skipped=tree.skipped)
-    filled = {parts[:-1] for parts in tree.pictures}
-    places = _places(filled - {()}, tree)
-    known = sorted({path for split, path in places.values() if split in (None, "train") and path})
-    codes = {
-        folder: "/".join(path if split in (None, "train") else _as_in_training(path, known, root))
-        for folder, (split, path) in places.items()
-        if path
-    }
-    for parts, picture in tree.pictures.items():
-        if code := codes.get(parts[:-1]):
-            listing.examples.append(Example(picture, code, places[parts[:-1]][0]))
-        else:
-            listing.skip(picture, "it is not in a class folder")
-    for code in codes.values():
+    return from_trees([read_tree(root)])
+
+
+def from_trees(trees: Sequence[Tree]) -> Listing:
+    """Of several, each is the split that its name says."""
+    listing = Listing(", ".join(str(tree.root) for tree in trees), split_origin="folder names")
+    own_splits = splits_of_sources([tree.root for tree in trees])
+    found = [_class_places(tree, split) for tree, split in zip(trees, own_splits, strict=True)]
+    trained = {at.path for own in found for at in own.values() if at.split in (None, "train")}
+    known = sorted(trained - {()})
+    for tree, own in zip(trees, found, strict=True):
+        codes = {
+            folder: "/".join(_as_in_training(place.path, known, tree.root))
+            for folder, place in own.items()
+            if place.path
+        }
+        listing.skipped += tree.skipped
+        for parts, picture in tree.pictures.items():
+            if code := codes.get(parts[:-1]):
+                listing.examples.append(Example(picture, code, own[parts[:-1]].split))
+            else:
+                is_stray = parts[:-1] in own and own[parts[:-1]].stray
+                where = "beside the split folders" if is_stray else "not in a class folder"
+                listing.skip(picture, f"it is {where}")
+        for parts in sorted(tree.other_files):
+            if parts[:-1] in codes:
+                listing.skip(tree.name(parts), "it is not a picture")
+        _warn_of_empty_folders(tree)
+    listing = with_one_spelling(listing)
+    for code in listing.codes():
         *above, listing.names[code] = code.split("/")
         listing.parents[code] = above[-1] if above else ""
-    for parts in sorted(tree.other_files):
-        if parts[:-1] in codes:
-            listing.skip(tree.name(parts), "it is not a picture")
-    in_use = {folder[:depth] for folder in filled for depth in range(len(folder) + 1)}
-    for folder in sorted(tree.folders - in_use):
-        if folder[:-1] in in_use:
-            log.warning("Ignoring %s: it has no pictures.", tree.name(folder))
+    _doubt_odd_folders(listing)
     return listing
 
 
-def _places(folders: Collection[Parts], tree: Tree) -> dict[Parts, Place]:
-    """Say what each folder with pictures stands for. An empty path means no class."""
-    paths = {folder: folder for folder in folders}
-    # One folder that wraps all the others means nothing, unless it names a split.
-    while len(tops := {path[0] for path in paths.values()}) == 1 and not _is_split(*tops):
-        if all(len(path) == 1 for path in paths.values()):
-            break
-        paths = {folder: path[1:] for folder, path in paths.items() if path[1:]}
-
-    places: dict[Parts, Place]
-    # CIFAR-100 has a class called "train", so the name alone does not make a split.
-    if any(_is_split(path[0]) and path[1:] for path in paths.values()):
-        places = {
-            folder: (SPLIT_OF[path[0].casefold()], path[1:])
-            for folder, path in paths.items()
-            if _is_split(path[0])
-        }
-        for top in sorted(tops):
-            if not _is_split(top):
-                log.warning("Ignoring %s in %s: it lies beside the split folders.", top, tree.root)
-        _require_distinct(sorted(filter(_is_split, tops)), tree.root)
-    elif all(_is_split(path[-1]) and path[:-1] for path in paths.values()):
-        places = {f: (SPLIT_OF[path[-1].casefold()], path[:-1]) for f, path in paths.items()}
-    else:
-        places = {folder: (None, path) for folder, path in paths.items()}
-
-    classes = {path for _, path in places.values() if path}
+def _class_places(tree: Tree, split: str | None) -> dict[Parts, Place]:
+    """What each folder with pictures stands for. An empty path means no class."""
+    folders = {parts[:-1] for parts in tree.pictures} - {()}
+    found = {folder: Place(split, folder) for folder in folders} if split else places(folders)
+    paths: dict[Parts, Parts] = {}
+    # Folders that wrap all of a split's classes mean nothing. A held-out split may have one class.
+    for side in {place.split for place in found.values()}:
+        own = {f: at.path for f, at in found.items() if at.split == side and not at.stray}
+        while len({path[0] for path in own.values() if path}) == 1:
+            if max(map(len, own.values())) == 1 or (side in ("val", "test") and len(own) == 1):
+                break
+            own = {folder: path[1:] for folder, path in own.items()}
+        paths |= own
+    classes = set(paths.values()) - {()}
     if len(classes) > 1 and len({path[-1] for path in classes}) == 1:  # cat/images, dog/images
-        places = {folder: (split, path[:-1]) for folder, (split, path) in places.items()}
-    return places
-
-
-def _is_split(name: str) -> bool:
-    return name.casefold() in SPLIT_OF
-
-
-def _require_distinct(names: list[str], root: Path) -> None:
-    first: dict[str, str] = {}
-    for name in names:
-        if (other := first.setdefault(SPLIT_OF[name.casefold()], name)) != name:
-            raise HybridCBMError(f"{other} and {name} in {root} name the same split. Keep one.")
+        paths = {folder: path[:-1] for folder, path in paths.items()}
+    return {folder: place._replace(path=paths.get(folder, ())) for folder, place in found.items()}
 
 
 def _as_in_training(path: Parts, known: list[Parts], root: Path) -> Parts:
     """Another split may spell a class otherwise, or nest it otherwise."""
     if path in known:
         return path
-    found = match("/".join(path), ["/".join(each) for each in known], root)
-    if found is None:
-        found = match(path[-1], [each[-1] for each in known], root)
-    return path if found is None else known[found]
+    for depth in range(len(path), 0, -1):
+        names = ["/".join(each[-depth:]) for each in known]
+        if (found := match("/".join(path[-depth:]), names, root)) is not None:
+            return known[found]
+    return path
+
+
+def _doubt_odd_folders(listing: Listing) -> None:
+    counts = Counter(example.code for example in listing.examples)
+    unsplit = {example.code for example in listing.examples if example.split is None}
+    for code, count in counts.items():
+        parent, _, name = code.rpartition("/")
+        has_an_opposite = any(name != other and other.endswith(name) for other in unsplit)
+        if code in unsplit and plain_split(name) in ("val", "test") and not has_an_opposite:
+            listing.doubtful[code] = f"its folder {code!r} is named like a split, not like a class"
+        elif count == 1 < counts[parent]:
+            listing.doubtful[code] = f"it is alone in a folder inside the class {parent!r}"
+        elif parent in counts:
+            message = "%s: the folder %r lies inside the class %r, and is taken as another class."
+            log.warning(message, listing.source, name, parent)
+
+
+def _warn_of_empty_folders(tree: Tree) -> None:
+    in_use = {parts[:depth] for parts in tree.pictures for depth in range(len(parts))}
+    for folder in sorted(tree.folders - in_use):
+        if folder[:-1] in in_use:
+            log.warning("Ignoring %s: it has no pictures.", tree.name(folder))

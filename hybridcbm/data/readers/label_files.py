@@ -2,122 +2,150 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.finder import Finder, looks_like_a_picture
 from hybridcbm.data.readers.label_columns import Layout, headings
-from hybridcbm.data.readers.listing import SPLIT_OF, Columns, Example, Listing
+from hybridcbm.data.readers.label_json import json_table
+from hybridcbm.data.readers.labels import with_one_spelling
+from hybridcbm.data.readers.listing import Columns, Example, Listing
+from hybridcbm.data.readers.split_folders import Place, places
+from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
+from hybridcbm.data.splits import straddlers
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.data import SPLITS
 
 log = logging.getLogger(__name__)
+_NO_CLASS = "has no class"
+
 Find = Callable[[Row, int], Sequence[Path | Packed]]
 """Gives the pictures that this column of this row could mean."""
-_NO_LABEL = {"", "-1", "nan", "#n/a", "<na>"}
 
 
 def read_label_files(paths: Sequence[Path], root: Path | None, columns: Columns) -> Listing:
-    """Of several files, each is the split that its name says."""
-    listing = Listing(", ".join(map(str, paths)))
     finders = {folder: Finder(folder) for folder in {root or path.parent for path in paths}}
-    for path in paths:
-        finder, before = finders[root or path.parent], len(listing.examples)
-        table = _read_table(path, columns)
-        split = split_in_name(path) if len(paths) > 1 else None
+    found = [(read_table(path, columns), finders[root or path.parent]) for path in paths]
+    return from_tables(found, columns)
+
+
+def from_tables(found: Sequence[tuple[Table, Finder]], columns: Columns) -> Listing:
+    """Of several tables, each is the split that its name, or its folder's, says."""
+    paths = [Path(table.where) for table, _ in found]
+    listing = Listing(", ".join(map(str, paths)), split_origin="the label files' names")
+    for (table, finder), split in zip(found, splits_of_sources(paths), strict=True):
+        before, skipped = len(listing.examples), len(listing.skipped)
         add_rows(listing, table, columns, found_by(finder), split)
-        if len(listing.examples) == before:
+        is_unlabelled = (
+            split == "test"
+            and len(listing.skipped) > skipped
+            and all(cause.endswith(_NO_CLASS) for _, cause in listing.skipped[skipped:])
+        )
+        if len(listing.examples) == before and not is_unlabelled:
             example = ": {}: {}".format(*listing.skipped[-1]) if listing.skipped else ""
             raise HybridCBMError(
-                f"{path} gives no labelled picture in {finder.root}{example}. --pictures says "
-                "where they are, and --path-column and --label-column choose the columns."
+                f"{table.where} gives no labelled picture in {finder.root}{example}. "
+                "--pictures says where they are, and --path-column and --label-column choose the "
+                "columns."
             )
     return tidied(listing)
 
 
 def found_by(finder: Finder) -> Find:
-    return lambda row, column: finder.find(row.at(column))
-
-
-def split_in_name(path: Path) -> str | None:
-    words = re.findall(r"[a-z]+", path.stem.casefold().replace("list", " "))
-    named = {SPLIT_OF[word] for word in words if word in SPLIT_OF}
-    return named.pop() if len(named) == 1 else None
+    return lambda row, column: finder.find(row.path_at(column))
 
 
 def add_rows(
     listing: Listing, table: Table, columns: Columns, find: Find, split: str | None
 ) -> Layout:
     layout = Layout.of(table, columns)
+    listing.split_origin = layout.split_origin or listing.split_origin
     for row in table.rows:
-        listed, where = row.at(layout.path), f"{table.where}, line {row.line}"
-        folder = listed.replace("\\", "/").split("/")[-2:-1] or [""]
-        code = folder[0] if layout.label is None else tables.as_code(row.at(layout.label))
-        side = _folded(row.at(layout.split))
+        listed, where = row.at(layout.path), table.place(row)
         found = find(row, layout.path) if listed else []
         if not found:
             listing.skip(where, f"there is no picture {listed!r}")
-        elif len(found) > 1:
+            continue
+        # A file of test pictures stays one, whatever a column in it says.
+        code, side = layout.code(row), "test" if split == "test" else layout.side(row) or split
+        if len(found) > 1:  # train/1.jpg and test/1.jpg
+            sides = splits_of_sources([Path(str(each)) for each in found])
+            found = [each for each, own in zip(found, sides, strict=True) if own == side] or found
+        if len(found) > 1:
             raise HybridCBMError(f"{where}: {listed!r} could mean {found[0]} or {found[1]}.")
-        elif code.casefold() in _NO_LABEL:
-            listing.skip(where, f"{listed!r} has no class")
-        elif side and side not in SPLIT_OF:
-            raise HybridCBMError(f"{where}: the split {side!r} is not train, val or test.")
-        else:
-            group = tables.as_code(row.at(layout.group)).casefold() or None
-            listing.examples.append(Example(found[0], code, SPLIT_OF.get(side, split), group))
-            if name := row.at(layout.name):
-                listing.names.setdefault(code, name)
+        if not code:
+            listing.skip(where, f"{listed!r} {_NO_CLASS}")
+            continue
+        group = tables.as_code(row.at(layout.group)).casefold() or None
+        listing.examples.append(Example(found[0], code, side, group))
+        if name := row.at(layout.name):
+            listing.names.setdefault(code, name)
     return layout
 
 
 def tidied(listing: Listing) -> Listing:
     """One spelling a class, one row a picture, and an order that does not depend on the file's."""
-    spellings: dict[str, list[str]] = {}
-    counts = Counter(example.code for example in listing.examples)
-    for code in sorted(counts, key=lambda code: (-counts[code], code.swapcase())):
-        key = str(int(code)) if code.isdecimal() else _folded(code).replace("_", " ")
-        spellings.setdefault(key, []).append(code)
-    for codes in spellings.values():
-        if len(codes) > 1:
-            log.warning("%s: %s are one class.", listing.source, " and ".join(map(repr, codes)))
-    usual = {code: codes[0] for codes in spellings.values() for code in codes}
-
-    rows: dict[tuple[str, str | None], Example] = {}
-    code_of: dict[str, str] = {}
+    listing = with_one_spelling(listing)
+    rows: dict[str, Example] = {}
+    in_two_splits = 0
     for example in listing.examples:
-        name, code = str(example.picture), usual[example.code]
-        if code_of.setdefault(name, code) != code:
+        first = rows.setdefault(name := str(example.picture), example)
+        if first.code != example.code:
             raise HybridCBMError(
-                f"{listing.source}: {name} is listed as both {code_of[name]!r} and {code!r}. "
+                f"{listing.source}: {name} is listed as both {first.code!r} and {example.code!r}. "
                 "A picture has one class."
             )
-        rows.setdefault((name, example.split), example._replace(code=code))
-    if repeats := len(listing.examples) - len(rows):
+        in_two_splits += first.split != example.split
+        rows[name] = max(first, example, key=lambda each: (None, *SPLITS).index(each.split))
+    if in_two_splits:
+        message = "%s: %d pictures are listed in two splits, and stay in the held-out one."
+        log.warning(message, listing.source, in_two_splits)
+    if repeats := len(listing.examples) - len(rows) - in_two_splits:
         log.warning("%s: %d rows repeat an earlier one, and count once.", listing.source, repeats)
-    return replace(listing, examples=sorted(rows.values(), key=lambda each: str(each.picture)))
+    return _split_by_folders(replace(listing, examples=[rows[name] for name in sorted(rows)]))
 
 
-def _folded(cell: str) -> str:
-    """Less than `spelling` drops: A+ and A- are two classes."""
-    return unicodedata.normalize("NFKC", cell).casefold().removesuffix(".")
+def _split_by_folders(listing: Listing) -> Listing:
+    """A table that says nothing of splits may list pictures that lie in split folders."""
+    if not listing.examples or any(example.split for example in listing.examples):
+        return listing
+    folders = [Path(str(example.picture)).parent.parts for example in listing.examples]
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    found = places({folder[shared:] for folder in folders})
+    sides = [_side_of(found[folder[shared:]]) for folder in folders]
+    split = [each._replace(split=side) for each, side in zip(listing.examples, sides, strict=True)]
+    # Folders that are the classes themselves, such as `valid` and `invalid`, split nothing.
+    codes = [{each.code for each in split if (each.split or "train") == side} for side in SPLITS]
+    if not codes[0] & (codes[1] | codes[2]):
+        return listing
+    groups = [each.group for each in split]
+    if straddlers(np.array([side or "train" for side in sides]), groups).any():
+        message = "%s: a group lies in two split folders, so the splits are drawn anew, by group."
+        log.warning(message, listing.source)
+        return listing
+    return replace(listing, examples=split, split_origin="folder names")
 
 
-def _read_table(path: Path, columns: Columns) -> Table:
-    text = tables.read_text(path, limits.LABEL_FILE_BYTES)
-    if tables.is_json(path, text):
-        return _from_json(path, tables.parse_json(path, text))
-    table = tables.parse_table(path, text, headings(columns))
+def _side_of(place: Place) -> str | None:
+    return place.split or next(filter(None, map(split_in, place.path)), None)
+
+
+def read_table(path: Path, columns: Columns, packed: Packed | None = None) -> Table:
+    text = tables.read_text(path, limits.LABEL_FILE_BYTES, packed)
+    is_json = tables.is_json(path, text)
+    table = json_table(path, text) if is_json else tables.parse_table(path, text, headings(columns))
     if not table.rows:
         raise HybridCBMError(f"{path} lists no pictures.")
-    if table.width == 1:
+    if table.width == 1 and not is_json:
         return _split_at_spaces(path, text, columns)
     if not table.header:
         _require_even(table)
@@ -136,7 +164,7 @@ def _require_even(table: Table) -> None:
 
 def _split_at_spaces(path: Path, text: str, columns: Columns) -> Table:
     """`my cat.jpg sea lion`: the extension ends the path, so both may hold spaces."""
-    rows, lines = [], tables.lines(text)
+    rows, lines, typed = [], tables.lines(text), text.split("\n")
     is_numbered = all(line.startswith(f"{n} ") for n, (_, line) in enumerate(lines, 1))
     for number, line in lines:
         words = line.split()[is_numbered:]
@@ -144,7 +172,8 @@ def _split_at_spaces(path: Path, text: str, columns: Columns) -> Table:
         rest = words[end:]
         labels = rest if all(map(str.isdecimal, rest)) else [" ".join(rest)]
         if not all(tables.heading(word) in headings(columns) for word in words):
-            rows.append(Row(number, [" ".join(words[:end]), *labels]))
+            spaced = re.findall(r"\s+".join(map(re.escape, words[:end])), typed[number - 1])
+            rows.append(Row(number, [" ".join(words[:end]), *labels], [spaced[0], *labels]))
     alone = {row.at(1) for row in rows}
     for row in rows:
         if " " in row.at(1) and alone.intersection(row.at(1).split()):
@@ -154,28 +183,5 @@ def _split_at_spaces(path: Path, text: str, columns: Columns) -> Table:
             )
     # A title has words after its first, which must not pass for a column of classes.
     if 2 * sum(len(row.cells) > 1 for row in rows) <= len(rows):
-        rows = [Row(row.line, [" ".join(row.cells)]) for row in rows]
+        rows = [Row(r.line, [" ".join(r.cells)], [" ".join(r.typed or ())]) for r in rows]
     return Table(str(path), [], rows, " ")
-
-
-def _from_json(path: Path, found: Any) -> Table:
-    """CoOp's `{split: [[path, id, name]]}`, `{class: [paths]}`, or `{path: class}`."""
-    cells: list[list[Any]] = []
-    header = ["path", "label"]
-    for key, value in found if isinstance(found, tuple) else ():
-        if isinstance(value, str | int):
-            cells.append([key, value])
-        elif isinstance(value, list) and all(isinstance(each, str) for each in value):
-            cells += [[each, key] for each in value]
-        elif isinstance(value, list) and all(isinstance(each, list) for each in value):
-            header = ["split", "path", "label", "class"]
-            cells += [[key, *each] for each in value]
-        else:
-            cells.append([])
-    if not cells or any(len(row) != len(header) for row in cells):
-        raise HybridCBMError(
-            f'{path} should list pictures by class, like {{"cat": ["a.jpg"]}}, or by split, like '
-            '{"train": [["a.jpg", 0, "cat"]]}.'
-        )
-    rows = [Row(n, [str(cell).strip() for cell in row]) for n, row in enumerate(cells, 1)]
-    return Table(str(path), header, rows)

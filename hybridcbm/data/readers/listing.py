@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from hybridcbm.encoders.pictures import Picture
 
-SPLIT_OF = dict.fromkeys(("train", "training"), "train") | {"test": "test", "testing": "test"}
-SPLIT_OF |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-
 
 class Example(NamedTuple):
     """`code` is the class as the data spells it: a label, or a folder's path."""
@@ -25,20 +22,25 @@ class Skipped(NamedTuple):
 
 @dataclass
 class Listing:
-    """`names` and `parents` hold what the data says of a code: its name, and the folder above."""
+    """`names` and `parents` hold what the data says of a code: its name, and the folder above.
+
+    `doubtful` codes are classes only if the user names them. Each comes with why it may be none.
+    """
 
     source: str
     examples: list[Example] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     parents: dict[str, str] = field(default_factory=dict)
+    doubtful: dict[str, str] = field(default_factory=dict)
+    split_origin: str = "the data set"
     # These are made from the training pictures, if the data has none.
     wanted_splits: tuple[str, ...] = ("val", "test")
 
     def codes(self) -> list[str]:
         """In an order that no file's order of rows can change."""
         codes = {example.code for example in self.examples}
-        if all(map(str.isdecimal, codes)):
+        if all(map(is_integer, codes)):
             return sorted(codes, key=lambda code: (int(code), code))
         return sorted(codes, key=lambda code: code.split("/"))
 
@@ -53,3 +55,7 @@ class Columns:
     path: str | None = None
     label: str | None = None
     group: str | None = None
+
+
+def is_integer(code: str) -> bool:
+    return code.removeprefix("-").isdecimal()

@@ -10,8 +10,9 @@ from typing import Any
 import datasets
 
 from hybridcbm.data.readers.finder import Finder
-from hybridcbm.data.readers.label_files import add_rows, split_in_name, tidied
-from hybridcbm.data.readers.listing import SPLIT_OF, Columns, Listing
+from hybridcbm.data.readers.label_files import add_rows, tidied
+from hybridcbm.data.readers.listing import Columns, Listing
+from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
@@ -21,17 +22,16 @@ log = logging.getLogger(__name__)
 
 
 def read_parquet(paths: Sequence[Path], root: Path | None, columns: Columns) -> Listing:
-    listing = Listing(", ".join(map(str, paths)))
+    listing = Listing(", ".join(map(str, paths)), split_origin="the files' names")
     datasets.disable_progress_bars()
     datasets.logging.set_verbosity(logging.CRITICAL)
-    for path in paths:
+    for path, split in zip(paths, splits_of_sources(paths), strict=True):
         try:
             # It is copied to a file that can be mapped, so the pictures stay on disk.
             part = datasets.Dataset.from_parquet(str(path), cache_dir=str(cache_dir() / "tables"))
         except Exception as error:  # Arrow's errors and the library's share no narrower type.
             cause = first_line(error.__cause__ or error)
             raise HybridCBMError(f"Cannot read {path} as parquet: {cause}.") from error
-        split = split_in_name(path) if len(paths) > 1 else None
         _add(listing, str(path), part, split, Finder(root or path.parent), columns)
     return tidied(listing)
 
@@ -47,7 +47,7 @@ def read_hub_dataset(name: str, columns: Columns) -> Listing:
         ) from error
     listing = Listing(name)
     for title, part in parts.items():
-        split = SPLIT_OF.get(title.casefold()) if len(parts) > 1 else None
+        split = split_in(title) if len(parts) > 1 else None
         if split or len(parts) == 1:
             _add(listing, f"{name}/{title}", part, split, None, columns)
         else:
@@ -83,7 +83,7 @@ def _add(
         read = partial(_read, data.column(header[column]), row.line - 1, finder)
         return [Packed(f"{where}, row {row.line:0{digits}}", read)]
 
-    layout = add_rows(listing, Table(where, header, rows), columns, find, split)
+    layout = add_rows(listing, Table(where, header, rows, unit="row"), columns, find, split)
     if layout.label is not None:
         feature = part.features[header[layout.label]]
         if isinstance(feature, datasets.ClassLabel):

@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hybridcbm.data.readers.folders import read_class_folders
+from hybridcbm.data.readers.class_files import YAML
 from hybridcbm.data.readers.label_files import read_label_files
+from hybridcbm.data.readers.labels import without_unlabelled
 from hybridcbm.data.readers.listing import Columns, Listing
+from hybridcbm.data.readers.split_names import split_in
 from hybridcbm.data.readers.trees import is_zip
+from hybridcbm.data.readers.unpacked import read_unpacked
 from hybridcbm.encoders.pictures import SUFFIXES
 from hybridcbm.errors import HybridCBMError
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """`pictures` is where the paths in label files start."""
+    """`pictures` is where the paths in label files start. `classes` is `--classes`."""
 
     data: Sequence[str]
     pictures: Path | None = None
     columns: Columns = field(default_factory=Columns)
+    classes: str | None = None
 
     def read(self) -> Listing:
-        listing = self._read()
+        listing = _split_by_file_names(without_unlabelled(self._read(), self.classes))
         if not listing.examples:
             example = " ({}: {})".format(*listing.skipped[0]) if listing.skipped else ""
             raise HybridCBMError(
@@ -39,6 +43,8 @@ class DataSource:
             from hybridcbm.data.readers.parquet import read_hub_dataset
 
             return read_hub_dataset(self.data[0], self.columns)
+        if len(paths) == 1 and paths[0].suffix.lower() in YAML:  # It lies in the data's folder.
+            paths = [paths[0].parent]
         if len(paths) == 1 and paths[0].is_dir():
             paths = _parquet_files(paths[0]) or paths
         if all(path.suffix.lower() == ".parquet" for path in paths):
@@ -49,18 +55,41 @@ class DataSource:
             if paths[0].suffix.lower() in SUFFIXES:
                 raise HybridCBMError(f"{paths[0]} is one picture. Give a folder of class folders.")
             return read_label_files(paths, self.pictures, self.columns)
-        if len(paths) > 1:
-            raise HybridCBMError("--data takes one folder or zip, or several label files.")
-        if self.pictures or self.columns != Columns():
+        if not all(path.is_dir() or is_zip(path) for path in paths):
+            raise HybridCBMError("--data takes folders and zips, or label files, but not both.")
+        if self.pictures:
             raise HybridCBMError(
-                f"{paths[0]} holds folders, which have no columns. --pictures, --group-by and the "
-                "column flags go with a label file as --data."
+                f"{paths[0]} holds pictures. --pictures goes with a label file as --data."
             )
-        return read_class_folders(paths[0])
+        return read_unpacked(paths, self.columns)
+
+
+def _split_by_file_names(listing: Listing) -> Listing:
+    """If every picture is named for a split, as `train_1.jpg` and `test_1.jpg` are."""
+    sides = [split_in(Path(str(example.picture)).stem) for example in listing.examples]
+    pairs = list(zip(listing.examples, sides, strict=True))
+    if any(example.split or not side for example, side in pairs):
+        return listing
+    trained, held_out = (
+        {e.code for e, side in pairs if (side == "train") is is_it} for is_it in (True, False)
+    )
+    if not trained & held_out:
+        return listing
+    examples = [example._replace(split=side) for example, side in pairs]
+    return replace(listing, examples=examples, split_origin="the pictures' names")
 
 
 def _is_hub_id(name: str) -> bool:
-    is_file = Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".json", ".zip", ".parquet")
+    is_file = Path(name).suffix.lower() in (
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".json",
+        ".jsonl",
+        ".zip",
+        ".parquet",
+        *YAML,
+    )
     shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name)
     return bool(shaped) and not is_file and not Path(name).parent.is_dir()
 

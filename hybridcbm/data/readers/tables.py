@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.limits import require_at_most
 
@@ -22,11 +23,17 @@ _ROWS_ABOVE_A_HEADER, _SAMPLE = 12, 200
 
 
 class Row(NamedTuple):
+    """`typed` are the cells with their spaces as they were, where that differs."""
+
     line: int
     cells: list[str]
+    typed: list[str] | None = None
 
     def at(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+    def path_at(self, column: int) -> str:
+        return self.typed[column].strip() if self.typed and self.at(column) else self.at(column)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Table:
     header: list[str]
     rows: list[Row]
     separator: str = ","
+    unit: str = "line"
 
     @property
     def width(self) -> int:
@@ -65,6 +73,9 @@ class Table:
     def values(self, column: int) -> list[str]:
         return [row.at(column) for row in self.rows]
 
+    def place(self, row: Row) -> str:
+        return f"{self.where}, {self.unit} {row.line}"
+
 
 def heading(cell: str) -> str:
     """`Class Name (str)` and `class_name` are one heading."""
@@ -73,16 +84,19 @@ def heading(cell: str) -> str:
 
 def as_code(cell: str) -> str:
     """Spreadsheets and pandas write the label 7 as 7.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", cell)
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, most_bytes: int, packed: Packed | None = None) -> str:
+    """`packed` is the file, if it lies in a zip."""
     if path.suffix.lower() in _SPREADSHEETS:
         raise HybridCBMError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
     not_utf8 = f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8."
     try:
-        require_at_most(path.stat().st_size, most_bytes, "bytes", path)
-        text = path.read_text(encoding="utf-8-sig")
+        with io.BytesIO(packed.read()) if packed else path.open("rb") as file:
+            require_at_most(file.seek(0, io.SEEK_END), most_bytes, "bytes", path)
+            file.seek(0)
+            text = io.TextIOWrapper(file, encoding="utf-8-sig").read()
     except UnicodeError as error:
         raise HybridCBMError(not_utf8) from error
     except OSError as error:
@@ -93,7 +107,9 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def is_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() == ".json" or bool(re.match(r'\s*(\{\s*"|\[\s*["\[{])', text))
+    return path.suffix.lower() in (".json", ".jsonl") or bool(
+        re.match(r'\s*(\{\s*"|\[\s*["\[{])', text)
+    )
 
 
 def parse_json(path: Path, text: str) -> Any:
@@ -160,14 +176,14 @@ def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=strict)
     line = 1
     try:
-        for cells in reader:
-            cells = [" ".join(cell.split()) for cell in cells]
+        for typed in reader:
+            cells = [" ".join(cell.split()) for cell in typed]
             if mark == _NO_SEPARATOR:
                 cells = [cell.rstrip(",; ") for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(line, cells)
+                yield Row(line, cells, None if typed == cells else typed)
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:

@@ -26,7 +26,7 @@ class Tree:
 
     root: Path
     pictures: dict[Parts, Path | Packed] = field(default_factory=dict)
-    other_files: list[Parts] = field(default_factory=list)
+    other_files: dict[Parts, Path | Packed] = field(default_factory=dict)
     folders: set[Parts] = field(default_factory=set)
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -34,7 +34,7 @@ class Tree:
         if Path(parts[-1]).suffix.lower() in SUFFIXES:
             self.pictures[parts] = file
         else:
-            self.other_files.append(parts)
+            self.other_files[parts] = file
 
     def name(self, parts: Parts) -> str:
         return str(self.root.joinpath(*parts))

@@ -12,12 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.model.data import FeatureSet
+from hybridcbm.model.fidelity import sample
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.problem import Problem
 
 _SHRINKAGE = 2.0
-# The mix without held-out pictures: zero-shot, its constant part, and the discriminant.
-_USUAL_MIX = (80.0, 40.0, 0.2)
+# The mix before held-out pictures have a say: zero-shot, its constant part, and the discriminant.
+_MIX_OF_MANY, _MIX_OF_ONE = (80.0, 40.0, 0.2), (115.0, 70.0, 0.008)
+_FOR_ZERO_SHOT_ERRORS, _HALFWAY_SHOTS = 0.06, 4
 _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FOLDS = 2000, 5000, 3
 _MOST_FOR_PROBE, _PROBE_STEPS, _PROBE_SCALE = 10_000, 15, 8.0
 
@@ -41,7 +43,7 @@ def fit_teacher(problem: Problem) -> Teacher:
     trials = [(val, weights, biases)]
     if len(val) < _ENOUGH_HELD_OUT:
         trials += [(held_out, *_experts(rest, problem)) for held_out, rest in _folds(problem)]
-    mix = _best_mix(problem, trials, prior, _USUAL_MIX, stiffness=1)
+    mix = _best_mix(problem, trials, prior, _usual_mix(problem), stiffness=1)
     weights, biases = weights * mix[:, None, None], biases * mix[:, None]
     if moments.freedom == 0:
         return Teacher(weights.sum(0), biases.sum(0) + prior)
@@ -52,6 +54,19 @@ def fit_teacher(problem: Problem) -> Teacher:
     biases = torch.stack([biases.sum(0), probe.bias])
     mix = _best_mix(problem, [(val, weights, biases)], prior, (0.5, 0.5), stiffness=20)
     return Teacher(torch.einsum("e,ekd->kd", mix, weights), mix @ biases + prior)
+
+
+def _usual_mix(problem: Problem) -> tuple[float, ...]:
+    """One picture a class says little beside a name, unless the names fail on these pictures."""
+    train, classes = sample(problem.data.splits["train"]), problem.class_count
+    guesses = (problem.tensor(train.vectors) @ problem.class_names.T).argmax(1).cpu().numpy()
+    errors = (guesses != train.labels).sum() / (len(train) + 1) * classes / (classes - 1)
+    trust = np.clip(2 * (1 - errors), 0.1, 1)
+    of_one = np.multiply(_MIX_OF_ONE, (trust, trust**2, 1))
+    of_one[2] += _FOR_ZERO_SHOT_ERRORS * errors
+    freedom = problem.moments.freedom
+    share = freedom / (freedom + _HALFWAY_SHOTS * classes)
+    return tuple(((1 - share) * of_one + share * np.array(_MIX_OF_MANY)).tolist())
 
 
 def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teacher:

@@ -31,7 +31,8 @@ class OwnTab(Tab):
                 gr.HTML(
                     "<h3>1. Your pictures</h3>"
                     + parts.hint(
-                        "A zip with one folder for each class, and five or more pictures in each. "
+                        "A zip with one folder for each class, or with a label file. "
+                        "Five or more pictures a class work best. "
                         f"Up to {quota.zip_bytes // MB:,} MB "
                         f"and {quota.pictures:,} pictures."
                     ),
@@ -108,6 +109,7 @@ class OwnTab(Tab):
         table = parts.table(["Folder", "Pictures"], rows, "short")
         yield cleared | {
             self.survey: parts.notice(told)
+            + parts.hint("; ".join(line.strip() for line in upload.summary[1:4]).capitalize() + ".")
             + table
             + _remarks(upload.listing.skipped, upload.notices),
             self.names: "\n".join(each.name for each in upload.classes),
@@ -130,11 +132,11 @@ class OwnTab(Tab):
             pictures = model.data.splits[split]
             told = f"Trained: {accuracy(model, pictures):.0f}% right on {len(pictures)} "
             told += f"{SPLIT_NAMES[split]} pictures."
-        new = skipped[len(known.listing.skipped) :] if known else skipped
+        notices = [each for each in notices if not known or each not in known.notices]
         path = model_zip(visit, model, is_public=self.server.quota.is_public)
         return self.refresh(visit) | {
             self.result: parts.notice(f"{told} Every other tab now shows this model.")
-            + _remarks(new, notices),
+            + _remarks(skipped, notices),
             self.file: gr.update(value=path, visible=True),
         }
 

@@ -1,0 +1,139 @@
+"""What training has understood of the data, and what looks wrong, before anything is encoded."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hybridcbm.config import Config
+from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.data.readers.split_names import paired_splits, plain_split
+from hybridcbm.data.splits import draw_splits
+from hybridcbm.encoders.embedder import picture_key
+from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.classes import Class, shown_names, some, spelling
+from hybridcbm.model.data import SPLIT_NAMES, SPLITS
+from hybridcbm.runtime.progress import Progress
+
+log = logging.getLogger(__name__)
+
+_FEW_PICTURES, _UNEQUAL, _LISTED = 3, 5, 5
+
+
+def without_unreadable(listing: Listing, progress: Progress) -> Listing:
+    """Open every picture. Training itself finds the unreadable ones as it encodes."""
+    kept = replace(listing, examples=[], skipped=list(listing.skipped))
+    for done, example in enumerate(listing.examples):
+        progress("Opening the pictures", done, len(listing.examples))
+        try:
+            load_picture(example.picture)
+            kept.examples.append(example)
+        except UnreadablePicture as error:
+            kept.skip(example.picture, error.cause)
+    progress("Opening the pictures", 1, 1)
+    if listing.examples and not kept.examples:
+        example = "{}: {}".format(*kept.skipped[-1])
+        raise HybridCBMError(f"{listing.source} has no readable picture ({example}).")
+    return kept
+
+
+def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[str]:
+    """The summary's lines. What looks wrong is logged, and what cannot be meant is refused."""
+    _check_names(listing, classes)
+    names = shown_names(classes)
+    if not listing.examples:
+        return [f"{len(names)} classes and no pictures: {', '.join(names)}"]
+    label_of = {each.code: label for label, each in enumerate(classes)}
+    examples = [each for each in listing.examples if each.code in label_of]
+    labels = np.array([label_of[each.code] for each in examples])
+    # A named set comes with its splits, and may be too large to read twice.
+    digests = list(map(_digest, examples)) if listing.wanted_splits else []
+    _warn_of_copies(examples, digests)
+    sides = draw_splits(examples, labels, digests, listing.wanted_splits, config.seed)
+    counts = np.array([np.bincount(labels[sides == s], minlength=len(names)) for s in SPLITS])
+    warn_of_thin_classes(names, counts)
+    warn_of_unequal_classes(names, counts[0], config)
+
+    given = {each.split for each in examples}
+    lines = [f"{listing.source}: {len(names)} classes, {counts.sum()} pictures"]
+    for split, count in zip(SPLITS, counts.sum(1), strict=True):
+        if split in given:
+            origin = f"from {listing.split_origin}"
+        elif split == "train":
+            origin = "the rest"
+        else:
+            origin = f"drawn from the training pictures, with seed {config.seed}"
+        lines.append(f"  {SPLIT_NAMES[split]}: {count} pictures" + f", {origin}" * bool(count))
+    lines.append("Pictures by class (training / validation / test):")
+    for each, name, own in zip(classes, names, counts.T, strict=True):
+        title = name if name == each.code else f"{each.code} -> {name}"
+        lines.append(f"  {title}: {' / '.join(map(str, own))}")
+    return lines
+
+
+def warn_of_unequal_classes(names: Sequence[str], counts: np.ndarray, config: Config) -> None:
+    counts = counts.clip(max=config.shots)
+    if counts.max() >= _UNEQUAL * max(counts.min(), 2) and not config.balanced:
+        log.warning(
+            "The classes are very unequal: %r has %d training pictures, and %r has %d. The model "
+            "will favour the large ones. --balanced weights all classes alike.",
+            *(names[counts.argmax()], counts.max(), names[counts.argmin()], counts.min()),
+        )
+
+
+def _check_names(listing: Listing, classes: Sequence[Class]) -> None:
+    for each in classes:
+        if re.search("[\ud800-\udfff]", each.prompt):
+            name = os.fsencode(each.code).decode(errors="backslashreplace")
+            raise HybridCBMError(
+                f"{listing.source}: the class name '{name}' is not UTF-8. Rename it."
+            )
+    own = [each.name for each in classes if not each.chosen]
+    paired = paired_splits(own)
+    if paired and len(paired) == len(classes):
+        raise HybridCBMError(
+            f"{listing.source}: the classes would be {some(own)}, which are the names of splits. "
+            "Give each picture its class or, if these are meant, list them with --classes."
+        )
+    if odd := [name for name in own if name in paired or plain_split(name) in ("val", "test")]:
+        log.warning("These are named like splits, but are taken as classes: %s.", some(odd))
+    twice = [name for name, n in Counter(map(spelling, own)).items() if n > 1]
+    if alike := [each.code for each in classes if spelling(each.name) in twice[:1]]:
+        log.warning(
+            "%d class names occur twice, such as in %s. They stay separate classes. If they are "
+            "the same, merge their folders, or name the folders above them train and test.",
+            *(len(twice), some(alike)),
+        )
+
+
+def _digest(example: Example) -> bytes:
+    try:
+        return picture_key(example.picture)
+    except UnreadablePicture:  # Or it is only an embedding's number.
+        return str(example.picture).encode(errors="replace")
+
+
+def _warn_of_copies(examples: Sequence[Example], digests: Sequence[bytes]) -> None:
+    first: dict[bytes, Example] = {}
+    pairs = [
+        (first.setdefault(key, each), each) for each, key in zip(examples, digests, strict=False)
+    ]
+    if torn := [(one, other) for one, other in pairs if one.code != other.code]:
+        log.warning("%d pictures are in two classes at once, so one label is wrong:", len(torn))
+    for one, other in torn[:_LISTED]:
+        log.warning("  %s and %s", one.picture, other.picture)
+
+
+def warn_of_thin_classes(names: Sequence[str], counts: np.ndarray) -> None:
+    for split, own in zip(SPLITS, counts, strict=True):
+        least = _FEW_PICTURES if split == "train" else 1
+        thin = [name for name, count in zip(names, own, strict=True) if count < least]
+        if thin and own.any():
+            how_many = f"under {least}" if split == "train" else "no"
+            message = "Classes with %s %s pictures (%d): %s."
+            log.warning(message, how_many, SPLIT_NAMES[split], len(thin), some(thin))
