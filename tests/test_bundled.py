@@ -75,7 +75,7 @@ def test_one_picture_a_class_is_no_worse_than_none(names):
     data = checkpoint.load("cifar10").data.without_proposals()
     if names == "meaningless":
         data = replace(data, class_vectors=data.class_vectors[[0] * 10])
-    test, nothing = data.splits["test"], data.splits["val"].take(np.arange(0))
+    test, nothing = data.splits["test"], data.splits["test"].take(np.arange(0))
     zero_shot = ((test.vectors @ unit(data.class_vectors).T).argmax(1) == test.labels).mean()
     data = replace(data, splits={**data.splits, "val": nothing})
     models = [

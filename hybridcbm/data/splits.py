@@ -31,7 +31,7 @@ def draw_splits(
     groups = [each.group for each in examples]
     sides = np.array([each.split or "train" for each in examples], object)
     missing = [split for split in wanted if split not in set(sides)]
-    pool = np.flatnonzero(sides == "train")
+    pool = np.flatnonzero(sides == "train").tolist()
     if missing and len(pool):
         own_digests, own_groups = [digests[row] for row in pool], [groups[row] for row in pool]
         sides[pool] = hold_out(labels[pool], own_digests, own_groups, missing, seed)

@@ -37,8 +37,8 @@ def without_unreadable(listing: Listing, progress: Progress) -> Listing:
             kept.skip(example.picture, error.cause)
     progress("Opening the pictures", 1, 1)
     if listing.examples and not kept.examples:
-        example = "{}: {}".format(*kept.skipped[-1])
-        raise HybridCBMError(f"{listing.source} has no readable picture ({example}).")
+        last = "{}: {}".format(*kept.skipped[-1])
+        raise HybridCBMError(f"{listing.source} has no readable picture ({last}).")
     return kept
 
 
@@ -77,12 +77,12 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
 
 
 def warn_of_unequal_classes(names: Sequence[str], counts: np.ndarray, config: Config) -> None:
-    counts = counts.clip(max=config.shots)
+    counts = np.minimum(counts, config.shots or counts.max())
     if counts.max() >= _UNEQUAL * max(counts.min(), 2) and not config.balanced:
         log.warning(
             "The classes are very unequal: %r has %d training pictures, and %r has %d. The model "
             "will favour the large ones. --balanced weights all classes alike.",
-            *(names[counts.argmax()], counts.max(), names[counts.argmin()], counts.min()),
+            *(names[int(counts.argmax())], counts.max(), names[int(counts.argmin())], counts.min()),
         )
 
 

@@ -2,7 +2,9 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from hybridcbm.data.readers.finder import looks_like_a_picture
 from hybridcbm.data.readers.label_json import SEVERAL
 from hybridcbm.data.readers.listing import Columns, is_integer
 from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
@@ -62,6 +64,9 @@ class Layout:
                 f"{table.where}: say which column names the picture, with --path-column. "
                 + table.describe()
             )
+        # A row of totals or units must not change what the columns are taken for.
+        listing = [row for row in table.rows if looks_like_a_picture(row.at(path))]
+        table = replace(table, rows=listing) if 2 * len(listing) > len(table.rows) else table
         group = table.chosen(columns.group, "--group-by") if columns.group else None
         label = table.chosen(columns.label, "--label-column") if columns.label else None
         unused = table.headed(_LABEL_STUDIO) if table.headed(_LABEL_STUDIO[:1]) else []
@@ -101,7 +106,7 @@ class Layout:
 
     def side(self, row: Row) -> str | None:
         if cell := row.at(self.split):
-            if not (split := split_in(cell)):
+            if not (split := self._paired.get(cell) or split_in(cell)):
                 place = self.table.place(row)
                 raise HybridCBMError(f"{place}: the split {cell!r} is not train, val or test.")
             return split
@@ -110,6 +115,10 @@ class Layout:
         marked = [split for at, split in self.flags.items() if _says(row.at(at))]
         others = "test" if "train" in self.flags.values() else "train"
         return max(marked, key=SPLITS.index, default=others)
+
+    @cached_property
+    def _paired(self) -> dict[str, str]:
+        return paired_splits({row.at(self.split) for row in self.table.rows})
 
 
 def _says(cell: str) -> bool | None:
@@ -130,7 +139,7 @@ def _split_column(table: Table, free: list[int]) -> int | None:
     likely = [at for at in free if titles[at] in _MAYBE_SPLITS]
     for at in dict.fromkeys([*sure, *likely, *free]):
         values = set(table.values(at)) - {""}
-        if at in sure + likely and any(map(split_in, values)):
+        if at in sure + likely and (any(map(split_in, values)) or paired_splits(values)):
             return at
         is_plain = bool(values) and all(map(plain_split, values)) and len(free) > 1
         if titles[at] not in _LABELS and (is_plain or 2 * len(paired_splits(values)) > len(values)):

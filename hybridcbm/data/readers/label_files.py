@@ -8,8 +8,6 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-import numpy as np
-
 from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.finder import Finder, looks_like_a_picture
@@ -20,7 +18,6 @@ from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.data.readers.split_folders import Place, places
 from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
-from hybridcbm.data.splits import straddlers
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import SPLITS
@@ -127,8 +124,8 @@ def _split_by_folders(listing: Listing) -> Listing:
     codes = [{each.code for each in split if (each.split or "train") == side} for side in SPLITS]
     if not codes[0] & (codes[1] | codes[2]):
         return listing
-    groups = [each.group for each in split]
-    if straddlers(np.array([side or "train" for side in sides]), groups).any():
+    grouped = {(each.group, each.split or "train") for each in split if each.group}
+    if len(dict(grouped)) < len(grouped):
         message = "%s: a group lies in two split folders, so the splits are drawn anew, by group."
         log.warning(message, listing.source)
         return listing

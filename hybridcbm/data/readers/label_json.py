@@ -6,7 +6,7 @@ from typing import Any
 
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.finder import looks_like_a_picture
-from hybridcbm.data.readers.split_names import paired_splits, plain_split
+from hybridcbm.data.readers.split_names import paired_splits, split_in
 from hybridcbm.data.readers.tables import Row, Table
 from hybridcbm.errors import HybridCBMError
 
@@ -27,7 +27,7 @@ def _json_lines(path: Path, text: str) -> list[tuple[int, Any]]:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line]
     is_whole = len(lines) > 1 and lines[0][1].startswith("{") and lines[0][1].endswith("}")
-    if not is_whole and path.suffix.lower() != ".jsonl":
+    if not is_whole and (path.suffix.lower() != ".jsonl" or text.lstrip().startswith("[")):
         return []
     records = []
     for number, line in lines:
@@ -72,7 +72,7 @@ def _flat(record: dict[str, Any], path: Path) -> dict[str, Any]:
         key: value
         for key, value in record["data"]
         if isinstance(value, str)
-        and (looks_like_a_picture(value.partition("?X-")[0]) or plain_split(value))
+        and (looks_like_a_picture(value.partition("?X-")[0]) or split_in(value) or key == "split")
     }
     return data | answers
 

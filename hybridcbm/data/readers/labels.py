@@ -13,7 +13,9 @@ from hybridcbm.model.classes import spelling
 
 log = logging.getLogger(__name__)
 
-_NO_LABEL = re.compile(r"\?+|[\W_]*(n[/.]?a|na[nt]|null|(un|no|not)[ _-]?label(l?ed)?)[\W_]*", re.I)
+_NO_LABEL = re.compile(
+    r"\?+|#[a-z/0]+[!?]|[\W_]*(n[/.]?a|na[nt]|null|(un|no|not)[ _-]?label(l?ed)?)[\W_]*", re.I
+)
 
 
 def says_unlabelled(label: str) -> bool:

@@ -83,8 +83,11 @@ def heading(cell: str) -> str:
 
 
 def as_code(cell: str) -> str:
-    """Spreadsheets and pandas write the label 7 as 7.0."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", cell)
+    """Spreadsheets and pandas write the label 7 as 7.0, and NumPy as 7.0e+00."""
+    number = cell.replace("\u2212", "-")
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", number) and float(number).is_integer():
+        return str(int(float(number)))
+    return found[1] if (found := re.fullmatch(r"(-?\d+)([.,]00?)?", number)) else cell
 
 
 def read_text(path: Path, most_bytes: int, packed: Packed | None = None) -> str:

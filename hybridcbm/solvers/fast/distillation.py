@@ -69,5 +69,7 @@ def distillation_set(problem: Problem, fewest: int = _FEWEST) -> DistillationSet
     sizes = np.bincount(train.labels)
     turn, label = np.divmod(np.arange(count), len(sizes))
     real = problem.centred(train.take(order[(sizes.cumsum() - sizes)[label] + turn % sizes[label]]))
+    if problem.moments.freedom == 0:  # New pictures lie nearer the middle than a class's only one.
+        real *= 0.5
     noise = problem.tensor(rng.standard_normal(real.shape, np.float32))
     return DistillationSet(real, noise @ problem.moments.within_root.T, fit_teacher(problem))

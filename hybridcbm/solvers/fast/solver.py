@@ -29,6 +29,8 @@ from hybridcbm.solvers.selection import select_static
 # Where words cannot carry the task, the minimum fidelity is lowered, and names are marked weak.
 _FIDELITIES, _MOST_REGRET = (0.92, 0.75, 0.0), 0.04
 _FEWEST_TO_JUDGE = 50
+# With one picture a class, the vectors must take over what the class names say.
+_FIDELITY_OF_ONE = 0.85
 _ELIGIBLE_A_PICK = 1.5
 _LEAST_WEIGHT = 0.1
 
@@ -103,7 +105,8 @@ def _most_faithful(
     progress: Progress,
 ) -> tuple[Tensor, SparseHead]:
     chosen, config = problem.config.min_fidelity, problem.config
-    fidelities = _FIDELITIES[:1] if config.grounded else _FIDELITIES
+    first = _FIDELITIES[0] if problem.moments.freedom else _FIDELITY_OF_ONE
+    fidelities = (first,) if config.grounded else (first, *_FIDELITIES[1:])
     tries = []
     for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
