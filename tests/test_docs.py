@@ -1,5 +1,6 @@
 """The manual's commands and examples, run as they are written."""
 
+import pkgutil
 import re
 import sys
 import tomllib
@@ -72,3 +73,10 @@ def test_the_architecture_page_shows_the_enforced_layers():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (`\w+`[^|]*)\|", page, re.M)
     assert [" | ".join(re.findall(r"\w+", row)) for row in rows] == layers
+
+
+def test_the_papers_map_names_real_code():
+    page = (ROOT / "docs" / "paper.md").read_text(encoding="utf-8")
+    names = re.findall(r"`(\w+(?:\.\w+)+)`", page)
+    assert len(names) > 10
+    assert all(pkgutil.resolve_name(f"hybridcbm.{name}") for name in names)
