@@ -23,7 +23,7 @@ from hybridcbm.config import Config
 from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import load_backbone
-from hybridcbm.evaluation.reports import accuracy, names_report
+from hybridcbm.evaluation.reports import absences, accuracy, names_report
 from hybridcbm.model.data import FeatureSet, TrainingData
 from hybridcbm.model.trained import softmax
 from hybridcbm.pipeline import Pipeline
@@ -45,7 +45,7 @@ def folds(data: TrainingData, seed: int) -> Iterator[TrainingData]:
 
 
 def measure(data: TrainingData, settings: dict, seeds: int, facts: Attributes | None) -> list[str]:
-    """Accuracy, log loss, names-only accuracy and, with `facts`, the share of true claims."""
+    """Accuracy, log loss, names-only accuracy, absences and, with `facts`, true claims."""
     pipeline, figures, claims = (
         Pipeline(Translator.from_pretrained(), load_embedder=embedder),
         [],
@@ -59,10 +59,12 @@ def measure(data: TrainingData, settings: dict, seeds: int, facts: Attributes | 
             held = fold.splits["test"]
             chances = softmax(model.logits(held.vectors))[np.arange(len(held)), held.labels]
             names_only = names_report(model, held)["names_only_accuracy"]
-            figures.append([accuracy(model, held), -np.log(chances).mean(), names_only])
+            figures.append(
+                [accuracy(model, held), -np.log(chances).mean(), names_only, absences(model, held)]
+            )
             claims += facts.of_top_weights(model) if facts else []
     true = [f"{np.mean(claims):.0%} of {len(claims) / len(figures):.0f}"] if claims else []
-    return ["{:.2f} {:.3f} {:.1f}".format(*np.mean(figures, 0)), *true]
+    return ["{:.2f} {:.3f} {:.1f} {:.0f}%".format(*np.mean(figures, 0)), *true]
 
 
 @cache
@@ -95,7 +97,7 @@ def main() -> None:
             ]
         return [variant or "as it is", *(", ".join(cell) for cell in cells)]
 
-    print_table(["accuracy, log loss, names only", *sets], map(row, arguments.variants))
+    print_table(["accuracy, log loss, names only, absences", *sets], map(row, arguments.variants))
 
 
 if __name__ == "__main__":

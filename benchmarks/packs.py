@@ -1,11 +1,16 @@
 """A pack is a folder with `index.json` and `embeddings.safetensors`, of the default encoder."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from hybridcbm import load_backbone
+from hybridcbm.concepts import vocabulary
+from hybridcbm.concepts.visibility import unseeable
+from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, TrainingData
 from hybridcbm.store import checkpoint
 
@@ -32,4 +37,6 @@ def stored_data(source: str) -> TrainingData:
         for name in SPLITS
     }
     space, names = checkpoint.load("cifar10").data.space, tuple(index["classes"])
-    return TrainingData(space, names, arrays["classes"], splits, candidates, candidates.take([]))
+    data = TrainingData(space, names, arrays["classes"], splits, candidates, candidates.take([]))
+    embedder = Embedder(load_backbone(), known=vocabulary.embedded_ahead(space))
+    return replace(data, doubtful=tuple(unseeable(candidates, names, embedder)))

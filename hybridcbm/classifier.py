@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,8 +21,10 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation import judges
 from hybridcbm.explain.contributions import Explanation, explain
 from hybridcbm.explain.heat_maps import heat_map
+from hybridcbm.explain.presence import Look, can_be_checked, presence, with_opinions
 from hybridcbm.model import editing
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.classes import prompt, some
@@ -63,6 +66,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         backbone: Source = DEFAULT_BACKBONE,
         candidates: Source | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
         classes: Sequence[str] | Mapping[Any, str] | None = None,
+        about: str | None = None,
         translator: Source | None = None,
         check_names: bool = False,
         device: str | torch.device | None = None,
@@ -70,6 +74,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         self.backbone, self.candidates, self.classes = backbone, candidates, classes
         self.translator, self.check_names, self.device = translator, check_names, device
+        self.about = about
         _require_known(settings)
         self.__dict__.update(_SETTINGS | settings)
         self._encoders = EncoderCache()
@@ -103,6 +108,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Learn from scratch. A seeded 15% of each class is set aside for validation."""
         X, config = settled(X), Config(**{name: getattr(self, name) for name in _SETTINGS})
         dataset, labels = dataset_of(X, y, self.classes, self.candidates, config, self._loaded)
+        dataset = replace(dataset, candidates=replace(dataset.candidates, about=self.about))
         log.info("%s", "\n".join(dataset.summary))
         embedder = self._embedder(os.fspath(self.backbone))
         source = self.translator and os.fspath(self.translator)
@@ -175,11 +181,13 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         of: Which | None = None,
         versus: Which | None = None,
         what_if: Mapping[Which, float] | None = None,
+        checker: str | None = None,
+        server: str | None = None,
     ) -> list[Explanation]:
         """One explanation an input, with its `top_k` static and `top_k` dynamic concepts.
 
         It is `of` the predicted class unless told, and `versus` asks why not that other one.
-        `what_if` sets concepts' centred scores: 0 switches one off.
+        `what_if` sets concepts' centred scores: 0 switches one off. `checker` is as for `presence`.
         """
         label, other = (k if k is None else self._class(k) for k in (of, versus))
         scores = {
@@ -187,13 +195,36 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             for concept, score in (what_if or {}).items()
             for index in _all(concept, self.concepts.texts, "concept")
         }
-        return [explain(self._model, row, top_k, label, other, scores) for row in self._embed(X)]
+        return [
+            explain(self._model, row, top_k, label, other, scores, look)
+            for row, look in self._to_check(X, checker, server)
+        ]
+
+    def presence(
+        self,
+        X: Inputs,
+        phrases: str | Iterable[str],
+        *,
+        checker: str | None = None,
+        server: str | None = None,
+    ) -> np.ndarray:
+        """Inputs by phrases: the chance that what the phrase says can be seen in the picture.
+
+        `checker` names a vision-language model, here or on `server`, which is asked as well.
+        """
+        texts = list(map(editing.tidy_phrase, [phrases] if isinstance(phrases, str) else phrases))
+        inputs, vectors = self._to_check(X, checker, server), self._embed_phrases(texts)
+        rows = np.array([row for row, _ in inputs]).reshape(-1, self._model.data.space.width)
+        chances = presence(self._model, rows, texts, vectors)
+        for own, (_, look) in zip(chances, inputs, strict=True):
+            own[:] = with_opinions(own, texts, look) if look else own
+        return chances
 
     def heat_map(self, picture: Picture, concept: Which) -> np.ndarray:
-        """A small grid over the picture, high where the concept's score comes from."""
-        vector = self.concepts.vectors[_one(concept, self.concepts.texts, "concept")]
+        """A small grid over the picture, high where the thing that the concept names is."""
+        index = _one(concept, self.concepts.texts, "concept")
         backbone = self._encoders.of(self._model.data.space, self.device)
-        return heat_map(backbone, load_picture(picture), vector)
+        return heat_map(backbone, load_picture(picture), self._model, index)
 
     def rename_concept(self, concept: Which, name: str) -> Self:
         """A new model that predicts the same, with the name's fidelity measured."""
@@ -290,6 +321,26 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _embed_phrase(self, text: str) -> np.ndarray:
         return Embedder(self._encoders.of(self._model.data.space, self.device)).phrases([text])[0]
+
+    def _embed_phrases(self, texts: Sequence[str]) -> np.ndarray:
+        """The model's own phrases need no encoder."""
+        bank, data = self.concepts, self._model.data
+        names = bank.names.take([at for at in range(len(bank)) if can_be_checked(bank[at])])
+        known = names.plus(data.candidates)
+        if set(texts) <= set(known.texts):
+            return known.vectors[[known.texts.index(text) for text in texts]]
+        return Embedder(self._encoders.of(data.space, self.device), known=known).phrases(texts)
+
+    def _to_check(
+        self, x: Any, checker: str | None, server: str | None
+    ) -> list[tuple[np.ndarray, Look | None]]:
+        x, judge = settled(x), judges.checker(checker, server)
+        if judge is None:
+            return [(row, None) for row in self._embed(x)]
+        if (pictures := as_pictures(x)) is None:
+            raise HybridCBMError("A checker looks at pictures, and these are embeddings.")
+        looks = (partial(judge.confirms, picture) for picture in pictures)
+        return list(zip(self._embed(x), looks, strict=True))
 
     def _embed(self, x: Any) -> np.ndarray:
         space, x = self._model.data.space, settled(x)

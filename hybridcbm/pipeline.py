@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hybridcbm.concepts import vocabulary
 from hybridcbm.concepts.gathering import with_candidates
 from hybridcbm.concepts.name_pool import NamePool
 from hybridcbm.concepts.naming import choose_names, named_bank
@@ -18,6 +19,7 @@ from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain.out_of_scope import fit_scope_check
+from hybridcbm.explain.poor_fit import warn_of_poor_phrases
 from hybridcbm.model import editing
 from hybridcbm.model.bank import ConceptBank, Origin
 from hybridcbm.model.data import SPLIT_NAMES, Phrases, TrainingData
@@ -52,7 +54,9 @@ class Pipeline:
         data = self.prepare(dataset, config)
         if not data.has_pictures:
             return zero_shot_model(data, config, self.embedder)
-        return self.fit(data, config, check_names)
+        model = self.fit(data, config, check_names)
+        warn_of_poor_phrases(model)
+        return model
 
     def prepare(self, dataset: Dataset | StoredDataset, config: Config) -> TrainingData:
         """Embed the pictures and the class names, and give each class its candidate phrases."""
@@ -124,7 +128,10 @@ class Pipeline:
     def _pool(self, data: TrainingData, config: Config, also: Phrases | None = None) -> NamePool:
         data.require_pictures("fitting needs them")
         problem = Problem(data.for_fitting(config.shots, config.seed), config, self.runtime.device)
-        names = self.translator._memory.plus(data.proposals) if self.translator else data.candidates
+        names = data.candidates
+        if self.translator:
+            names = self.translator._memory.plus(data.proposals)
+            names = names.plus(vocabulary.plain_phrases(data.space) or names.take([]))
         names = names.less(data.banned)
         return NamePool(problem, names.plus(also) if also else names)
 

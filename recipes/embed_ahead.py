@@ -1,4 +1,4 @@
-"""Store the example photos' embeddings and heat maps, and the vocabulary's embeddings."""
+"""Store the example photos' embeddings, and the vocabulary's."""
 
 from hybridcbm import load_backbone
 from hybridcbm.concepts import vocabulary
@@ -8,4 +8,4 @@ from hybridcbm.explain import examples
 if __name__ == "__main__":
     encoder = load_backbone()
     examples.store_examples(encoder)
-    vocabulary.store_embeddings(Embedder(encoder))
+    vocabulary.store_embeddings(Embedder(encoder, known=vocabulary.embedded_ahead(encoder.space)))

@@ -86,6 +86,8 @@ def parser() -> ArgumentParser:
     explain.add_argument("--json", action="store_true", help="print a JSON list")
     explain.add_argument("--out", type=Path, metavar="FILE", help="write a .csv or .html report")
 
+    _add_checker(explain)
+
     evaluate = command("evaluate", "Measure a model on its test split, or on other pictures.")
     evaluate.add_argument("model", help=f"{_MODEL}; or a translator's folder")
     captions = "for a translator, a file of captions"
@@ -98,6 +100,7 @@ def parser() -> ArgumentParser:
     app.add_argument("--model", help=f"{_MODEL} (default: {usual})")
     app.add_argument("--revision", help="a branch, tag or commit of that Hub id")
     app.add_argument("--translator", help=f"{_TRANSLATOR} (default: the model's)")
+    _add_checker(app)
     app.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
 
     _push(command("push", "Upload a model or a translator to the Hub."))
@@ -191,6 +194,14 @@ def _add_concepts(command: ArgumentParser) -> None:
         metavar="FILE",
         help="phrases: JSON by class, CSV, or one a line (default: the bundled vocabulary)",
     )
+    about = 'what the pictures are of, such as "coffee leaves" (default: worked out)'
+    command.add_argument("--about", metavar="SUBJECT", help=about)
+
+
+def _add_checker(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--checker", metavar="MODEL", help="a vision-language model that checks the reasons too")
+    add("--server", metavar="URL", help="the OpenAI-compatible server that runs the checker")
 
 
 def _add_to_training(command: ArgumentParser, has_embeddings: bool = True) -> None:
@@ -222,12 +233,13 @@ def _add_choices(add: Callable[..., object], has_embeddings: bool = True) -> Non
 
 def _concepts(command: ArgumentParser) -> None:
     flag = command.add_argument
-    flag("--data", nargs="+", default=[], help=f"{PICTURES}; only the class names are used")
+    flag("--data", nargs="+", default=[], help=f"{PICTURES}")
     _add_dataset(command)
     flag("--classes", metavar="FILE", help="class names, or names for --data; or name,name,name")
     flag("--model", required=True, help="a Hub id or a folder; with --server, its name there")
     flag("--server", metavar="URL", help="OpenAI-compatible; a key is read from OPENAI_API_KEY")
-    flag("--super-class", metavar="WORD", help="what all the classes are, such as bird")
+    flag("--super-class", "--about", metavar="WORD", help="what all the classes are, such as bird")
+    flag("--samples", type=int, default=0, metavar="N", help="pictures a class to show the model")
     flag(
         "--per-class",
         type=int,

@@ -6,18 +6,22 @@ from contextlib import closing
 from hybridcbm import limits
 from hybridcbm.cli.arguments import MOST_PER_CLASS
 from hybridcbm.cli.data import is_stored, named_listing
+from hybridcbm.concepts.generate.samples import samples_of
 from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import classes_in
 from hybridcbm.data.datasets.catalogue import named_set
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
+from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.llm.registry import language_model
 from hybridcbm.model.classes import Class
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
+
+_MOST_SAMPLES = 9
 
 
 def run(arguments: Namespace) -> None:
@@ -28,12 +32,18 @@ def run(arguments: Namespace) -> None:
         raise HybridCBMError(f"The phrases are saved as JSON, so {out} should end in .json.")
     require_replaceable(out)
     model = language_model(arguments.model, arguments.server)
-    classes = _classes(arguments)
+    listing = _listing(arguments)
+    classes = classes_of(listing, arguments.classes) if listing else _classes(arguments)
+    if not 0 <= arguments.samples <= _MOST_SAMPLES or (arguments.samples and not listing):
+        raise HybridCBMError(
+            f"--samples takes up to {_MOST_SAMPLES}, and needs pictures as --data."
+        )
     if not classes:
         raise HybridCBMError(f"{arguments.classes!r} has no class names.")
     limits.require_at_most(len(classes), limits.CLASSES, "classes", "The input")
     usual = named_set(arguments.dataset).super_class if arguments.dataset else ""
-    writer = ConceptWriter(model, count, arguments.super_class or usual, seed)
+    samples = samples_of(listing, arguments.samples, seed) if listing and arguments.samples else {}
+    writer = ConceptWriter(model, count, arguments.super_class or usual, seed, samples)
     with closing(ProgressBars()) as progress:
         phrases = writer.write(classes, progress)
     save(phrases, out)
@@ -41,16 +51,21 @@ def run(arguments: Namespace) -> None:
     print(f"Saved to {out}. Read them, edit them, and train with --concepts {out}")
 
 
-def _classes(arguments: Namespace) -> list[Class]:
+def _listing(arguments: Namespace) -> Listing | None:
     data = arguments.data
     if arguments.dataset:
-        return classes_of(named_listing(arguments.dataset, data, arguments.seed), arguments.classes)
+        return named_listing(arguments.dataset, data, arguments.seed)
+    return (
+        DataSource(data, classes=arguments.classes).read() if data and not is_stored(data) else None
+    )
+
+
+def _classes(arguments: Namespace) -> list[Class]:
+    data = arguments.data
     if is_stored(data):
         if arguments.classes:
             raise HybridCBMError(f"{data[0]} is a model, so --classes does not apply.")
         return classes_in(checkpoint.load(data[0]).data)
-    if data:
-        return classes_of(DataSource(data, classes=arguments.classes).read(), arguments.classes)
     if not arguments.classes:
         raise HybridCBMError("Give --dataset, --data or --classes, for the names of the classes.")
     return from_entries(read_classes(arguments.classes))

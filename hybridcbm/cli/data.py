@@ -44,6 +44,7 @@ def open_data(
     if not named and is_stored(data):
         return _open_model(data[0], arguments, runtime)
     dataset = read_data(data, arguments, config, named)
+    dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
     log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
     embedder = _embedder(arguments.backbone or usual, runtime)
@@ -151,7 +152,13 @@ def _open_model(
         data = data.without_proposals()
     else:
         translator = translator_of(model)
-    candidates = Candidates.match(concept_files, classes_in(data)) if concept_files else None
+    candidates = None
+    if arguments.about and not concept_files and len(data.suggested) < len(data.class_names):
+        raise HybridCBMError(f"{name} has phrases of its own, which --about would replace.")
+    if concept_files or arguments.about:
+        candidates = replace(
+            Candidates.match(concept_files, classes_in(data)), about=arguments.about
+        )
     return StoredDataset(data, candidates), Pipeline(translator, runtime, load_embedder)
 
 

@@ -20,6 +20,7 @@ from hybridcbm.evaluation.reports import (
     accuracy_report,
     classes_report,
     names_report,
+    reasons_report,
     sparsity_report,
 )
 from hybridcbm.model.classes import Class, match, shown_names, some
@@ -35,6 +36,9 @@ _LINES = {
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",
     "calibration_error": "Expected calibration error: {:.1f}%",
     "out_of_scope": "Flagged as out of scope: {:.1f}%",
+    "confirmed_reasons": "Leading reasons confirmed in the picture: {:.0f}%",
+    "seen_share": "Evidence in favour that was seen: {:.0f}%",
+    "absence_share": "Evidence in favour from absences (median): {:.0f}%",
     "nec": "Non-zero weights a class (NEC): {:.1f}",
     "mean_fidelity": "Mean name fidelity: {:.2f}",
     "within_class_fidelity": "The same within classes: {:.2f}",
@@ -58,7 +62,7 @@ def run(arguments: Namespace) -> None:
     report = {"split": split} | accuracy_report(model, pictures) | names_report(model, pictures)
     if model.data.has_pictures:
         report |= sparsity_report(model, pictures)
-    report |= classes_report(model, pictures)
+    report |= reasons_report(model, pictures) | classes_report(model, pictures)
     where = ", ".join(arguments.data or ["the model"])
     print(json.dumps(report, indent=2) if arguments.json else _as_text(report, where))
 

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from hybridcbm.cli.data import report_skipped
@@ -13,14 +14,16 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.judges import checker
 from hybridcbm.explain.contributions import (
     OUT_OF_SCOPE,
     UNTESTED,
     Evidence,
     Explanation,
     explain,
+    groups,
     reading,
-    remainder_parts,
+    seen_line,
     trust_note,
 )
 from hybridcbm.runtime.progress import ProgressBars, silent
@@ -28,7 +31,7 @@ from hybridcbm.store import checkpoint
 from hybridcbm.store.files import require_writable, write_csv
 from hybridcbm.ui.report import write_report
 
-_SHOWN, _AGAINST = 5, 2
+_SHOWN, _AGAINST, _MOST_LINES = 5, 2, 10
 Explained = list[tuple[Picture, Explanation]]
 
 
@@ -38,7 +41,7 @@ def run(arguments: Namespace) -> None:
         if out.suffix.lower() not in (".csv", ".html", ".htm"):
             raise HybridCBMError(f"--out must end in .csv or .html, and {out} does not.")
         require_writable(out.parent)
-    model = checkpoint.load(arguments.model)
+    model, judge = checkpoint.load(arguments.model), checker(arguments.checker, arguments.server)
     pictures, skipped = _gather(arguments.pictures)
     with closing(ProgressBars()) as bars:
         progress = bars if len(pictures) > 8 else silent
@@ -47,29 +50,26 @@ def run(arguments: Namespace) -> None:
         )
     skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(found.failures.items())]
     report_skipped(skipped)
-    explained = [
-        (picture, explain(model, found.vectors[row], _SHOWN))
-        for row, picture in enumerate(pictures)
-        if row not in found.failures
-    ]
-    if not explained:
+    if not (rows := [row for row in range(len(pictures)) if row not in found.failures]):
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
-    if out:
-        rows = [row for row in range(len(pictures)) if row not in found.failures]
-        whole = [explain(model, found.vectors[row], len(model.bank)) for row in rows]
-        pairs = list(zip([pictures[row] for row in rows], whole, strict=True))
-        if out.suffix.lower() == ".csv":
-            write_csv(out, _as_rows(pairs, skipped))
-        else:
-            write_report(out, pairs, skipped)
+
+    def explained(top_k: int) -> Explained:
+        looks = {row: judge and partial(judge.confirms, pictures[row]) for row in rows}
+        return [(pictures[r], explain(model, found.vectors[r], top_k, look=looks[r])) for r in rows]
+
+    whole = explained(len(model.bank))
+    if out and out.suffix.lower() == ".csv":
+        write_csv(out, _as_rows(whole, skipped))
+    elif out:
+        write_report(out, whole, skipped)
     if arguments.json:
-        listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained]
+        listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained(_SHOWN)]
         print(json.dumps(listed, indent=2))
     elif out:
-        flagged = sum(why.out_of_scope for _, why in explained)
-        print(f"Wrote {out}: {len(explained)} pictures, {flagged} of them out of scope")
+        flagged = sum(why.out_of_scope for _, why in whole)
+        print(f"Wrote {out}: {len(whole)} pictures, {flagged} of them out of scope")
     else:
-        print("\n\n".join(_as_text(*pair) for pair in explained))
+        print("\n\n".join(_as_text(*pair) for pair in whole))
 
 
 def _gather(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
@@ -95,16 +95,12 @@ def _phrase(evidence: Evidence) -> str:
 
 def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[object]]:
     """`concept_N` are reasons for the class, and `against_concept_N` count against it."""
-    sides, fields = (
-        (("", 1, _SHOWN), ("against_", -1, _AGAINST)),
-        ("concept", "kind", "contribution", "fidelity"),
-    )
+    sides = {"": _SHOWN, "against_": _AGAINST}
+    fields = ("concept", "kind", "contribution", "fidelity")
     numbered = [
-        f"{side}{field}_{n}"
-        for side, _, count in sides
-        for n in range(1, count + 1)
-        for field in fields
+        f"{s}{f}_{n + 1}" for s, count in sides.items() for n in range(count) for f in fields
     ]
+    numbered += ["seen_share", *(f"seen_{n + 1}" for n in range(_SHOWN)), "missing", "against"]
     yield [
         *("picture", "class", "probability", "out_of_scope", "second_class", "second_probability"),
         *("note", *numbered),
@@ -113,13 +109,15 @@ def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[obje
         second, chance = why.top_classes[1]
         row = [str(picture), why.class_name, round(why.probability, 4), why.out_of_scope]
         row += [second, round(chance, 4), UNTESTED if why.untested else ""]
-        ranked = sorted(why.static + why.dynamic, key=lambda each: -abs(each.contribution))
-        for _, sign, count in sides:
-            own = [each for each in ranked if sign * each.contribution > 0][:count]
-            for each in own:
-                kind = "dynamic" if each.concept.is_dynamic else "static"
-                row += [_phrase(each), kind, round(each.contribution, 3), each.concept.fidelity]
-            row += [""] * (count - len(own)) * len(fields)
+        for listed, count in zip((why.reasons, why.against), sides.values(), strict=True):
+            for each in listed[:count]:
+                row += [_phrase(each), _kind(each), round(each.contribution, 3)]
+                row.append(each.concept.fidelity)
+            row += [""] * (count - len(listed)) * len(fields)
+        marks = [each.seen for each in why.reasons] + [None] * _SHOWN
+        row += [round(why.seen_share, 3), *marks[:_SHOWN]]
+        for listed in (why.absent[:_MOST_LINES], why.against[:_MOST_LINES]):
+            row.append("; ".join(f"{_phrase(each)} ({each.contribution:+.2f})" for each in listed))
         yield row
     for file, cause in skipped:
         yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * len(numbered)]
@@ -128,13 +126,20 @@ def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[obje
 def _as_text(picture: Picture, why: Explanation) -> str:
     others = ", ".join(f"{name} {chance:.0%}" for name, chance in why.top_classes[1:3])
     lines = [f"{picture}: {why.class_name} {why.probability:.0%} (then {others})"]
-    lines += [f"  Out of scope. {OUT_OF_SCOPE}"] * why.out_of_scope + [
-        f"  {UNTESTED}"
-    ] * why.untested
-    for kind, listed in (("static", why.static), ("dynamic", why.dynamic)):
-        for each in listed:
-            note = trust_note(each.concept)
+    lines += [f"  Out of scope. {OUT_OF_SCOPE}"] * why.out_of_scope
+    lines += [f"  {UNTESTED}"] * why.untested + [f"  {seen_line(why)}"]
+    rest = why.logit - why.bias
+    for title, listed in groups(why).items():
+        lines += [f"  {title}:"] * bool(listed)
+        for each in listed[:_MOST_LINES]:
+            note, kind = trust_note(each.concept), _kind(each)
             text = f"{_phrase(each)}{note and f'  [{note}]'}"
             lines.append(f"  {each.contribution:+6.2f}  {kind:7}  {text}")
-    totals = remainder_parts(why) | {"bias": why.bias, "logit, their sum": why.logit}
-    return "\n".join(lines + [f"  {value:+6.2f}  {name}" for name, value in totals.items()])
+            rest -= each.contribution
+    totals = {"smaller terms": rest} if abs(rest) >= 0.005 else {}
+    totals |= {"bias": why.bias, "logit, their sum": why.logit}
+    return "\n".join([*lines, "  In all:", *(f"  {v:+6.2f}  {k}" for k, v in totals.items())])
+
+
+def _kind(evidence: Evidence) -> str:
+    return "dynamic" if evidence.concept.is_dynamic else "static"

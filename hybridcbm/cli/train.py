@@ -18,7 +18,7 @@ from hybridcbm.cli.data import (
 from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.data.datasets.catalogue import paper_settings
-from hybridcbm.evaluation.reports import accuracy, names_report
+from hybridcbm.evaluation.reports import accuracy, reasons_report
 from hybridcbm.explain.contributions import UNTESTED
 from hybridcbm.model.data import SPLIT_NAMES
 from hybridcbm.model.trained import Model
@@ -102,12 +102,8 @@ def _print_figures(model: Model) -> None:
         pictures = model.data.splits[split]
         name = SPLIT_NAMES[split].capitalize()
         print(f"{name} accuracy: {accuracy(model, pictures):.1f}% of {len(pictures)} pictures")
-    fidelity = names_report(model, pictures)["mean_fidelity"]
-    if fidelity is not None:
-        origin = model.bank[-1].origin
-        print(
-            f"Mean name fidelity: {fidelity:.2f} on {SPLIT_NAMES[split]} pictures ({origin} names)"
-        )
+    if (confirmed := reasons_report(model, pictures)["confirmed_reasons"]) is not None:
+        print(f"Leading reasons confirmed in the {SPLIT_NAMES[split]} pictures: {confirmed:.0f}%")
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Concept files matched to classes."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from hybridcbm import limits
 from hybridcbm.encoders.embedder import Embedder
@@ -14,15 +16,20 @@ log = logging.getLogger(__name__)
 ByClass = dict[str | None, list[str]]
 """Phrases under the name of their class. Those under None are open to every class."""
 _MOST_WORDS, _LISTED = 15, 10
+_OCCASIONAL = re.compile(r"^sometimes[\s:,]+(?=\S)", re.I)
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Phrases by class code, and those for any class. `spellings` are the files' class names."""
+    """Phrases by class code, and those for any class. `spellings` are the files' class names.
+
+    `about` is what the user says that the pictures are of.
+    """
 
     by_code: dict[str, list[str]]
     general: list[str]
     spellings: dict[str, str]
+    about: str | None = None
 
     @classmethod
     def match(
@@ -72,15 +79,21 @@ class Candidates:
         first_spelling: dict[str, str] = {}
         owners: dict[str, set[int]] = {}
         for label, each in enumerate(classes):
-            for phrase in self.by_code.get(each.code, ()):
+            for phrase in map(_unmarked, self.by_code.get(each.code, ())):
                 text = first_spelling.setdefault(phrase.casefold(), phrase)
                 owners.setdefault(text, set()).add(label)
-        for phrase in self.general:
+        for phrase in map(_unmarked, self.general):
             owners.setdefault(first_spelling.setdefault(phrase.casefold(), phrase), set())
         texts = tuple(owners)
         warn_of_long_phrases(texts, embedder)
         labels = tuple(tuple(sorted(each)) for each in owners.values())
         return Phrases(texts, embedder.phrases(texts), labels)
+
+    def occasional(self, texts: Sequence[str]) -> tuple[str, ...]:
+        """Those of the `texts` that are marked with "sometimes" wherever they are listed."""
+        listed = chain(self.general, *self.by_code.values())
+        usual = {phrase.casefold() for phrase in listed if not _OCCASIONAL.match(phrase)}
+        return tuple(text for text in texts if text.casefold() not in usual)
 
 
 def warn_of_long_phrases(texts: Sequence[str], embedder: Embedder) -> None:
@@ -109,3 +122,7 @@ def _codes_for(name: str, classes: Sequence[Class], where: object) -> list[str]:
         if (at := match(name, spelt, where)) is not None:
             return [classes[at].code]
     return []
+
+
+def _unmarked(phrase: str) -> str:
+    return _OCCASIONAL.sub("", phrase)

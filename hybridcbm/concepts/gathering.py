@@ -1,15 +1,18 @@
 """Giving every class its candidates: from the user's files, or else from the vocabulary."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
-from hybridcbm.concepts import vocabulary
+from hybridcbm.concepts import visibility, vocabulary
 from hybridcbm.concepts.candidates import Candidates
+from hybridcbm.concepts.subjects import find_topics, suggest
+from hybridcbm.concepts.vocabulary import PLAIN
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.classes import Class, some
-from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.data import TrainingData
 
 log = logging.getLogger(__name__)
 
@@ -25,20 +28,45 @@ def with_candidates(
     classes = [each for each in classes if each.code in (data.class_codes or data.class_names)]
     counts = [len(set(candidates.by_code.get(each.code, ()))) for each in classes]
     bare = [] if candidates.general else [label for label, n in enumerate(counts) if n == 0]
-    ahead = vocabulary.embedded_ahead(data.space) if bare else None
-    if bare and ahead is None and any(counts):  # Too few to be worth embedding the vocabulary.
-        bare = []
-    if bare:
-        if ahead is None:
-            log.info("The vocabulary must be embedded once for this encoder.")
-        embedder = replace(embedder, known=ahead or embedder.known)
-        texts = vocabulary.texts()
-        pool = Phrases.open_to_all(texts, embedder.phrases(texts, "Embedding the vocabulary"))
-        phrases = embedder.processes.on_main(lambda: vocabulary.suggest(data, pool, config))
-        by_code = candidates.by_code | {classes[label].code: phrases[label] for label in bare}
-        candidates = replace(candidates, by_code=by_code)
     _describe(data, classes, counts, bare, len(candidates.general), config)
-    return replace(data, candidates=candidates.embed(classes, embedder), suggested=tuple(bare))
+    if ahead := vocabulary.embedded_ahead(data.space):
+        embedder = replace(embedder, known=embedder.known.plus(ahead) if embedder.known else ahead)
+    # Processes may round otherwise, and all must go on with the same phrases.
+    agreed, suggested = embedder.processes.on_main, {}
+    if bare:
+        found = find_topics(data, embedder, config, candidates.about)
+        topics = agreed(lambda: {label: found[label] for label in bare})
+        _describe_topics({data.class_names[label]: topic for label, topic in topics.items()})
+        own = suggest(data, topics, embedder, config)
+        suggested = agreed(lambda: {classes[label].code: own[label] for label in bare})
+    elif candidates.about:
+        log.warning("Every class has phrases of its own, so those set the subject, not --about.")
+    candidates = replace(candidates, by_code=candidates.by_code | suggested)
+    embedded, visual = candidates.embed(classes, embedder), visibility.visual_examples(embedder)
+    written = embedded.less(list(chain.from_iterable(suggested.values())))
+    judged = visibility.unseeable(written, data.class_names, embedder)
+    if hidden := agreed(lambda: judged):
+        log.info(
+            "Used last, as perhaps not about looks (%d in all): %s.", len(hidden), some(hidden)
+        )
+    return replace(
+        data,
+        candidates=embedded,
+        suggested=tuple(bare),
+        doubtful=tuple(dict.fromkeys([*candidates.occasional(embedded.texts), *hidden])),
+        average_phrase=visual.mean(0),
+    )
+
+
+def _describe_topics(topic_of: Mapping[str, str]) -> None:
+    if topics := sorted({each.replace("_", " ") for each in topic_of.values()} - {PLAIN}):
+        log.info("The phrases are about: %s. If that is wrong, give --about.", ", ".join(topics))
+    if unknown := [name for name, topic in topic_of.items() if topic == PLAIN]:
+        log.warning(
+            "The vocabulary has nothing on the subject of %s, so the reasons will be plain words "
+            "of colour, shape and texture. For better ones, give phrases of your own.",
+            some(unknown),
+        )
 
 
 def _describe(

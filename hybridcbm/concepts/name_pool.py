@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hybridcbm.concepts import wording
-from hybridcbm.concepts.relevance import Relevance, relevance
+from hybridcbm.concepts.relevance import Relevance, best, relevance
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 
@@ -45,6 +45,11 @@ class NamePool:
     def _row_of(self) -> dict[str, int]:
         return {text: row for row, text in enumerate(self.phrases.texts)}
 
+    @cached_property
+    def apt(self) -> Tensor:
+        """Classes by phrases: those that are fit to be shown as a learned concept's name."""
+        return self.support.on_subject & (self.support.shown > 0)
+
     def rows(self, texts: Collection[str]) -> list[int]:
         return [self._row_of[text] for text in texts]
 
@@ -57,6 +62,7 @@ class NamePool:
         count = problem.config.dynamic_per_class
         usable = torch.zeros_like(self.mentions)
         usable[:, self.rows(self.names.texts)] = True
+        usable[:, : len(problem.data.candidates)] |= problem.tensor(problem.open_candidates).bool()
         proposals = problem.data.proposals
         for text, classes in zip(proposals.texts, proposals.classes, strict=True):
             if classes and text in self._row_of:  # It was built on a class's name.
@@ -67,6 +73,6 @@ class NamePool:
         barred[:, self.rows(static)] = True
         # The class's bare name and the static phrases serve only when nothing else is left.
         usable &= ~barred | ~(usable & ~barred).any(1, keepdim=True)
-        # A class that little is true of still needs names: it takes the best that there are.
-        graded = Relevance(support.shown, support.fit + 2 * (support.shown > 0))
-        return graded.best(_CHOICES * count, usable)
+        # A class that little is true of still needs starting points, and takes the best there are.
+        chosen = best(support.fit, _CHOICES * count, usable & self.apt & support.vouched)
+        return chosen | best(support.fit + 100 * chosen + 10 * self.apt, count, usable)

@@ -11,7 +11,7 @@ from hybridcbm.model.bank import Concept, ConceptBank, Origin
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
 
-_OTHER_NAMES, _LEAST_FOR_OTHER = 3, 0.5
+_OTHER_NAMES, _LEAST_FIDELITY = 3, 0.5
 
 
 def named_bank(pool: NamePool, static: Phrases, dynamic: np.ndarray, origin: Origin) -> ConceptBank:
@@ -29,18 +29,23 @@ def named_bank(pool: NamePool, static: Phrases, dynamic: np.ndarray, origin: Ori
 def choose_names(
     pool: NamePool, bank: ConceptBank, indices: Sequence[int], origin: Origin
 ) -> ConceptBank:
-    """Name these concepts anew. No two in a class share a name, and at most one holds its name."""
+    """Name these concepts anew. No two in a class share a name, and at most one holds its name.
+
+    One that no apt name follows closely is left unnamed.
+    """
     if len(indices) == 0:
         return bank
     problem, phrases = pool.problem, pool.phrases
     static = [concept.text for concept in bank.entries if not concept.is_dynamic]
     fitting, mentions = pool.fitting(static).cpu().numpy(), pool.mentions.cpu().numpy()
+    apt = pool.apt.cpu().numpy().copy()
     entries, name_vectors = list(bank.entries), bank.name_vectors.copy()
     members: dict[int, list[int]] = {}
     for index in np.flatnonzero(bank.is_dynamic).tolist():
         members.setdefault(bank[index].classes[0], []).append(index)
     for label, own in members.items():  # A name in use has been found fitting before.
-        fitting[label, pool.rows([bank[i].text for i in own if bank[i].text in pool])] = True
+        rows_in_use = pool.rows([bank[i].text for i in own if bank[i].text in pool])
+        fitting[label, rows_in_use] = apt[label, rows_in_use] = True
     # Correlations over the training pictures, as dot products.
     root = torch.linalg.cholesky(problem.moments.total)
     needed = np.flatnonzero(fitting.any(0))
@@ -58,17 +63,22 @@ def choose_names(
         kept = np.isin(
             rows, pool.rows([bank[i].text for i in own if i not in wanted and bank[i].text in pool])
         )
+        fidelity -= 2 * ~apt[label, rows]
         picks = _assign(fidelity, mentions[label, rows], kept)
         for index, values, pick in zip(todo, fidelity, picks, strict=True):
             runners_up = [
                 phrases.texts[rows[column]]
                 for column in np.argsort(-values)
-                if column not in picks and not kept[column] and values[column] >= _LEAST_FOR_OTHER
+                if column not in picks and not kept[column] and values[column] >= _LEAST_FIDELITY
             ]
             others = tuple(runners_up[:_OTHER_NAMES])
-            entries[index] = Concept(
-                phrases.texts[rows[pick]], (label,), origin, other_names=others
-            )
+            text = phrases.texts[rows[pick]]
+            entries[index] = Concept(text, (label,), origin, other_names=others)
+            if values[pick] < _LEAST_FIDELITY:
+                mark = (
+                    f"unnamed concept {own.index(index) + 1} of {problem.data.class_names[label]}"
+                )
+                entries[index] = Concept(mark, (label,), "unnamed", former_text=text)
             name_vectors[index] = phrases.vectors[rows[pick]]
     return replace(bank, entries=tuple(entries), name_vectors=name_vectors)
 

@@ -35,7 +35,11 @@ def with_class_names(model: Model, embedder: Embedder) -> Phrases:
     """
     parts: dict[int, list[str]] = {}
     for concept in model.bank.entries:
-        if concept.is_dynamic and not LINKS.intersection(concept.text.split()):
+        if (
+            concept.is_dynamic
+            and not concept.is_unnamed
+            and not LINKS.intersection(concept.text.split())
+        ):
             label = concept.classes[0]
             name = model.data.class_names[label]
             if not set(words(name)) & set(words(concept.text)):

@@ -1,10 +1,11 @@
 """What the words of a phrase give away, where its embedding does not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
+from lemminflect import getAllLemmas
 
 from hybridcbm.model.classes import words
 
@@ -37,17 +38,21 @@ _PLAIN = frozenset().union(
         "circular triangular rectangular conical shape shaped outline silhouette "
         "smooth rough soft fluffy fuzzy striped stripe spotted spot speckled mottled streaked "
         "streak banded band patch pattern patterned marking line edge edged tip tipped "
-        "side top upper lower base center surface texture background"
+        "side top upper lower base center surface texture background "
+        "square irregular regular jagged grainy bumpy wrinkled cracked wavy horizontal vertical "
+        "diagonal parallel dot ring fine coarse grid even sharp corner hole"
     ),
 )
-_FILLER = frozenset(words("a an the of photo picture image"))
+Splitter = Callable[[str], list[str]]
+_NEUTRAL = frozenset(words("a an the and of with on in its color shape surface texture"))
+_FILLER = _NEUTRAL.union(words("photo picture image"))
 
 
 @lru_cache(maxsize=8)
-def _index(texts: tuple[str, ...]) -> dict[str, list[int]]:
+def _index(texts: tuple[str, ...], split: Splitter = words) -> dict[str, list[int]]:
     rows_with: dict[str, list[int]] = {}
     for row, text in enumerate(texts):
-        for word in set(words(text)):
+        for word in set(split(text)):
             rows_with.setdefault(word, []).append(row)
     return rows_with
 
@@ -63,12 +68,12 @@ def mentions(class_names: Sequence[str], texts: tuple[str, ...]) -> np.ndarray:
 
 
 def _words_outside(
-    common: frozenset[str], own: Sequence[set[str]], texts: tuple[str, ...]
+    common: frozenset[str], own: Sequence[Set[str]], texts: tuple[str, ...], split: Splitter = words
 ) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither common nor the class's own."""
-    rows_with = _index(texts)
+    rows_with = _index(texts, split)
 
-    def count(among: set[str]) -> np.ndarray:
+    def count(among: Set[str]) -> np.ndarray:
         rows = chain.from_iterable(rows_with[word] for word in among)
         return np.bincount(np.fromiter(rows, int), minlength=len(texts)).astype(np.int16)
 
@@ -85,9 +90,27 @@ def subject_words(texts: Sequence[str]) -> set[str]:
     return set(words(" ".join(texts))) - _PLAIN
 
 
-def foreign_words(familiar: Sequence[set[str]], texts: tuple[str, ...]) -> np.ndarray:
+def foreign_words(familiar: Sequence[Set[str]], texts: tuple[str, ...]) -> np.ndarray:
     """Classes by phrases: how many of the phrase's words are neither plain nor familiar."""
     return _words_outside(_PLAIN, familiar, texts)
+
+
+def rewords(said: Sequence[Sequence[str]], texts: tuple[str, ...]) -> np.ndarray:
+    """Classes by phrases: whether the phrase claims nothing beyond what was `said` of the class."""
+    known = [{claim for text in own for claim in _claims(text)} for own in said]
+    return _words_outside(_NEUTRAL, known, texts, _claims) == 0
+
+
+@lru_cache(maxsize=2**16)
+def _claims(text: str) -> list[str]:
+    """Its words, and each pair of them: "black nose" and "pale throat" allow no "black throat"."""
+    found = words(text)
+    pairs = combinations((word for word in found if word not in _NEUTRAL), 2)
+    return found + [f"{a} {b}" for a, b in pairs]
+
+
+def is_plain(texts: tuple[str, ...]) -> np.ndarray:
+    return foreign_words([set()], texts)[0] == 0
 
 
 def colours(texts: tuple[str, ...]) -> np.ndarray:
@@ -98,3 +121,9 @@ def colours(texts: tuple[str, ...]) -> np.ndarray:
         for shade in shades:
             found[rows_with.get(shade, []), colour] = True
     return found
+
+
+def is_legible(text: str, known: frozenset[str]) -> bool:
+    """Whether half of its words are English, or `known`. Any two letters may be a word."""
+    long = [word for word in words(text) if len(word) > 2 and not word.isdecimal()]
+    return 2 * sum(word in known or bool(getAllLemmas(word)) for word in long) >= max(len(long), 1)

@@ -1,12 +1,14 @@
 """The interface that every frozen encoder offers."""
 
 import hashlib
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from copy import copy
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +19,14 @@ from hybridcbm.model.space import EmbeddingSpace
 
 Item = TypeVar("Item")
 _SIGNATURE_VALUES = 24
+
+
+class Inside(NamedTuple):
+    """`patches` are each patch's own embedding, if the encoder's patches mean anything."""
+
+    embedding: torch.Tensor
+    inner: torch.Tensor
+    patches: torch.Tensor | None
 
 
 class Encoder(ABC):
@@ -94,9 +104,24 @@ class Encoder(ABC):
         """The picture tower without its last projection, if that is a layer of its own."""
         return None
 
-    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
-        """An embedding for each patch of one picture, if the encoder's patches mean anything."""
+    def look_inside(self, pixels: torch.Tensor) -> Inside:
+        """One picture's pass, kept for gradients. Other threads may use the encoder meanwhile."""
+        layer, thread, kept = self._inner_layer(), threading.get_ident(), [pixels[None].clone()]
+
+        def keep(_module: object, _inputs: object, output: torch.Tensor) -> None:
+            if threading.get_ident() == thread:
+                kept.append(output.requires_grad_())
+
+        with layer.register_forward_hook(keep) if layer else nullcontext():
+            embedding, patches = self._embed_with_patches(kept[0].requires_grad_(layer is None))
+        return Inside(embedding[0], kept[-1], patches)
+
+    def _inner_layer(self) -> torch.nn.Module | None:
+        """One about three quarters of the way up. With none, the pixels stand in."""
         return None
+
+    def _embed_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return self.embed_pixels(pixels), None
 
     def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
         """The shares of a picture's width and height that survive the encoder's cropping."""

@@ -40,6 +40,13 @@ class OpenClipEncoder(Encoder):
         tower.proj = None
         return tower
 
+    def _inner_layer(self) -> torch.nn.Module | None:
+        visual = self.model.visual
+        if hasattr(visual, "transformer"):
+            blocks = visual.transformer.resblocks
+            return blocks[max(0, 3 * len(blocks) // 4 - 1)]
+        return getattr(visual, "layer3", None)
+
     def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
         return self._tokenizer(list(phrases))
 

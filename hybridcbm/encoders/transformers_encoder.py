@@ -79,11 +79,16 @@ class TransformersEncoder(Encoder):
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.model.get_text_features(input_ids=tokens).pooler_output
 
-    def embed_patches(self, pixels: torch.Tensor) -> torch.Tensor | None:
+    def _inner_layer(self) -> torch.nn.Module | None:
+        layers = self.model.vision_model.encoder.layers
+        return layers[max(0, 3 * len(layers) // 4 - 1)]
+
+    def _embed_with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         vision = self.model.vision_model
         if not hasattr(vision, "head"):  # CLIP's patches are known to point at the background.
-            return None
-        return vision.head(vision(pixels).last_hidden_state[0][:, None])
+            return super()._embed_with_patches(pixels)
+        output = vision(pixels)
+        return output.pooler_output, vision.head(output.last_hidden_state.detach()[0][:, None])
 
     def _crops(self) -> bool:
         return bool(getattr(self._image_processor, "do_center_crop", False))

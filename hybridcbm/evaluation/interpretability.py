@@ -144,4 +144,4 @@ def _require_classes(model: Model, labels: Sequence[int]) -> None:
 
 
 def _texts(model: Model, rows: np.ndarray) -> list[str]:
-    return [model.bank[row].text for row in rows.tolist()]
+    return [model.bank[row].phrase for row in rows.tolist()]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.llm.base import LanguageModel, PictureFile, Verdict
 from hybridcbm.llm.registry import language_model
 
@@ -35,3 +36,10 @@ def text_judge(model_name: str, server: str | None = None) -> TextJudge:
 
 def picture_judge(model_name: str, server: str | None = None) -> PictureJudge:
     return PictureJudge(language_model(model_name, server))
+
+
+def checker(model_name: str | None, server: str | None) -> PictureJudge | None:
+    """The vision-language model that the user chose to check reasons, if any."""
+    if server and not model_name:
+        raise HybridCBMError("A server needs a checker too: the model's name there.")
+    return picture_judge(model_name, server) if model_name else None

@@ -7,13 +7,14 @@ import numpy as np
 from scipy.stats import binomtest
 
 from hybridcbm.evaluation import nec
+from hybridcbm.explain.contributions import explain
 from hybridcbm.model.data import FeatureSet
 from hybridcbm.model.fidelity import name_fidelity, sample, without_class_means
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model, softmax
 from hybridcbm.runtime.processes import default_device
 
-_CALIBRATION_BINS, _Z = 10, 1.96
+_CALIBRATION_BINS, _Z, _MOST_EXPLAINED = 10, 1.96, 1500
 
 
 def is_right(model: Model, pictures: FeatureSet) -> np.ndarray:
@@ -95,6 +96,27 @@ def contributions(model: Model, embeddings: np.ndarray) -> np.ndarray:
     scores = model.scores(embeddings)
     weights = model.head.weights[model.head.logits(scores).argmax(1)]
     return np.abs(weights * (scores - model.head.score_means))
+
+
+def absences(model: Model, pictures: FeatureSet) -> float:
+    """The median share of the evidence for the predicted class that is something's absence."""
+    scores = model.scores(sample(pictures).vectors)
+    weights = model.head.weights[model.head.logits(scores).argmax(1)]
+    in_favour = (weights * (scores - model.head.score_means)).clip(min=0)
+    shares = (in_favour * (weights < 0)).sum(1) / in_favour.sum(1).clip(min=1e-12)
+    return 100 * float(np.median(shares))
+
+
+def reasons_report(model: Model, pictures: FeatureSet) -> dict[str, float | None]:
+    """How far the encoder's own check confirms the reasons for the predicted classes."""
+    step = len(pictures) // _MOST_EXPLAINED + 1
+    whys = [explain(model, row, 5) for row in pictures.vectors[::step]]
+    leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:3]])
+    return {
+        "confirmed_reasons": _percent(leading) if len(leading) else None,
+        "seen_share": 100 * float(np.mean([why.seen_share for why in whys])),
+        "absence_share": absences(model, pictures),
+    }
 
 
 def names_report(model: Model, pictures: FeatureSet) -> dict[str, float | None]:

@@ -6,27 +6,43 @@ from typing import Any
 
 import numpy as np
 
+from hybridcbm.explain.presence import SEEN_FROM, Look, can_be_checked, presence, with_opinions
 from hybridcbm.model.bank import Concept
-from hybridcbm.model.data import SPLIT_NAMES
 from hybridcbm.model.trained import Model, softmax
 
 OUT_OF_SCOPE = "This picture is unlike the training pictures, so it may be none of the classes."
 UNTESTED = "Untested: this model was made from class names alone, and has seen no picture."
 
 
+SEEN = "Seen in the picture"
+UNCONFIRMED = "Typical of the class, but not confirmed here"
+LACKING = "Missing, where a similar class would have it"
+AGAINST = "Counting against it"
+_MOST_ASKED = 12
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """`contribution` is `weight` times `score`, the picture's score less the training mean."""
+    """`contribution` is `weight` times `score`, the picture's score less the training mean.
+
+    `presence` is the chance that what the concept's name says is visible. It and `seen` are None
+    where that could not be checked.
+    """
 
     index: int
     concept: Concept
     score: float
     weight: float
     contribution: float
+    presence: float | None = None
+    seen: bool | None = None
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
-        concept = fields.pop("concept") | {"is_weak": self.concept.is_weak}
+        concept = fields.pop("concept") | {
+            "is_weak": self.concept.is_weak,
+            "is_unnamed": self.concept.is_unnamed,
+        }
         del concept["former_text"]
         return concept | {key: list(concept[key]) for key in ("classes", "other_names")} | fields
 
@@ -36,7 +52,8 @@ class Explanation:
     """The contributions in `static` and `dynamic`, `remainder` and `bias` sum to `logit`.
 
     A concept that counts against the class helps when the picture lacks it. That is no reason to
-    lead with, so those are listed apart, in `absent`, and are part of `remainder`.
+    lead with, so those are listed apart, in `absent`, and are part of `remainder`. `against` lists
+    all that lowers the logit. `seen_share` is the part of all that raises it which was seen.
     """
 
     class_index: int
@@ -51,11 +68,19 @@ class Explanation:
     logit: float
     out_of_scope: bool
     untested: bool
+    against: tuple[Evidence, ...] = ()
+    seen_share: float = 0.0
+
+    @property
+    def reasons(self) -> tuple[Evidence, ...]:
+        """The evidence in favour: what was seen, then the rest, each with the likeliest first."""
+        in_favour = (each for each in self.static + self.dynamic if each.contribution > 0)
+        return tuple(sorted(in_favour, key=_standing, reverse=True))
 
     def to_dict(self) -> dict[str, Any]:
         """Only lists, dicts, text and numbers, as JSON holds them."""
-        kinds = {"static": self.static, "dynamic": self.dynamic, "absent": self.absent}
-        lists = {kind: [each.to_dict() for each in listed] for kind, listed in kinds.items()}
+        kinds = ("static", "dynamic", "absent", "against", "reasons")
+        lists = {kind: [each.to_dict() for each in getattr(self, kind)] for kind in kinds}
         return vars(self) | lists | {"top_classes": list(map(list, self.top_classes))}
 
 
@@ -66,6 +91,7 @@ def explain(
     label: int | None = None,
     versus: int | None = None,
     what_if: Mapping[int, float] | None = None,
+    look: Look | None = None,
 ) -> Explanation:
     """Of the predicted class, unless `label` is another. `what_if` sets centred scores.
 
@@ -88,9 +114,21 @@ def explain(
     order = np.argsort(-np.abs(contributions), kind="stable")
     order = order[weights[order] != 0]
 
+    shown_for = order[(weights[order] > 0) & (scores[order] > 0)]
+    found = _checked(model, embedding, order, shown_for[:_MOST_ASKED], look)
+    seen = [index for index in shown_for.tolist() if found.get(index, 0) >= SEEN_FROM]
+
     def listed(rows: np.ndarray) -> tuple[Evidence, ...]:
         return tuple(
-            Evidence(i, model.bank[i], float(scores[i]), float(weights[i]), float(contributions[i]))
+            Evidence(
+                i,
+                model.bank[i],
+                float(scores[i]),
+                float(weights[i]),
+                float(contributions[i]),
+                presence=found.get(i),
+                seen=found[i] >= SEEN_FROM if i in found else None,
+            )
             for i in rows.tolist()
         )
 
@@ -113,12 +151,41 @@ def explain(
         logit=float(logit),
         out_of_scope=bool(model.out_of_scope(embedding[None])[0]),
         untested=model.is_untested,
+        against=listed(order[contributions[order] < 0]),
+        seen_share=float(contributions[seen].sum() / max(contributions.clip(min=0).sum(), 1e-12)),
     )
 
 
-def remainder_parts(why: Explanation) -> dict[str, float]:
-    absent = sum(evidence.contribution for evidence in why.absent)
-    return {"absence of other classes' concepts": absent, "other concepts": why.remainder - absent}
+def _checked(
+    model: Model, embedding: np.ndarray, indices: np.ndarray, asked: np.ndarray, look: Look | None
+) -> dict[int, float]:
+    """The presence of those that can be checked. `look` gives its opinion of the `asked`."""
+    bank = model.bank
+    rows = [index for index in indices.tolist() if can_be_checked(bank[index])]
+    texts = np.array([bank[index].text for index in rows], object)
+    chances = presence(model, embedding[None], texts.tolist(), bank.name_vectors[rows])[0]
+    if look and (among := np.isin(rows, asked)).any():
+        chances[among] = with_opinions(chances[among], texts[among].tolist(), look)
+    return dict(zip(rows, chances.tolist(), strict=True))
+
+
+def _standing(evidence: Evidence) -> tuple[bool, float, float]:
+    return evidence.score > 0, evidence.presence or 0, evidence.contribution
+
+
+def groups(why: Explanation) -> dict[str, list[Evidence]]:
+    """The evidence under its headings, as every front end lists it."""
+    shown = [each for each in why.reasons if each.score > 0]
+    return {
+        SEEN: [each for each in shown if each.seen],
+        UNCONFIRMED: [each for each in shown if not each.seen],
+        LACKING: [each for each in why.reasons if each.score <= 0] + list(why.absent),
+        AGAINST: list(why.against),
+    }
+
+
+def seen_line(why: Explanation) -> str:
+    return f"{why.seen_share:.0%} of the evidence in favour was seen in the picture."
 
 
 def reading(evidence: Evidence) -> str:
@@ -127,13 +194,8 @@ def reading(evidence: Evidence) -> str:
 
 
 def trust_note(concept: Concept) -> str:
-    """How far a concept's name can be believed, in a few words. Empty for a static concept."""
-    if not concept.is_dynamic and concept.edit != "renamed":
-        return ""
-    measured = "fidelity not measured"
-    if concept.fidelity is not None and concept.fidelity_split:
-        measured = f"fidelity {concept.fidelity:.2f} ({SPLIT_NAMES[concept.fidelity_split]})"
-    if concept.origin == "grounded" and not concept.edit:
-        return f"grounded; before that, {measured}"
-    marks = [concept.edit or concept.origin] if concept.edit or concept.origin != "checked" else []
-    return ", ".join([measured, *marks, *(["weak name"] if concept.is_weak else [])])
+    """What a reader should know of a concept's name. Mostly nothing."""
+    if concept.is_unnamed:
+        return "no name fits: see its top pictures"
+    marks = [concept.edit] if concept.edit == "renamed" else []
+    return ", ".join([*marks, *(["weak name"] if concept.is_weak else [])])

@@ -1,81 +1,59 @@
-"""Where in a picture a concept's score comes from. docs/app.md describes the method."""
+"""Where in a picture the thing that a concept names is. docs/reasons.md has the method."""
+
+import math
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.explain.presence import average_phrase, can_be_checked
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
 
-GRID, COARSE = 14, 7
-_FADED, _MOST_FADED = 0.35, 0.8
-_OUTLIERS = 0.03
-
-
-def heat_map(encoder: Encoder, picture: Image.Image, vector: np.ndarray) -> np.ndarray:
-    """A grid over the whole picture. Hiding its high cells lowers the score most."""
-    pixels, concept = encoder.pixels(picture), torch.tensor(vector, device=encoder.device)
-    regions = region_embeddings(encoder, pixels)
-    if regions is None:
-        first = _slope(encoder, pixels, concept, pixels.new_full((GRID, GRID), _FADED))
-    else:
-        first = _standard(regions @ concept)
-    # The slope at the whole picture is mostly noise: it must be taken on the way to hiding.
-    visible = 1 - _MOST_FADED * torch.sigmoid(3 * first - 1)
-    heat = first + _slope(encoder, pixels, concept, visible)
-    return _over_the_whole(heat, encoder.seen_box(picture.size))
+GRID = 14
+_BLUR, _PATCH_WEIGHT = 1.1, 1.5
 
 
-@torch.no_grad()
-def region_embeddings(encoder: Encoder, pixels: Tensor) -> Tensor | None:
-    """What the encoder makes of each cell alone, if it can say."""
-    if (patches := encoder.embed_patches(pixels[None])) is None:
-        return None
-    side = round(len(patches) ** 0.5)
-    grid = F.normalize(patches).T.reshape(1, -1, side, side)
-    return F.adaptive_avg_pool2d(grid, GRID)[0].permute(1, 2, 0)
-
-
-@torch.no_grad()
-def hiding_losses(encoder: Encoder, pixels: Tensor) -> Tensor:
-    """How the embedding changes when each cell is hidden with its neighbours. It takes a minute."""
-    cells = torch.eye(COARSE**2, device=pixels.device).view(-1, 1, COARSE, COARSE)
-    hidden = F.max_pool2d(F.interpolate(cells, 2 * COARSE), 3, 1, 1)
-    rows = [encoder.embed_pixels(faded(pixels, 1 - mask[0])[None])[0] for mask in hidden]
-    return (encoder.embed_pixels(pixels[None]) - torch.stack(rows)).view(COARSE, COARSE, -1)
-
-
-def stored_heat_map(regions: np.ndarray, losses: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Both are linear in the concept, so they serve any concept with no encoder."""
-    alone, lost = (torch.tensor(each).float() @ torch.tensor(vector) for each in (regions, losses))
-    return (_standard(alone) + _standard(F.interpolate(lost[None, None], GRID)[0, 0])).numpy()
-
-
-def faded(pixels: Tensor, visible: Tensor) -> Tensor:
-    """Towards the picture's mean colour, where `visible` is 0."""
-    mask = F.interpolate(visible[None, None], pixels.shape[1:], mode="bilinear")[0]
-    return torch.lerp(pixels.mean((1, 2), keepdim=True), pixels, mask)
-
-
-def _slope(encoder: Encoder, pixels: Tensor, concept: Tensor, visible: Tensor) -> Tensor:
+def heat_map(encoder: Encoder, picture: Image.Image, model: Model, index: int) -> np.ndarray:
+    """A grid over the whole picture, from one pass through the encoder and part of the way back."""
+    direction = torch.tensor(_direction(model, index), device=encoder.device)
     with torch.enable_grad():
-        visible = visible.detach().requires_grad_()
-        score = encoder.embed_pixels(faded(pixels, visible)[None])[0] @ concept
-        (slope,) = torch.autograd.grad(score, visible)
-    # Vision transformers park what they know in a few empty patches, whose slopes are huge.
-    most = slope.abs().quantile(1 - _OUTLIERS)
-    return _standard(slope.clamp(-most, most))
+        embedding, inner, patches = encoder.look_inside(encoder.pixels(picture))
+        (slope,) = torch.autograd.grad(F.normalize(embedding, dim=0) @ direction, inner)
+    inner, slope = _cells(inner.detach()), _cells(slope)
+    # How much each place adds, and how much the score hangs on it.
+    heat = _standard((slope * (inner - inner.median(0).values)).sum(1))
+    heat += _standard(slope.norm(dim=1).clamp(min=1e-20).log())
+    if patches is not None:
+        heat += _PATCH_WEIGHT * _standard(F.normalize(patches) @ direction)
+    return _over_the_whole(gaussian_filter(heat, _BLUR), encoder.seen_box(picture.size))
 
 
-def _standard(grid: Tensor) -> Tensor:
-    taps = grid.new_tensor([1, 2, 1])
-    padded = F.pad(grid[None, None], (1, 1, 1, 1), mode="replicate")
-    smooth = F.conv2d(padded, taps.outer(taps)[None, None])[0, 0]
-    return (smooth - smooth.mean()) / smooth.std().clamp(min=1e-12)
+def _direction(model: Model, index: int) -> np.ndarray:
+    """The name, less what all phrases share: that would light up the whole subject."""
+    names = unit(model.bank.name_vectors)
+    own = names[index] if can_be_checked(model.bank[index]) else model.bank.vectors[index]
+    return own - (names.mean(0) + average_phrase(model.data)) / 2
 
 
-def _over_the_whole(heat: Tensor, seen: tuple[float, float]) -> np.ndarray:
+def _cells(layer: Tensor) -> Tensor:
+    """Places by channels, from a convolution's output or a transformer's, less its class token."""
+    if layer.ndim == 4:
+        return layer[0].flatten(1).T
+    return layer[0, -(math.isqrt(layer.shape[1]) ** 2) :]
+
+
+def _standard(cells: Tensor) -> np.ndarray:
+    side = math.isqrt(len(cells))
+    grid = F.adaptive_avg_pool2d(cells.view(1, side, side), GRID)[0]
+    return ((grid - grid.mean()) / grid.std().clamp(min=1e-12)).cpu().numpy()
+
+
+def _over_the_whole(heat: np.ndarray, seen: tuple[float, float]) -> np.ndarray:
     """What a cropping encoder never sees is as cold as can be."""
     across, down = (round(GRID * (1 / share - 1) / 2) for share in seen)
-    return F.pad(heat, (across, across, down, down), value=float(heat.min())).cpu().numpy()
+    return np.pad(heat, ((down, down), (across, across)), constant_values=heat.min())

@@ -1,15 +1,16 @@
 """What every language model offers. Nothing is asked twice."""
 
 import hashlib
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
-from hybridcbm.encoders.pictures import Packed, open_picture
+from PIL import Image
+
+from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.store.cache import Cache, key_of
 
-PictureFile = str | os.PathLike[str] | Packed
+PictureFile = Picture
 Verdict = bool | None
 """Yes, no, or neither."""
 Batches = Iterator[dict[str, str]]
@@ -25,9 +26,12 @@ class LanguageModel(ABC):
     def __init__(self, name: str, identity: object) -> None:
         self.name, self._identity = name, identity
 
-    def write(self, prompts: Sequence[str], seed: int) -> list[str]:
+    def write(
+        self, prompts: Sequence[str], seed: int, picture: PictureFile | None = None
+    ) -> list[str]:
         """One sampled reply for each prompt. Another seed gives other replies."""
-        return self._cached(prompts, ("write", seed), lambda new: self._write(new, seed))
+        task = ("write", seed, picture_digest(picture)) if picture else ("write", seed)
+        return self._cached(prompts, task, lambda new: self._write(new, seed, picture))
 
     def verdicts(
         self, questions: Sequence[str], picture: PictureFile | None = None
@@ -39,7 +43,7 @@ class LanguageModel(ABC):
         return [None if match is None else match[1].lower() == "yes" for match in found]
 
     @abstractmethod
-    def _write(self, prompts: Sequence[str], seed: int) -> Batches: ...
+    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches: ...
 
     @abstractmethod
     def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches: ...
@@ -63,5 +67,7 @@ def _said(reply: str) -> str:
 
 
 def picture_digest(path: PictureFile) -> str:
+    if isinstance(path, Image.Image):
+        return hashlib.sha256(repr(path.size).encode() + path.tobytes()).hexdigest()
     with open_picture(path) as file:
         return hashlib.sha256(file.read()).hexdigest()

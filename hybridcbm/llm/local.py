@@ -44,14 +44,14 @@ class LocalModel(LanguageModel):
 
         return Network.load(self.name)
 
-    def _write(self, prompts: Sequence[str], seed: int) -> Batches:
-        network = self._network
+    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches:
+        network = self._able_to_see(picture)
         for start in range(0, len(prompts), _BATCH):
             batch = prompts[start : start + _BATCH]
             with self._running(), torch.random.fork_rng():
                 torch.manual_seed(seed)
-                texts = [network.render(prompt) for prompt in batch]
-                inputs = network.tokenize(texts, padding=True, return_tensors="pt")
+                texts = [network.render(prompt, picture is not None) for prompt in batch]
+                inputs = network.inputs(texts, load_picture(picture) if picture else None)
                 tokens = network.model.generate(
                     **inputs.to(network.model.device),
                     do_sample=True,
@@ -76,9 +76,7 @@ class LocalModel(LanguageModel):
         self, questions: Sequence[str], picture: PictureFile | None = None
     ) -> Iterator[dict[str, list[float]]]:
         """Batch by batch, the probabilities that each reply starts with yes, and with no."""
-        network = self._network
-        if picture and network.processor is None:
-            raise HybridCBMError(f"The language model {self.name} cannot look at pictures.")
+        network = self._able_to_see(picture)
         # Flan-T5 answers a bare question in one word, and once instructed says no to nearly all.
         lead = "" if network.is_encoder_decoder else INSTRUCTION
         texts = [network.render(lead + question, picture is not None) for question in questions]
@@ -94,17 +92,18 @@ class LocalModel(LanguageModel):
                 sums = torch.stack([odds[:, ids].sum(1) for ids in self._yes_and_no], 1)
             yield dict(zip(batch, sums.tolist(), strict=True))
 
+    def _able_to_see(self, picture: PictureFile | None) -> "Network":
+        if picture and self._network.processor is None:
+            raise HybridCBMError(f"The language model {self.name} cannot look at pictures.")
+        return self._network
+
     def _shared_start(
         self, text: str, rows: list[list[int]], picture: PictureFile | None
     ) -> tuple[int, Any]:
         """How many tokens all rows start with, and their keys and values, picture and all."""
         network, key = self._network, picture_digest(picture) if picture else None
         if key not in self._seen:
-            inputs = network.tokenize([text], return_tensors="pt")
-            if picture:
-                shown = {"text": [text], "images": [[load_picture(picture)]]}
-                inputs = network.processor(**shown, add_special_tokens=False, return_tensors="pt")
-                inputs = inputs.to(network.model.dtype)
+            inputs = network.inputs([text], load_picture(picture) if picture else None)
             output = network.model(**inputs.to(network.model.device), use_cache=True)
             if len(self._seen) == _PICTURES_KEPT:
                 del self._seen[next(iter(self._seen))]

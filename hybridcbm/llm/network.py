@@ -76,6 +76,14 @@ class Network:
             [message], add_generation_prompt=True, tokenize=False, enable_thinking=False
         )
 
+    def inputs(self, texts: list[str], picture: Any) -> Any:
+        """A padded batch of rendered prompts, each about the picture if there is one."""
+        if picture is None:
+            return self.tokenize(texts, padding=True, return_tensors="pt")
+        shown = {"text": texts, "images": [[picture]] * len(texts), "padding_side": "left"}
+        batch = self.processor(**shown, padding=True, add_special_tokens=False, return_tensors="pt")
+        return batch.to(self.model.dtype)
+
     def tokenize(self, texts: list[str], **options: Any) -> Any:
         # A chat template has written the special tokens already.
         is_plain = self.processor is None and not self.tokenizer.chat_template

@@ -27,16 +27,15 @@ class ServedModel(LanguageModel):
         self._refused: set[str] = set()
         super().__init__(name, [self._server, name])
 
-    def _write(self, prompts: Sequence[str], seed: int) -> Batches:
+    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches:
+        shown = _data_url(picture) if picture else None
         for prompt in prompts:
-            yield {prompt: self._ask(prompt, temperature=0.9, seed=seed)}
+            yield {prompt: self._ask(_message(prompt, shown), temperature=0.9, seed=seed)}
 
     def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches:
-        shown = picture and {"type": "image_url", "image_url": {"url": _data_url(picture)}}
+        shown = _data_url(picture) if picture else None
         for question in questions:
-            text = INSTRUCTION + question
-            content = [shown, {"type": "text", "text": text}] if shown else text
-            yield {question: self._ask(content, temperature=0)}
+            yield {question: self._ask(_message(INSTRUCTION + question, shown), temperature=0)}
 
     def _ask(self, content: Any, **settings: Any) -> str:
         settings = {name: value for name, value in settings.items() if name not in self._refused}
@@ -79,6 +78,11 @@ class ServedModel(LanguageModel):
         )
 
 
+def _message(text: str, picture_url: str | None) -> Any:
+    shown = {"type": "image_url", "image_url": {"url": picture_url}}
+    return [shown, {"type": "text", "text": text}] if picture_url else text
+
+
 def _checked(server: str) -> str:
     try:
         parts = urlsplit(server)
@@ -115,7 +119,7 @@ def _cause(error: openai.APIError) -> str:
 
 
 def _data_url(path: PictureFile) -> str:
-    picture, file = load_picture(path), io.BytesIO()
+    picture, file = load_picture(path).copy(), io.BytesIO()
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     picture.save(file, "JPEG", quality=92)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

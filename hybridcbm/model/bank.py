@@ -10,7 +10,7 @@ from hybridcbm.model.data import Phrases
 
 WEAK_FIDELITY = 0.8
 
-Origin = Literal["phrase", "nearest candidate", "provisional", "checked", "grounded"]
+Origin = Literal["phrase", "nearest candidate", "provisional", "checked", "grounded", "unnamed"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Concept:
     `fidelity` correlates the name's scores with the vector's over the pictures of
     `fidelity_split`. It is None for a static concept; for a grounded one, it dates from before.
     `edit` says what a user did to it. A renamed concept is no longer its phrase, whatever its kind.
-    `former_text` is what it was called before its first rename.
+    `former_text` is what it was called before its first rename. If no name fits a learned
+    concept, its `text` says so, and `former_text` is the nearest phrase, which is never shown.
     """
 
     text: str
@@ -35,6 +36,15 @@ class Concept:
     @property
     def is_dynamic(self) -> bool:
         return self.origin != "phrase"
+
+    @property
+    def is_unnamed(self) -> bool:
+        return self.origin == "unnamed" and self.edit is None
+
+    @property
+    def phrase(self) -> str:
+        """The text that its name's embedding was made from."""
+        return self.former_text or self.text if self.is_unnamed else self.text
 
     @property
     def is_weak(self) -> bool:
@@ -76,4 +86,4 @@ class ConceptBank:
     @property
     def names(self) -> Phrases:
         classes = tuple(concept.classes for concept in self.entries)
-        return Phrases(tuple(self.texts), self.name_vectors, classes)
+        return Phrases(tuple(each.phrase for each in self.entries), self.name_vectors, classes)

@@ -77,7 +77,8 @@ def words(text: str) -> list[str]:
 
 @lru_cache(maxsize=2**16)
 def _singular(word: str) -> str:
-    return min(getAllLemmas(word, "NOUN").get("NOUN", [word]), key=len).replace("grey", "gray")
+    word = word.replace("grey", "gray").replace("colour", "color").replace("centre", "center")
+    return min(getAllLemmas(word, "NOUN").get("NOUN", [word]), key=len)
 
 
 def prompt(name: str, parent: str = "") -> str:

@@ -103,6 +103,8 @@ class TrainingData:
     `class_codes` are the folders or labels that the classes came from, where those are known.
     `suggested` are the classes whose candidates came from the bundled vocabulary. `banned`
     are the phrases of concepts that a user removed. `labels` are the classes as `fit` got them.
+    `doubtful` candidates are true only sometimes, or cannot be seen. `average_phrase` is the mean
+    embedding of phrases on every subject.
     """
 
     space: EmbeddingSpace
@@ -115,6 +117,8 @@ class TrainingData:
     suggested: tuple[int, ...] = ()
     banned: tuple[str, ...] = ()
     labels: tuple[Label, ...] = ()
+    doubtful: tuple[str, ...] = ()
+    average_phrase: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         count = len(self.class_names)

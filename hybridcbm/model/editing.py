@@ -99,7 +99,9 @@ def grounded(bank: ConceptBank) -> ConceptBank:
 
     def as_its_phrase(concept: Concept) -> Concept:
         if concept.is_dynamic:
-            return replace(concept, origin="grounded", other_names=(), edit=None)
+            return replace(
+                concept, text=concept.phrase, origin="grounded", other_names=(), edit=None
+            )
         if concept.edit == "renamed":
             return replace(concept, edit=None, fidelity=None, fidelity_split=None)
         return concept

@@ -4,7 +4,12 @@ import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
 from hybridcbm.config import PAPER_BACKBONES
-from hybridcbm.evaluation.reports import accuracy_report, names_report, wilson_interval
+from hybridcbm.evaluation.reports import (
+    accuracy_report,
+    names_report,
+    reasons_report,
+    wilson_interval,
+)
 from hybridcbm.explain.contributions import UNTESTED
 from hybridcbm.model.data import SPLIT_NAMES
 from hybridcbm.model.trained import Model
@@ -15,6 +20,7 @@ _CLASSES_SHOWN, _CONCEPTS_SHOWN = 25, 3
 _FIGURES = {
     "balanced_accuracy": ("Balanced accuracy", "{:.1f}%"),
     "calibration_error": ("Expected calibration error", "{:.1f}%"),
+    "confirmed_reasons": ("Leading reasons that the encoder confirms in the picture", "{:.0f}%"),
     "nec": ("Non-zero weights a class", "{:.1f}"),
     "mean_fidelity": ("Mean fidelity of the learned concepts' names", "{:.2f}"),
     "names_only_accuracy": ("Accuracy with each vector replaced by its name", "{:.1f}%"),
@@ -30,14 +36,14 @@ import hybridcbm
 model = hybridcbm.HybridCBM.from_pretrained("{repo}")
 (why,) = model.explain("picture.jpg")
 print(why.class_name, why.probability)
-for evidence in why.static + why.dynamic:
-    print(evidence.contribution, evidence.concept.text)
+for evidence in why.reasons:
+    print(evidence.concept.text, evidence.seen, evidence.contribution)
 ```"""
 _LIMITS = """\
 - It answers with one of its classes whatever the picture, though it flags many unfamiliar ones.
 - A concept's score is the encoder's likeness to it, and no proof that the thing is in the picture.
 - The names of learned concepts are model-written and can be wrong. Fidelity is the correlation
-  between a name's scores and its vector's.
+  between a name's scores and its vector's. Training holds it high, so it is no evidence of truth.
 - Pictures from another source may be classified less well. The encoder's biases carry over."""
 
 
@@ -84,7 +90,7 @@ def _figures(model: Model) -> tuple[str, list[EvalResult] | None]:
     split = model.data.most_held_out()
     pictures = model.data.splits[split]
     report, count = accuracy_report(model, pictures), len(pictures)
-    report |= names_report(model, pictures)
+    report |= names_report(model, pictures) | reasons_report(model, pictures)
     accuracy = report["accuracy"]
     low, high = wilson_interval(round(accuracy * count / 100), count)
     rows = [("Accuracy", f"{accuracy:.1f}% (95% interval {low:.1f} to {high:.1f})")]

@@ -34,6 +34,7 @@ def save(model: Model, folder: Path) -> None:
         "normalises": model.normalises,
         "suggested": data.suggested,
         "banned": data.banned,
+        "doubtful": data.doubtful,
         "scope": scope and [scope.least_to_mean, scope.least_to_name],
         "concepts": concepts,
         "former_texts": [concept.pop("former_text") for concept in concepts],
@@ -53,6 +54,8 @@ def save(model: Model, folder: Path) -> None:
             "proposals": data.proposals.vectors,
         },
     }
+    if data.average_phrase is not None:
+        groups["phrases"]["average"] = data.average_phrase
     if scope:
         groups["model"]["class_means"] = scope.class_means
     CHECKPOINT.write(folder, fields, groups)
@@ -77,6 +80,8 @@ def load(source: str | os.PathLike[str]) -> Model:
             tuple(fields["suggested"]),
             tuple(fields["banned"]),
             tuple(fields.get("labels", ())),
+            tuple(fields.get("doubtful", ())),
+            phrases.get("average"),
         )
         former = fields.get("former_texts") or _former_texts(fields, arrays["vectors"], data)
         pairs = zip(fields["concepts"], former, strict=True)

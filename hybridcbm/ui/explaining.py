@@ -30,8 +30,8 @@ def set_picture(server: Server, visit: Visit, picture: Picture) -> Question:
 
 
 def set_example(server: Server, visit: Visit, name: str) -> None:
-    if stored := visit.base.examples.get(name):
-        visit.question = Question(stored.embedding, load_picture(server.examples[name]), name)
+    if (stored := visit.base.examples.get(name)) is not None:
+        visit.question = Question(stored, load_picture(server.examples[name]), name)
     else:
         set_picture(server, visit, server.examples[name])
 
@@ -41,13 +41,9 @@ def draw_heat(server: Server, visit: Visit) -> None:
         base, model, question = visit.base, visit.model, visit.question
     if question is None or (index := question.concept) is None:
         return
-    vector = model.bank.vectors[index]
-    if question.example:
-        heat = base.examples[question.example].heat_map(vector)
-    else:
-        encoder = base.encoder.wait()
-        with server.foreground:
-            heat = heat_map(encoder, question.picture, vector)
+    encoder = base.encoder.wait()
+    with server.foreground:
+        heat = heat_map(encoder, question.picture, model, index)
     if question.concept == index:
         question.heat = heat_picture(question.picture, heat)
 

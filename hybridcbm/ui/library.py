@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.examples import Stored, stored_examples
+from hybridcbm.explain.examples import stored_examples
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
@@ -34,7 +36,7 @@ class LoadedModel:
     probe_accuracy: float | None = None
 
     @cached_property
-    def examples(self) -> dict[str, Stored]:
+    def examples(self) -> dict[str, np.ndarray]:
         return stored_examples(self.model.data.space)
 
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
 
 from hybridcbm.concepts.generate.extraction import cut
 from hybridcbm.concepts.wording import subject_words
+from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.llm.base import LanguageModel
 from hybridcbm.model.classes import Class, shown_names, some, words
@@ -26,7 +27,10 @@ PROMPTS = (
     "Describe the pattern of the {}.",
     "Describe the shape of the {}.",
 )
-_FORM = " List ten visible features, each a short phrase on its own line."
+_FORM = (
+    " List ten visible features that most photos of it show, each a short phrase on its own line."
+)
+_SAMPLES = "The picture shows samples of it. "
 _FRUITLESS_ROUNDS, _FRUITLESS_CLASSES, _PHRASES_A_ROUND = 2, 3, 10
 _SAME_SHARE = 0.75
 _LINKS = frozenset(words("and or of on with"))
@@ -34,12 +38,16 @@ _LINKS = frozenset(words("and or of on with"))
 
 @dataclass(frozen=True)
 class ConceptWriter:
-    """With no `super_class`, the folder above a class's own says what its name means."""
+    """With no `super_class`, the folder above a class's own says what its name means.
+
+    `samples` are pictures to show the model, by class code.
+    """
 
     model: LanguageModel
     per_class: int
     super_class: str = ""
     seed: int = 0
+    samples: Mapping[str, Picture] = field(default_factory=dict)
 
     def write(self, classes: Sequence[Class], progress: Progress = silent) -> dict[str, list[str]]:
         # A class called "orange" must not cost the others their orange fur.
@@ -76,10 +84,12 @@ class ConceptWriter:
     def _rounds(self, each: Class) -> Iterator[Iterator[str]]:
         """Each round's phrases, from its replies in turn, so that a short list draws on all."""
         subject = f'{self.super_class or each.parent} "{each.name}"'
-        prompts = [prompt.format(subject.strip()) + _FORM for prompt in PROMPTS]
+        sample = self.samples.get(each.code)
+        lead = _SAMPLES if sample else ""
+        prompts = [lead + prompt.format(subject.strip()) + _FORM for prompt in PROMPTS]
         for number in range(_FRUITLESS_ROUNDS + self.per_class // _PHRASES_A_ROUND):
             seed = zlib.crc32(f"{self.seed} {number}".encode()) % 2**31
-            lists = [cut(reply, each.name) for reply in self.model.write(prompts, seed)]
+            lists = [cut(reply, each.name) for reply in self.model.write(prompts, seed, sample)]
             yield filter(None, chain.from_iterable(zip_longest(*lists)))
 
 

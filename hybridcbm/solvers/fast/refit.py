@@ -22,7 +22,7 @@ def refill_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progres
     vectors, weights = problem.tensor(bank.vectors), problem.tensor(head.weights)
     distillation = distillation_set(problem, REFIT_SAMPLES)
     greedy = GreedyHead(problem, distillation, vectors, nec)
-    support = pool.support.take(pool.rows(bank.texts))
+    support = pool.support.take(pool.rows(bank.names.texts))
     positive, negative = allowed_signs(problem, bank.names, support)
 
     own = problem.tensor(bank.names.membership(problem.class_count)).bool()

@@ -3,11 +3,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.concepts.name_pool import NamePool
+from hybridcbm.concepts.relevance import best
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import Phrases
@@ -93,8 +95,11 @@ def _true_static(pool: NamePool) -> Phrases:
     else:
         count = math.ceil(_ELIGIBLE_A_PICK * problem.config.static_per_class)
     shown = listed & (support.shown > 0)
-    eligible = support.best(count, shown if shown.any() else listed).cpu().numpy()
-    return select_static(problem, eligible)
+    shown = shown if shown.any() else listed
+    is_sound = problem.tensor(~np.isin(candidates.texts, problem.data.doubtful)).bool()
+    eligible = best(support.fit, count, shown & is_sound)
+    eligible |= best(support.fit + 100 * eligible, problem.config.static_per_class, shown)
+    return select_static(problem, eligible.cpu().numpy())
 
 
 def _most_faithful(

@@ -17,7 +17,7 @@ from hybridcbm.solvers.fast.distillation import DistillationSet
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 
 # The share of a class's weights that must count for it, and how many classes count as its rivals.
-_IN_FAVOUR, _RIVALS = 0.4, 24
+_IN_FAVOUR, _RIVALS = 0.4, 6
 
 
 def grow_head(
@@ -61,7 +61,9 @@ def grow_head(
 def allowed_signs(problem: Problem, names: Phrases, support: Relevance) -> tuple[Tensor, Tensor]:
     """Classes by concepts: those that may count for the class, and those that may count against."""
     own = problem.tensor(names.membership(problem.class_count)).bool()
-    return own & (support.shown > 0), ~own & (_rivals(problem) @ own.float() > 0)
+    of_rivals = ~own & (_rivals(problem) @ own.float() > 0)
+    # What a class's pictures lack in any case would count for it all the time, as an absence.
+    return own & (support.shown > 0), of_rivals & (support.shown > 0)
 
 
 def _rivals(problem: Problem) -> Tensor:

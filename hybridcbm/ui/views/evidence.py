@@ -7,10 +7,14 @@ import numpy as np
 
 from hybridcbm.explain.contributions import (
     OUT_OF_SCOPE,
+    SEEN,
+    UNCONFIRMED,
     UNTESTED,
     Evidence,
     Explanation,
+    groups,
     reading,
+    seen_line,
     trust_note,
 )
 from hybridcbm.model.bank import Concept
@@ -21,7 +25,7 @@ FOR, AGAINST = 5, 2
 _MOST_CLASS_WEIGHTS = 15
 _KINDS = {
     "static": ("Static concepts", "Phrases given before training."),
-    "dynamic": ("Dynamic concepts", "Learned, then named. Fidelity 1 means the name fits exactly."),
+    "dynamic": ("Dynamic concepts", "Learned from the pictures, then named."),
 }
 
 
@@ -46,17 +50,27 @@ def verdict(why: Explanation | None, changed: int = 0) -> str:
         f'{parts.notice(warning, "warning")}<div class="answer"><h2 class="verdict">'
         f'{escape(why.top_classes[0][0])}</h2><ul class="chances">{chances}</ul></div>'
         + parts.notice(supposed)
+        + _lead(why)
     )
+
+
+def _lead(why: Explanation) -> str:
+    lines = [
+        f"<p>{title}: {' '.join(parts.chip(each.concept) for each in listed[:FOR])}</p>"
+        for title, listed in groups(why).items()
+        if listed and title in (SEEN, UNCONFIRMED)
+    ]
+    return "".join(lines) + parts.hint(seen_line(why))
 
 
 def shown(why: Explanation, always: Collection[int] = ()) -> dict[str, list[Evidence]]:
     """Of each kind: the strongest evidence for, then against. `always` are listed in any case."""
     chosen = {}
     for kind, listed in (("static", why.static), ("dynamic", why.dynamic)):
-        top = [each for each in listed if each.contribution > 0][:FOR]
+        top = [each for each in why.reasons if each in listed][:FOR]
         top += [each for each in listed if each.contribution < 0][:AGAINST]
         top += [each for each in listed if each.index in always and each not in top]
-        chosen[kind] = sorted(top, key=lambda each: -abs(each.contribution))
+        chosen[kind] = top
     return chosen
 
 

@@ -1,0 +1,61 @@
+"""Whether what a phrase says can be seen in a picture. docs/reasons.md has the method."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import expit, logit
+
+from hybridcbm.concepts import vocabulary, wording
+from hybridcbm.model.bank import Concept
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
+
+SEEN_FROM = 0.6
+# Log odds, fitted to model-labelled pictures of several fields.
+_CONSTANT, _DESCRIBES, _SETS_APART = -0.75, 6.0, 14.0
+_FOR_YES, _FOR_NO = 0.5, -1.5
+# With no training pictures to set it apart from, a phrase has only the first term to go by.
+_UNTRAINED = 1.5
+
+Look = Callable[[Sequence[str]], Sequence[bool | None]]
+"""A vision-language model's yes, no or neither to each phrase, about one picture."""
+
+
+def presence(
+    model: Model, embeddings: np.ndarray, texts: Sequence[str], vectors: np.ndarray
+) -> np.ndarray:
+    """Pictures by phrases: chances. They come from the phrase, never from a learned vector."""
+    pictures, phrases = unit(embeddings), unit(vectors)
+    odds = _DESCRIBES * pictures @ (phrases - average_phrase(model.data)).T
+    if model.scope_check:
+        usual = unit(model.scope_check.class_means).mean(0)
+        odds += _SETS_APART * unit(pictures - usual) @ phrases.T
+    else:
+        odds *= _UNTRAINED
+    # An encoder finds some likeness even to nonsense.
+    known = vocabulary.visual_words() | wording.subject_words(model.data.class_names)
+    return expit(_CONSTANT + odds) * [wording.is_legible(text, known) for text in texts]
+
+
+def with_opinions(chances: np.ndarray, texts: Sequence[str], look: Look) -> np.ndarray:
+    """One picture's chances, moved by the answers. Such models say yes too readily."""
+    shifts = [{True: _FOR_YES, False: _FOR_NO, None: 0}[answer] for answer in look(texts)]
+    return expit(logit(chances) + shifts)
+
+
+def can_be_checked(concept: Concept) -> bool:
+    """Not without a name, or with a new one that was never embedded."""
+    return not concept.is_unnamed and not (concept.edit == "renamed" and concept.fidelity is None)
+
+
+def average_phrase(data: TrainingData) -> np.ndarray:
+    if data.average_phrase is not None:
+        return data.average_phrase
+    return _mean(vocabulary.embedded_ahead(data.space) or data.candidates)
+
+
+@lru_cache(maxsize=4)
+def _mean(phrases: Phrases) -> np.ndarray:
+    return unit(phrases.vectors).mean(0)
