@@ -62,7 +62,9 @@ def test_labels_come_back_as_they_were_given(estimator, xy):
 def test_a_loaded_model_can_be_cross_validated_with_its_own_phrases(trained, xy):
     loaded = HybridCBM.from_pretrained(trained, device="cpu")
     y = loaded.predict(xy[0])
-    assert set(clone(loaded).fit(xy[0], y).concepts.texts) <= set(loaded._loaded.candidates.texts)
+    assert set(clone(loaded).fit(xy[0], y).concepts.names.texts) <= set(
+        loaded._loaded.candidates.texts
+    )
 
 
 def test_misuse_is_named(estimator, xy, trained):

@@ -14,7 +14,7 @@ from hybridcbm import Config, HybridCBM
 
 SIGNATURES = {
     "HybridCBM": "*, backbone='google/siglip-base-patch16-224', candidates=None, classes=None, "
-    "translator=None, check_names=False, device=None, **settings",
+    "about=None, translator=None, check_names=False, device=None, **settings",
     "HybridCBM.from_pretrained": "source, *, revision=None, device=None",
     "HybridCBM.fit": "self, X, y",
     "HybridCBM.save_pretrained": "self, folder",
@@ -24,7 +24,9 @@ SIGNATURES = {
     "HybridCBM.transform": "self, X",
     "HybridCBM.get_feature_names_out": "self, input_features=None",
     "HybridCBM.out_of_scope": "self, X",
-    "HybridCBM.explain": "self, X, *, top_k=5, of=None, versus=None, what_if=None",
+    "HybridCBM.explain": "self, X, *, top_k=5, of=None, versus=None, what_if=None, "
+    "checker=None, server=None",
+    "HybridCBM.presence": "self, X, phrases, *, checker=None, server=None",
     "HybridCBM.heat_map": "self, picture, concept",
     "HybridCBM.to_torch": "self",
     "HybridCBM.rename_concept": "self, concept, name",
@@ -48,27 +50,28 @@ SETTINGS = {
     **{"concept_lr": 1e-3, "head_lr": 5e-5, "score_scale": None},
 }
 EXPLANATION = "class_index class_name probability top_classes static dynamic absent remainder"
-EXPLANATION += " bias logit out_of_scope untested"
-EVIDENCE = "index score weight contribution"
-CONCEPT = "text classes origin fidelity fidelity_split is_weak other_names edit"
+EXPLANATION += " bias logit out_of_scope untested reasons against seen_share"
+EVIDENCE = "index score weight contribution presence seen"
+CONCEPT = "text classes origin fidelity fidelity_split is_weak is_unnamed other_names edit"
 
 READING = "--classes --pictures --path-column --label-column --group-by"
 DATA_SETS = "imagenet cifar10 cifar100 food101 aircraft flowers102 cub ucf101 dtd ham10000 resisc45"
 DATA_SETS += " ham10000-lesion"
 FLAGS = {
     "train": f"--data --dataset --concepts {READING} --out --preset --backbone --translator "
-    f"--dry-run --check-names --no-check-names --push-to-hub --private --no-embeddings {DATA_SETS} "
+    f"--about --dry-run --check-names --no-check-names "
+    f"--push-to-hub --private --no-embeddings {DATA_SETS} "
     "submodular random fast paper " + " ".join(f"--{name.replace('_', '-')}" for name in SETTINGS),
     "translator": "--corpus --draft-corpus --pictures --out --backbone --preset --epochs "
     "--held-out --seed --push-to-hub --private small paper tiny",
     "concepts": "--data --dataset --classes --model --server --super-class --per-class --out "
-    "--seed",
+    "--seed --samples --about",
     "reproduce": f"--data --dataset --concepts {READING} --preset --backbone --translator --out "
     "--quick --seeds --solver --methods --shots --ratios --text-judge --picture-judge --server "
     "--judged-classes curves methods interpretability ratios losses precision figures",
-    "explain": "model pictures --json --out",
+    "explain": "model pictures --json --out --checker --server",
     "evaluate": f"model --data {READING} --json",
-    "app": "--model --revision --translator --port",
+    "app": "--model --revision --translator --port --checker --server",
     "push": "FOLDER REPO --private --no-embeddings",
     "space": "REPO --model --examples",
 }

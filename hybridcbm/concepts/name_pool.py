@@ -48,7 +48,16 @@ class NamePool:
     @cached_property
     def apt(self) -> Tensor:
         """Classes by phrases: those that are fit to be shown as a learned concept's name."""
-        return self.support.on_subject & (self.support.shown > 0)
+        return (self.support.on_subject | self._built) & (self.support.shown > 0)
+
+    @cached_property
+    def _built(self) -> Tensor:
+        """Classes by phrases: the names that were built on the class's own."""
+        built, proposals = torch.zeros_like(self.mentions), self.problem.data.proposals
+        for text, classes in zip(proposals.texts, proposals.classes, strict=True):
+            if classes and text in self._row_of:
+                built[list(classes), self._row_of[text]] = True
+        return built
 
     def rows(self, texts: Collection[str]) -> list[int]:
         return [self._row_of[text] for text in texts]
@@ -63,16 +72,13 @@ class NamePool:
         usable = torch.zeros_like(self.mentions)
         usable[:, self.rows(self.names.texts)] = True
         usable[:, : len(problem.data.candidates)] |= problem.tensor(problem.open_candidates).bool()
-        proposals = problem.data.proposals
-        for text, classes in zip(proposals.texts, proposals.classes, strict=True):
-            if classes and text in self._row_of:  # It was built on a class's name.
-                row = self._row_of[text]
-                usable[:, row] = False
-                usable[list(classes), row] = problem.config.grounded
+        usable &= ~self._built.any(0)
+        usable |= self._built & problem.config.grounded
         barred = self._restates.clone()
         barred[:, self.rows(static)] = True
         # The class's bare name and the static phrases serve only when nothing else is left.
         usable &= ~barred | ~(usable & ~barred).any(1, keepdim=True)
         # A class that little is true of still needs starting points, and takes the best there are.
-        chosen = best(support.fit, _CHOICES * count, usable & self.apt & support.vouched)
+        vouched = usable & self.apt & (support.vouched | self._built)
+        chosen = best(support.fit, _CHOICES * count, vouched)
         return chosen | best(support.fit + 100 * chosen + 10 * self.apt, count, usable)

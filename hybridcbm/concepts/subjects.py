@@ -13,7 +13,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
 
-_SUGGESTED = 16
+_FEWEST, _MOST, _NEAR_THE_BEST = 3, 16, 0.35
 # How far the best subject must stand out from the others, in standard deviations.
 _CLEAR, _NEARLY, _TELLING = 2.4, 0.8, 3
 # The class's name counts only if it describes the pictures about as well as a subject does.
@@ -76,8 +76,10 @@ def suggest(
     def best(label: int, topic: str) -> list[str]:
         rows = np.flatnonzero(inside[topic])
         ranked = rows[np.argsort(-level[label, rows])]
-        # Of a short topic, only the better part can be true of any one class.
-        return [texts[row] for row in ranked[: min(_SUGGESTED, len(rows) // 3)]]
+        # Further down come the look-alikes: potatoes for a kiwi, or a green apple for a red one.
+        values = level[label, ranked]
+        near = values >= values[0] - _NEAR_THE_BEST * (values[0] - np.median(values))
+        return [texts[row] for row in ranked[: np.clip(near.sum(), _FEWEST, _MOST)]]
 
     return {label: best(label, topic) for label, topic in topic_of.items()}
 

@@ -63,7 +63,7 @@ class StudyData:
         data = self.data
         memory = self.translator._memory if self.translator else data.candidates.take([])
         texts = data.class_names, data.candidates.texts, data.candidates.classes, memory.texts
-        digest = hashlib.sha256(repr(texts).encode())
+        digest = hashlib.sha256(repr((*texts, data.doubtful)).encode())
         arrays = [data.class_vectors, data.candidates.vectors]
         for split in SPLITS:
             arrays += [data.splits[split].vectors, data.splits[split].labels.astype(np.int64)]

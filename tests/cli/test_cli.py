@@ -16,14 +16,20 @@ def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_pat
     assert "Validation accuracy: 100.0% of 9" in out
     assert "Test accuracy: 100.0% of 9" in out
     assert f"Saved to {tmp_path}" in out
-    assert HybridCBM.from_pretrained(tmp_path).concepts[-1].origin == "nearest candidate"
+    assert "Leading reasons confirmed in the test pictures" in out
+    origins = {each.origin for each in HybridCBM.from_pretrained(tmp_path).concepts.entries}
+    assert origins - {"unnamed"} == {"phrase", "nearest candidate"}
 
 
 def test_explain_in_words_and_as_json(trained, photos):
     picture = photos / "test" / "003.Blue_Disc" / "0.png"
     text = run_cli("explain", trained, picture).out
     assert text.startswith(f"{picture}: blue-disc")
-    assert "nearest candidate" in text
+    assert "of the evidence in favour was seen" in text and "fidelity" not in text
+    *terms, logit = (
+        float(line.split()[0]) for line in text.splitlines() if line.strip()[0] in "+-"
+    )
+    assert sum(terms) == pytest.approx(logit, abs=0.06)
     (why,) = json.loads(run_cli("explain", trained, picture, "--json").out)
     total = sum(each["contribution"] for each in why["static"] + why["dynamic"])
     assert total + why["remainder"] + why["bias"] == pytest.approx(why["logit"], abs=1e-3)

@@ -123,8 +123,9 @@ def test_thin_shared_and_long_phrases(photos, tiny_encoder, tmp_path):
     code, _, err = run_cli("train", *flags, "--out", tmp_path)
     assert code == 0
     assert "too long for the encoder, and was cut: 'so so" in err
-    assert "Few or no phrases for 'red disc', 'green disc', 'Blue Disc'" in err
-    assert checkpoint.load(tmp_path).data.candidates.classes == ((0, 1), (0,))
+    assert "Few or no phrases for 'red disc', 'green disc':" in err
+    assert "No phrases for 'Blue Disc': the bundled vocabulary fills in" in err
+    assert checkpoint.load(tmp_path).data.candidates.classes[:3] == ((0, 1), (0,), (2,))
 
 
 def test_too_many_classes_are_refused(training_flags, monkeypatch):

@@ -1,5 +1,7 @@
 """Which names a dynamic concept may take."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from hybridcbm.concepts import wording
 from hybridcbm.concepts.proposals import _reads_well
 from hybridcbm.concepts.relevance import relevance
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.explain.contributions import explain
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 from hybridcbm.pipeline import Pipeline
@@ -31,12 +34,26 @@ def test_a_plural_matches_its_singular_and_nothing_else():
     assert found.astype(int).tolist() == [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
 
 
-def test_words_from_another_subject_lower_the_fit_of_the_same_embedding(data):
-    texts = ("dark rounded feature0", "marine mammal")
+def test_words_from_another_subject_rule_out_the_same_embedding(data):
+    texts = ("rounded feature0", "marine mammal")
     twins = Phrases.open_to_all(texts, data.candidates.vectors[[0, 0]])
     problem = Problem(data, Config(), torch.device("cpu"))
-    familiar, foreign = relevance(problem, data.candidates.plus(twins)).fit[0, -2:]
-    assert foreign < familiar - 0.5
+    assert relevance(problem, data.candidates.plus(twins)).on_subject[0, -2:].tolist() == [1, 0]
+
+
+def test_rewording_moves_no_word_to_another_part():
+    said = [["small black nose", "pale throat"]]
+    assert wording.rewords(said, ("black nose", "black throat")).tolist() == [[True, False]]
+
+
+def test_a_concept_that_no_name_fits_is_unnamed_and_cannot_be_checked(data):
+    model = Pipeline().fit(replace(data, doubtful=data.candidates.texts), Config())
+    dynamic = [model.bank[index] for index in model.bank.dynamic_indices]
+    assert all(each.is_unnamed and each.text.startswith("unnamed concept") for each in dynamic)
+    why = explain(model, data.splits["test"].vectors[0], 5)
+    assert {(each.presence, each.seen) for each in why.dynamic} == {(None, None)}
+    assert why.dynamic[0] in why.reasons
+    assert set(Pipeline().ground(model).bank.texts) <= set(data.candidates.texts)
 
 
 def test_a_colour_that_the_best_phrases_do_not_share_is_doubted(data):

@@ -39,7 +39,7 @@ class Edits(RuleBasedStateMachine):
         self.model, self.translator, self.encoder = model, translator, encoder
         self.solver, self.pictures = model.config.solver, model._model.data.splits["test"].vectors
         self.removed, self.fresh = set(), (f"phrase {number}" for number in range(999))
-        self.history = [{text} for text in model.concepts.texts]
+        self.history = [{text} for text in model.concepts.names.texts]
 
     def become(self, model, predicts_the_same=False):
         if predicts_the_same:
@@ -78,13 +78,13 @@ class Edits(RuleBasedStateMachine):
     @rule()
     def refit(self):
         self.become(self.model.refit())
-        self.history = [{text} for text in self.model.concepts.texts]
-        assert not self.removed.intersection(self.model.concepts.texts)
+        self.history = [{text} for text in self.model.concepts.names.texts]
+        assert not self.removed.intersection(self.model.concepts.names.texts)
         self.has_its_solvers_head()
 
     @rule()
     def ground(self):
-        texts = self.model.concepts.texts
+        texts = list(self.model.concepts.names.texts)
         self.become(self.model.ground())
         assert (self.model.config.grounded, self.model.concepts.texts) == (True, texts)
         phrases = unit(self.encoder.encode_text(texts))
@@ -101,8 +101,8 @@ class Edits(RuleBasedStateMachine):
             if old.edit or old.origin in ("phrase", "grounded"):
                 assert new == old
             else:
-                assert new.origin == "provisional" and new.text not in self.removed
-                self.history[index] = {new.text}
+                assert new.origin in ("provisional", "unnamed") and new.phrase not in self.removed
+                self.history[index] = {new.phrase}
 
     @rule()
     def save_and_load(self):
@@ -123,7 +123,7 @@ class Edits(RuleBasedStateMachine):
     def stays_whole(self):
         concepts = self.model.concepts
         assert concepts.is_dynamic.tolist() == sorted(concepts.is_dynamic)
-        names = unit(self.encoder.encode_text(concepts.texts))
+        names = unit(self.encoder.encode_text(concepts.names.texts))
         assert unit(concepts.name_vectors) == pytest.approx(names, abs=2e-3)
         assert self.model._model.data.splits["train"].files is not None
 

@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
-from PIL import Image
 from sklearn.metrics import log_loss
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.evaluation.reports import paired_change
-from hybridcbm.explain import heat_maps
-from hybridcbm.explain.examples import example_path, stored_examples
-from hybridcbm.model.space import unit
 
 
 @pytest.fixture(scope="module")
@@ -76,29 +71,3 @@ def test_a_few_changed_pictures_are_no_measurable_change():
     assert change == 3 < reach
     change, reach = paired_change(before, np.arange(100) < 90)
     assert reach < change == 10
-
-
-def test_a_heat_map_finds_the_thing_and_tells_two_apart(siglip):
-    picture = Image.new("RGB", (448, 224))
-    for left, name in ((0, "lion"), (224, "cup")):
-        picture.paste(Image.open(example_path(name)).resize((224, 224)), (left, 0))
-    lion, cup = unit(siglip.encode_text(["a lion", "a cup of coffee"]))
-    for vector, side in ((lion, 0), (cup, 1)):
-        halves = heat_maps.heat_map(siglip, picture, vector).reshape(14, 2, 7).mean((0, 2))
-        assert halves.argmax() == side
-
-
-def test_the_examples_stored_maps_beat_random_hiding_on_average(siglip):
-    classifier, gains = HybridCBM.from_pretrained("cifar100"), []
-    order = torch.randperm(heat_maps.GRID**2, generator=torch.Generator().manual_seed(0))
-    for name, stored in stored_examples(siglip.space).items():
-        (why,) = classifier.explain(stored.embedding, top_k=1)
-        pixels = siglip.pixels(Image.open(example_path(name)))
-        for vector in classifier.concepts.vectors[[why.static[0].index, why.dynamic[0].index]]:
-            grid = torch.tensor(stored.heat_map(vector))
-            hottest = grid > grid.quantile(0.8)
-            masks = hottest, hottest.flatten()[order].view_as(grid)
-            hidden = torch.stack([heat_maps.faded(pixels, 1 - mask.float()) for mask in masks])
-            hot, random = siglip.embed_pixels(hidden).cpu().numpy() @ vector
-            gains.append(random - hot)
-    assert np.mean(gains) > 0 < np.median(gains)

@@ -96,7 +96,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert measured() == []
     lost, damaged, *_ = (tmp_path / "out" / "cells").iterdir()
     shutil.rmtree(lost)
-    (damaged / "result.json").write_text("{")
+    (damaged / "cell.json").write_text("{")
     assert len(measured()) == 2
     assert (tmp_path / "out" / "curves.csv").read_bytes() == first
     assert measured(shutil.copytree(small, tmp_path / "moved")) == []

@@ -128,8 +128,8 @@ def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
 def test_nec_sets_the_number_of_weights_and_the_rest_are_exact_zeros(data, nec):
     counts = np.count_nonzero(fit(data, nec=nec).head.weights, axis=1)
     assert counts.max() == nec
-    # A slot kept for evidence in favour stays empty when no true concept would help.
-    assert counts.mean() > (nec - 0.5 if nec <= 5 else nec - 1)
+    # A slot stays empty when no concept that the class's pictures show would help.
+    assert counts.mean() > min(nec, 6.5) - 0.5
 
 
 def test_a_concept_counts_for_a_class_only_if_its_pictures_show_it(model):

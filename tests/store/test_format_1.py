@@ -36,6 +36,7 @@ def test_the_embedding_cache(tmp_path):
         fingerprint=NUMBERS["fingerprint"],
         space=SimpleNamespace(width=len(NUMBERS["phrase"])),
         batch_size=1,
+        as_trained=str,
         encode_readable=None,
     )
     embedder = Embedder(cannot_encode, folder=tmp_path)

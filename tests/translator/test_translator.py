@@ -61,8 +61,12 @@ def test_training_takes_its_names_from_the_chosen_translator(folder, training_fl
             == 0
         )
         model = HybridCBM.from_pretrained(tmp_path)
-        assert {concept.origin for concept in model.concepts.entries} == {"phrase", origin}
-    assert set(model.refit(ratio=1).concepts.texts) <= set(PHRASES)
+        assert {concept.origin for concept in model.concepts.entries} - {"unnamed"} == {
+            "phrase",
+            origin,
+        }
+    names = set(model.refit(ratio=1).concepts.names.texts)
+    assert {*PHRASES} & names and names <= {*PHRASES, *model._model.data.candidates.texts}
 
 
 def test_a_translator_of_another_encoder_is_refused_at_the_same_width(

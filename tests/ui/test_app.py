@@ -91,9 +91,7 @@ def test_edit_refit_and_undo_change_no_other_visitor(page, browser, address):
     expect(page.locator("#detail .name").first).to_have_text("lion")
     page.locator("#rename input").fill("a great tawny cat")
     press(page, "Rename")
-    expect(page.locator("#detail")).to_contain_text(
-        re.compile(r"tawny cat.*fidelity 0\.\d\d.*renamed")
-    )
+    expect(page.locator("#detail")).to_contain_text(re.compile(r"tawny cat.*renamed"))
     open_tab(page, "Explain")
     expect(concepts(page, "dynamic").first).to_have_text("a great tawny cat")
     assert logit(page) == before

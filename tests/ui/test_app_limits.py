@@ -22,8 +22,7 @@ def test_offline_and_in_public_all_but_uploads_and_paths_work(browser, trained, 
     with app("--model", "cifar10", env=env) as address, visiting(browser, address) as page:
         expect(page.locator("#notice")).to_contain_text("could not be downloaded")
         page.locator("#examples img").nth(0).click()
-        page.locator("#explanation button.concept").first.click()
-        expect(page.locator("#where img.heat")).to_be_visible()
+        expect(page.locator("#explanation button.concept").first).to_be_visible()
         open_tab(page, "Classifier", "#weights .concept")
         open_tab(page, "Retrain", "#plot [id^=run-]")
         slide_to(page, 1)
