@@ -1,6 +1,5 @@
 """How long the app takes to start, and the server to answer each kind of click."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,20 +7,19 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
-from gradio.utils import get_upload_folder
 from serving import serving
 from sklearn.linear_model import LogisticRegression
 from timing import timed
 
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.explain.examples import example_path
+from hybridcbm.explain.heat_maps import heat_map
 from hybridcbm.model.space import unit
-from hybridcbm.runtime.progress import silent
-from hybridcbm.ui.page import Page
+from hybridcbm.ui.library import Library
+from hybridcbm.ui.page import respond
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.visits import Visit
+from hybridcbm.ui.visit import Form
 
 
 def start_up() -> None:
@@ -41,46 +39,44 @@ def start_up() -> None:
     print(f"--help: {usage:.2f} s, {usage / floor:.2f} times that import")
 
 
-def questions(page: Page, visit: Visit) -> None:
-    tab, encoder = page.explain, visit.base.encoder.wait()
-    Path(get_upload_folder()).mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=get_upload_folder()) as folder, torch.inference_mode():
-        path = str(shutil.copy(example_path("cup"), folder))
-        pixels = encoder.pixels(load_picture(path))[None]
-        runs = [
-            (
-                timed(lambda: encoder.embed_pixels(pixels), 1)[0],
-                timed(lambda: list(tab._upload(visit, path)), 1)[0],
-            )
-            for _ in range(15)
-        ]
-    encoder, whole = np.median(runs, 0)
-    print(f"an upload: {whole:.2f} s, {whole / encoder:.2f} times the encoder's pass")
-    click = {"action": "choose", "value": visit.explanation(1).dynamic[0].index}
-    for name, work in {
-        "a heat map": lambda: list(tab._choose(visit, click)),
-        "what if": lambda: tab._suppose(visit, 2.0),
-        "another class": lambda: tab._ask(visit, 3, 5),
-    }.items():
-        seconds = timed(work, 7)[0]
-        print(f"{name}: {1000 * seconds:.0f} ms, {seconds / encoder:.2f} times the encoder's pass")
+def click(server: Server, action: str, view: dict, **form: str) -> None:
+    """One request, and any job that it starts."""
+    respond(server, "", Form(action=action, form=form, view=view, id=str(time.time())))
+    while server.workspaces.of("").jobs:
+        time.sleep(0.01)
 
 
-def slider(page: Page, visit: Visit) -> None:
-    visit.tab, train = page.tabs.index(page.retrain), visit.model.data.splits["train"]
-    settings = [0.5] + [None] * (len(page.retrain.settings) - 1)
-    seconds = timed(lambda: next(page.retrain._retrain(visit, *settings, progress=silent)))[0]
+def questions(server: Server) -> None:
+    encoder, rng = (
+        server.library.encoder(server.library.first.model).wait(),
+        np.random.default_rng(0),
+    )
+    picture, runs = load_picture(example_path("lion")), []
+    for _ in range(15):
+        (folder := server.workspaces.folder / "incoming" / "lot").mkdir(parents=True)
+        picture.rotate(rng.uniform(0, 9)).save(folder / "lion.jpg")
+        whole = timed(lambda: click(server, "ask", {}, batch="lot"), 1)[0]
+        runs.append((timed(lambda: encoder.encode_images(picture), 1)[0], whole))
+    once, whole = np.median(runs, 0)
+    print(f"an upload: {whole:.2f} s, {whole / once:.2f} times the encoder's pass")
+    seconds = timed(lambda: heat_map(encoder, picture, server.library.first.model, 0))[0]
+    print(f"a heat map: {seconds:.2f} s, {seconds / once:.2f} times the encoder's pass")
+
+
+def slider(server: Server, name: str) -> None:
+    click(server, "open_model", {}, key=f"offered:{name}")
+    train = server.library.offered(name).model.data.splits["train"]
+    seconds = timed(lambda: click(server, "retrain", {"tab": "retrain"}, ratio="0.5"))[0]
     probe = LogisticRegression(C=100, max_iter=1000)
     fit = timed(lambda: probe.fit(unit(train.vectors), train.labels))[0]
-    print(f"slider on {visit.base.name}: {seconds:.2f} s, {seconds / fit:.1f} logistic fits")
+    print(f"slider on {name}: {seconds:.2f} s, {seconds / fit:.1f} logistic fits")
 
 
 if __name__ == "__main__":
     start_up()
-    page = Page(Server(["cifar100"], None, Quota()))
-    page.server.warm_up()
-    visit = page.server.visits.of("one")
-    questions(page, visit)
-    for name in ("cifar100", "cifar10"):
-        visit.start_from(page.server.library.open(name))
-        slider(page, visit)
+    with tempfile.TemporaryDirectory() as workspace:
+        server = Server(Library(["cifar100"], None, Quota()), Path(workspace), Quota())
+        server.warm_up()
+        questions(server)
+        for name in ("cifar100", "cifar10"):
+            slider(server, name)

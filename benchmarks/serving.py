@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,10 @@ def serving(*flags: str) -> Iterator[tuple[str, int]]:
         port = probe.getsockname()[1]
     address, opener = f"http://127.0.0.1:{port}", build_opener(ProxyHandler({}))
     command = [sys.executable, APP, "--port", str(port), *flags]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([*command, "--workspace", folder], stdout=subprocess.DEVNULL) as server,
+    ):
         try:
             while server.poll() is None:
                 try:

@@ -251,7 +251,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def refit(self, **settings: Any) -> Self:
         """Train a new model on the stored embeddings, with these `Config` fields changed."""
         _require_known(settings)
-        return self._with(self._pipeline().fit(self._model.data, replace(self.config, **settings)))
+        return self._with(self._pipeline().retrain(self._model, replace(self.config, **settings)))
 
     def ground(self) -> Self:
         """A new model in which every concept is its phrase, with the head refitted."""

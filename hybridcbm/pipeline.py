@@ -93,6 +93,11 @@ class Pipeline:
 
         return self.ground(model) if config.grounded else model
 
+    def retrain(self, model: Model, config: Config) -> Model:
+        """Fit afresh, and keep the user's renames and additions. The data holds their deletions."""
+        fitted, needs_weights = editing.with_edits_of(model, self.fit(model.data, config))
+        return self.refit_head(fitted) if needs_weights else fitted
+
     def ground(self, model: Model) -> Model:
         """Replace every vector by its name's embedding for good, and fit a new head."""
         config, bank = replace(model.config, grounded=True), editing.grounded(model.bank)

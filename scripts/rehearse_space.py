@@ -9,7 +9,7 @@ from pathlib import Path
 from inputs import ROOT
 
 # isort: split
-from browsing import app, chromium, open_tab, press, slide_to, upload, visiting
+from browsing import app, choose_model, chromium, open_tab, press, slide_to, upload, visiting
 from hub_server import WRITER, hub_server
 from playwright.sync_api import expect
 
@@ -46,16 +46,15 @@ def built(files: dict[str, bytes], folder: Path, environment: Path) -> Path:
 def use(address: str) -> None:
     with chromium() as browser, visiting(browser, address) as page:
         expect(page.locator("#model")).to_contain_text("grocery")
-        open_tab(page, "Models", "#about .model")
-        page.locator("#source input").fill(str(ROOT / "assets" / "cifar10"))
+        open_tab(page, "Models")
+        page.locator("#source").fill(str(ROOT / "assets" / "cifar10"))
         press(page, "Load")
-        expect(page.locator(".toast-body")).to_contain_text("a listed model or a Hub id")
-        page.locator("#offered").get_by_text("cifar100").click()
-        expect(page.locator("#model")).to_contain_text("cifar100")
+        expect(page.locator("#about .error")).to_contain_text("give a Hub id")
+        choose_model(page, "cifar100")
         open_tab(page, "Explain")
         upload(page, ROOT / "assets" / "examples" / "cup.jpg")
         expect(page.locator(".verdict")).to_have_text("cup")
-        open_tab(page, "Retrain", "#plot [id^=run-]")
+        open_tab(page, "Retrain")
         slide_to(page, 1)
         expect(page.locator("#model")).to_contain_text("1000 dynamic")
 

@@ -28,6 +28,7 @@ TINY = {
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
     os.environ["HYBRIDCBM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HYBRIDCBM_WORKSPACE"] = str(tmp_path_factory.mktemp("workspace"))
 
 
 @pytest.fixture(autouse=True)

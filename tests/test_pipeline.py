@@ -1,10 +1,10 @@
 """One pipeline behind every front end, and the two registries that it draws on."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 from helpers import COLOURS, run_cli, shape_picture
+from visitor import Visitor, server_for
 
 from hybridcbm import Config, HybridCBM, config, load_backbone
 from hybridcbm.encoders import registry
@@ -14,10 +14,6 @@ from hybridcbm.pipeline import Pipeline
 from hybridcbm.solvers import paper
 from hybridcbm.solvers.base import Solution, Solver
 from hybridcbm.store import checkpoint
-from hybridcbm.ui import training
-from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.quota import Quota
-from hybridcbm.ui.server import Server
 
 
 def test_python_the_command_line_and_the_app_give_one_model(tmp_path):
@@ -33,13 +29,11 @@ def test_python_the_command_line_and_the_app_give_one_model(tmp_path):
     paths = sorted(data.glob("train/*/*"), reverse=True)
     in_python = HybridCBM(check_names=True).fit(paths, [path.parent.name for path in paths])
 
-    server = Server(["cifar10"], None, Quota())
-    server.warm_up()
-    visit = server.visits.of("me")
-    training.survey(server, visit, Job(), Path(shutil.make_archive(data, "zip", data)))
-    training.train(server, visit, Job(), "blue ball\nred ball", "")
+    visitor = Visitor(server_for("cifar10", tmp_path / "workspace"))
+    assert visitor.do("add_pictures", shutil.make_archive(data, "zip", data)) == []
+    assert visitor.do("train") == []
 
-    for model in (in_python._model, visit.model):
+    for model in (in_python._model, visitor.workspace.history.in_use().model):
         assert model.bank.texts == expected.bank.texts
         assert model.bank[-1].origin == expected.bank[-1].origin == "checked"
         assert np.array_equal(model.head.weights, expected.head.weights)

@@ -71,7 +71,7 @@ FLAGS = {
     "--judged-classes curves methods interpretability ratios losses precision figures",
     "explain": "model pictures --json --out --checker --server",
     "evaluate": f"model --data {READING} --json",
-    "app": "--model --revision --translator --port --checker --server",
+    "app": "--model --revision --translator --port --workspace --checker --server",
     "push": "FOLDER REPO --private --no-embeddings",
     "space": "REPO --model --examples",
 }

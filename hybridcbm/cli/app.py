@@ -9,10 +9,13 @@ from argparse import Namespace
 from hybridcbm.cli.arguments import MODELS_VARIABLE
 from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.judges import checker
+from hybridcbm.store.paths import workspace_dir
 from hybridcbm.store.sources import with_revision
-from hybridcbm.ui.page import Page
+from hybridcbm.ui.library import Library
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
+from hybridcbm.ui.web import serve
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
@@ -21,16 +24,19 @@ def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
         raise HybridCBMError(f"--port must be between 1 and 65535, not {arguments.port}.")
     share_one_heap()
-    server = Server(offered(arguments), arguments.translator, Quota.of_this_server())
-    page = Page(server)
+    quota, judge = Quota.of_this_server(), checker(arguments.checker, arguments.server)
+    library = Library(offered(arguments), arguments.translator, quota)
+    server = Server(library, arguments.workspace or workspace_dir(), quota, judge)
+    if not quota.is_public and (arguments.model or arguments.translator):
+        server.workspaces.of("").history.start_with(library.first)
     try:
-        page.serve(arguments.port)
+        blocks = serve(server, arguments.port)
     except OSError as error:
         taken = f"Port {arguments.port} is" if arguments.port else "The usual ports are"
         raise HybridCBMError(f"{taken} not available. Choose another with --port.") from error
     threading.Thread(target=server.look_after, daemon=True).start()
-    print(f"HybridCBM is at {page.blocks.local_url}", flush=True)
-    page.blocks.block_thread()
+    print(f"HybridCBM is at {blocks.local_url}", flush=True)
+    blocks.block_thread()
 
 
 def share_one_heap() -> None:

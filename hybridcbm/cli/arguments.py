@@ -101,6 +101,8 @@ def parser() -> ArgumentParser:
     app.add_argument("--revision", help="a branch, tag or commit of that Hub id")
     app.add_argument("--translator", help=f"{_TRANSLATOR} (default: the model's)")
     _add_checker(app)
+    kept = "where your work is kept (default: HYBRIDCBM_WORKSPACE, or your data directory)"
+    app.add_argument("--workspace", type=Path, metavar="DIR", help=kept)
     app.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
 
     _push(command("push", "Upload a model or a translator to the Hub."))

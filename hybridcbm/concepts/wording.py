@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
-from itertools import chain, combinations
+from itertools import chain, pairwise
 
 import numpy as np
 from lemminflect import getAllLemmas
@@ -103,10 +103,11 @@ def rewords(said: Sequence[Sequence[str]], texts: tuple[str, ...]) -> np.ndarray
 
 @lru_cache(maxsize=2**16)
 def _claims(text: str) -> list[str]:
-    """Its words, and each pair of them: "black nose" and "pale throat" allow no "black throat"."""
+    """Its words, and the pairs that stand close: no colour can move to another part."""
     found = words(text)
-    pairs = combinations((word for word in found if word not in _NEUTRAL), 2)
-    return found + [f"{a} {b}" for a, b in pairs]
+    telling = [word for word in found if word not in _NEUTRAL]
+    pairs = [*pairwise(telling), *zip(found, found[2:], strict=False)]
+    return found + [f"{a} {b}" for a, b in pairs if _NEUTRAL.isdisjoint((a, b))]
 
 
 def is_plain(texts: tuple[str, ...]) -> np.ndarray:

@@ -44,7 +44,7 @@ class OpenClipEncoder(Encoder):
         visual = self.model.visual
         if hasattr(visual, "transformer"):
             blocks = visual.transformer.resblocks
-            return blocks[max(0, 3 * len(blocks) // 4 - 1)]
+            return blocks[3 * len(blocks) // 4 - 1] if len(blocks) > 1 else None
         return getattr(visual, "layer3", None)
 
     def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:

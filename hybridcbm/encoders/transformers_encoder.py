@@ -81,7 +81,7 @@ class TransformersEncoder(Encoder):
 
     def _inner_layer(self) -> torch.nn.Module | None:
         layers = self.model.vision_model.encoder.layers
-        return layers[max(0, 3 * len(layers) // 4 - 1)]
+        return layers[3 * len(layers) // 4 - 1] if len(layers) > 1 else None
 
     def _embed_with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         vision = self.model.vision_model

@@ -16,7 +16,7 @@ UNTESTED = "Untested: this model was made from class names alone, and has seen n
 
 SEEN = "Seen in the picture"
 UNCONFIRMED = "Typical of the class, but not confirmed here"
-LACKING = "Missing, where a similar class would have it"
+LACKING = "Scoring low, where a similar class scores high"
 AGAINST = "Counting against it"
 _MOST_ASKED = 12
 
@@ -189,8 +189,11 @@ def seen_line(why: Explanation) -> str:
 
 
 def reading(evidence: Evidence) -> str:
-    """What to put before a concept's name, if the picture shows less of it than most do."""
-    return "" if evidence.score >= 0 else "little sign of"
+    """What to put before a concept's name, if it scores under the training pictures' mean.
+
+    That does not show the thing to be missing: pictures of another source can score low on all.
+    """
+    return "" if evidence.score >= 0 else "low score for"
 
 
 def trust_note(concept: Concept) -> str:

@@ -9,7 +9,7 @@ from hybridcbm.model.classes import some
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
-_PICTURES_A_CLASS, _LIKELY = 20, 0.5
+_PICTURES_A_CLASS, _LIKELY = 20, 0.42
 
 
 def warn_of_poor_phrases(model: Model) -> None:
@@ -24,8 +24,8 @@ def warn_of_poor_phrases(model: Model) -> None:
     if poor:
         log.warning(
             "The phrases fit %d of the %d classes badly: %s. Most of their pictures show none, so "
-            "their reasons will be unconfirmed. Give phrases that say what sets them apart, or let "
-            "a vision model write some: `hybridcbm concepts --samples 4`.",
+            "their reasons will be unconfirmed. Give phrases that say what sets them apart. A "
+            "vision model can write some: `hybridcbm concepts --samples 4`.",
             *(len(poor), len(names), some(poor)),
         )
     if unnamed := sum(concept.is_unnamed for concept in bank.entries):

@@ -12,14 +12,14 @@ from hybridcbm.model.data import Phrases, TrainingData
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 
-SEEN_FROM = 0.62
+SEEN_FROM = 0.6
 # Log odds, fitted to model-labelled pictures of several fields.
-_CONSTANT, _DESCRIBES, _SETS_APART, _BEYOND_THE_CLASS = -0.55, 5.1, 15.1, 5.8
+_CONSTANT, _DESCRIBES, _SETS_APART = -1.0, 8.1, 11.6
 # Any more only says that the picture looks like the class.
-_MOST_APART = 0.05
+_MOST_APART = 0.09
 _FOR_YES, _FOR_NO = 0.5, -1.5
 # With no training pictures to set it apart from, a phrase has only the first term to go by.
-_UNTRAINED = 2.0
+_UNTRAINED = 2.5
 
 Look = Callable[[Sequence[str]], Sequence[bool | None]]
 """A vision-language model's yes, no or neither to each phrase, about one picture."""
@@ -29,12 +29,12 @@ def presence(
     model: Model, embeddings: np.ndarray, texts: Sequence[str], vectors: np.ndarray
 ) -> np.ndarray:
     """Pictures by phrases: chances. They come from the phrase, never from a learned vector."""
-    pictures, phrases = unit(embeddings), unit(vectors)
-    odds = _DESCRIBES * pictures @ (phrases - average_phrase(model.data)).T
+    # Some pictures, such as blurred ones, are nearer to every phrase.
+    pictures, phrases = unit(embeddings), unit(vectors) - average_phrase(model.data)
+    odds = _DESCRIBES * pictures @ phrases.T
     if model.scope_check:
         means = unit(model.scope_check.class_means)
         odds += _SETS_APART * (unit(pictures - means.mean(0)) @ phrases.T).clip(max=_MOST_APART)
-        odds += _BEYOND_THE_CLASS * (pictures - means[(pictures @ means.T).argmax(1)]) @ phrases.T
     else:
         odds *= _UNTRAINED
     # An encoder finds some likeness even to nonsense.

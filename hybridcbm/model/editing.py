@@ -60,7 +60,7 @@ def with_phrase(model: Model, text: str, embedding: np.ndarray, labels: Sequence
 
     With no `labels`, it is for the classes that show it most.
     """
-    bank, head, data = model.bank, model.head, model.data
+    bank, data = model.bank, model.data
     data.require_pictures("a new concept needs them to get a weight")
     if any(
         not each.is_dynamic and each.text.casefold() == text.casefold() for each in bank.entries
@@ -71,23 +71,52 @@ def with_phrase(model: Model, text: str, embedding: np.ndarray, labels: Sequence
     if not labels:
         lift = np.bincount(train.labels, scores) / np.bincount(train.labels) - scores.mean()
         labels = np.flatnonzero(lift >= _NEARLY_AS_SHOWN * lift.max()).tolist()
-    concept, at = Concept(text, tuple(labels), edit="added"), int((~bank.is_dynamic).sum())
-    candidates = data.candidates.less([text]).plus(
-        Phrases((text,), embedding[None], (concept.classes,))
-    )
+    concept = Concept(text, tuple(labels), edit="added")
+    own = Phrases((text,), embedding[None], (concept.classes,))
     banned = tuple(each for each in data.banned if each.casefold() != text.casefold())
+    data = replace(data, candidates=data.candidates.less([text]).plus(own), banned=banned)
+    return _inserted(replace(model, data=data), concept, vector, embedding)
+
+
+def with_edits_of(old: Model, new: Model) -> tuple[Model, bool]:
+    """Carry added and renamed concepts into a new fit. Also says whether any needs a weight.
+
+    A renamed dynamic concept is left behind only if the new model is to have none of that kind.
+    """
+    needs_weights = False
+    for index, concept in enumerate(old.bank.entries):
+        if concept.edit is None or (concept.is_dynamic and not new.config.dynamic_per_class):
+            continue
+        wanted, name = concept.former_text or concept.text, old.bank.name_vectors[index]
+        twins = (
+            at
+            for at, each in enumerate(new.bank.entries)
+            if (each.phrase, each.edit) == (wanted, None) and {*each.classes} & {*concept.classes}
+        )
+        if (at := next(twins, None)) is None:
+            new, needs_weights = _inserted(new, concept, old.bank.vectors[index], name), True
+        elif concept.edit == "renamed":
+            new = renamed(new, at, concept.text, None if concept.fidelity is None else name)
+        elif not new.bank[at].is_dynamic:
+            entries = (*new.bank.entries[:at], concept, *new.bank.entries[at + 1 :])
+            new = replace(new, bank=replace(new.bank, entries=entries))
+    return new, needs_weights
+
+
+def _inserted(model: Model, concept: Concept, vector: np.ndarray, name: np.ndarray) -> Model:
+    """Last of its kind, with no weight."""
+    bank, head = model.bank, model.head
+    at = len(bank) if concept.is_dynamic else int((~bank.is_dynamic).sum())
+    mean = (model.training_pictures.vectors @ vector).mean()
     return replace(
         model,
-        data=replace(data, candidates=candidates, banned=banned),
         bank=ConceptBank(
             (*bank.entries[:at], concept, *bank.entries[at:]),
             np.insert(bank.vectors, at, vector, 0),
-            np.insert(bank.name_vectors, at, embedding, 0),
+            np.insert(bank.name_vectors, at, name, 0),
         ),
         head=Head(
-            np.insert(head.weights, at, 0, 1),
-            head.bias,
-            np.insert(head.score_means, at, scores.mean()),
+            np.insert(head.weights, at, 0, 1), head.bias, np.insert(head.score_means, at, mean)
         ),
     )
 

@@ -15,7 +15,7 @@ from hybridcbm.store.paths import assets_dir
 
 EXAMPLES_FOLDER = "examples"
 _PACKAGE = Path(__file__).resolve().parents[1]
-_CODE, _DATA = (".py", ".css", ".js"), (".json", ".safetensors", ".txt", ".md")
+_CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
 _EXAMPLE_SIDE = 1024
 _APP = """\
 import sys

@@ -27,7 +27,9 @@ def zip_folder(folder: Path, stored: Format, path: Path) -> None:
             archive.write(file, file.name)
 
 
-def unzipped(path: Path, stored: Format) -> Path:
+def unzipped(
+    path: Path, stored: Format, into: Path | None = None, most_bytes: int | None = None
+) -> Path:
     """Tensors are mapped from disk, so the format's own files are copied into the cache."""
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
@@ -40,9 +42,12 @@ def unzipped(path: Path, stored: Format) -> Path:
             if stored.manifest not in own:
                 raise HybridCBMError(f"{path} is not a {stored.kind}: it has no {stored.manifest}.")
             size = sum(entry.file_size for entry in own.values())
-            limits.require_at_most(size, limits.ZIP_BYTES, "bytes when unpacked", path)
+            limits.require_at_most(
+                size, most_bytes or limits.ZIP_BYTES, "bytes when unpacked", path
+            )
             file.seek(0)
-            folder = cache_dir() / "unzipped" / hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            folder = into or cache_dir() / "unzipped" / digest
             for name, entry in own.items():
                 if not (folder / name).exists():
                     with replacing(folder / name) as partial, partial.open("wb") as target:

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from platformdirs import user_data_path
+
 from hybridcbm.errors import HybridCBMError
 
 
@@ -19,3 +21,9 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("HYBRIDCBM_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hybridcbm"
+
+
+def workspace_dir() -> Path:
+    """Where the app keeps its user's work, unless a flag says otherwise."""
+    chosen = os.environ.get("HYBRIDCBM_WORKSPACE")
+    return Path(chosen) if chosen else user_data_path("hybridcbm", appauthor=False) / "workspace"

@@ -1,30 +1,33 @@
-"""A visitor's model as a file to download."""
+"""A model as a file to download."""
 
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from hybridcbm.model.trained import Model
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.store import checkpoint
 from hybridcbm.store.archive import zip_folder
-from hybridcbm.ui.visits import Visit
+from hybridcbm.ui.visit import Form, Visit
 
 
-def model_zip(visit: Visit, model: Model, suffix: str = "", is_public: bool = False) -> str:
-    """Only the newest is kept. It holds embeddings, and no picture or picture's path."""
-    if is_public:  # Where the server keeps its encoder and translator is its own business.
+def model_zip(visit: Visit, form: Form, scratch: Path) -> Path:
+    """The model in use, unless `form` names another or a step. It holds no picture, and no path."""
+    history = visit.workspace.history
+    if (used := history.find(form.text("key")) if "key" in form else visit.used) is None:
+        raise HybridCBMError("That model has been deleted.")
+    model, name = used.model, used.name
+    if "step" in form:
+        if (step := history.steps(used).get(form.id("step"))) is None:
+            raise HybridCBMError("That step is no longer in this model's history.")
+        model, name = history.load(step), f"{name} step {step['id']}"
+    if visit.server.quota.is_public:  # Where the server keeps its files is its own business.
         space = replace(model.data.space, encoder=_without_path(model.data.space.encoder))
         translator = model.translator and _without_path(model.translator)
         model = replace(model, data=replace(model.data, space=space), translator=translator)
-    for earlier in visit.folder.glob("*.zip"):
-        earlier.unlink()
-    name = re.sub(r"[^\w-]+", "-", visit.base.name).strip("-")[:60] or "model"
-    path = visit.folder / f"{name}{suffix}.hybridcbm.zip"
-    with tempfile.TemporaryDirectory(dir=visit.folder) as folder:
-        checkpoint.save(model, Path(folder))
-        zip_folder(Path(folder), checkpoint.CHECKPOINT, path)
-    return str(path)
+    name = re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "model"
+    checkpoint.save(model, scratch / "model")
+    zip_folder(scratch / "model", checkpoint.CHECKPOINT, path := scratch / f"{name}.hybridcbm.zip")
+    return path
 
 
 def _without_path(source: str) -> str:

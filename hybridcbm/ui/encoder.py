@@ -26,12 +26,17 @@ class BackgroundEncoder:
         """What a visitor should know. Empty once the encoder is ready."""
         if self.is_loading:
             return (
-                f"Loading the encoder {self.space.encoder}. The first time, it is downloaded, "
-                "which can take minutes. Your own pictures wait for it; the rest works now."
+                f"Loading {self.space.encoder}, the encoder that looks at pictures. The first "
+                "time, it is downloaded, which can take minutes. Your own pictures wait for it; "
+                "the rest works now."
             )
         if isinstance(self._outcome, HybridCBMError):
             return f"{self._outcome} Your own pictures cannot be explained; the rest works."
         return ""
+
+    @property
+    def state(self) -> str:
+        return "loading" if self.is_loading else "ready" if self.is_ready else "failed"
 
     @property
     def is_ready(self) -> bool:
@@ -42,6 +47,12 @@ class BackgroundEncoder:
         if isinstance(self._outcome, HybridCBMError):
             raise HybridCBMError(str(self._outcome))
         return self._outcome
+
+    def at_once(self) -> Encoder:
+        """For what must not keep the page waiting."""
+        if self.is_loading:
+            raise HybridCBMError("The encoder is still loading. Try again in a little while.")
+        return self.wait()
 
     def load(self) -> None:
         try:

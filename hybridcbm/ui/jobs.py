@@ -1,13 +1,14 @@
 """Taking turns at the cores. Explaining goes first, and long work can be cancelled."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.runtime.progress import Progress, silent
 
 # A fit steps aside for this long at each step, so that it slows under load but does not stop.
 _LONGEST_PAUSE = 0.25
@@ -36,20 +37,40 @@ class Foreground:
 
 @dataclass(eq=False)
 class Job:
-    """It is a progress callback, and raises `Cancelled` from there."""
+    """It is a progress callback, and raises `Cancelled` from there.
 
-    show: Progress = silent
+    `changes` is the model that it will change, and `config` the settings that it is fitting.
+    """
+
+    title: str = ""
     give_way: Callable[[], None] = lambda: None
+    changes: str | None = None
+    config: Config | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
+    status: tuple[str, float] = ("Starting", 0)
+    _starts: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         self.require_wanted()
         self.show(stage, done, total)
         self.give_way()
 
+    def show(self, stage: str, done: int, total: int) -> None:
+        """With the time left, once a stage has run long enough to tell."""
+        since, first = self._starts.setdefault(stage, (time.monotonic(), done))
+        if (spent := time.monotonic() - since) > 3 and first < done < total:
+            stage += f", about {duration(spent * (total - done) / (done - first))} left"
+        self.status = stage, done / max(total, 1)
+
     def require_wanted(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5, 5 * round(seconds / 5))} seconds"
+    return f"{seconds / 60:.0f} minutes"
 
 
 class JobQueue:

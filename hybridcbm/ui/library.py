@@ -1,17 +1,13 @@
-"""The models that visitors start from. They never change, so all visitors share them."""
+"""The models on offer, and what any model needs beside it. All visitors share these."""
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.examples import stored_examples
+from hybridcbm.limits import require_at_most
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
@@ -22,85 +18,78 @@ from hybridcbm.translator.model import Translator, find_translator, translator_o
 from hybridcbm.ui.encoder import BackgroundEncoder
 from hybridcbm.ui.quota import Quota
 
-_KEPT = 6
 
-
-@dataclass(eq=False)
-class LoadedModel:
-    """A model as it was loaded or first trained."""
-
+@dataclass(frozen=True, eq=False)
+class Offered:
     name: str
     model: Model
-    translator: Translator | None
-    encoder: BackgroundEncoder
-    probe_accuracy: float | None = None
-
-    @cached_property
-    def examples(self) -> dict[str, np.ndarray]:
-        return stored_examples(self.model.data.space)
 
 
 class Library:
     """`offered` are the owner's own choices. The first is what every visitor starts with."""
 
     def __init__(self, offered: Sequence[str], translator: str | None, quota: Quota) -> None:
-        self._quota, self._lock = quota, threading.Lock()
+        self._quota, self._lock = quota, threading.RLock()
         self._encoders: list[BackgroundEncoder] = []
-        self._kept: OrderedDict[str, LoadedModel] = OrderedDict()
+        self._translators: dict[tuple[EmbeddingSpace, str | None], Translator | None] = {}
         # A visitor sees only the last part of a path.
-        self.offered = {_title(source): source for source in [*offered, *bundled(CHECKPOINT)][::-1]}
-        self.offered = dict(reversed(self.offered.items()))
-        self.first = self._load(offered[0], translator)
+        self.sources: dict[str, str] = {}
+        for source in (*offered, *bundled(CHECKPOINT)):
+            self.sources.setdefault(title_of(source), source)
+        model = checkpoint.load(offered[0])
+        if translator:
+            model = Pipeline(find_translator(model.data.space, translator)).rename(model)
+        self.first = Offered(title_of(offered[0]), model)
+        self._loaded = {self.first.name: self.first}
+        self.encoder(model)
 
-    def open(self, source: str) -> LoadedModel:
-        """What a visitor chose or typed."""
-        source = source.strip()
-        if source == self.first.name:
-            return self.first
-        if self._quota.is_public and source not in self.offered and not is_hub_id(source):
-            raise HybridCBMError("On this server, give a listed model or a Hub id, owner/name.")
-        if not source:
-            raise HybridCBMError("Type a folder, a zip or a Hub id.")
+    def offered(self, name: str) -> Offered:
         with self._lock:
-            # A folder may have been trained into again since it was last opened.
-            base = self._kept.pop(source, None) if not os.path.exists(source) else None  # noqa: PTH110
-            if base is None and (source in self.offered or not self._quota.is_public):
-                base = self._load(self.offered.get(source, source))
-            self._kept[source] = base = base or self._load_a_strangers(source)
-            while len(self._kept) > _KEPT:
-                self._kept.popitem(last=False)
-        return base
+            if name not in self._loaded:
+                self._loaded[name] = Offered(name, checkpoint.load(self.sources[name]))
+            return self._loaded[name]
 
-    def _load(self, source: str, chosen_translator: str | None = None) -> LoadedModel:
-        model = checkpoint.load(source)
-        if chosen_translator:
-            translator = find_translator(model.data.space, chosen_translator)
-            model = Pipeline(translator).rename(model)
-        else:
-            translator = translator_of(model)
-        return LoadedModel(_title(source), model, translator, self._encoder(model.data.space))
+    def open(self, source: str) -> Model:
+        """What a visitor typed."""
+        if not self._quota.is_public:
+            return checkpoint.load(source)
+        if not is_hub_id(source):
+            raise HybridCBMError("On this server, give a Hub id, owner/name, or upload a zip.")
+        return self.vetted(checkpoint.load(from_hub(source, CHECKPOINT, self._quota.model_bytes)))
 
-    def _load_a_strangers(self, name: str) -> LoadedModel:
-        """Its manifest could name any folder or any huge encoder, so it gets those already here."""
-        model = checkpoint.load(from_hub(name, CHECKPOINT, self._quota.model_bytes))
-        space, classes = model.data.space, len(model.data.class_names)
+    def vetted(self, model: Model) -> Model:
+        """A stranger's manifest could name any folder or any huge encoder, so it gets ours."""
+        if not self._quota.is_public:
+            return model
+        space = model.data.space
         encoder = next((each for each in self._encoders if each.space.matches(space)), None)
         if encoder is None:
-            raise HybridCBMError(f"{name} needs the encoder {space.encoder}, which is not served.")
-        if classes > self._quota.classes:
-            raise HybridCBMError(f"{name} has over {self._quota.classes} classes, the limit here.")
-        return LoadedModel(name, model, find_translator(space, None), encoder)
+            raise HybridCBMError(f"It needs the encoder {space.encoder}, which is not served here.")
+        require_at_most(len(model.data.class_names), self._quota.classes, "classes", "It")
+        return replace(model, data=replace(model.data, space=encoder.space), translator=None)
 
-    def _encoder(self, space: EmbeddingSpace) -> BackgroundEncoder:
-        for encoder in self._encoders:
-            if encoder.space.matches(space):
-                return encoder
-        self._encoders.append(encoder := BackgroundEncoder(space))
-        if len(self._encoders) > 1:  # The first waits until the page is being served.
-            threading.Thread(target=encoder.load, daemon=True).start()
-        return encoder
+    def translator(self, model: Model) -> Translator | None:
+        with self._lock:
+            if (key := (model.data.space, model.translator)) not in self._translators:
+                self._translators[key] = translator_of(model)
+            return self._translators[key]
+
+    def encoder(self, model: Model) -> BackgroundEncoder:
+        with self._lock:
+            for encoder in self._encoders:
+                if encoder.space.matches(model.data.space):
+                    return encoder
+            self._encoders.append(encoder := BackgroundEncoder(model.data.space))
+            if len(self._encoders) > 1:  # The first waits until the page is being served.
+                threading.Thread(target=encoder.load, daemon=True).start()
+            return encoder
+
+    @property
+    def state(self) -> list[str]:
+        return [encoder.state for encoder in self._encoders]
 
 
-def _title(source: str) -> str:
-    path = Path(source)
-    return path.resolve().name if os.path.exists(path) else source  # noqa: PTH110
+def title_of(source: str) -> str:
+    if not os.path.exists(source):  # noqa: PTH110
+        return source
+    return Path(source).resolve().name.removesuffix(".zip").removesuffix(".hybridcbm")

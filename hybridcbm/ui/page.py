@@ -1,133 +1,141 @@
-"""The page: a header, and the tabs below it."""
+"""The page. A request does at most one thing, and all of the page is then drawn from the workspace.
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+So nothing on it can be out of step with the rest, or with the model in use.
+"""
+
+import hashlib
+import secrets
 from typing import Any
 
-import gradio as gr
-
-from hybridcbm.ui.routes import add_routes
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.ui.jobs import Job
+from hybridcbm.ui.messages import for_the_page
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.tabs.classifier import ClassifierTab
-from hybridcbm.ui.tabs.concepts import ConceptsTab
-from hybridcbm.ui.tabs.explain import ExplainTab
-from hybridcbm.ui.tabs.models import ModelsTab
-from hybridcbm.ui.tabs.own import OwnTab
-from hybridcbm.ui.tabs.retrain import RetrainTab
-from hybridcbm.ui.views import parts
-from hybridcbm.ui.visits import Visit
+from hybridcbm.ui.tabs import classifier, concepts, explain, mistakes, models, own, retrain
+from hybridcbm.ui.views.templates import render
+from hybridcbm.ui.visit import Action, Form, Visit
 
-# Waiting retrains each hold a thread, and explaining must still find one.
-_THREADS, _MOST_EVENTS = 128, 500
-# Grey controls leave blue and orange to the two kinds of concept. System fonts need no network.
-_THEME = gr.themes.Default(
-    primary_hue="slate", font=["system-ui", "sans-serif"], font_mono=["monospace"]
-).set(
-    block_info_text_color="var(--quiet)",
-    block_info_text_color_dark="var(--quiet)",
-    button_primary_background_fill="*primary_700",
-    slider_color_dark="*primary_400",
-)
+TABS = {
+    "explain": explain.TAB,
+    "own": own.TAB,
+    "concepts": concepts.TAB,
+    "mistakes": mistakes.TAB,
+    "classifier": classifier.TAB,
+    "retrain": retrain.TAB,
+    "models": models.TAB,
+}
+# What these point at may be another thing in another model, or after an edit.
+_OF_ONE_MODEL = ("asked", "class", "confusion")
+_BOOT = secrets.token_hex(8)
 
 
-class Page:
-    def __init__(self, server: Server) -> None:
-        self.server = server
-        self.explain, self.retrain = (
-            ExplainTab(server, self.refresh),
-            RetrainTab(server, self.refresh),
-        )
-        concepts, classifier, own, models = (
-            kind(server, self.refresh) for kind in (ConceptsTab, ClassifierTab, OwnTab, ModelsTab)
-        )
-        self.tabs: list[Tab] = [self.explain, concepts, classifier, self.retrain, own, models]
-        expiry = (600, int(server.quota.idle_seconds))
-        self.blocks = gr.Blocks(title="HybridCBM", analytics_enabled=False, delete_cache=expiry)
-        with self.blocks:
-            self._lay_out()
-            self._connect()
-            add_routes(server)
+def undo(visit: Visit, form: Form) -> str:
+    visit.require_idle()
+    visit.workspace.history.undo(visit.used)
+    return f"Undone: {visit.used.step and visit.used.step['title']}."
 
-    def refresh(self, visit: Visit) -> Updates:
-        """Only the open tab is drawn. The others are when they are opened."""
-        encoder = visit.base.encoder
-        return self.tabs[visit.tab].render(visit) | {
-            self.header: parts.model_line(visit.base.name, visit.model),
-            self.notice: parts.notice(encoder.notice),
-            self.timer: gr.Timer(active=encoder.is_loading),
-        }
 
-    def serve(self, port: int | None) -> None:
-        """Start the server, and return once it answers."""
-        quota = self.server.quota
-        self.blocks.queue(max_size=_MOST_EVENTS, api_open=False).launch(
-            server_port=port,
-            share=False,
-            theme=_THEME,
-            css_paths=Path(__file__).with_name("style.css"),
-            allowed_paths=list(map(str, self.server.examples.values())),
-            max_file_size=quota.zip_bytes,
-            max_threads=_THREADS,
-            state_session_capacity=3 * quota.visitors,
-            footer_links=["api"],
-            run_history=False,
-            enable_monitoring=False,
-            mcp_server=False,
-            ssr_mode=False,
-            prevent_thread_lock=True,
-            quiet=True,
-        )
+def cancel(visit: Visit, form: Form) -> str | None:
+    """The job itself says how it ended: it may just be finishing."""
+    if (job := visit.workspace.jobs.get(form.text("job"))) is None:
+        return "There was nothing to cancel: it had already ended."
+    job.cancelled.set()
+    return None
 
-    def _lay_out(self) -> None:
-        gr.HTML(
-            "<h1>HybridCBM <small>an image classifier that shows its reasons</small></h1>",
-            padding=False,
-        )
-        self.header = gr.HTML(elem_id="model", padding=False)
-        self.notice, self.timer = (
-            gr.HTML(elem_id="notice", padding=False),
-            gr.Timer(1, active=False),
-        )
-        self.handles = []
-        with gr.Tabs():
-            for tab in self.tabs:
-                with gr.Tab(tab.title) as handle:
-                    tab.lay_out()
-                self.handles.append(handle)
 
-    def _connect(self) -> None:
-        # A long job can end after the visitor has moved to another tab.
-        outputs = [self.header, self.notice, self.timer]
-        outputs += [each for tab in self.tabs for each in tab.outputs]
+def dismiss(visit: Visit, form: Form) -> None:
+    visit.workspace.dismiss(form.text("notice"))
 
-        def on(trigger: Any, act: Callable[..., Any], to: list[Any] = outputs) -> None:
-            base.connect(self.server, to, self.refresh, trigger, act, may_start=True)
 
-        on(self.blocks.load, self._open)
-        on(self.timer.tick, self._tick, [self.notice, self.timer])
-        for place, (tab, handle) in enumerate(zip(self.tabs, self.handles, strict=True)):
-            tab.outputs = outputs
-            tab.connect()
-            on(handle.select, self._opener(place))
+_ACTIONS: dict[str, Action] = {
+    action.__name__: action
+    for action in (undo, cancel, dismiss, *(each for tab in TABS.values() for each in tab.actions))
+}
 
-    def _open(self, visit: Visit) -> Updates:
-        picture = self.explain.open_on_an_example(visit)
-        return self.refresh(visit) | picture
 
-    def _tick(self, visit: Visit) -> Updates:
-        encoder = visit.base.encoder
-        return {
-            self.notice: parts.notice(encoder.notice),
-            self.timer: gr.Timer(active=encoder.is_loading),
-        }
+def respond(server: Server, key: str, request: Form) -> dict[str, Any]:
+    form, view = (
+        Form(v if isinstance(v := request.get(k), dict) else {}) for k in ("form", "view")
+    )
+    name = request.text("action")
+    action = _ACTIONS.get(name)
+    workspace = server.workspaces.of(key, to_write=action is not None)
+    failed = False
+    if name == "look":
+        view.update(form)
+    elif action and request.text("id") not in workspace.done:
+        failed = not _act(Visit(server, workspace, view), action, form, request)
+    # Read before the page is drawn, so that any later change draws it again.
+    jobs = dict(workspace.jobs)
+    state = _BOOT, workspace.folder, workspace.db.revision, list(map(id, jobs.values()))
+    stamp = hashlib.sha256(repr((state, server.library.state)).encode()).hexdigest()[:16]
+    html = None
+    if name or request.text("stamp") != stamp:
+        html = _draw(Visit(server, workspace, view), jobs)
+    progress = {place: job.status for place, job in jobs.items()}
+    return {"html": html, "view": view, "stamp": stamp, "progress": progress, "failed": failed}
 
-    def _opener(self, place: int) -> Callable[[Visit], Iterator[Updates]]:
-        def open_tab(visit: Visit) -> Iterator[Updates]:
-            visit.tab = place
-            yield self.refresh(visit)
-            if self.tabs[place] is self.retrain and visit.base.probe_accuracy is None:
-                yield self.retrain.add_the_probe(visit)
 
-        return open_tab
+def _act(visit: Visit, action: Action, form: Form, request: Form) -> bool:
+    """An error is kept at the place on the page where it happened."""
+    workspace, place = visit.workspace, request.name("place") or "status"
+    try:
+        with workspace.db.lock:
+            if action is not dismiss:
+                workspace.dismiss("status")
+                workspace.dismiss(place)
+            if form.get("model", visit.used.key) != visit.used.key and not _is_its_copy(
+                visit, form
+            ):
+                raise HybridCBMError("Another model was opened meanwhile, so nothing was changed.")
+            if told := action(visit, form):
+                workspace.tell("status", told)
+    except HybridCBMError as error:
+        workspace.tell(place, str(error), "error")
+        return False
+    finally:
+        workspace.done.append(request.text("id"))
+    return True
+
+
+def _is_its_copy(visit: Visit, form: Form) -> bool:
+    """A second quick edit of a model on offer is meant for the copy that the first one made."""
+    kind, _, name = form.text("model").partition(":")
+    return kind == "offered" and visit.used.name.startswith(f"my {name}")
+
+
+def _draw(visit: Visit, jobs: dict[str, Job]) -> str:
+    view, workspace = visit.view, visit.workspace
+    try:
+        used = visit.used
+    except HybridCBMError as error:  # Its files are damaged, or its source is gone.
+        workspace.history.use("")
+        workspace.tell("status", str(error), "error")
+        used = visit.used
+    if view.get("version") != used.version:
+        view.update(dict.fromkeys(_OF_ONE_MODEL, ""), version=used.version)
+    name = view.text("tab") if view.text("tab") in TABS else "explain"
+    context = TABS[name].context(visit)
+    notices = {
+        place: each
+        for place, each in workspace.notices().items()
+        if each["text"] or each["remarks"]
+    }
+    return render(
+        "page.html",
+        tab=name,
+        tabs=TABS,
+        view=view,
+        used=used,
+        model=used.model,
+        can_undo=bool(used.step) and used.step["parent"] in workspace.history.steps(used),  # type: ignore[index]
+        held_out=accuracy(used.model, val) if len(val := used.model.data.splits["val"]) else None,
+        encoder=visit.encoder,
+        jobs=jobs,
+        notices=notices,
+        plain=lambda text: for_the_page(text, workspace.folder),
+        quota=visit.server.quota,
+        folder=workspace.folder,
+        **context,
+    )

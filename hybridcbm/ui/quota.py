@@ -16,8 +16,10 @@ class Quota:
     classes: int = limits.CLASSES
     phrases: int = 50_000
     model_bytes: int | None = None
+    workspace_bytes: int | None = None
+    steps: int = 100
     visitors: int = 100
-    idle_seconds: float = 3600
+    idle_seconds: float = 24 * 3600
     waiting_fits: int = 30
 
     @classmethod
@@ -27,13 +29,15 @@ class Quota:
         return PUBLIC if is_shared or address not in ("127.0.0.1", "localhost", "::1") else cls()
 
 
-# Sized for 2 cores and 16 GB, on which 2,000 pictures take a quarter of an hour.
+# Sized for 2 cores and a disk of 50 GB. There, 2,000 pictures take a quarter of an hour.
 PUBLIC = Quota(
     is_public=True,
     picture_bytes=50 * MB,
-    zip_bytes=500 * MB,
+    zip_bytes=300 * MB,
     pictures=2000,
     classes=200,
     phrases=5000,
     model_bytes=200 * MB,
+    workspace_bytes=400 * MB,
+    steps=20,
 )

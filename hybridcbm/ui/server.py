@@ -1,34 +1,44 @@
-"""What all visitors share."""
+"""What all visitors share, and the running of their long jobs."""
 
+import logging
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.evaluation.judges import PictureJudge
 from hybridcbm.explain.examples import EXAMPLES_VARIABLE, NAMES, example_path
-from hybridcbm.model.data import Phrases
-from hybridcbm.runtime.progress import Progress, silent
-from hybridcbm.ui.jobs import Foreground, Job, JobQueue
+from hybridcbm.model.trained import Model
+from hybridcbm.runtime.progress import silent
+from hybridcbm.ui.encoder import BackgroundEncoder
+from hybridcbm.ui.jobs import Cancelled, Foreground, Job, JobQueue
 from hybridcbm.ui.library import Library
+from hybridcbm.ui.messages import noticing
 from hybridcbm.ui.quota import Quota
-from hybridcbm.ui.visits import Visit, Visits
+from hybridcbm.ui.workspace.workspaces import Workspace, Workspaces
+
+log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, models: Sequence[str], translator: str | None, quota: Quota) -> None:
-        self.quota, self.examples = quota, shown_examples()
-        self.library = Library(models, translator, quota)
-        self.visits = Visits(self.library.first, quota.visitors, quota.idle_seconds)
-        self.foreground = Foreground()
+    def __init__(
+        self, library: Library, folder: Path, quota: Quota, judge: PictureJudge | None = None
+    ) -> None:
+        self.library, self.quota, self.judge = library, quota, judge
+        self.examples, self.workspaces = shown_examples(), Workspaces(folder, library, quota)
+        self.foreground, self.imported = Foreground(), threading.Event()
         busy = "The server is busy with other visitors' {}. Try again in a few minutes."
         self.fits = JobQueue(quota.waiting_fits, busy.format("retraining"))
-        self.uploads = JobQueue(2, busy.format("pictures"))
-        self.checks = JobQueue(0, "Names are being checked for someone else. Try again in a while.")
-        self.imported, self.probing = threading.Event(), threading.Lock()
+        self.encodings = JobQueue(2, busy.format("pictures"))
+        self.embedding = lru_cache(maxsize=512)(self._embedding)
 
     def warm_up(self) -> None:
         """Do the slow imports and load the encoder. Imports in two threads at once can break."""
@@ -37,31 +47,62 @@ class Server:
             import_module("torch._dynamo")  # Any torch optimiser imports it.
         finally:
             self.imported.set()
-            self.library.first.encoder.load()
+            self.library.encoder(self.library.first.model).load()
 
     def look_after(self) -> None:
         self.warm_up()
         while True:
+            self.workspaces.expire()
             time.sleep(60)
-            self.visits.expire()
 
-    def job(self, visit: Visit, kind: str, show: Progress = silent) -> Job:
-        def alive(stage: str, done: int, total: int) -> None:
-            visit.seen = time.monotonic()
-            show(stage, done, total)
+    def start(self, workspace: Workspace, place: str, job: Job, work: Callable[[], str]) -> None:
+        """Run `work` in the background. It takes over from any job at that place on the page.
 
-        job = visit.begin(kind, Job(alive, self.foreground.give_way))
-        self.imported.wait()
-        return job
+        However it ends, that is said there: in the words that it returns, if it ends well.
+        """
+        job.give_way = self.foreground.give_way
+        with workspace.db.transaction():
+            if earlier := workspace.jobs.get(place):
+                earlier.cancelled.set()
+            workspace.jobs[place] = job
+            # This is what remains if the process dies.
+            workspace.tell(
+                place, f"{job.title} was cut off when the app stopped. Start it again.", "error"
+            )
+        threading.Thread(target=self._run, args=(workspace, place, job, work), daemon=True).start()
 
-    def embedder(
-        self, visit: Visit, job: Job | None = None, known: Phrases | None = None
-    ) -> Embedder:
+    def embedder(self, workspace: Workspace, model: Model, job: Job | None = None) -> Embedder:
         """On a public server, what a visitor's files and words leave behind expires with them."""
-        folder = visit.folder if self.quota.is_public else None
-        return Embedder(
-            visit.base.encoder.wait(), progress=job or silent, known=known, folder=folder
-        )
+        loader = self.library.encoder(model)
+        while job and loader.is_loading:
+            job("Waiting for the encoder", 0, 1)
+            time.sleep(0.2)
+        folder = workspace.folder if self.quota.is_public else None
+        return Embedder(loader.at_once(), progress=job or silent, folder=folder)
+
+    def _embedding(self, loader: BackgroundEncoder, path: Path) -> np.ndarray:
+        encoder = loader.at_once()
+        with self.foreground:  # Decoding too: many large pictures at once would fill the memory.
+            return encoder.encode_images(path)[0]
+
+    def _run(self, workspace: Workspace, place: str, job: Job, work: Callable[[], str]) -> None:
+        with noticing() as remarks:
+            try:
+                self.imported.wait()
+                text, kind = work(), "done"
+            except Cancelled:
+                text, kind = f"{job.title} was cancelled.", "done"
+            except HybridCBMError as error:
+                text, kind = str(error), "error"
+            except Exception as error:
+                log.exception("%s failed.", job.title)
+                text, kind = f"{job.title} failed: {first_line(error)}.", "error"
+        with workspace.db.lock:
+            if workspace.jobs.get(place) is job:
+                del workspace.jobs[place]
+                workspace.tell(place, text, kind, remarks)
+                if text and not place.startswith("add-"):
+                    workspace.tell("status", text, kind)
 
 
 def shown_examples() -> dict[str, Path]:

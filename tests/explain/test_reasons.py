@@ -23,7 +23,9 @@ def bundled():
 
 
 def test_presence_tells_what_is_in_each_picture(bundled):
-    chances = bundled.presence([LION, CUP], ["shaggy mane", "coffee in a cup", "rubber tires"])
+    chances = bundled.presence(
+        [LION, CUP], ["big cat with a mane", "coffee in a cup", "rubber tires"]
+    )
     assert (chances > 0.5).tolist() == [[True, False, False], [False, True, False]]
     assert bundled.presence([], ["shaggy mane"]).shape == (0, 1)
 

@@ -10,6 +10,7 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -60,6 +61,12 @@ class Hub(ThreadingHTTPServer):
         self.models, self.spaces = self.repos.values()
         self.refusals, self.is_down = {}, False
 
+    @cached_property
+    def gate(self):
+        """While it is clear, nothing is answered."""
+        (gate := threading.Event()).set()
+        return gate
+
     def add(self, name, folder):
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         self.models[name] = Repo().commit(files)
@@ -96,6 +103,7 @@ def hub_server():
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self.server.gate.wait()
         if self.server.is_down:
             return
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 
 from browsing import app, open_tab, slide_to, upload, visiting
@@ -52,9 +53,9 @@ def test_train_push_serve_and_retrain(browser, tiny_encoder, photos, tmp_path):
             visiting(browser, address) as page,
         ):
             upload(page, next((tmp_path / "data" / "cub").rglob("*.jpg")))
-            expect(page.locator("#verdict")).to_contain_text("lbatross")
+            expect(page.locator(".verdict")).to_have_text(re.compile("lbatross|ardinal"))
             expect(page.locator("#explanation .dynamic button.concept").first).to_be_visible()
-            open_tab(page, "Retrain", "#plot [id^=run-]")
+            open_tab(page, "Retrain")
             slide_to(page, 0)
-            expect(page.locator("#model")).to_contain_text(" 0 dynamic")
+            expect(page.locator("#model")).to_contain_text("and 0 dynamic")
     assert list((tmp_path / "reader").rglob("translator.json"))

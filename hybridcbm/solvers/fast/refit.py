@@ -17,7 +17,7 @@ REFIT_SAMPLES = 5000
 
 @torch.no_grad()
 def refill_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progress) -> Head:
-    """Each class keeps the concepts that it has, takes those added for it, and fills its gaps."""
+    """Each class keeps the concepts that it has, takes those edited for it, and fills its gaps."""
     problem, nec = pool.problem, min(pool.problem.config.nec, len(bank))
     vectors, weights = problem.tensor(bank.vectors), problem.tensor(head.weights)
     distillation = distillation_set(problem, REFIT_SAMPLES)
@@ -26,7 +26,9 @@ def refill_head(pool: NamePool, bank: ConceptBank, head: Head, progress: Progres
     positive, negative = allowed_signs(problem, bank.names, support)
 
     own = problem.tensor(bank.names.membership(problem.class_count)).bool()
-    by_hand = torch.tensor([concept.edit == "added" for concept in bank.entries], device=own.device)
+    by_hand = torch.tensor(
+        [concept.edit is not None for concept in bank.entries], device=own.device
+    )
     is_new = own & by_hand & (weights == 0) & (support.shown > 0)
     sizes = (weights.abs() * greedy.spread).masked_fill(is_new, torch.inf)
     kept = sizes.topk(nec).indices

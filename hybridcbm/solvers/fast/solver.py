@@ -29,10 +29,10 @@ from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
 # Where words cannot carry the task, the minimum fidelity is lowered, and names are marked weak.
-_FIDELITIES, _MOST_REGRET = (0.92, 0.75, 0.0), 0.04
+_FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.0), 0.04
 _FEWEST_TO_JUDGE = 50
 # With one picture a class, the vectors must take over what the class names say.
-_FIDELITY_OF_ONE = 0.85
+_FIDELITY_OF_ONE = 0.65
 _ELIGIBLE_A_PICK = 1.5
 _LEAST_WEIGHT = 0.1
 

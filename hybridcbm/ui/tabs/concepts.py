@@ -1,167 +1,130 @@
-"""The Concepts tab."""
+"""The Concepts tab: finding, inspecting and editing concepts."""
 
 from typing import Any
 
-import gradio as gr
+import numpy as np
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model import editing
+from hybridcbm.model.bank import Concept
+from hybridcbm.model.classes import words
+from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.runtime.progress import Progress
-from hybridcbm.ui import concept_editing, retraining
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import concepts, parts
-from hybridcbm.ui.visits import Visit
+from hybridcbm.ui.fitting import start_fit
+from hybridcbm.ui.jobs import Job
+from hybridcbm.ui.views.parts import accuracy_change, shown_most
+from hybridcbm.ui.visit import Form, Tab, Visit
 
-_SHOWN = 9
+ORDERS = ("Heaviest first", "Weakest name first", "By class")
+_MOST_ROWS, _PICTURES = 100, 8
 
 
-class ConceptsTab(Tab):
-    title = "Concepts"
+def search(model: Model, query: str, kind: str, order: str) -> list[int]:
+    """Every word must be a word of the phrase or of a class's name. A comma means "or"."""
+    wanted = [set(words(part)) for part in query.split(",") if words(part)] or [set()]
+    names, labels, found = model.data.class_names, _main_classes(model), []
+    for index, concept in enumerate(model.bank.entries):
+        if kind not in ("Static", "Dynamic") or concept.is_dynamic == (kind == "Dynamic"):
+            classes = [names[label] for label in {*concept.classes, labels[index]}]
+            own = set(words(" ".join([concept.text, *classes])))
+            found += [index] * any(each <= own for each in wanted)
+    weights = model.head.weights.max(0)
+    found.sort(key=lambda index: (model.bank[index].edit is None, -weights[index]))
+    if order == ORDERS[1]:
+        found.sort(key=lambda i: 2 if (fidelity := model.bank[i].fidelity) is None else fidelity)
+    elif order == ORDERS[2]:
+        found.sort(key=lambda index: labels[index])
+    return found
 
-    def lay_out(self) -> None:
-        with gr.Row():
-            with gr.Column(scale=9, min_width=300):
-                with gr.Row():
-                    self.query = gr.Textbox(
-                        "",
-                        label="Search phrases and classes",
-                        placeholder="sky, water",
-                        max_lines=1,
-                        max_length=500,
-                        scale=3,
-                        elem_id="search",
-                    )
-                    self.kind = gr.Dropdown(
-                        ["All", "Static", "Dynamic"], label="Kind", min_width=110
-                    )
-                    self.order = gr.Dropdown(
-                        list(concept_editing.ORDERS), label="Order", min_width=170
-                    )
-                self.table = base.panel("concepts")
-            with gr.Column(scale=4, min_width=300):
-                self.news = base.panel("edits", min_height=60)
-                with gr.Row():
-                    self.refit = gr.Button("Refit", variant="primary", size="md", min_width=100)
-                    self.undo = gr.Button("Undo", size="md", min_width=100)
-                self.detail = base.panel("detail")
-                with gr.Column(visible=False) as self.renaming:
-                    self.name = gr.Textbox(
-                        label="New name",
-                        info="Renaming alone changes no prediction.",
-                        max_lines=1,
-                        submit_btn="Rename",
-                        elem_id="rename",
-                    )
-                with gr.Group():
-                    self.owner = gr.Dropdown(
-                        label="Add a concept for", interactive=True, elem_id="owner"
-                    )
-                    self.phrase = gr.Textbox(
-                        label="Its phrase",
-                        placeholder="long curved bill",
-                        max_lines=1,
-                        submit_btn="Add",
-                        elem_id="add",
-                    )
-        self.outputs += [self.table, self.news, self.undo, self.detail, self.renaming, self.name]
-        self.outputs += [self.owner, self.phrase]
 
-    def connect(self) -> None:
-        filters: list[Any] = [self.query, self.kind, self.order]
-        # Gradio sends no `input` for the first text that is pasted.
-        self.on([each.change for each in filters], self._search, filters)
-        self.on(self.table.click, self._click, trigger_mode="once")
-        self.on(self.name.submit, self._rename, [self.name], trigger_mode="once")
-        self.on(self.phrase.submit, self._add, [self.phrase, self.owner], trigger_mode="once")
-        self.on(self.refit.click, self._refit, waits_on=self.news, trigger_mode="once")
-        self.on(self.undo.click, self._undo, trigger_mode="once")
-
-    def render(self, visit: Visit) -> Updates:
-        choices = base.class_choices(visit.model.data.class_names, "the classes that show it most")
-        advice = parts.hint(
-            "Delete or add concepts, then refit the weights. The other concepts stay."
-        )
-        return (
-            self._table(visit)
-            | self._detail(visit)
-            | {
-                self.news: visit.news.get("edits", advice),
-                self.undo: gr.update(interactive=bool(visit.undoable)),
-                self.owner: gr.update(choices=choices, value=-1),
-            }
-        )
-
-    def _table(self, visit: Visit) -> Updates:
-        model = visit.model
-        found = concept_editing.search(model, *visit.search)
-        return {
-            self.table: concepts.concept_table(model, found, concept_editing.main_classes(model))
+def context(visit: Visit) -> dict[str, Any]:
+    model, found, labels = visit.model, _found(visit), _main_classes(visit.model)
+    rows = [
+        {
+            "key": _key(model.bank[index]),
+            "concept": model.bank[index],
+            "owner": model.data.class_names[labels[index]],
+            "weights": model.head.weights[:, index],
+            "index": index,
         }
+        for index in found[:_MOST_ROWS]
+    ]
+    return {
+        "rows": rows,
+        "found": len(found),
+        "orders": ORDERS,
+        "most": lambda index: shown_most(model, index, _PICTURES),
+    }
 
-    def _detail(self, visit: Visit) -> Updates:
-        with visit.lock:
-            model, index = visit.model, visit.inspected
-        if index is None:
-            return {
-                self.detail: concepts.concept_detail(model, None, [], []),
-                self.renaming: gr.update(visible=False),
-            }
-        pictures = concept_editing.top_pictures(model, index, _SHOWN)
-        classes = concept_editing.top_classes(model, index, _SHOWN)
-        return {
-            self.detail: concepts.concept_detail(model, index, pictures, classes),
-            self.renaming: gr.update(visible=True),
-            self.name: model.bank[index].text,
-        }
 
-    def _told(self, visit: Visit, html: str) -> Updates:
-        visit.news["edits"] = f'<p class="notice" role="status">{html}</p>'
-        return self.refresh(visit)
+def delete_concept(visit: Visit, form: Form) -> str:
+    index = _index(visit, form)
+    return _delete(visit, [index], f"Deleted “{visit.model.bank[index].text}”")
 
-    def _search(self, visit: Visit, query: str | None, kind: str, order: str) -> Updates:
-        visit.search = (query or "", kind, order)
-        return self._table(visit)
 
-    def _click(self, visit: Visit, event: Any) -> Updates:
-        action, value = base.clicked(event)
-        with visit.lock:
-            model = visit.model
-            found = concept_editing.search(model, *visit.search)
-            if action == "inspect" and value < len(model.bank):
-                visit.inspected = value
-                return self._detail(visit)
-            if action == "delete" and value < len(model.bank):
-                doomed, named = [value], parts.chip(model.bank[value])
-            elif action == "delete found" and value == len(found):
-                doomed, named = found, f"{value} concepts"
-            else:
-                return self.refresh(visit)
-            visit.adopt(editing.without(model, doomed))
-        change = parts.accuracy_change(visit.unedited, visit.model)
-        return self._told(visit, f"Deleted {named}. {change} Refit lets others fill the gap.")
+def delete_found(visit: Visit, form: Form) -> str:
+    if len(found := _found(visit)) != form.id("count"):
+        raise HybridCBMError("The matches have changed, so nothing was deleted. Read them again.")
+    return _delete(visit, found, f"Deleted {len(found)} concepts")
 
-    def _rename(self, visit: Visit, text: str | None) -> Updates:
-        concept_editing.rename(self.server, visit, text or "")
-        return self._told(visit, "Renamed. No prediction has changed.")
 
-    def _add(self, visit: Visit, text: str | None, owner: int | None) -> Updates:
-        concept_editing.add(self.server, visit, text or "", base.as_label(visit, owner))
-        told = (
-            "Added. It has no weight until you refit, and gets one only where the pictures show it."
-        )
-        return self._told(visit, told) | {self.phrase: ""}
+def rename_concept(visit: Visit, form: Form) -> str:
+    """It works without the encoder too, but then the new name cannot be checked."""
+    index, text = _index(visit, form), editing.tidy_phrase(form.text("name"))
+    vector = None if visit.encoder.state == "failed" else _embed(visit, text)
+    title = f"Renamed “{visit.model.bank[index].text}” to “{text}”"
+    visit.change(model := editing.renamed(visit.model, index, text, vector), title)
+    visit.view["inspect"] = _key(model.bank[index])
+    return f"{title}. No prediction has changed."
 
-    def _refit(self, visit: Visit, progress: Progress) -> Updates:
-        before = visit.unedited
-        retraining.refit(
-            self.server, visit, self.server.job(visit, "fit", progress), Pipeline.refit_head
-        )
-        return self._told(visit, f"Refitted. {parts.accuracy_change(before, visit.model)}")
 
-    def _undo(self, visit: Visit) -> Updates:
-        if not visit.undoable:
-            raise HybridCBMError("There is nothing to undo.")
-        visit.undo()
-        return self._told(visit, "Undone.")
+def add_concept(visit: Visit, form: Form) -> str:
+    text = editing.tidy_phrase(form.text("phrase"))
+    label = form.index("owner", len(visit.model.data.class_names))
+    labels = [] if label is None else [label]
+    visit.change(
+        editing.with_phrase(visit.model, text, _embed(visit, text), labels), f"Added “{text}”"
+    )
+    return f"Added “{text}”. Refit gives it a weight, if the pictures show it."
+
+
+def refit(visit: Visit, form: Form) -> None:
+    visit.require_idle()
+    start_fit(visit, Job("Refitting"), "Refitted the weights", Pipeline.refit_head)
+
+
+def _delete(visit: Visit, indices: list[int], title: str) -> str:
+    visit.change(model := editing.without(visit.model, indices), title)
+    return f"{title}. {accuracy_change(visit.model, model)} Refit lets others fill the gap."
+
+
+def _found(visit: Visit) -> list[int]:
+    return search(visit.model, *map(visit.view.text, ("search", "kind", "order")))
+
+
+def _key(concept: Concept) -> str:
+    """Unlike its place in the bank, this still means the same concept after other edits."""
+    return f"{concept.classes} {concept.is_dynamic} {concept.text}"
+
+
+def _index(visit: Visit, form: Form) -> int:
+    keys = list(map(_key, visit.model.bank.entries))
+    if form.text("concept") not in keys:
+        raise HybridCBMError("That concept is no longer in the model.")
+    return keys.index(form.text("concept"))
+
+
+def _main_classes(model: Model) -> np.ndarray:
+    """For each concept, the class that weights it most, or else the one that it was made for."""
+    weights = model.head.weights
+    own = [next(iter(concept.classes), 0) for concept in model.bank.entries]
+    return np.where(weights.max(0) > 0, weights.argmax(0), own)
+
+
+def _embed(visit: Visit, text: str) -> np.ndarray:
+    embedder = visit.server.embedder(visit.workspace, visit.model)
+    with visit.server.foreground:
+        return embedder.phrases([text])[0]
+
+
+TAB = Tab("Concepts", context, (delete_concept, delete_found, rename_concept, add_concept, refit))

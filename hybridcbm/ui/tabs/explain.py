@@ -1,208 +1,146 @@
-"""The Explain tab."""
+"""The Explain tab: one picture, what it is, and why."""
 
-from collections.abc import Iterator
+import shutil
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
-import gradio as gr
+import numpy as np
 
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.ui import explaining
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import evidence
-from hybridcbm.ui.visits import Visit
+from hybridcbm.explain.contributions import explain
+from hybridcbm.explain.examples import NAMES, stored_examples
+from hybridcbm.explain.heat_maps import heat_map
+from hybridcbm.model.fidelity import sample
+from hybridcbm.model.trained import Model
+from hybridcbm.ui.views.parts import shown_most
+from hybridcbm.ui.views.thumbnails import heat_picture, small
+from hybridcbm.ui.visit import Form, Tab, Visit
+from hybridcbm.ui.workspace.album import RECENT
 
-_BROWSERS_SHOW = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".avif")
-_LOWEST, _HIGHEST = -5, 10
+_SIDE, _PICTURES_A_REASON, _PICTURES_OF_ONE = 640, 3, 6
+# Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
+_USUAL_SPREAD = 0.025
+_SUPPOSED = "if:"
+_stored = lru_cache(maxsize=4)(stored_examples)
 
 
-class ExplainTab(Tab):
-    title = "Explain"
+def ask(visit: Visit, form: Form) -> None:
+    """Keep the uploaded pictures, and show the last."""
+    visit.view["picture"] = "none"  # An earlier answer must not stand beside a refused picture.
+    try:
+        for path in visit.uploaded(form)[-RECENT:]:
+            visit.view["picture"] = f"own:{visit.workspace.album.add(path, None)[0]}"
+    finally:
+        shutil.rmtree(visit.incoming(form), ignore_errors=True)
+        visit.workspace.album.sweep()
 
-    def lay_out(self) -> None:
-        with gr.Row():
-            with gr.Column(scale=3, min_width=270):
-                sources: Any = ["upload", "clipboard"]
-                self.picture = base.uploads_only(gr.Image)(
-                    label="Picture", sources=sources, height=290, buttons=[], elem_id="picture"
-                )
-                self.examples = gr.Gallery(
-                    list(map(str, self.server.examples.values())),
-                    show_label=False,
-                    columns=4,
-                    height="auto",
-                    allow_preview=False,
-                    interactive=False,
-                    object_fit="cover",
-                    buttons=[],
-                    container=False,
-                    elem_id="examples",
-                )
-                self.classes = base.panel("classes")
-            with gr.Column(scale=7, min_width=300):
-                self.verdict = base.panel("verdict", min_height=70)
-                with gr.Row(visible=False) as self.questions:
-                    self.label = gr.Dropdown(
-                        label="Why this?", elem_id="why", min_width=180, interactive=True
-                    )
-                    self.versus = gr.Dropdown(
-                        label="And not that?", elem_id="versus", min_width=180, interactive=True
-                    )
-                self.reasons = base.panel("explanation")
-            with gr.Column(scale=3, min_width=270):
-                self.where = base.panel("where")
-                with gr.Column(visible=False) as self.what_if:
-                    self.score = gr.Slider(
-                        _LOWEST,
-                        _HIGHEST,
-                        0,
-                        step=0.1,
-                        label="What if its score were",
-                        info="In standard deviations above the average training picture.",
-                        buttons=[],
-                        elem_id="score",
-                    )
-                    with gr.Row():
-                        self.off = gr.Button("Switch it off", size="md", min_width=110)
-                        self.reset = gr.Button("Reset all", size="md", min_width=110)
-        self.outputs += [self.picture, self.classes, self.verdict, self.questions, self.label]
-        self.outputs += [self.versus, self.reasons, self.where, self.what_if, self.score]
 
-    def connect(self) -> None:
-        self.on(
-            self.picture.upload, self._upload, [self.picture], waits_on=self.verdict, may_start=True
-        )
-        self.on(self.picture.clear, self._clear, may_start=True)
-        self.on(self.examples.select, self._example, may_start=True)
-        self.on([self.label.input, self.versus.input], self._ask, [self.label, self.versus])
-        self.on(self.reasons.click, self._choose)
-        self.on(self.score.input, self._suppose, [self.score])
-        self.on(self.off.click, self._switch_off)
-        self.on(self.reset.click, self._reset)
+def forget(visit: Visit, form: Form) -> None:
+    visit.workspace.album.forget(form.id())
 
-    def open_on_an_example(self, visit: Visit) -> Updates:
-        """If there is one of a class that the model knows."""
-        known = {name.casefold() for name in visit.model.data.class_names}
-        ready = (name for name in self.server.examples if name in visit.base.examples)
-        name = next((name for name in ready if name in known), None)
-        if name:
-            explaining.set_example(self.server, visit, name)
-        return {self.picture: str(self.server.examples[name]) if name else None}
 
-    def render(self, visit: Visit) -> Updates:
-        names, question = visit.model.data.class_names, visit.question
-        label, versus = (
-            -1 if k is None else k
-            for k in (question and question.label, question and question.versus)
-        )
-        updates: Updates = {
-            self.classes: evidence.known_classes(names),
-            self.label: gr.update(choices=base.class_choices(names, "the prediction"), value=label),
-            self.versus: gr.update(choices=base.class_choices(names, "any other"), value=versus),
+def context(visit: Visit) -> dict[str, Any]:
+    examples, recent = _examples(visit), visit.workspace.album.recent()
+    choices = [f"own:{row['id']}" for row in recent] + [f"example:{name}" for name in examples]
+    chosen = visit.view.text("picture")
+    if chosen != "none" and _path(visit, chosen) is None:
+        chosen = next((each for each in choices if examples.get(each[8:], True)), "none")
+    shown = [(name, fits, small(visit.server.examples[name])) for name, fits in examples.items()]
+    return {"examples": shown, "recent": recent, "chosen": chosen} | answer(visit, chosen)
+
+
+def answer(visit: Visit, chosen: str) -> dict[str, Any]:
+    """The explanation of a picture, with this tab's questions about it."""
+    view, model, path = visit.view, visit.model, _path(visit, chosen)
+    if view.get("asked") != chosen:
+        for key in [key for key in view if key.startswith(_SUPPOSED)]:
+            del view[key]
+        view.update(asked=chosen, of="", versus="", concept="")
+    found: dict[str, Any] = {"picture": path and small(path, _SIDE), "why": None, "trouble": ""}
+    if path is None:
+        return found
+    count, judge = len(model.data.class_names), visit.server.judge
+    of, versus = view.index("of", count), view.index("versus", count)
+    try:
+        row = embedding(visit, chosen)
+        look = partial(judge.confirms, path) if judge else None
+        supposed = {
+            index: deviations * _spread(model, row, index)
+            for index in range(len(model.bank))
+            if (deviations := view.number(f"{_SUPPOSED}{index}")) is not None
         }
-        if (
-            visit.has_lost_picture and not question
-        ):  # At any other time, an upload may be under way.
-            updates[self.picture] = None
-        visit.has_lost_picture = False
-        return updates | self.answer(visit) | self._where(visit)
-
-    def answer(self, visit: Visit) -> Updates:
-        with visit.lock:
-            model, question, why = (
-                visit.model,
-                visit.question,
-                visit.explanation(len(visit.model.bank)),
-            )
-        if question is None:
-            return {
-                self.verdict: evidence.verdict(None),
-                self.reasons: "",
-                self.questions: gr.update(visible=False),
-            }
-        versus = None if question.versus is None else model.data.class_names[question.versus]
-        return {
-            self.verdict: evidence.verdict(why, len(question.what_if)),
-            self.reasons: evidence.reasons(why, versus, question.concept, question.what_if),
-            self.questions: gr.update(visible=True),
+        # A comparison keeps its two classes, even if a what-if then changes the winner.
+        of = int(model.logits(row[None]).argmax()) if of is None and versus is not None else of
+        versus = None if versus == of else versus
+        why = explain(model, row, len(model.bank), of, versus, supposed, look)
+    except HybridCBMError as error:
+        return found | {"trouble": "" if visit.encoder.is_loading else str(error)}
+    if (index := view.index("concept", len(model.bank))) is not None:
+        own = float(model.scores(row)[index] - model.head.score_means[index])
+        found["detail"] = {
+            "own": own / _spread(model, row, index),
+            "heat": _heat(visit, path, index),
         }
+    return found | {
+        "why": why,
+        "versus": versus,
+        "opened": index,
+        "supposed": supposed,
+        "most": lambda at: shown_most(
+            model, at, _PICTURES_OF_ONE if at == index else _PICTURES_A_REASON
+        ),
+    }
 
-    def _where(self, visit: Visit, state: str = "Bright regions raise its score.") -> Updates:
-        with visit.lock:
-            model, question = visit.model, visit.question
-        if question is None or (index := question.concept) is None:
-            return {
-                self.where: evidence.where(None, "", "") if question else "",
-                self.what_if: gr.update(visible=False),
-            }
-        spread, own = (
-            explaining.spread(model, question, index),
-            explaining.own_score(model, question, index),
-        )
-        state += f" This picture's own score is {own / spread:+.1f}."
-        now = min(max(question.what_if.get(index, own) / spread, _LOWEST), _HIGHEST)
-        return {
-            self.where: evidence.where(model.bank[index], question.heat, state),
-            self.what_if: gr.update(visible=True),
-            self.score: round(now, 1),
-        }
 
-    def _new_picture(self, visit: Visit) -> Updates:
-        updates = self.refresh(visit)
-        updates.pop(self.picture, None)
-        return updates
+def embedding(visit: Visit, chosen: str) -> np.ndarray:
+    kind, _, name = chosen.partition(":")
+    if kind == "example" and name in (stored := _stored(visit.model.data.space)):
+        return stored[name]
+    return visit.server.embedding(visit.encoder, _path(visit, chosen))
 
-    def _upload(self, visit: Visit, path: str | None) -> Iterator[Updates]:
-        visit.question = question = None
-        try:
-            if path:
-                upload = base.upload_within(path, self.server.quota.picture_bytes)
-                question = explaining.set_picture(self.server, visit, upload)
-        except HybridCBMError:
-            yield self._new_picture(visit)  # The last picture's reasons must not stay beside this.
-            raise
-        updates = self._new_picture(visit)
-        if path and question and not path.lower().endswith(_BROWSERS_SHOW):
-            updates[self.picture] = question.picture
-        yield updates
 
-    def _clear(self, visit: Visit) -> Updates:
-        visit.question = None
-        return self._new_picture(visit)
+def _path(visit: Visit, chosen: str) -> Path | None:
+    kind, _, name = chosen.partition(":")
+    if kind == "own":
+        return visit.workspace.album.path(Form(id=name).id())
+    return visit.server.examples.get(name)
 
-    def _example(self, visit: Visit, event: Any) -> Updates:
-        names = list(self.server.examples)
-        name = dict(enumerate(names)).get(event["index"], names[0])
-        explaining.set_example(self.server, visit, name)
-        return self._new_picture(visit) | {self.picture: str(self.server.examples[name])}
 
-    def _ask(self, visit: Visit, label: int | None, versus: int | None) -> Updates:
-        if visit.question:
-            visit.question.label, visit.question.versus = (
-                base.as_label(visit, k) for k in (label, versus)
-            )
-        return self.answer(visit)
+def _examples(visit: Visit) -> dict[str, bool]:
+    """Those of the model's classes, and one that it rightly takes for none of them."""
+    model, names = visit.model, visit.server.examples
+    classes = {name.casefold() for name in model.data.class_names}
+    found = {name: True for name in names if name in classes or name not in NAMES}
+    for name, row in _stored(model.data.space).items():
+        if name in names and name not in found and model.out_of_scope(row[None])[0]:
+            return found | {name: False}
+    return found
 
-    def _choose(self, visit: Visit, event: Any) -> Iterator[Updates]:
-        action, index = base.clicked(event)
-        if (question := visit.question) and action == "choose" and index < len(visit.model.bank):
-            question.concept, question.heat = index, ""
-            yield self.answer(visit) | self._where(visit, "Looking…")
-            explaining.draw_heat(self.server, visit)
-            yield {self.where: self._where(visit)[self.where]}
-        else:
-            yield {}
 
-    def _suppose(self, visit: Visit, deviations: float | None) -> Updates:
-        if deviations is not None:
-            explaining.suppose(visit, deviations)
-        return self.answer(visit)
+def _spread(model: Model, row: np.ndarray, index: int) -> float:
+    """The standard deviation of a concept's score, in which the page states scores."""
+    if not model.data.has_pictures:
+        return _USUAL_SPREAD * float(np.linalg.norm(row))
+    rows = sample(model.data.splits["train"]).vectors
+    scores = np.einsum("nd,d->n", rows, model.bank.vectors[index], dtype=np.float32)
+    return max(float(scores.std()), 1e-9)
 
-    def _switch_off(self, visit: Visit) -> Updates:
-        explaining.suppose(visit, 0)
-        return self.answer(visit) | {self.score: 0}
 
-    def _reset(self, visit: Visit) -> Updates:
-        if visit.question:
-            visit.question.what_if = {}
-        return self.answer(visit) | self._where(visit)
+def _heat(visit: Visit, path: Path, index: int) -> str:
+    """Empty until there is an encoder."""
+    if not visit.encoder.is_ready:
+        return ""
+    with visit.server.foreground:
+        return _heat_picture(visit.encoder.wait(), path, visit.model, index)
+
+
+@lru_cache(maxsize=8)
+def _heat_picture(encoder: Encoder, path: Path, model: Model, index: int) -> str:
+    picture = load_picture(path)
+    return heat_picture(picture, heat_map(encoder, picture, model, index))
+
+
+TAB = Tab("Explain", context, (ask, forget))

@@ -1,73 +1,88 @@
 """The Models tab."""
 
-import gradio as gr
+import shutil
+from collections.abc import Callable
+from typing import Any
 
-from hybridcbm.ui.downloads import model_zip
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import parts
-from hybridcbm.ui.visits import Visit
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import MB
+from hybridcbm.model.trained import Model
+from hybridcbm.store import checkpoint
+from hybridcbm.store.archive import unzipped
+from hybridcbm.store.checkpoint import CHECKPOINT
+from hybridcbm.ui.fitting import PLACE
+from hybridcbm.ui.jobs import Job
+from hybridcbm.ui.library import title_of
+from hybridcbm.ui.visit import Form, Tab, Visit
 
 
-class ModelsTab(Tab):
-    title = "Models"
+def context(visit: Visit) -> dict[str, Any]:
+    workspace, quota = visit.workspace, visit.server.quota
+    encoder = visit.model.data.space.encoder
+    return {
+        "own": workspace.history.models(),
+        "offered": list(visit.server.library.sources),
+        "encoder_name": encoder.rpartition("/")[2] if quota.is_public else encoder,
+        "megabytes": workspace.size() / MB if quota.is_public else None,
+    }
 
-    def lay_out(self) -> None:
-        is_public = self.server.quota.is_public
-        with gr.Row():
-            with gr.Column(min_width=300):
-                self.offered = gr.Radio(
-                    list(self.server.library.offered),
-                    label="Choose a model",
-                    info="Your runs and edits are dropped, so download them first.",
-                    elem_id="offered",
-                )
-                self.source = gr.Textbox(
-                    label="Or give a Hub id"
-                    if is_public
-                    else "Or give a folder, a downloaded zip or a Hub id",
-                    placeholder="owner/name",
-                    max_lines=1,
-                    max_length=1000,
-                    submit_btn="Load",
-                    elem_id="source",
-                )
-            with gr.Column(min_width=300):
-                self.about = base.panel("about", min_height=120)
-                self.download = gr.Button("Download this model", size="md")
-                self.file = gr.File(
-                    label="The model", visible=False, interactive=False, elem_id="model-file"
-                )
-        self.outputs += [self.offered, self.about, self.file]
 
-    def connect(self) -> None:
-        self.on(self.offered.input, self._load, [self.offered], waits_on=self.about)
-        self.on(self.source.submit, self._load, [self.source], waits_on=self.about)
-        self.on(self.download.click, self._download, trigger_mode="once")
+def open_model(visit: Visit, form: Form) -> str:
+    if (found := visit.workspace.history.find(form.text("key"))) is None:
+        raise HybridCBMError("That model has been deleted.")
+    visit.workspace.history.use(found.key)
+    return f"Opened {found.name}."
 
-    def render(self, visit: Visit) -> Updates:
-        model, name = visit.model, visit.base.name
-        counts = [len(split) for split in model.data.splits.values()]
-        encoder = model.data.space.encoder
-        if self.server.quota.is_public:
-            encoder = encoder.rpartition("/")[2]
-        facts = [
-            f"Encoder: {encoder}.",
-            "Embeddings of {} training, {} validation and {} test pictures.".format(*counts),
-            "The download holds the weights, the phrases and those embeddings, but no picture. "
-            "The command line and Python open it as it is.",
-        ]
-        return {
-            self.offered: name if name in self.server.library.offered else None,
-            self.about: parts.model_line(name, model) + "".join(map(parts.hint, facts)),
-            self.file: gr.update(value=None, visible=False),
-        }
 
-    def _load(self, visit: Visit, source: str | None) -> Updates:
-        self.server.imported.wait()
-        visit.start_from(self.server.library.open(source or ""))
-        return self.refresh(visit)
+def load_model(visit: Visit, form: Form) -> str | None:
+    library, source = visit.server.library, form.text("source").strip()
+    if not source:
+        raise HybridCBMError("Type where the model is.")
+    if source in library.sources:
+        return open_model(visit, Form(key=f"offered:{source}"))
+    _start_import(visit, title_of(source), lambda: library.open(source))
+    return None
 
-    def _download(self, visit: Visit) -> Updates:
-        path = model_zip(visit, visit.model, is_public=self.server.quota.is_public)
-        return {self.file: gr.update(value=path, visible=True)}
+
+def upload_model(visit: Visit, form: Form) -> None:
+    folder, path = visit.incoming(form), visit.uploaded(form)[0]
+
+    def read() -> Model:
+        try:
+            inside = unzipped(path, CHECKPOINT, folder / "model", visit.server.quota.model_bytes)
+            return visit.server.library.vetted(checkpoint.load(inside))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    _start_import(visit, title_of(str(path)), read)
+
+
+def rename_model(visit: Visit, form: Form) -> str:
+    if not (name := form.name("name")):
+        raise HybridCBMError("A model needs a name.")
+    visit.workspace.history.rename(form.id(), name)
+    return f"Renamed to {name}."
+
+
+def delete_model(visit: Visit, form: Form) -> str:
+    if job := visit.workspace.jobs.get(PLACE):
+        raise HybridCBMError(f"{job.title} is under way. Wait for it, or cancel it.")
+    visit.workspace.history.delete(form.id())
+    visit.workspace.album.sweep()
+    return "Deleted the model."
+
+
+def _start_import(visit: Visit, name: str, read: Callable[[], Model]) -> None:
+    """The workspace gets a copy, which outlasts the folder or repository that it came from."""
+    workspace, job = visit.workspace, Job(f"Opening {name}")
+    workspace.room()
+
+    def work() -> str:
+        model = read()
+        job.require_wanted()
+        return f"Opened {workspace.history.create(name, model, 'Opened').name}."
+
+    visit.server.start(workspace, "open", job, work)
+
+
+TAB = Tab("Models", context, (open_model, load_model, upload_model, rename_model, delete_model))

@@ -1,151 +1,176 @@
-"""The Train your own tab."""
+"""The Train your own tab: a card for each class."""
 
-from collections.abc import Iterator
-from html import escape
-
-import gradio as gr
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.reports import accuracy
-from hybridcbm.explain.contributions import UNTESTED
-from hybridcbm.limits import MB
-from hybridcbm.model.data import SPLIT_NAMES
-from hybridcbm.runtime.progress import Progress
+from hybridcbm.explain.contributions import explain
+from hybridcbm.model import editing
+from hybridcbm.model.trained import Model
 from hybridcbm.ui import training
-from hybridcbm.ui.downloads import model_zip
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import parts
-from hybridcbm.ui.visits import Visit
+from hybridcbm.ui.jobs import Job, duration
+from hybridcbm.ui.server import Server
+from hybridcbm.ui.tabs.mistakes import wrong_pictures
+from hybridcbm.ui.views.thumbnails import small
+from hybridcbm.ui.visit import Form, Tab, Visit
+from hybridcbm.ui.workspace.workspaces import Workspace
 
-_SECONDS_TO_FIT, _PASSES_A_NAME = 5, 0.4
-
-
-class OwnTab(Tab):
-    title = "Train your own"
-
-    def lay_out(self) -> None:
-        quota = self.server.quota
-        with gr.Row():
-            with gr.Column(min_width=300):
-                gr.HTML(
-                    "<h3>1. Your pictures</h3>"
-                    + parts.hint(
-                        "A zip with one folder for each class, or with a label file. "
-                        "Five or more pictures a class work best. "
-                        f"Up to {quota.zip_bytes // MB:,} MB "
-                        f"and {quota.pictures:,} pictures."
-                    ),
-                    padding=False,
-                )
-                self.zip = base.uploads_only(gr.File)(label="Zip", height=150, elem_id="zip")
-                self.survey = base.panel("survey", min_height=40)
-                self.names = gr.Textbox(
-                    label="Class names, one a line",
-                    info="Change codes into readable names. No pictures yet? "
-                    "Type names alone for a first, untested model.",
-                    lines=4,
-                    max_lines=10,
-                    elem_id="names",
-                )
-            with gr.Column(min_width=300):
-                gr.HTML("<h3>2. Phrases, if you like</h3>", padding=False)
-                self.phrases = gr.Textbox(
-                    label="What can be seen in each class",
-                    info="A class that you leave out gets phrases from the bundled vocabulary.",
-                    placeholder="apple: shiny red skin; short woody stalk",
-                    lines=7,
-                    max_lines=14,
-                    autoscroll=False,
-                    elem_id="phrases",
-                )
-                self.propose = gr.Button("Propose phrases", size="md")
-                gr.HTML("<h3>3. Train</h3>", padding=False)
-                with gr.Row():
-                    self.train = gr.Button("Train", variant="primary", size="md")
-                    self.cancel = gr.Button("Cancel", size="md")
-                self.result = base.panel("trained", min_height=70)
-                self.file = gr.File(
-                    label="Your model", visible=False, interactive=False, elem_id="own-file"
-                )
-        self.outputs += [self.survey, self.names, self.phrases, self.result, self.file]
-
-    def connect(self) -> None:
-        long = {"waits_on": self.result, "trigger_mode": "once"}
-        self.on(
-            [self.zip.upload, self.zip.clear],
-            self._upload,
-            [self.zip],
-            waits_on=self.survey,
-            trigger_mode="multiple",
-            may_start=True,
-        )
-        self.on(self.propose.click, self._propose, [self.names], **long)
-        self.on(self.train.click, self._train, [self.names, self.phrases], **long)
-        self.on(self.cancel.click, self._cancel)
-
-    def render(self, visit: Visit) -> Updates:
-        return {} if visit.upload else {self.survey: ""}
-
-    def _upload(self, visit: Visit, path: str | None, progress: Progress) -> Iterator[Updates]:
-        job = self.server.job(visit, "upload", progress)
-        visit.upload = None
-        cleared = dict.fromkeys([self.survey, self.names, self.phrases, self.result], "")
-        if path is None:
-            yield cleared
-            return
-        try:
-            file = base.upload_within(path, self.server.quota.zip_bytes)
-            upload = training.survey(self.server, visit, job, file)
-        except HybridCBMError as error:
-            told = base.without_upload_folder(str(error))
-            yield cleared | {self.survey: parts.notice(told, "warning")}
-            return
-        count, pace = len(upload.listing.examples), visit.base.encoder.seconds_a_picture
-        seconds = pace * (count + _PASSES_A_NAME * len(upload.classes)) + _SECONDS_TO_FIT
-        told = f"{count} pictures in {len(upload.classes)} classes."
-        told += f" Training will take about {base.duration(seconds)}." * bool(pace)
-        rows = [[escape(code), str(pictures)] for code, pictures in upload.counts()]
-        table = parts.table(["Folder", "Pictures"], rows, "short")
-        yield cleared | {
-            self.survey: parts.notice(told)
-            + parts.hint("; ".join(line.strip() for line in upload.summary[1:4]).capitalize() + ".")
-            + table
-            + _remarks(upload.listing.skipped, upload.notices),
-            self.names: "\n".join(each.name for each in upload.classes),
-        }
-
-    def _propose(self, visit: Visit, names: str | None, progress: Progress) -> Updates:
-        job = self.server.job(visit, "upload", progress)
-        phrases = training.propose(self.server, visit, job, names or "")
-        told = "Delete the phrases that are wrong, add your own, and then train."
-        return {self.phrases: phrases, self.result: parts.notice(told)}
-
-    def _train(
-        self, visit: Visit, names: str | None, phrases: str | None, progress: Progress
-    ) -> Updates:
-        job, known = self.server.job(visit, "upload", progress), visit.upload
-        skipped, notices = training.train(self.server, visit, job, names or "", phrases or "")
-        model, told = visit.model, UNTESTED
-        if not model.is_untested:
-            split = model.data.most_held_out()
-            pictures = model.data.splits[split]
-            told = f"Trained: {accuracy(model, pictures):.0f}% right on {len(pictures)} "
-            told += f"{SPLIT_NAMES[split]} pictures."
-        notices = [each for each in notices if not known or each not in known.notices]
-        path = model_zip(visit, model, is_public=self.server.quota.is_public)
-        return self.refresh(visit) | {
-            self.result: parts.notice(f"{told} Every other tab now shows this model.")
-            + _remarks(skipped, notices),
-            self.file: gr.update(value=path, visible=True),
-        }
-
-    def _cancel(self, visit: Visit) -> Updates:
-        visit.cancel("upload")
-        return {self.result: parts.notice("Cancelled. The pictures embedded so far are kept.")}
+_FEW, _A_PAGE, _CARDS_A_PAGE = 12, 96, 24
+_SECONDS_TO_FIT, _PASSES_A_CLASS = 5, 3
+_TRAIN, _MATCH, _ADD = "train", "match", "add-"
 
 
-def _remarks(skipped: list, notices: list[str]) -> str:
-    files = [(base.without_upload_folder(file), cause) for file, cause in skipped]
-    told = (parts.hint(base.without_upload_folder(notice)) for notice in notices[:30])
-    return parts.skipped_files(files) + "".join(told)
+def context(visit: Visit) -> dict[str, Any]:
+    draft, view, db = visit.workspace.draft, visit.view, visit.workspace.db
+    classes = draft.classes()
+    titles = {row["id"]: row["name"] or f"Class {n}" for n, row in enumerate(classes, 1)}
+    first, cards = view.index("cards", len(classes)) or 0, []
+    for row in classes[first : first + _CARDS_A_PAGE]:
+        start = view.index(f"from:{row['id']}", row["count"])
+        pictures = draft.thumbnails(row["id"], start or 0, _FEW if start is None else _A_PAGE)
+        phrases = [(phrase, draft.matches(phrase)) for phrase in draft.phrases(row["id"])]
+        cards.append({**row, "start": start, "pictures": pictures, "phrases": phrases})
+    count, pace = sum(row["count"] for row in classes), visit.encoder.seconds_a_picture
+    is_fresh = db.get("trained") == visit.used.key and visit.model.data.has_pictures
+    return {
+        "cards": cards,
+        "titles": titles,
+        "first": first,
+        "pages": (_A_PAGE, _CARDS_A_PAGE),
+        "pictures": count,
+        "estimate": pace
+        and duration(pace * (count + _PASSES_A_CLASS * len(classes)) + _SECONDS_TO_FIT),
+        "settings": {name: db.get(name, "") for name in ("title", "about", "balanced")},
+        "has_removed": draft.has_removed(),
+        "wrong": wrong_pictures(visit.model) if is_fresh else None,
+        "sample": _sample(visit) if is_fresh else None,
+    }
+
+
+def add_pictures(visit: Visit, form: Form) -> None:
+    workspace, job, label = visit.workspace, Job("Adding the pictures"), form.index("id")
+    visit.uploaded(form)
+    if label is not None:
+        workspace.draft.require_class(label)
+    work = partial(training.import_folders, workspace, job, visit.incoming(form), label)
+    # Each lot has a place of its own, so that none takes over from another.
+    place = f"{_ADD}{label or 'all'}"
+    visit.server.start(workspace, f"{place} {secrets.token_hex(4)}", job, work)
+    for earlier in [each for each in workspace.notices() if each.partition(" ")[0] == place]:
+        if earlier not in workspace.jobs:
+            workspace.dismiss(earlier)
+
+
+def add_class(visit: Visit, form: Form) -> None:
+    visit.workspace.draft.add_class()
+    last = len(visit.workspace.draft.classes()) - 1
+    visit.view["cards"] = str(last - last % _CARDS_A_PAGE)
+
+
+def rename_class(visit: Visit, form: Form) -> None:
+    visit.workspace.draft.rename(form.id(), form.name("name"))
+
+
+def merge_class(visit: Visit, form: Form) -> str:
+    _require_added(visit)
+    visit.workspace.draft.merge(form.id(), form.id("into"))
+    return "Merged the two classes."
+
+
+def move_picture(visit: Visit, form: Form) -> str:
+    visit.workspace.draft.move(form.id(), form.id("into"))
+    visit.view["picked"] = ""
+    return "Moved the picture."
+
+
+def remove(visit: Visit, form: Form) -> str:
+    what, draft = form.text("what"), visit.workspace.draft
+    if what == "all":
+        draft.remove("classes", [row["id"] for row in draft.classes()])
+    elif table := {"class": "classes", "picture": "pictures", "phrase": "phrases"}.get(what):
+        draft.remove(table, [form.id()])
+    if not visit.workspace.jobs:  # A job may still be reading them.
+        visit.workspace.album.sweep()
+    return f"Removed {'all the classes' if what == 'all' else f'the {what}'}."
+
+
+def bring_back(visit: Visit, form: Form) -> str:
+    visit.workspace.draft.bring_back()
+    return "It is back."
+
+
+def add_phrase(visit: Visit, form: Form) -> None:
+    texts = [editing.tidy_phrase(part) for part in form.text("phrase").split(";") if part.strip()]
+    visit.workspace.draft.add_phrases(form.id(), texts)
+    _match(visit)
+
+
+def reword_phrase(visit: Visit, form: Form) -> None:
+    visit.workspace.draft.reword(form.id(), editing.tidy_phrase(form.text("phrase")))
+    _match(visit)
+
+
+def set_options(visit: Visit, form: Form) -> None:
+    for name in ("title", "about"):
+        visit.workspace.db.set(name, form.name(name))
+    visit.workspace.db.set("balanced", "balanced" in form)
+
+
+def propose(visit: Visit, form: Form) -> None:
+    _start(visit, Job("Proposing phrases"), training.propose)
+
+
+def train(visit: Visit, form: Form) -> None:
+    visit.workspace.room()
+    _start(visit, Job("Training"), training.train)
+
+
+def _start(visit: Visit, job: Job, work: Callable[[Server, Workspace, Job, Model], str]) -> None:
+    workspace, jobs = visit.workspace, visit.workspace.jobs
+    if running := jobs.get(_TRAIN):
+        raise HybridCBMError(f"{running.title} is under way. Wait for it, or cancel it.")
+    if matching := jobs.pop(_MATCH, None):  # This job does its work too.
+        matching.cancelled.set()
+        workspace.dismiss(_MATCH)
+    model = visit.model
+
+    def when_added() -> str:
+        while any(place.startswith(_ADD) for place in list(jobs)):
+            job("Waiting for the pictures", 0, 1)
+            time.sleep(0.1)
+        return work(visit.server, workspace, job, model)
+
+    visit.server.start(workspace, _TRAIN, job, when_added)
+
+
+def _require_added(visit: Visit) -> None:
+    if any(place.startswith(_ADD) for place in visit.workspace.jobs):
+        raise HybridCBMError("Pictures are still being added. Try again when they are in.")
+
+
+def _match(visit: Visit) -> None:
+    workspace, job = visit.workspace, Job("Matching phrases to pictures")
+    if _TRAIN not in workspace.jobs and visit.encoder.is_ready:
+        work = partial(training.match, visit.server, workspace, job, visit.model)
+        visit.server.start(workspace, _MATCH, job, work)
+
+
+def _sample(visit: Visit) -> dict[str, Any]:
+    """A first explanation, of a picture that the model did not learn from if there is one."""
+    pictures = visit.model.data.splits[visit.model.data.most_held_out()]
+    file = pictures.file(0)
+    return {
+        "why": explain(visit.model, pictures.vectors[0], 5),
+        "picture": file and small(file, 320),
+    }
+
+
+_OF_CLASSES = (add_pictures, add_class, rename_class, merge_class, move_picture, remove, bring_back)
+TAB = Tab(
+    "Train your own",
+    context,
+    (*_OF_CLASSES, add_phrase, reword_phrase, set_options, propose, train),
+)

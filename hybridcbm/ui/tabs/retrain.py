@@ -1,180 +1,168 @@
-"""The Retrain tab."""
+"""The Retrain tab: fitting again on the stored embeddings, and the model's history."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import gradio as gr
+import numpy as np
+import torch
 
 from hybridcbm.config import CHOICES, Config
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.explain.contributions import explain
+from hybridcbm.model.data import TrainingData
 from hybridcbm.model.trained import Model
-from hybridcbm.runtime.progress import Progress
-from hybridcbm.ui import retraining
-from hybridcbm.ui.downloads import model_zip
-from hybridcbm.ui.retraining import RANGES
-from hybridcbm.ui.tabs import base
-from hybridcbm.ui.tabs.base import Tab, Updates
-from hybridcbm.ui.views import evidence, parts, runs
-from hybridcbm.ui.visits import Visit
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.ui.fitting import PLACE, begin, start_fit
+from hybridcbm.ui.jobs import Job
+from hybridcbm.ui.settings import RANGES, config_for
+from hybridcbm.ui.tabs import explain as explaining
+from hybridcbm.ui.views.parts import accuracy_change
+from hybridcbm.ui.views.plot import plot
+from hybridcbm.ui.visit import Form, Tab, Visit
+from hybridcbm.ui.workspace.history import validation
 
-_NO_PICTURES = "This model holds no embeddings of pictures, so it cannot be retrained. "
-_WHY_NONE = {True: "It was made from class names alone.", False: "It was shared without them."}
+SWEPT = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+_CHECKED_AT_ONCE, _COMPARED = 40, 5
+_OTHER_SETTINGS = {name: each.label.lower() for name, each in RANGES.items() if name != "ratio"}
 
 
-class RetrainTab(Tab):
-    title = "Retrain"
+def context(visit: Visit) -> dict[str, Any]:
+    used, steps = visit.used, visit.workspace.history.steps(visit.used)
+    job, current = visit.workspace.jobs.get(PLACE), used.step["id"] if used.step else 0
+    fits = [step for step in steps.values() if step["kind"] != "edit" or step["id"] == current]
+    points = [(s["id"], s["ratio"], s["accuracy"], s["fidelity"]) for s in fits]
+    if not used.step and used.model.data.has_pictures:
+        points = [(0, used.model.config.ratio, accuracy(used.model, validation(used.model)), None)]
+    probe = visit.workspace.db.get(f"probe {used.key}")
+    return {
+        "config": job.config
+        if job and job.config and job.changes == used.key
+        else used.model.config,
+        "ranges": RANGES,
+        "selections": CHOICES["selection"],
+        "steps": list(steps.values()),
+        "plot": used.model.data.has_pictures and plot(tuple(points), current, probe),
+        "probe": probe,
+        "renamed": [c.text for c in used.model.bank.entries if c.is_dynamic and c.edit],
+        "story": _story(visit, steps),
+    }
 
-    def lay_out(self) -> None:
-        def slider(name: str) -> gr.Slider:
-            low, high, step, label, info = RANGES[name]
-            value = getattr(Config(), name) or 0
-            return gr.Slider(
-                low, high, value, step=step, label=label, info=info, buttons=[], elem_id=name
-            )
 
-        with gr.Row():
-            with gr.Column(scale=2, min_width=300):
-                self.settings: dict[str, Any] = {"ratio": slider("ratio")}
-                with gr.Accordion("More settings", open=False):
-                    self.settings |= {name: slider(name) for name in ("per_class", "nec", "shots")}
-                    self.settings["selection"] = gr.Radio(
-                        list(CHOICES["selection"]),
-                        value=Config().selection,
-                        label="Choice of static concepts",
-                        info="Submodular picks telling and varied ones. Random is the control.",
-                    )
-                    self.settings |= {
-                        name: slider(name) for name in RANGES if name not in self.settings
-                    }
-                with gr.Row():
-                    self.retrain = gr.Button("Retrain", variant="primary", size="md")
-                    self.cancel = gr.Button("Cancel", size="md")
-                self.sweep = self._button(
-                    "Sweep the ratio", "Adds a run at six ratios to the plot."
-                )
-                self.check = self._button(
-                    "Check names",
-                    "Lets the translator rename, and plots name fidelity. It takes minutes.",
-                )
-                self.ground = self._button(
-                    "Ground in the names",
-                    "Makes every concept exactly its phrase, at some cost in accuracy.",
-                )
-            with gr.Column(scale=3, min_width=300):
-                self.result = base.panel("result", min_height=90)
-                self.plot = base.panel("plot")
-        self.runs = base.panel("runs")
-        self.file = gr.File(
-            label="The run's model", visible=False, interactive=False, elem_id="run-file"
+def retrain(visit: Visit, form: Form) -> None:
+    config = _config(visit, form)
+    start_fit(
+        visit,
+        Job("Retraining", config=config),
+        f"Retrained {_described(config)}",
+        lambda pipeline, model: pipeline.retrain(model, config),
+    )
+
+
+def ground(visit: Visit, form: Form) -> None:
+    entries = visit.model.bank.entries
+    if all(c.origin in ("phrase", "grounded") and c.edit != "renamed" for c in entries):
+        raise HybridCBMError("Every concept of this model is its phrase already.")
+    start_fit(visit, Job("Grounding"), "Made each concept its name", Pipeline.ground)
+
+
+def check_names(visit: Visit, form: Form) -> str | None:
+    bank, used = visit.model.bank, np.flatnonzero(visit.model.head.weights.any(0)).tolist()
+    waiting = [i for i in used if bank[i].origin in ("provisional", "unnamed") and not bank[i].edit]
+    if visit.encoder.state == "failed" or not visit.server.library.translator(visit.model):
+        raise HybridCBMError(
+            "The names stay as they are: checking needs the encoder and a translator."
         )
-        self.buttons = [self.retrain, self.sweep, self.check, self.ground]
-        self.outputs += [
-            *self.settings.values(),
-            *self.buttons,
-            self.result,
-            self.plot,
-            self.runs,
-            self.file,
-        ]
+    if not waiting:
+        return "Every name of this model has been checked already."
+    job = Job("Checking the names")
 
-    def connect(self) -> None:
-        settings = list(self.settings.values())
-        # A new request must reach the server at once, to take the running one's place.
-        long: dict[str, Any] = {"waits_on": self.result, "trigger_mode": "multiple"}
-        self.on(
-            [self.settings["ratio"].release, self.retrain.click], self._retrain, settings, **long
-        )
-        self.on(self.sweep.click, self._sweep, settings, **long)
-        self.on(self.check.click, self._check, waits_on=self.result, trigger_mode="once")
-        self.on(self.ground.click, self._ground, **long)
-        self.on(self.cancel.click, self._cancel)
-        self.on(self.runs.click, self._click)
+    def check(pipeline: Pipeline, model: Model) -> Model:
+        quiet = replace(pipeline.embedder, progress=lambda *_: job.require_wanted())
+        for start in range(0, len(waiting), _CHECKED_AT_ONCE):
+            job(job.title, start, len(waiting))
+            some = waiting[start : start + _CHECKED_AT_ONCE]
+            model = replace(pipeline, load_embedder=lambda: quiet).check_names(model, some)
+        return model
 
-    def render(self, visit: Visit) -> Updates:
-        visit.ensure_first_run()
-        model = visit.model
-        can_fit = model.data.has_pictures
-        updates: Updates = {button: gr.update(interactive=can_fit) for button in self.buttons}
-        for name, control in self.settings.items():
-            value = getattr(model.config, name) or 0
-            if name in RANGES:
-                value = min(max(value, RANGES[name].low), RANGES[name].high)
-            updates[control] = gr.update(value=value, interactive=can_fit)
-        advice = parts.hint(
-            "Move the slider to retrain on the stored embeddings. It takes seconds."
-        )
-        if not can_fit:
-            advice = parts.notice(_NO_PICTURES + _WHY_NONE[model.is_untested])
-        return updates | self._history(visit) | {self.result: visit.news.get("result", advice)}
+    start_fit(visit, job, "Checked the names", check, visit.server.encodings)
+    return None
 
-    def add_the_probe(self, visit: Visit) -> Updates:
-        retraining.measure_probe(self.server, visit)
-        return self._history(visit)
 
-    @staticmethod
-    def _button(label: str, help_text: str) -> gr.Button:
-        with gr.Row(equal_height=True, elem_classes="explained"):
-            button = gr.Button(label, size="md")
-            gr.HTML(parts.hint(help_text), padding=False, min_width=130)
-        return button
+def sweep(visit: Visit, form: Form) -> None:
+    """Add a trial at each ratio. Others get their turn in between, and the model stays as it is."""
+    config, job, workspace = _config(visit, form), Job("The sweep"), visit.workspace
+    base, pipeline = begin(visit, job)
 
-    def _history(self, visit: Visit) -> Updates:
-        return {
-            self.plot: runs.plot(visit.runs, visit.run, visit.base.probe_accuracy),
-            self.runs: runs.run_table(visit.runs, visit.run),
-        }
+    def work() -> str:
+        for ratio in SWEPT:
+            wanted = replace(config, ratio=ratio)
+            with visit.server.fits.turn(job):
+                model = pipeline.retrain(base.model, wanted)
+            with workspace.db.transaction():
+                job.require_wanted()
+                workspace.room()
+                workspace.history.add(base, model, f"Tried {_described(wanted)}", "trial")
+        if len(base.model.data.splits["val"]) and workspace.db.get(f"probe {base.key}") is None:
+            with visit.server.fits.turn(job):
+                job("Fitting a black box to compare with", 0, 1)
+                workspace.db.set(f"probe {base.key}", _probe_accuracy(base.model.data))
+        return "The sweep is in the plot. It has not changed your model: restore a trial to use it."
 
-    def _config(self, visit: Visit, values: tuple[Any, ...]) -> Config:
-        return retraining.config_for(visit, dict(zip(self.settings, values, strict=True)))
+    visit.server.start(workspace, PLACE, job, work)
 
-    def _changed(self, visit: Visit, before: Model) -> Updates:
-        visit.news["result"] = runs.what_changed(before, visit.model, visit.question)
-        return self.refresh(visit)
 
-    def _retrain(self, visit: Visit, *values: Any, progress: Progress) -> Iterator[Updates]:
-        config, job = self._config(visit, values), self.server.job(visit, "fit", progress)
-        before = retraining.retrain(self.server, visit, job, config)
-        yield self._changed(visit, before)
-        if retraining.check_names_on_screen(self.server, visit, evidence.FOR):
-            # The visitor may have gone on to the settings, which a refresh would put back.
-            controls = set(self.settings.values())
-            yield {k: v for k, v in self._changed(visit, before).items() if k not in controls}
+def restore(visit: Visit, form: Form) -> str:
+    visit.require_idle()
+    history = visit.workspace.history
+    history.restore(visit.used, form.id("step"))
+    return f"Restored. {accuracy_change(visit.model, history.in_use().model)}"
 
-    def _ground(self, visit: Visit, progress: Progress) -> Updates:
-        job = self.server.job(visit, "fit", progress)
-        return self._changed(visit, retraining.ground(self.server, visit, job))
 
-    def _sweep(self, visit: Visit, *values: Any, progress: Progress) -> Iterator[Updates]:
-        config, job = self._config(visit, values), self.server.job(visit, "fit", progress)
-        for _ in retraining.sweep(self.server, visit, job, config):
-            yield self._history(visit)
-        told = "The sweep is in the plot. Your model has not changed: restore a run to use it."
-        yield self._history(visit) | {self.result: parts.notice(told)}
+def _config(visit: Visit, form: Form) -> Config:
+    """A setting that still has the model's own value may lie outside the page's range."""
+    config, given = visit.model.config, dict[str, Any](selection=form.get("selection"))
+    for name, bounds in RANGES.items():
+        if name in form and (value := form.number(name)) != (getattr(config, name) or 0):
+            if value is None or not bounds.low <= value <= bounds.high:
+                raise HybridCBMError(f"{bounds.label} must be from {bounds.low} to {bounds.high}.")
+            given[name] = value
+    return config_for(config, given)
 
-    def _check(self, visit: Visit, progress: Progress) -> Iterator[Updates]:
-        job = self.server.job(visit, "check", progress)
-        for _ in retraining.check_names(self.server, visit, job):
-            yield self._history(visit)
-        told = "The names are checked. No prediction has changed."
-        if not all(run.is_checked for run in visit.runs):
-            told = "The names stay provisional: checking needs the encoder and a translator."
-        yield self.refresh(visit) | {self.result: parts.notice(told)}
 
-    def _cancel(self, visit: Visit) -> Updates:
-        visit.cancel("fit", "check")
-        return self.refresh(visit) | {
-            self.result: parts.notice("Cancelled. The model is as it was.")
-        }
+def _described(config: Config) -> str:
+    changed = [name for name in _OTHER_SETTINGS if getattr(config, name) != getattr(Config(), name)]
+    others = [f"{_OTHER_SETTINGS[name]} {getattr(config, name):g}" for name in changed]
+    others += ["random choice"] * (config.selection == "random")
+    return ", ".join([f"at ratio {config.ratio:g}", *others])
 
-    def _click(self, visit: Visit, event: Any) -> Updates:
-        action, number = base.clicked(event)
-        run = next((run for run in visit.runs if run.number == number), None)
-        if run and action == "download":
-            path = model_zip(
-                visit, run.snapshot.load(), f"-run-{number}", self.server.quota.is_public
-            )
-            return {self.file: gr.update(value=path, visible=True)}
-        if run and action == "restore":
-            before = visit.model
-            visit.adopt(run.snapshot.load(), run=run)
-            return self._changed(visit, before)
-        return self.refresh(visit)
+
+def _story(visit: Visit, steps: dict[int, Any]) -> dict[str, Any] | None:
+    """What the last step did to the reasons for the picture on screen."""
+    step = visit.used.step
+    if not step or step["parent"] not in steps:
+        return None
+    before, shown = visit.workspace.history.load(steps[step["parent"]]), explaining.context(visit)
+    if shown["why"] is None:
+        return None
+    row = explaining.embedding(visit, shown["chosen"])
+    old, new = (explain(model, row, _COMPARED) for model in (before, visit.model))
+    had, has = ({e.concept.text: e.concept for e in why.reasons} for why in (old, new))
+    return {
+        "picture": shown["picture"],
+        "before": old.class_name,
+        "after": new.class_name,
+        "entered": [concept for text, concept in has.items() if text not in had],
+        "left": [concept for text, concept in had.items() if text not in has],
+    }
+
+
+def _probe_accuracy(data: TrainingData) -> float:
+    from hybridcbm.research.baselines import linear_probe
+    from hybridcbm.research.baselines.interface import Task
+
+    task = Task(data.for_fitting(None, 0), 0, torch.device("cpu"), None, lambda _: np.empty(0))
+    return 100 * float(task.merit(linear_probe.fit(task).logits)[0])
+
+
+TAB = Tab("Retrain", context, (retrain, ground, check_names, sweep, restore))

@@ -2,11 +2,12 @@
 
 import base64
 import io
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 
 _HEAT_SIDE, _COLD_SHARE = 448, 0.6
 
@@ -15,6 +16,15 @@ def thumbnail(picture: Picture, side: int) -> str:
     image = load_picture(picture).copy()
     image.thumbnail((side, side))
     return data_url(image, "JPEG")
+
+
+@lru_cache(maxsize=1024)
+def small(picture: Picture, side: int = 128) -> str:
+    """Empty if the picture has been moved since training."""
+    try:
+        return thumbnail(picture, side)
+    except UnreadablePicture:
+        return ""
 
 
 def data_url(image: Image.Image, kind: str) -> str:
