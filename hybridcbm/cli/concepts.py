@@ -6,7 +6,6 @@ from contextlib import closing
 from hybridcbm import limits
 from hybridcbm.cli.arguments import MOST_PER_CLASS
 from hybridcbm.cli.data import is_stored, named_listing
-from hybridcbm.concepts.generate.samples import samples_of
 from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import classes_in
@@ -15,6 +14,7 @@ from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.source import DataSource
+from hybridcbm.data.samples import samples_of
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.llm.registry import language_model
 from hybridcbm.model.classes import Class

@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> None:
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
 
     def explained(top_k: int) -> Explained:
-        looks = {row: judge and partial(judge.confirms, pictures[row]) for row in rows}
+        looks = {row: partial(judge.confirms, pictures[row]) if judge else None for row in rows}
         return [(pictures[r], explain(model, found.vectors[r], top_k, look=looks[r])) for r in rows]
 
     whole = explained(len(model.bank))

@@ -114,6 +114,11 @@ def is_plain(texts: tuple[str, ...]) -> np.ndarray:
     return foreign_words([set()], texts)[0] == 0
 
 
+def claim_counts(texts: tuple[str, ...]) -> np.ndarray:
+    """How many things each says: one for "blue color", and two for "blue lines"."""
+    return _words_outside(_NEUTRAL, [set()], texts)[0]
+
+
 def colours(texts: tuple[str, ...]) -> np.ndarray:
     """Phrases by basic colours: whether the phrase names the colour."""
     rows_with = _index(texts)

@@ -20,7 +20,7 @@ def begin(visit: Visit, job: Job) -> tuple[InUse, Pipeline]:
     model.data.require_pictures("this needs them")
     running = workspace.jobs.get(PLACE)
     if running and not (running.config and job.config and running.changes == visit.used.key):
-        raise HybridCBMError(f"{running.title} is under way. Wait for it, or cancel it.")
+        raise HybridCBMError(running.refusal)
     workspace.room()
     translator = server.library.translator(model)
     pipeline = Pipeline(translator, Runtime(job), lambda: server.embedder(workspace, model, job))

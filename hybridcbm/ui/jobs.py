@@ -62,6 +62,10 @@ class Job:
             stage += f", about {duration(spent * (total - done) / (done - first))} left"
         self.status = stage, done / max(total, 1)
 
+    @property
+    def refusal(self) -> str:
+        return f"{self.title} is under way. Wait for it, or cancel it."
+
     def require_wanted(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled

@@ -64,6 +64,8 @@ def respond(server: Server, key: str, request: Form) -> dict[str, Any]:
     failed = False
     if name == "look":
         view.update(form)
+        if "tab" in form and workspace.notices().get("status", {}).get("kind") == "done":
+            workspace.dismiss("status")
     elif action and request.text("id") not in workspace.done:
         failed = not _act(Visit(server, workspace, view), action, form, request)
     # Read before the page is drawn, so that any later change draws it again.

@@ -7,8 +7,8 @@ from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.explain.contributions import Explanation
 from hybridcbm.store.files import replacing
+from hybridcbm.ui.thumbnails import thumbnail
 from hybridcbm.ui.views.templates import STATIC, render
-from hybridcbm.ui.views.thumbnails import thumbnail
 
 
 def write_report(

@@ -100,6 +100,9 @@ class Server:
         with workspace.db.lock:
             if workspace.jobs.get(place) is job:
                 del workspace.jobs[place]
+                for at, notice in workspace.notices().items():
+                    if notice["text"] == job.refusal:
+                        workspace.dismiss(at)
                 workspace.tell(place, text, kind, remarks)
                 if text and not place.startswith("add-"):
                     workspace.tell("status", text, kind)

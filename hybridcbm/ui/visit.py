@@ -70,7 +70,7 @@ class Visit:
         """A job's result would overwrite any other change."""
         for job in self.workspace.jobs.values():
             if job.changes == self.used.key:
-                raise HybridCBMError(f"{job.title} is under way. Wait for it, or cancel it.")
+                raise HybridCBMError(job.refusal)
 
     def change(self, model: Model, title: str) -> None:
         """Go on with an edited model, as a step that can be undone."""

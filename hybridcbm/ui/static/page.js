@@ -73,6 +73,10 @@ function draw(html) {
       if (field.dataset.do) submit(field);
     }
   }
+  // What is said at its own place need not be said at the bottom too.
+  const last = page.querySelector("#status .done");
+  const told = [...page.querySelectorAll("main .done p")].map((each) => each.textContent);
+  if (last) last.hidden = told.includes(last.querySelector("p").textContent);
   if (hadFocus && document.activeElement === document.body) page.querySelector("[aria-selected=true]").focus({ preventScroll: true });
   const news = page.querySelector("[data-reveal]");
   const mark = news && view.tab + news.dataset.reveal;

@@ -15,8 +15,8 @@ from hybridcbm.explain.examples import NAMES, stored_examples
 from hybridcbm.explain.heat_maps import heat_map
 from hybridcbm.model.fidelity import sample
 from hybridcbm.model.trained import Model
+from hybridcbm.ui.thumbnails import heat_picture, small
 from hybridcbm.ui.views.parts import shown_most
-from hybridcbm.ui.views.thumbnails import heat_picture, small
 from hybridcbm.ui.visit import Form, Tab, Visit
 from hybridcbm.ui.workspace.album import RECENT
 

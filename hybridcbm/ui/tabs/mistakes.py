@@ -7,7 +7,7 @@ import numpy as np
 
 from hybridcbm.evaluation.reports import classes_report
 from hybridcbm.model.trained import Model
-from hybridcbm.ui.views.thumbnails import small
+from hybridcbm.ui.thumbnails import small
 from hybridcbm.ui.visit import Tab, Visit
 
 _MOST_PICTURES, _MOST_CONFUSIONS = 48, 30
@@ -15,7 +15,7 @@ _MOST_PICTURES, _MOST_CONFUSIONS = 48, 30
 
 def wrong_pictures(model: Model) -> list[dict[str, str]]:
     """The held-out pictures that it gets wrong, as far as they are on this machine."""
-    names, found = model.data.class_names, []
+    names, found = model.data.class_names, list[dict[str, str]]()
     for pictures in (model.data.splits["test"], model.data.splits["val"]):
         if pictures.files is not None and len(pictures):
             predicted = model.logits(pictures.vectors).argmax(1)

@@ -66,7 +66,7 @@ def rename_model(visit: Visit, form: Form) -> str:
 
 def delete_model(visit: Visit, form: Form) -> str:
     if job := visit.workspace.jobs.get(PLACE):
-        raise HybridCBMError(f"{job.title} is under way. Wait for it, or cancel it.")
+        raise HybridCBMError(job.refusal)
     visit.workspace.history.delete(form.id())
     visit.workspace.album.sweep()
     return "Deleted the model."

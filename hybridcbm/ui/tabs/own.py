@@ -14,7 +14,7 @@ from hybridcbm.ui import training
 from hybridcbm.ui.jobs import Job, duration
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.tabs.mistakes import wrong_pictures
-from hybridcbm.ui.views.thumbnails import small
+from hybridcbm.ui.thumbnails import small
 from hybridcbm.ui.visit import Form, Tab, Visit
 from hybridcbm.ui.workspace.workspaces import Workspace
 
@@ -131,7 +131,7 @@ def train(visit: Visit, form: Form) -> None:
 def _start(visit: Visit, job: Job, work: Callable[[Server, Workspace, Job, Model], str]) -> None:
     workspace, jobs = visit.workspace, visit.workspace.jobs
     if running := jobs.get(_TRAIN):
-        raise HybridCBMError(f"{running.title} is under way. Wait for it, or cancel it.")
+        raise HybridCBMError(running.refusal)
     if matching := jobs.pop(_MATCH, None):  # This job does its work too.
         matching.cancelled.set()
         workspace.dismiss(_MATCH)
@@ -161,9 +161,10 @@ def _match(visit: Visit) -> None:
 def _sample(visit: Visit) -> dict[str, Any]:
     """A first explanation, of a picture that the model did not learn from if there is one."""
     pictures = visit.model.data.splits[visit.model.data.most_held_out()]
-    file = pictures.file(0)
+    row = int(visit.model.out_of_scope(pictures.vectors[:100]).argmin())
+    file = pictures.file(row)
     return {
-        "why": explain(visit.model, pictures.vectors[0], 5),
+        "why": explain(visit.model, pictures.vectors[row], 5),
         "picture": file and small(file, 320),
     }
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
-from hybridcbm.ui.views.thumbnails import data_url
+from hybridcbm.ui.thumbnails import data_url
 
 MAPS = ("Weights", "Concepts by classes", "Concepts by concepts", "Classes by classes")
 _MOST_CONCEPTS, _MOST_CLASSES, _NEIGHBOURS, _ROW = 2000, 300, 6, 12

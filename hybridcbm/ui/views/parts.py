@@ -5,7 +5,7 @@ import numpy as np
 from hybridcbm.evaluation.reports import is_right, paired_change
 from hybridcbm.model.fidelity import sample
 from hybridcbm.model.trained import Model
-from hybridcbm.ui.views.thumbnails import small
+from hybridcbm.ui.thumbnails import small
 from hybridcbm.ui.workspace.history import validation
 
 
@@ -30,7 +30,7 @@ def shown_most(model: Model, index: int, count: int) -> dict[str, list]:
     if len(train) == 0:
         return {"pictures": [], "classes": []}
     scores = np.einsum("nd,d->n", train.vectors, model.bank.vectors[index], dtype=np.float32)
-    rows = np.argsort(-scores)[:count] if train.files is not None else []
+    rows = np.argsort(-scores)[: 0 if train.files is None else count]
     found = [(small(train.file(row)), names[train.labels[row]]) for row in rows]
     means = np.bincount(train.labels, scores) / np.bincount(train.labels).clip(min=1)
     classes = [names[label] for label in np.argsort(-means)[:3] if means[label] > scores.mean()]

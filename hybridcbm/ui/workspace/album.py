@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hybridcbm.encoders.pictures import Packed, open_picture
 from hybridcbm.store.files import replacing
-from hybridcbm.ui.views.thumbnails import thumbnail
+from hybridcbm.ui.thumbnails import thumbnail
 from hybridcbm.ui.workspace.database import Database
 
 RECENT = 24
