@@ -15,6 +15,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
+from hybridcbm.audit.findings import audit
+from hybridcbm.audit.repair import as_box, repair, repair_lines
 from hybridcbm.config import DEFAULT_BACKBONE, Config
 from hybridcbm.data.arrays import as_pictures, dataset_of, settled
 from hybridcbm.encoders.embedder import Embedder
@@ -173,6 +175,29 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """For each input, whether it is unlike the training pictures."""
         return self._model.out_of_scope(self._embed(X))
 
+    def needs_review(self, X: Inputs) -> np.ndarray:
+        """For each input, whether it is out of scope, or too unsure for `needed_accuracy`."""
+        return self._model.needs_review(self._embed(X))
+
+    def audit(self) -> dict[str, Any]:
+        """Shortcuts, probable wrong labels, duplicates and more, as JSON holds them."""
+        return audit(self._model, self._pipeline()).findings
+
+    def repair(
+        self,
+        *,
+        shortcuts: bool = True,
+        regions: Iterable[Sequence[float]] = (),
+        relabel: Mapping[Source, str] | None = None,
+    ) -> Self:
+        """A new model that ignores its shortcuts and these regions, and has these labels."""
+        pipeline, boxes = self._pipeline(), list(map(as_box, regions))
+        used = audit(self._model, pipeline).to_fix() if shortcuts else []
+        labels = {os.fspath(picture): name for picture, name in (relabel or {}).items()}
+        fixed, figures = repair(self._model, pipeline, used, boxes, labels)
+        log.info("%s", "\n".join(repair_lines(figures)))
+        return self._with(fixed)
+
     def explain(
         self,
         X: Inputs,
@@ -293,7 +318,12 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._fitted
 
     def _pipeline(self) -> Pipeline:
-        return Pipeline(translator_of(self._model), Runtime(device=as_device(self.device)))
+        space, runtime = self._model.data.space, Runtime(device=as_device(self.device))
+        return Pipeline(
+            translator_of(self._model),
+            runtime,
+            lambda: Embedder(self._encoders.of(space, self.device)),
+        )
 
     def _class(self, which: Which) -> int:
         labels, codes = self.classes_.tolist(), self._model.data.class_codes

@@ -19,10 +19,10 @@ SOLVERS = {
 CHOICES: dict[str, Collection[str]] = {"selection": ("submodular", "random"), "solver": SOLVERS}
 
 _WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}
-_SHARES = ("ratio", "margin", "min_fidelity")
+_SHARES = ("ratio", "margin", "min_fidelity", "needed_accuracy")
 _WEIGHTS = ("discriminability", "orthogonality", "alignment", "alpha", "beta")
 _POSITIVE = ("score_scale", "concept_lr", "head_lr")
-_OPTIONAL = ("shots", "margin", "min_fidelity", "score_scale")
+_OPTIONAL = ("shots", "margin", "min_fidelity", "score_scale", "needed_accuracy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class Config:
     solver: str = "fast"
     seed: int = 0
     grounded: bool = False
+    needed_accuracy: float | None = None
 
     discriminability: float = 1.0
     orthogonality: float = 0.1

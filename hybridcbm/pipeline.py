@@ -8,31 +8,37 @@ from functools import cached_property
 import numpy as np
 
 from hybridcbm.concepts import vocabulary
+from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.concepts.gathering import with_candidates
 from hybridcbm.concepts.name_pool import NamePool
 from hybridcbm.concepts.naming import choose_names, named_bank
 from hybridcbm.concepts.proposals import propose, with_class_names
 from hybridcbm.config import Config
-from hybridcbm.data.dataset import Dataset, StoredDataset
-from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.dataset import Dataset, StoredDataset, classes_in
+from hybridcbm.data.growing import grown
+from hybridcbm.data.readers.listing import Listing, Skipped
 from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation import review
 from hybridcbm.explain.out_of_scope import fit_scope_check
 from hybridcbm.explain.poor_fit import warn_of_poor_phrases
 from hybridcbm.model import editing
 from hybridcbm.model.bank import ConceptBank, Origin
-from hybridcbm.model.data import SPLIT_NAMES, Phrases, TrainingData
+from hybridcbm.model.classes import Class
+from hybridcbm.model.data import SPLIT_NAMES, FeatureSet, Phrases, TrainingData, joined
 from hybridcbm.model.fidelity import with_fidelity
 from hybridcbm.model.moments import require_finite
 from hybridcbm.model.problem import Problem
-from hybridcbm.model.trained import Model
+from hybridcbm.model.trained import Model, softmax
 from hybridcbm.runtime.processes import Runtime
+from hybridcbm.runtime.progress import silent
 from hybridcbm.solvers.base import Solution, solver_for
 from hybridcbm.solvers.zero_shot import zero_shot_model
 from hybridcbm.translator.model import Translator
 
 log = logging.getLogger(__name__)
+_FOLDS = 5
 
 
 def log_skipped(skipped: Sequence[Skipped]) -> None:
@@ -91,19 +97,83 @@ class Pipeline:
                 solution = solver.solve(pool, self.runtime)
             model = self._named(data, pool, solution, "checked")
 
-        return self.ground(model) if config.grounded else model
+        model = self.ground(model) if config.grounded else model
+        return self.with_review(model, config.needed_accuracy)
+
+    def extend(
+        self,
+        model: Model,
+        listing: Listing,
+        classes: list[Class],
+        phrases: Candidates,
+        config: Config,
+    ) -> Model:
+        """Train again with more pictures, classes or phrases, and keep every edit and repair."""
+        old, embedder = model.data, replace(self.embedder, known=model.data.candidates)
+        data, added = grown(old, listing, classes, embedder, config.seed)
+        if added or phrases.by_code or phrases.general:
+            codes, by_code = data.class_codes or data.class_names, dict[str, list[str]]()
+            for text, labels in zip(old.candidates.texts, old.candidates.classes, strict=True):
+                for label in labels:
+                    by_code.setdefault(codes[label], []).append(text)
+            for code, texts in phrases.by_code.items():
+                by_code.setdefault(code, []).extend(texts)
+            general = [
+                t
+                for t, own in zip(old.candidates.texts, old.candidates.classes, strict=True)
+                if not own
+            ]
+            both = replace(phrases, by_code=by_code, general=general + phrases.general)
+            data = with_candidates(data, classes_in(data), both, embedder, config)
+            doubtful = tuple(dict.fromkeys(old.doubtful + data.doubtful))
+            data = replace(data, doubtful=doubtful, suggested=old.suggested + data.suggested)
+        return self._retrained(model, data, config)
+
+    def with_review(self, model: Model, needed: float | None) -> Model:
+        """Mark the answers that a person must see, for the others to be this accurate."""
+        config, below = replace(model.config, needed_accuracy=needed), None
+        if needed is not None:
+            pictures, chances = self.held_out(model)
+            if (below := review.threshold(chances, pictures.labels, needed)) == review.EVERYTHING:
+                message = (
+                    "%d pictures cannot show %g%% accuracy, so every answer is marked for review."
+                )
+                log.warning(message, len(pictures), 100 * needed)
+        return replace(model, config=config, review_below=below)
+
+    def held_out(self, model: Model) -> tuple[FeatureSet, np.ndarray]:
+        """The training and validation pictures, with chances from fits that did not see them."""
+        data, train = model.data, model.data.splits["train"]
+        data.require_pictures("this needs them")
+        config = replace(model.config, needed_accuracy=None, solver="fast")
+        quiet = replace(self, runtime=replace(self.runtime, progress=silent))
+        chances = softmax(model.logits(train.vectors))
+        # A class's only picture cannot be left out.
+        folds = np.where(
+            np.bincount(train.labels)[train.labels] > 1, train.ranks(config.seed) % _FOLDS, -1
+        )
+        for fold in range(folds.max() + 1):
+            self.runtime.progress("Testing on each part of the pictures", fold, _FOLDS)
+            rest = replace(
+                data, splits={**data.splits, "train": train.take(np.flatnonzero(folds != fold))}
+            )
+            chances[folds == fold] = softmax(
+                quiet.fit(rest, config).logits(train.vectors[folds == fold])
+            )
+        self.runtime.progress("Testing on each part of the pictures", _FOLDS, _FOLDS)
+        val = data.splits["val"]
+        return joined([train, val]), np.concatenate([chances, softmax(model.logits(val.vectors))])
 
     def retrain(self, model: Model, config: Config) -> Model:
         """Fit afresh, and keep the user's renames and additions. The data holds their deletions."""
-        fitted, needs_weights = editing.with_edits_of(model, self.fit(model.data, config))
-        return self.refit_head(fitted) if needs_weights else fitted
+        return self._retrained(model, model.data, config)
 
     def ground(self, model: Model) -> Model:
         """Replace every vector by its name's embedding for good, and fit a new head."""
         config, bank = replace(model.config, grounded=True), editing.grounded(model.bank)
         pool = self._pool(model.data, config, also=bank.names)
         head = solver_for(config).refit_head(pool, bank, None, self.runtime)
-        return replace(model, config=config, bank=bank, head=head)
+        return editing.blinded(replace(model, config=config, bank=bank, head=head))
 
     def refit_head(self, model: Model) -> Model:
         """Fit the head to a bank that was edited, with the solver that trained the model."""
@@ -151,7 +221,12 @@ class Pipeline:
         source = self.translator._source if self.translator else None
         scope_check = fit_scope_check(pool.problem)
         config = pool.problem.config
-        return Model(data, config, bank, solution.head, source, scope_check, data.is_normalised)
+        model = Model(data, config, bank, solution.head, source, scope_check, data.is_normalised)
+        return editing.blinded(model)
+
+    def _retrained(self, model: Model, data: TrainingData, config: Config) -> Model:
+        fitted, needs_weights = editing.with_edits_of(model, self.fit(data, config))
+        return self.refit_head(fitted) if needs_weights else fitted
 
     def _renamed(
         self, model: Model, indices: Sequence[int], also: Phrases, origin: Origin

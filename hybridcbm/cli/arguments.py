@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, VERSION, Config
 from hybridcbm.data.datasets.catalogue import NAMED_SETS
@@ -37,6 +37,7 @@ _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
         "solver": (str, "paper is the slow reference"),
         "seed": (int, "seeds the splits, the sampling and the solver"),
         "grounded": (bool, "replace each dynamic vector by its name, and refit the head"),
+        "needed_accuracy": (float, "such as 0.95: mark the answers that a person must check"),
     },
     "losses": {
         "discriminability": (float, "weight of this loss"),
@@ -95,6 +96,9 @@ def parser() -> ArgumentParser:
     _add_reading(evaluate)
     evaluate.add_argument("--json", action="store_true", help="print a JSON object")
 
+    _audit(command("audit", "Find shortcuts, wrong labels and duplicates, and repair a model."))
+    _edit(command("edit", "List, rename, remove and add a model's concepts."))
+
     app = command("app", "Serve the app on this machine.")
     usual = f"those in {MODELS_VARIABLE}, or {DEFAULT_MODEL}"
     app.add_argument("--model", help=f"{_MODEL} (default: {usual})")
@@ -116,6 +120,8 @@ def _train(train: ArgumentParser) -> None:
         nargs="+",
         help=f"{PICTURES}; or a model, for its embeddings (default: {DEFAULT_MODEL})",
     )
+    kept = "add --data to this model's pictures, and keep its edits and repairs"
+    train.add_argument("--from", dest="earlier", metavar="MODEL", help=kept)
     _add_dataset(train)
     _add_concepts(train)
     _add_reading(train)
@@ -165,6 +171,33 @@ def _translator(translator: ArgumentParser) -> None:
     add("--held-out", type=float, default=0.02, metavar="X", help="share of the head nouns")
     add("--seed", type=int, default=0, metavar="N")
     _add_to_training(translator, has_embeddings=False)
+
+
+def _audit(audit: ArgumentParser) -> None:
+    add = audit.add_argument
+    add("model", help=_MODEL)
+    add("--data", nargs="+", help="the training pictures, if they have moved")
+    add("--json", action="store_true", help="print a JSON object")
+    add("--report", type=Path, metavar="FILE", help="write an .html report about the model")
+    add = audit.add_argument_group("a repaired model, which needs --out").add_argument
+    add("--fix", action="store_true", help="ignore the shortcuts that were found")
+    edges = ("LEFT", "TOP", "RIGHT", "BOTTOM")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("--ignore-region", nargs=4, type=_share, metavar=edges, help="edges from 0 to 1", **many)
+    add("--relabel", nargs=2, metavar=("PICTURE", "CLASS"), help="may repeat", **many)
+    add("--needed-accuracy", type=_share, metavar="X", help="mark the answers that need review")
+    add("--out", type=Path, metavar="DIR")
+    _add_reading(audit)
+
+
+def _edit(edit: ArgumentParser) -> None:
+    add = edit.add_argument
+    add("model", help=f"{_MODEL}; with no edit, its concepts are listed")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("--rename", nargs=2, metavar=("CONCEPT", "NAME"), help="by text or number", **many)
+    add("--remove", metavar="CONCEPT", help="by text or number", **many)
+    add("--add", nargs="+", metavar=("PHRASE", "CLASS"), help="each flag may repeat", **many)
+    add("--out", type=Path, metavar="DIR", help="for the edited model")
 
 
 def _add_reading(command: ArgumentParser) -> None:

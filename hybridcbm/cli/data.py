@@ -19,8 +19,9 @@ from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.registry import load_backbone
+from hybridcbm.encoders.registry import encoder_for, load_backbone
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
@@ -165,3 +166,10 @@ def _open_model(
 def _embedder(name: str, runtime: Runtime) -> Embedder:
     encoder = runtime.processes.each_locally(lambda: load_backbone(name, device=runtime.device))
     return Embedder(encoder, runtime.processes, runtime.progress)
+
+
+def pipeline_for(model: Model, runtime: Runtime) -> Pipeline:
+    def load_embedder() -> Embedder:
+        return Embedder(encoder_for(model.data.space), runtime.processes, runtime.progress)
+
+    return Pipeline(translator_of(model), runtime, load_embedder)

@@ -45,7 +45,7 @@ _LINES = {
     "names_only_accuracy": "Names-only accuracy: {:.1f}%",
     "dynamic_share": "Evidence from dynamic concepts: {:.0f}%",
 }
-_CONFUSIONS_SHOWN, _CAPTIONS_SHOWN = 15, 5
+_CONFUSIONS_SHOWN, _CAPTIONS_SHOWN, _FILES_SHOWN = 15, 5, 50
 
 
 def run(arguments: Namespace) -> None:
@@ -101,7 +101,8 @@ def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
     if len(readable) == 0:
         raise HybridCBMError(f"{listing.source} has no readable picture.")
     named = plain_split(Path(listing.source).name) or "all"
-    return split or named, FeatureSet(found.vectors, np.array(labels)).take(readable)
+    files = np.array(list(map(str, examples)), object)
+    return split or named, FeatureSet(found.vectors, np.array(labels), files).take(readable)
 
 
 def _label(own: Class, shown: str, data: TrainingData, where: str) -> int | None:
@@ -152,6 +153,11 @@ def _by_class(report: dict[str, Any]) -> list[str]:
         lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
     if len(confusions) > _CONFUSIONS_SHOWN:
         lines.append(f"  --json lists all {len(confusions)}.")
+    if files := [each for each in report["wrong"] if not each["picture"].isdecimal()]:
+        lines.append(f"Wrong pictures ({len(files)}; --json lists all)")
+        lines += [
+            "  {picture}: {label}, taken for {taken_for}".format(**e) for e in files[:_FILES_SHOWN]
+        ]
     return lines
 
 

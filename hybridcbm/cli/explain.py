@@ -17,6 +17,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import checker
 from hybridcbm.explain.contributions import (
     OUT_OF_SCOPE,
+    REVIEW,
     UNTESTED,
     Evidence,
     Explanation,
@@ -101,6 +102,7 @@ def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[obje
         f"{s}{f}_{n + 1}" for s, count in sides.items() for n in range(count) for f in fields
     ]
     numbered += ["seen_share", *(f"seen_{n + 1}" for n in range(_SHOWN)), "missing", "against"]
+    numbered.append("needs_review")
     yield [
         *("picture", "class", "probability", "out_of_scope", "second_class", "second_probability"),
         *("note", *numbered),
@@ -118,7 +120,7 @@ def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[obje
         row += [round(why.seen_share, 3), *marks[:_SHOWN]]
         for listed in (why.absent[:_MOST_LINES], why.against[:_MOST_LINES]):
             row.append("; ".join(f"{_phrase(each)} ({each.contribution:+.2f})" for each in listed))
-        yield row
+        yield [*row, why.needs_review]
     for file, cause in skipped:
         yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * len(numbered)]
 
@@ -127,6 +129,7 @@ def _as_text(picture: Picture, why: Explanation) -> str:
     others = ", ".join(f"{name} {chance:.0%}" for name, chance in why.top_classes[1:3])
     lines = [f"{picture}: {why.class_name} {why.probability:.0%} (then {others})"]
     lines += [f"  Out of scope. {OUT_OF_SCOPE}"] * why.out_of_scope
+    lines += [f"  {REVIEW}"] * (why.needs_review and not why.out_of_scope)
     lines += [f"  {UNTESTED}"] * why.untested + [f"  {seen_line(why)}"]
     rest = why.logit - why.bias
     for title, listed in groups(why).items():

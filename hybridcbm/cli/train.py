@@ -4,22 +4,30 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from hybridcbm.cli import push
 from hybridcbm.cli.data import (
     is_stored,
     open_data,
+    pipeline_for,
     read_data,
+    report_skipped,
     reporting_to,
     skipped_lines,
+    source_of,
 )
+from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import DEFAULT_MODEL, Config
-from hybridcbm.data.dataset import StoredDataset
+from hybridcbm.data.dataset import StoredDataset, classes_in
 from hybridcbm.data.datasets.catalogue import paper_settings
+from hybridcbm.data.readers.classes import classes_of
+from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.reports import accuracy, reasons_report
 from hybridcbm.explain.contributions import UNTESTED
+from hybridcbm.model.classes import match
 from hybridcbm.model.data import SPLIT_NAMES
 from hybridcbm.model.trained import Model
 from hybridcbm.runtime.processes import Processes, Runtime
@@ -36,6 +44,12 @@ def run(arguments: Namespace) -> None:
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
     title = named or (Path(sources[0]).resolve().stem if sources else "first")
     out = arguments.out or Path("runs") / title
+    if arguments.earlier:
+        _extend(
+            arguments,
+            out if arguments.out else Path("runs") / f"{Path(arguments.earlier).name}-more",
+        )
+        return
     if arguments.dry_run:
         print(*_dry_run(sources, arguments, config), "Nothing was encoded or saved.", sep="\n")
         return
@@ -57,6 +71,37 @@ def run(arguments: Namespace) -> None:
         model = pipeline.train(dataset, config, check_names)
         on_main(lambda: _finish(model, out))
         on_main(lambda: push.after_training(model, out, arguments))
+
+
+def _extend(arguments: Namespace, out: Path) -> None:
+    if not arguments.data or any(
+        vars(arguments)[f] for f in ("dataset", "backbone", "preset", "translator", "dry_run")
+    ):
+        raise HybridCBMError(
+            "--from needs pictures as --data, and takes no --dataset, --backbone, --preset, "
+            "--translator or --dry-run."
+        )
+    model, listing = checkpoint.load(arguments.earlier), source_of(arguments.data, arguments).read()
+    model.data.require_pictures("training needs them")
+    report_skipped(listing.skipped)
+    classes, known = classes_of(listing, arguments.classes), classes_in(model.data)
+    new = [
+        each for each in classes if match(each.name, model.data.class_names, listing.source) is None
+    ]
+    files = [(path, read_concept_file(path)) for path in arguments.concepts]
+    phrases = replace(Candidates.match(files, known + new), about=arguments.about)
+    given = {
+        f.name: value
+        for f in fields(Config)
+        if (value := getattr(arguments, f.name)) is not None and value is not False
+    }
+    with launched(out) as runtime:
+        runtime.processes.on_main(lambda: push.check(arguments))
+        model = pipeline_for(model, runtime).extend(
+            model, listing, classes, phrases, replace(model.config, **given)
+        )
+        runtime.processes.on_main(lambda: _finish(model, out))
+        runtime.processes.on_main(lambda: push.after_training(model, out, arguments))
 
 
 def _config(arguments: Namespace) -> Config:

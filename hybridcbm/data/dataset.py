@@ -20,8 +20,10 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, shown_names, some
 from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, TrainingData
 from hybridcbm.model.space import as_embeddings
+from hybridcbm.runtime.progress import silent
 
 log = logging.getLogger(__name__)
+_BLANKS = ("white", "black", "gray", "red", "green", "blue", "yellow")
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Dataset:
         data = TrainingData(
             embedder.encoder.space, names, prompts, splits, nothing, nothing, codes, labels=labels
         )
+        blanks = [Image.new("RGB", (32, 32), colour) for colour in _BLANKS]
+        data = replace(data, blanks=replace(embedder, progress=silent).pictures(blanks))
         if found.failures:
             counts = [np.bincount(own.labels, minlength=len(names)) for own in splits.values()]
             warn_of_thin_classes(names, np.array(counts))

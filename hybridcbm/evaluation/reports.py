@@ -75,6 +75,14 @@ def classes_report(model: Model, pictures: FeatureSet) -> dict[str, Any]:
     return {
         "accuracy_interval": wilson_interval(sum(rights), len(labels)),
         "out_of_scope": _percent(model.out_of_scope(sample(pictures).vectors)),
+        "wrong": [
+            {
+                "picture": str(pictures.file(row) or row),
+                "label": names[labels[row]],
+                "taken_for": names[predicted[row]],
+            }
+            for row in np.flatnonzero(predicted != labels).tolist()
+        ],
         "classes": [
             {
                 "class": name,

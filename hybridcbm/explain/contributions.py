@@ -14,6 +14,7 @@ OUT_OF_SCOPE = "This picture is unlike the training pictures, so it may be none 
 UNTESTED = "Untested: this model was made from class names alone, and has seen no picture."
 
 
+REVIEW = "A person should check this answer: it is not sure enough for the accuracy you need."
 SEEN = "Seen in the picture"
 UNCONFIRMED = "Typical of the class, but not confirmed here"
 LACKING = "Scoring low, where a similar class scores high"
@@ -70,6 +71,7 @@ class Explanation:
     untested: bool
     against: tuple[Evidence, ...] = ()
     seen_share: float = 0.0
+    needs_review: bool = False
 
     @property
     def reasons(self) -> tuple[Evidence, ...]:
@@ -151,6 +153,7 @@ def explain(
         logit=float(logit),
         out_of_scope=bool(model.out_of_scope(embedding[None])[0]),
         untested=model.is_untested,
+        needs_review=bool(model.needs_review(embedding[None])[0]),
         against=listed(order[contributions[order] < 0]),
         seen_share=float(contributions[seen].sum() / max(contributions.clip(min=0).sum(), 1e-12)),
     )

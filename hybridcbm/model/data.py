@@ -52,6 +52,24 @@ class FeatureSet:
         return ranks
 
 
+def joined(sets: Sequence[FeatureSet]) -> FeatureSet:
+    """A picture whose file is not known has None for it."""
+    files = [np.full(len(each), None) if each.files is None else each.files for each in sets]
+    vectors, labels = ([getattr(each, name) for each in sets] for name in ("vectors", "labels"))
+    return FeatureSet(*map(np.concatenate, (vectors, labels, files)))
+
+
+@dataclass(frozen=True, eq=False)
+class Repairs:
+    """Altered pictures to learn from as well, and orthonormal directions that no score may use."""
+
+    pictures: FeatureSet
+    ignored: np.ndarray
+
+    def blind(self, vectors: np.ndarray) -> np.ndarray:
+        return (vectors - vectors @ self.ignored.T @ self.ignored).astype(vectors.dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Phrases:
     """Phrases with their embeddings. One with no classes is open to every class."""
@@ -104,7 +122,7 @@ class TrainingData:
     `suggested` are the classes whose candidates came from the bundled vocabulary. `banned`
     are the phrases of concepts that a user removed. `labels` are the classes as `fit` got them.
     `doubtful` candidates are true only sometimes, or cannot be seen. `average_phrase` is the mean
-    embedding of phrases on every subject.
+    embedding of phrases on every subject, and `blanks` are those of pictures of one colour.
     """
 
     space: EmbeddingSpace
@@ -119,6 +137,8 @@ class TrainingData:
     labels: tuple[Label, ...] = ()
     doubtful: tuple[str, ...] = ()
     average_phrase: np.ndarray | None = None
+    repairs: Repairs | None = None
+    blanks: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
@@ -166,4 +186,18 @@ class TrainingData:
         train = self.splits["train"].few_shot(shots, seed)
         nothing = train.take(np.arange(0))
         splits = {"train": train, "val": self.splits["val"], "test": nothing}
+        if self.repairs:
+            splits["train"] = joined([train, self.repairs.pictures])
+            splits = {
+                k: replace(v, vectors=self.repairs.blind(v.vectors)) for k, v in splits.items()
+            }
         return replace(self, splits=splits, candidates=self.candidates.less(self.banned))
+
+
+def picture_names(data: TrainingData) -> list[str]:
+    """Split by split: each picture's file, or else its place."""
+    return [
+        f"{SPLIT_NAMES[name]} picture {row}" if split.file(row) is None else str(split.file(row))
+        for name, split in data.splits.items()
+        for row in range(len(split))
+    ]

@@ -107,6 +107,7 @@ def _inserted(model: Model, concept: Concept, vector: np.ndarray, name: np.ndarr
     """Last of its kind, with no weight."""
     bank, head = model.bank, model.head
     at = len(bank) if concept.is_dynamic else int((~bank.is_dynamic).sum())
+    vector = unit(model.data.repairs.blind(vector)) if model.data.repairs else vector
     mean = (model.training_pictures.vectors @ vector).mean()
     return replace(
         model,
@@ -137,3 +138,15 @@ def grounded(bank: ConceptBank) -> ConceptBank:
 
     entries = tuple(map(as_its_phrase, bank.entries))
     return ConceptBank(entries, unit(bank.name_vectors), bank.name_vectors)
+
+
+def blinded(model: Model) -> Model:
+    """Take the ignored directions out of the concepts, as they were taken out of the pictures."""
+    if model.data.repairs is None:
+        return model
+    vectors, head = model.data.repairs.blind(model.bank.vectors), model.head
+    lengths = np.linalg.norm(vectors, axis=1).clip(min=1e-6)
+    bank = replace(model.bank, vectors=vectors / lengths[:, None])
+    return replace(
+        model, bank=bank, head=Head(head.weights * lengths, head.bias, head.score_means / lengths)
+    )

@@ -10,6 +10,8 @@ from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import FeatureSet, TrainingData
 from hybridcbm.model.space import has_unit_length, unit
 
+_BLANK = 0.86
+
 
 @dataclass(frozen=True, eq=False)
 class Head:
@@ -49,7 +51,7 @@ class Model:
     """A trained model with all that it came from. `translator` says where its translator is.
 
     One that was made from class names alone has no `scope_check`. One that learnt from embeddings
-    of unit length `normalises` all others.
+    of unit length `normalises` all others. An answer less sure than `review_below` is for a person.
     """
 
     data: TrainingData
@@ -59,6 +61,7 @@ class Model:
     translator: str | None
     scope_check: OutOfScopeCheck | None = None
     normalises: bool = False
+    review_below: float | None = None
 
     def __post_init__(self) -> None:
         expected = (len(self.data.class_names), len(self.bank)), self.data.space.width
@@ -82,9 +85,20 @@ class Model:
         return self.data.splits["train"].few_shot(self.config.shots, self.config.seed)
 
     def out_of_scope(self, embeddings: np.ndarray) -> np.ndarray:
-        if self.scope_check is None:
-            return np.zeros(len(embeddings), bool)
-        return self.scope_check.excludes(embeddings, self.data.class_vectors)
+        rows, scope = unit(embeddings), self.scope_check
+        is_out = np.zeros(len(rows), bool)
+        if self.data.blanks is not None:
+            to_a_class = (rows @ unit(scope.class_means).T).max(1) if scope else 0
+            is_out = (rows @ unit(self.data.blanks).T).max(1) > np.maximum(_BLANK, to_a_class)
+        if scope:
+            rows = self.data.repairs.blind(rows) if self.data.repairs else rows
+            is_out |= scope.excludes(rows, self.data.class_vectors)
+        return is_out
+
+    def needs_review(self, embeddings: np.ndarray) -> np.ndarray:
+        """Out of scope, or not sure enough for the accuracy that the user needs."""
+        is_unsure = softmax(self.logits(embeddings)).max(1) < (self.review_below or 0)
+        return is_unsure | self.out_of_scope(embeddings)
 
     def require_usual_length(self, embeddings: np.ndarray) -> None:
         """Scores grow with an embedding's length, and that cannot be restored once it is lost."""

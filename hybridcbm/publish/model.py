@@ -28,7 +28,9 @@ def push_model(model: Model, repo: str, private: bool, embeddings: bool) -> str:
     card = model_card(model, repo, embeddings)
     if not embeddings:
         splits = {name: split.take(np.arange(0)) for name, split in model.data.splits.items()}
-        model = replace(model, data=replace(model.data, splits=splits))
+        repairs = model.data.repairs
+        repairs = repairs and replace(repairs, pictures=splits["train"])
+        model = replace(model, data=replace(model.data, splits=splits, repairs=repairs))
     elif count := sum(map(len, model.data.splits.values())):
         log.warning("Pushing the embeddings of %d pictures, and not the pictures.", count)
     formats = [checkpoint.CHECKPOINT]

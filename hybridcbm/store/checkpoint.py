@@ -1,7 +1,8 @@
 """A model as a folder. docs/formats.md describes it."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from hybridcbm.config import Config
 from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, TrainingData
+from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, Repairs, TrainingData
 from hybridcbm.model.space import EmbeddingSpace, unit
 from hybridcbm.model.trained import Head, Model, OutOfScopeCheck
 from hybridcbm.store import local_pictures
 from hybridcbm.store.formats import Format
+from hybridcbm.store.paths import assets_dir
 from hybridcbm.store.sources import lasting_name, locate
 
 CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 1, ("model", "pictures", "phrases"))
@@ -35,6 +37,7 @@ def save(model: Model, folder: Path) -> None:
         "suggested": data.suggested,
         "banned": data.banned,
         "doubtful": data.doubtful,
+        "review_below": model.review_below,
         "scope": scope and [scope.least_to_mean, scope.least_to_name],
         "concepts": concepts,
         "former_texts": [concept.pop("former_text") for concept in concepts],
@@ -56,6 +59,12 @@ def save(model: Model, folder: Path) -> None:
     }
     if data.average_phrase is not None:
         groups["phrases"]["average"] = data.average_phrase
+    if data.blanks is not None:
+        groups["model"]["blanks"] = data.blanks
+    if data.repairs:
+        groups["model"]["ignored"] = data.repairs.ignored
+        groups["pictures"]["altered.vectors"] = data.repairs.pictures.vectors
+        groups["pictures"]["altered.labels"] = data.repairs.pictures.labels
     if scope:
         groups["model"]["class_means"] = scope.class_means
     CHECKPOINT.write(folder, fields, groups)
@@ -83,6 +92,10 @@ def load(source: str | os.PathLike[str]) -> Model:
             tuple(fields.get("doubtful", ())),
             phrases.get("average"),
         )
+        data = replace(data, blanks=arrays.get("blanks", _bundled_blanks(data.space)))
+        if "ignored" in arrays:
+            altered = FeatureSet(pictures["altered.vectors"], pictures["altered.labels"])
+            data = replace(data, repairs=Repairs(altered, arrays["ignored"]))
         former = fields.get("former_texts") or _former_texts(fields, arrays["vectors"], data)
         pairs = zip(fields["concepts"], former, strict=True)
         concepts = tuple(concept_from(each | {"former_text": text}) for each, text in pairs)
@@ -96,7 +109,16 @@ def load(source: str | os.PathLike[str]) -> Model:
             translator = lasting_name(source, folder, pinned=True)
         data = local_pictures.recall(data, folder)
         normalises = fields.get("normalises", data.is_normalised)
-        return Model(data, Config(**fields["config"]), bank, head, translator, scope, normalises)
+        config, review_below = Config(**fields["config"]), fields.get("review_below")
+        return Model(data, config, bank, head, translator, scope, normalises, review_below)
+
+
+@cache
+def _bundled_blanks(space: EmbeddingSpace) -> np.ndarray | None:
+    """For a model that was saved without its own."""
+    with CHECKPOINT.read(assets_dir() / "cifar10") as (fields, groups):
+        is_same = space.matches(EmbeddingSpace(**fields["space"]))
+        return groups["model"].get("blanks") if is_same else None
 
 
 def concept_from(fields: dict[str, Any]) -> Concept:

@@ -19,11 +19,12 @@ FILE, _VERSION = "local-pictures.json", 1
 
 def remember(data: TrainingData, folder: Path) -> None:
     paths = {
-        name: [os.path.abspath(file) for file in split.files]  # noqa: PTH100
+        name: [f and os.path.abspath(f) for f in split.files]  # noqa: PTH100
         for name, split in data.splits.items()
-        if split.files is not None and all(isinstance(f, str | os.PathLike) for f in split.files)
+        if split.files is not None
+        and all(isinstance(f, str | os.PathLike | None) for f in split.files)
     }
-    if paths.get("train"):
+    if any(paths.get("train", ())):
         fields = {"version": _VERSION, "embeddings": _digest(data), **paths}
         with replacing(folder / FILE) as partial:
             partial.write_text(json.dumps(fields), encoding="ascii")

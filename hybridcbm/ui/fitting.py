@@ -1,6 +1,6 @@
 """Long work on the model in use, which ends as a step of its history."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.trained import Model
@@ -33,7 +33,9 @@ def start_fit(
     title: str,
     fit: Callable[[Pipeline, Model], Model],
     queue: JobQueue | None = None,
+    outcome: Sequence[str] = (),
 ) -> None:
+    """`fit` may fill `outcome`, to be told in place of the change in accuracy."""
     base, pipeline = begin(visit, job)
     job.changes = base.key
 
@@ -45,6 +47,6 @@ def start_fit(
             job.require_wanted()
             visit.workspace.history.add(base, model, title, "fit")
             job.changes = job.config = None
-        return f"{title}. {accuracy_change(base.model, model)}"
+        return f"{title}. {' '.join(outcome) or accuracy_change(base.model, model)}"
 
     visit.server.start(visit.workspace, PLACE, job, work)

@@ -12,7 +12,7 @@ from hybridcbm.evaluation.reports import accuracy
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import for_the_page
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.tabs import classifier, concepts, explain, mistakes, models, own, retrain
+from hybridcbm.ui.tabs import audit, classifier, concepts, explain, mistakes, models, own, retrain
 from hybridcbm.ui.views.templates import render
 from hybridcbm.ui.visit import Action, Form, Visit
 
@@ -21,6 +21,7 @@ TABS = {
     "own": own.TAB,
     "concepts": concepts.TAB,
     "mistakes": mistakes.TAB,
+    "audit": audit.TAB,
     "classifier": classifier.TAB,
     "retrain": retrain.TAB,
     "models": models.TAB,

@@ -19,10 +19,10 @@ def thumbnail(picture: Picture, side: int) -> str:
 
 
 @lru_cache(maxsize=1024)
-def small(picture: Picture, side: int = 128) -> str:
+def small(picture: Picture | None, side: int = 128) -> str:
     """Empty if the picture has been moved since training."""
     try:
-        return thumbnail(picture, side)
+        return "" if picture is None else thumbnail(picture, side)
     except UnreadablePicture:
         return ""
 
@@ -33,11 +33,11 @@ def data_url(image: Image.Image, kind: str) -> str:
     return f"data:image/{kind.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def heat_picture(picture: Image.Image, heat: np.ndarray) -> str:
+def heat_picture(picture: Image.Image, heat: np.ndarray, side: int = _HEAT_SIDE) -> str:
     """The hottest regions keep their light and take a glow, and the rest is dimmed."""
     low = np.quantile(heat, _COLD_SHARE)
     strength = ((heat - low) / max(heat.max() - low, 1e-12) * 1.5).clip(0, 1)
-    image = ImageOps.contain(picture, (_HEAT_SIDE, _HEAT_SIDE))
+    image = ImageOps.contain(picture, (side, side))
     mask = Image.fromarray((255 * strength).astype(np.uint8)).resize(
         image.size, Image.Resampling.BICUBIC
     )

@@ -20,6 +20,7 @@ from hybridcbm.ui.downloads import model_zip
 from hybridcbm.ui.page import respond
 from hybridcbm.ui.routes import add_routes
 from hybridcbm.ui.server import Server
+from hybridcbm.ui.tabs.audit import report_path
 from hybridcbm.ui.views.templates import STATIC
 from hybridcbm.ui.visit import Form, Visit
 from hybridcbm.ui.workspace.album import safe_name
@@ -117,5 +118,9 @@ async def _download(server: Server, key: str, request: Request) -> Response:
     """Made at the moment of asking, so it is never an earlier model."""
     form, scratch = await _form(request), tempfile.TemporaryDirectory()
     visit = Visit(server, await run_in_threadpool(server.workspaces.of, key, False), Form())
+    if "report" in form:
+        if not (report := report_path(visit.workspace, visit.used)).is_file():
+            raise HybridCBMError("Run the audit first.")
+        return FileResponse(report, filename="report.html")
     path = await run_in_threadpool(model_zip, visit, form, Path(scratch.name))
     return FileResponse(path, filename=path.name, background=BackgroundTask(scratch.cleanup))

@@ -1,29 +1,12 @@
 """The Mistakes tab."""
 
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridcbm.evaluation.reports import classes_report
-from hybridcbm.model.trained import Model
-from hybridcbm.ui.thumbnails import small
+from hybridcbm.ui.views.parts import wrong_pictures
 from hybridcbm.ui.visit import Tab, Visit
 
-_MOST_PICTURES, _MOST_CONFUSIONS = 48, 30
-
-
-def wrong_pictures(model: Model) -> list[dict[str, str]]:
-    """The held-out pictures that it gets wrong, as far as they are on this machine."""
-    names, found = model.data.class_names, list[dict[str, str]]()
-    for pictures in (model.data.splits["test"], model.data.splits["val"]):
-        if pictures.files is not None and len(pictures):
-            predicted = model.logits(pictures.vectors).argmax(1)
-            for row in np.flatnonzero(predicted != pictures.labels)[: _MOST_PICTURES - len(found)]:
-                file = pictures.file(row)
-                about = {"label": names[pictures.labels[row]], "taken": names[predicted[row]]}
-                found.append(about | {"picture": small(file, 192), "file": Path(str(file)).name})
-    return [each for each in found if each["picture"]]
+_MOST_CONFUSIONS = 30
 
 
 def context(visit: Visit) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from hybridcbm.model.trained import Model
 from hybridcbm.ui import training
 from hybridcbm.ui.jobs import Job, duration
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.tabs.mistakes import wrong_pictures
 from hybridcbm.ui.thumbnails import small
+from hybridcbm.ui.views.parts import wrong_pictures
 from hybridcbm.ui.visit import Form, Tab, Visit
 from hybridcbm.ui.workspace.workspaces import Workspace
 

@@ -1,5 +1,7 @@
 """Figures that several tabs show."""
 
+from pathlib import Path
+
 import numpy as np
 
 from hybridcbm.evaluation.reports import is_right, paired_change
@@ -7,6 +9,8 @@ from hybridcbm.model.fidelity import sample
 from hybridcbm.model.trained import Model
 from hybridcbm.ui.thumbnails import small
 from hybridcbm.ui.workspace.history import validation
+
+_MOST_PICTURES = 48
 
 
 def accuracy_change(before: Model, after: Model) -> str:
@@ -35,3 +39,16 @@ def shown_most(model: Model, index: int, count: int) -> dict[str, list]:
     means = np.bincount(train.labels, scores) / np.bincount(train.labels).clip(min=1)
     classes = [names[label] for label in np.argsort(-means)[:3] if means[label] > scores.mean()]
     return {"pictures": [pair for pair in found if pair[0]], "classes": classes}
+
+
+def wrong_pictures(model: Model) -> list[dict[str, str]]:
+    """The held-out pictures that it gets wrong, as far as they are on this machine."""
+    names, found = model.data.class_names, list[dict[str, str]]()
+    for pictures in (model.data.splits["test"], model.data.splits["val"]):
+        if pictures.files is not None and len(pictures):
+            predicted = model.logits(pictures.vectors).argmax(1)
+            for row in np.flatnonzero(predicted != pictures.labels)[: _MOST_PICTURES - len(found)]:
+                file = pictures.file(row)
+                about = {"label": names[pictures.labels[row]], "taken": names[predicted[row]]}
+                found.append(about | {"picture": small(file, 192), "file": Path(str(file)).name})
+    return [each for each in found if each["picture"]]

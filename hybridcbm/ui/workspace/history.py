@@ -137,6 +137,8 @@ class History:
 
     def delete(self, number: int) -> None:
         self._db.rows("DELETE FROM models WHERE id = ?", number)
+        self._db.rows("DELETE FROM settings WHERE name GLOB ?", f"* own:{number}")
+        (self._db.folder / "reports" / f"{number}.html").unlink(missing_ok=True)
         self.sweep()
 
     def sweep(self) -> None:
