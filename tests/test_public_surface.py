@@ -28,6 +28,9 @@ SIGNATURES = {
     "checker=None, server=None",
     "HybridCBM.presence": "self, X, phrases, *, checker=None, server=None",
     "HybridCBM.heat_map": "self, picture, concept",
+    "HybridCBM.needs_review": "self, X",
+    "HybridCBM.audit": "self",
+    "HybridCBM.repair": "self, *, shortcuts=True, regions=(), relabel=None",
     "HybridCBM.to_torch": "self",
     "HybridCBM.rename_concept": "self, concept, name",
     "HybridCBM.remove_concepts": "self, *concepts",
@@ -47,10 +50,10 @@ SETTINGS = {
     **{"seed": 0, "grounded": False, "nec": 15, "min_fidelity": None, "balanced": False},
     **{"discriminability": 1.0, "orthogonality": 0.1, "alignment": 0.01},
     **{"alpha": 1.0, "beta": 0.1, "margin": None, "epochs": 5000, "batch_size": 512},
-    **{"concept_lr": 1e-3, "head_lr": 5e-5, "score_scale": None},
+    **{"concept_lr": 1e-3, "head_lr": 5e-5, "score_scale": None, "needed_accuracy": None},
 }
 EXPLANATION = "class_index class_name probability top_classes static dynamic absent remainder"
-EXPLANATION += " bias logit out_of_scope untested reasons against seen_share"
+EXPLANATION += " bias logit out_of_scope untested reasons against seen_share needs_review"
 EVIDENCE = "index score weight contribution presence seen"
 CONCEPT = "text classes origin fidelity fidelity_split is_weak is_unnamed other_names edit"
 
@@ -59,7 +62,7 @@ DATA_SETS = "imagenet cifar10 cifar100 food101 aircraft flowers102 cub ucf101 dt
 DATA_SETS += " ham10000-lesion"
 FLAGS = {
     "train": f"--data --dataset --concepts {READING} --out --preset --backbone --translator "
-    f"--about --dry-run --check-names --no-check-names "
+    f"--from --about --dry-run --check-names --no-check-names "
     f"--push-to-hub --private --no-embeddings {DATA_SETS} "
     "submodular random fast paper " + " ".join(f"--{name.replace('_', '-')}" for name in SETTINGS),
     "translator": "--corpus --draft-corpus --pictures --out --backbone --preset --epochs "
@@ -72,6 +75,9 @@ FLAGS = {
     "explain": "model pictures --json --out --checker --server",
     "evaluate": f"model --data {READING} --json",
     "app": "--model --revision --translator --port --workspace --checker --server",
+    "audit": f"model --data {READING} --json --report --fix --ignore-region --relabel "
+    "--needed-accuracy --out",
+    "edit": "model --rename --remove --add --out",
     "push": "FOLDER REPO --private --no-embeddings",
     "space": "REPO --model --examples",
 }

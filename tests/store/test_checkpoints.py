@@ -78,7 +78,13 @@ def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, rename
 def test_a_manifest_needs_every_field(saved):
     path = saved / "hybridcbm.json"
     fields = json.loads(path.read_text())
-    for name in fields.keys() - {"former_texts", "labels", "normalises", "doubtful"}:
+    for name in fields.keys() - {
+        "former_texts",
+        "labels",
+        "normalises",
+        "doubtful",
+        "review_below",
+    }:
         path.write_text(json.dumps({key: fields[key] for key in fields if key != name}))
         with pytest.raises(HybridCBMError, match=f"hybridcbm.json is damaged: it lacks '{name}'"):
             checkpoint.load(saved)

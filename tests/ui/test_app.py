@@ -32,7 +32,16 @@ from playwright.sync_api import expect
 from hybridcbm import HybridCBM
 from hybridcbm.explain.examples import example_path
 
-TABS = ("Explain", "Train your own", "Concepts", "Mistakes", "Classifier", "Retrain", "Models")
+TABS = (
+    "Explain",
+    "Train your own",
+    "Concepts",
+    "Mistakes",
+    "Audit",
+    "Classifier",
+    "Retrain",
+    "Models",
+)
 
 
 @pytest.fixture(scope="module")
