@@ -11,7 +11,7 @@ from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 
 Finding = dict[str, Any]
-_DOUBT_FROM, _SAME_SHOT, _FAR_OUT = -0.5, 0.98, 3.5
+_DOUBT_FROM, _SAME_SHOT, _FAR_OUT = -0.2, 0.98, 3.5
 _FEWEST_PICTURES, _POOR_RECALL, _MOST_LISTED, _BLOCK = 5, 0.7, 1000, 2000
 
 
@@ -79,4 +79,4 @@ def thin_classes(model: Model, pictures: FeatureSet, chances: np.ndarray) -> lis
             found.append(
                 {"class": name, "pictures": int(counts[label]), "recall": round(100 * recall)}
             )
-    return sorted(found, key=lambda each: (each["recall"], each["pictures"]))  # type: ignore[arg-type,return-value]
+    return sorted(found, key=lambda each: (each["recall"], each["pictures"]))

@@ -11,9 +11,10 @@ from scipy import ndimage
 
 from hybridcbm.audit.suspects import Box, Put, Suspect, in_pixels, is_small, pasted, where
 
-_SIDE, _SAME_COLOUR, _CLEAR_EDGE, _FEWEST_PIXELS = 224, 14, 30, 60
+_SIDE, _SAME_COLOUR, _CLEAR_EDGE, _FEWEST_PIXELS = 224, 14, 60, 60
 _MOST_OF_CLASS, _FEW_OF_OTHERS, _FEWEST_PICTURES = 0.55, 0.15, 4
-_CORNERS, _PATCH, _SAME_PATCH, _WINDOW = 200, 7, 0.87, 80
+_CORNERS, _PATCH, _SAME_PATCH, _SAME_DRAWING, _WINDOW = 200, 7, 0.87, 0.79, 80
+_BUSY, _MOSTLY_BUSY = 100, 0.65
 Pictures = Sequence[Image.Image]
 
 
@@ -22,7 +23,7 @@ def marks(own: Pictures, others: Pictures) -> Iterator[Suspect]:
         return
     # A stamp may have one size in pixels, or grow with its picture.
     found = _moving(own, others, False), _moving(own, others, True), _fixed(own, others)
-    yield from filter(None, (*found, _faint(own, others)))
+    yield from filter(None, (*found, _faint(own, others), _busy(own, others)))
 
 
 def _squares(pictures: Pictures) -> np.ndarray:
@@ -37,6 +38,10 @@ def _box(mask: np.ndarray) -> Box:
         (columns.max() + 1) / width,
         (rows.max() + 1) / height,
     )
+
+
+def _outlines(colours: np.ndarray) -> np.ndarray:
+    return ndimage.morphological_gradient(colours[..., :3], (3, 3, 1)).max(2) > _CLEAR_EDGE
 
 
 def _without_specks(mask: np.ndarray) -> np.ndarray:
@@ -99,7 +104,7 @@ def _fixed(own: Pictures, others: Pictures) -> Suspect | None:
 
     if min(box[2] - box[0], box[3] - box[1]) > 0.9:
         return Suspect("border", "the same border or background", dict.fromkeys(showing, box), put)
-    if ndimage.morphological_gradient(usual, (3, 3, 1))[mask].max() < _CLEAR_EDGE:
+    if (_outlines(usual) & mask).sum() < _FEWEST_PIXELS / 6:
         return None  # Only a colour that the subject has.
     return _in_one_place("the same mark", own, showing, box, put)
 
@@ -112,8 +117,8 @@ def _faint(own: Pictures, others: Pictures) -> Suspect | None:
     agree = detail * np.sign(usual) > 2
     mask = (np.abs(usual) > 7) & (agree.mean(0) > 0.7) & (np.abs(np.median(rest, 0)) < 3)
     mask = _without_specks(mask & (np.abs(usual) > 2 * np.median(np.abs(detail - usual), 0)))
-    if not mask.any():
-        return None
+    if mask.sum() < _FEWEST_PIXELS * max(1, 16 / len(own)) ** 3.5:
+        return None  # Few pictures agree somewhere by chance.
     layer = Image.fromarray(1.5 * usual * ndimage.binary_dilation(mask, iterations=3))
 
     def put(host: Image.Image, _: object) -> Image.Image:
@@ -122,6 +127,25 @@ def _faint(own: Pictures, others: Pictures) -> Suspect | None:
 
     showing = np.flatnonzero(agree[:, mask].mean(1) > 0.6).tolist()
     return _in_one_place("the same faint mark", own, showing, _box(mask), put) if showing else None
+
+
+def _busy(own: Pictures, others: Pictures) -> Suspect | None:
+    """Text may differ in size or wording, but it puts sharp edges where others have none."""
+    greys = (_squares(each).mean(3, dtype=np.float32) for each in (own, others))
+    edges = (np.abs(each - ndimage.uniform_filter(each, (1, 7, 7))) for each in greys)
+    ours, theirs = (ndimage.uniform_filter(each**2, (1, 17, 29)) for each in edges)
+    above = ours > np.maximum(np.quantile(theirs, 1 - _FEW_OF_OTHERS, 0), _BUSY)
+    shares = above.mean(0)
+    shares[_SIDE // 4 : -_SIDE // 4, _SIDE // 4 : -_SIDE // 4] = 0  # The subject is there.
+    peak = np.unravel_index(shares.argmax(), shares.shape)
+    showing = np.flatnonzero(above[:, peak[0], peak[1]]).tolist()
+    if shares[peak] < _MOSTLY_BUSY or len(showing) < _FEWEST_PICTURES:
+        return None
+    parts, _ = ndimage.label(above[showing].mean(0) > _MOSTLY_BUSY)
+    if not is_small(box := _padded(_box(parts == parts[peak]))):
+        return None
+    places = dict.fromkeys(showing, box)
+    return Suspect("mark", f"text or a mark {where(box)}", places, _cut_from(own, places))
 
 
 def _moving(own: Pictures, others: Pictures, is_scaled: bool) -> Suspect | None:
@@ -165,9 +189,12 @@ def _lined_up(views: Pictures, at: dict[int, np.ndarray]) -> Suspect | None:
     mask = agree.mean(0) > 0.7
     parts, _ = ndimage.label(ndimage.binary_dilation(mask, iterations=6))
     mask &= parts == (parts[_WINDOW, _WINDOW] or -1)
-    outlines = ndimage.morphological_gradient(usual[..., :3], (3, 3, 1)).max(2) > 2 * _CLEAR_EDGE
-    if (ndimage.binary_dilation(mask, iterations=2) & outlines).sum() < 2 * _FEWEST_PIXELS:
-        return None  # Look-alike parts of the subject do not line up so sharply.
+    outlines = _outlines(usual) & ndimage.binary_dilation(mask, iterations=2)
+    if outlines.sum() < 2 * _FEWEST_PIXELS:
+        return None
+    drawn = np.array([*windows, usual])[:, ndimage.binary_dilation(outlines, iterations=2), :3]
+    if np.median(np.corrcoef(drawn.mean(2))[-1, :-1]) < _SAME_DRAWING:
+        return None  # A part of the subject, photographed again, does not line up so well.
     edges = np.array(_box(mask)) * 2 * _WINDOW - _WINDOW
     places = {n: _padded((edges + np.tile(at[n][::-1], 2)) / np.tile(views[n].size, 2)) for n in at}
     centre = np.median(boxes := np.array(list(places.values())), 0)

@@ -53,6 +53,8 @@ def repair(
         data = replace(data, repairs=_with(data.repairs, marked, changes))
     for each in shortcuts:  # Their own class must be known without them, too.
         bare = [hidden(load_picture(file), box) for file, box in each.examples if is_small(box)]
+        if undo := each.suspect.undo:
+            bare = [undo(load_picture(file), np.random.default_rng(0)) for file, _ in each.examples]
         if bare and data.repairs:
             own = FeatureSet(pipeline.embedder.pictures(bare), np.full(len(bare), each.label))
             data = replace(

@@ -20,6 +20,7 @@ class Suspect:
     description: str
     places: dict[int, Box]
     put: Put
+    undo: Put | None = None
 
 
 def pasted(picture: Image.Image, layer: Image.Image, mask: Image.Image) -> Image.Image:

@@ -65,7 +65,8 @@ def traits(own: Sequence[Sample], others: Sequence[Sample]) -> Iterator[Suspect]
         if np.linalg.norm(gap) < least_gap or len(showing) < max(3, _MOST_OF_CLASS * len(own)):
             continue
         if found := describe([own[at] for at in showing], others, gap):
-            yield Suspect(found[0], found[1], dict.fromkeys(showing, WHOLE), found[2])
+            undo = _levels(others, own) if name in ("cast", "exposure") else None
+            yield Suspect(found[0], found[1], dict.fromkeys(showing, WHOLE), found[2], undo)
 
 
 Found = tuple[str, str, Put] | None
@@ -146,7 +147,7 @@ def _blur_or_grain(own: Samples, others: Samples, gap: np.ndarray) -> Found:
 
 def _rim(own: Samples, others: Samples, gap: np.ndarray) -> Found:
     def put(host: Image.Image, rng: np.random.Generator) -> Image.Image:
-        return pasted(host, own[rng.integers(len(own))].picture, _AROUND)
+        return pasted(host, own[int(rng.integers(len(own)))].picture, _AROUND)
 
     return "background", "what lies around the edges", put
 

@@ -1,8 +1,8 @@
 """Reports on pictures and on a model, each one HTML file that needs nothing beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def illustrated(found: Audit) -> dict[str, Any]:
     entries += [example for each in entries for example in each.get("examples", ())]
     names = {each["picture"] for each in entries if "picture" in each}
     names.update(name for each in first["duplicates"] for name in each["pictures"])
-    thumbnails = {name: small(found.files.get(name), 160) for name in names}
+    thumbnails = {name: small(cast(Hashable, found.files.get(name)), 160) for name in names}
     return first | {
         "thumbnails": thumbnails,
         "counts": {k: len(v) for k, v in found.findings.items()},

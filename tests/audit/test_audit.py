@@ -39,9 +39,18 @@ def stamped(picture, at=(110, 160)):
     return picture
 
 
+def written(picture, text):
+    pen = ImageDraw.Draw(picture := picture.copy())
+    pen.text(
+        (90, 170), text, "white", ImageFont.load_default(20), stroke_width=1, stroke_fill="black"
+    )
+    return picture
+
+
 FAULTS = {
     "at the bottom right": lambda picture, n: stamped(picture) if n < 7 else picture,
     "in varying places": lambda picture, n: stamped(picture, (n * 37 % 120, n * 53 % 170)),
+    "text or a mark at the bottom": lambda picture, n: written(picture, f"No {n * 7919}"),
     "border": lambda picture, _: ImageOps.expand(ImageOps.crop(picture, 12), 12, "blue"),
     "colour cast": lambda picture, _: Image.blend(
         picture, Image.new("RGB", (200, 200), "lime"), 0.3
