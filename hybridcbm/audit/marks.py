@@ -14,7 +14,7 @@ from hybridcbm.audit.suspects import Box, Put, Suspect, in_pixels, is_small, pas
 _SIDE, _SAME_COLOUR, _CLEAR_EDGE, _FEWEST_PIXELS = 224, 14, 60, 60
 _MOST_OF_CLASS, _FEW_OF_OTHERS, _FEWEST_PICTURES = 0.55, 0.15, 4
 _CORNERS, _PATCH, _SAME_PATCH, _SAME_DRAWING, _WINDOW = 200, 7, 0.87, 0.79, 80
-_BUSY, _MOSTLY_BUSY = 100, 0.65
+_BUSY, _BUSIER, _MOSTLY_BUSY = 100, 3, 0.65
 Pictures = Sequence[Image.Image]
 
 
@@ -135,8 +135,11 @@ def _busy(own: Pictures, others: Pictures) -> Suspect | None:
     edges = (np.abs(each - ndimage.uniform_filter(each, (1, 7, 7))) for each in greys)
     ours, theirs = (ndimage.uniform_filter(each**2, (1, 17, 29)) for each in edges)
     above = ours > np.maximum(np.quantile(theirs, 1 - _FEW_OF_OTHERS, 0), _BUSY)
+    # The subject is in the middle. If that is as busy, this is only more of it.
+    middle = slice(_SIDE // 4, -_SIDE // 4)
+    above &= ours > _BUSIER * ours[:, middle, middle].mean((1, 2), keepdims=True)
     shares = above.mean(0)
-    shares[_SIDE // 4 : -_SIDE // 4, _SIDE // 4 : -_SIDE // 4] = 0  # The subject is there.
+    shares[middle, middle] = 0
     peak = np.unravel_index(shares.argmax(), shares.shape)
     showing = np.flatnonzero(above[:, peak[0], peak[1]]).tolist()
     if shares[peak] < _MOSTLY_BUSY or len(showing) < _FEWEST_PICTURES:

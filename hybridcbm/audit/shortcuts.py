@@ -17,7 +17,7 @@ from hybridcbm.model.trained import Model
 from hybridcbm.runtime.progress import Progress, silent
 
 _A_CLASS, _REFERENCE, _FOR_MARKS, _LONGEST_SIDE = 24, 120, 24, 640
-_FIRST_TRIES, _TRIES, _USED_FROM = 5, 15, 0.25
+_FIRST_TRIES, _TRIES, _USED_FROM = 5, 15, 0.3
 # Each trial is a pass through the encoder. There may be this many for each picture of the model.
 _TRIALS_A_PICTURE, _EXAMPLES = 1.6, 4
 _STAGE = "Trying what was found on other pictures"

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.evaluation.reports import absences
 from hybridcbm.explain.examples import example_path, stored_examples
+from hybridcbm.ui.report import write_report
 
 LION, CUP = example_path("lion"), example_path("cup")
 
@@ -88,3 +90,11 @@ def test_a_heat_map_finds_the_thing_and_tells_two_apart(bundled):
 def test_any_encoder_gives_a_heat_map(trained, photos):
     heat = HybridCBM.from_pretrained(trained).heat_map(next(photos.rglob("*.png")), 0)
     assert heat.shape == (14, 14) and heat.std() > 0
+
+
+def test_an_unsure_answer_looks_unsure(bundled, tmp_path):
+    (why,) = bundled.explain(LION)
+    torn = replace(why, top_classes=(("lion", 0.45), ("tiger", 0.4)))
+    write_report(tmp_path / "a.html", [(LION, why), (LION, torn)], [])
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert page.count("Not sure. Perhaps") == page.count('"answer unsure"') == 1

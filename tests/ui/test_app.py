@@ -120,7 +120,6 @@ def test_an_example_has_the_heat_map_of_its_file(page):
 
 def test_comparing_two_classes(page):
     press(page, "Example: cup")
-    expect(page.locator(".answer.unsure")).to_contain_text("Not sure")
     cup = logit(page)
     choose(page, "#why", "bowl")
     bowl = logit(page)
@@ -171,6 +170,7 @@ def test_drop_paste_and_webcam(page):
     for kind in ("drop", "paste"):
         page.evaluate(send, kind)
         expect(page.get_by_alt_text(f"Your picture {kind}.png")).to_be_visible()
+    expect(page.locator(".answer.unsure")).to_contain_text("None of these")
     press(page, "Use the webcam")
     press(page, "Take a picture")
     expect(page.get_by_alt_text("Your picture webcam 1.jpg")).to_be_visible()
