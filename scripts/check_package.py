@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 from inputs import ROOT
 
@@ -44,12 +44,14 @@ def check(programs: Path, folder: Path) -> None:
     assert "Saved to" in run(command, "train", "--data", "cifar10", "--out", "m", cwd=folder)
     assert ": cat" in run(command, "explain", "m", lion, cwd=folder)
     port = free_port()
-    words = [command, "app", "--port", str(port)]
+    words = [command, "app", "--port", str(port), "--workspace", "workspace"]
     with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as server:
         try:
             assert b"HybridCBM is at" in server.stdout.readline()
-            page = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}").read()
-            assert b"lion.jpg" in page
+            address, opener = f"http://127.0.0.1:{port}", build_opener(ProxyHandler({}))
+            assert b"morph" in opener.open(f"{address}/page.js").read()
+            page = Request(f"{address}/page/act", b"{}", {"X-Workspace": "none"})
+            assert b"Example: lion" in opener.open(page).read()
         finally:
             server.kill()
 
