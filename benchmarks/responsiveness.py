@@ -66,10 +66,16 @@ def questions(server: Server) -> None:
 def slider(server: Server, name: str) -> None:
     click(server, "open_model", {}, key=f"offered:{name}")
     train = server.library.offered(name).model.data.splits["train"]
-    seconds = timed(lambda: click(server, "retrain", {"tab": "retrain"}, ratio="0.5"))[0]
+    ratios = iter(["0.5", "0.3", "0.7", "0.4", "0.6", "0.2", "0.8", "0.5"])
+
+    def move() -> None:
+        click(server, "retrain", {"tab": "retrain"}, ratio=next(ratios))
+
+    first, seconds, again = (timed(move, repeats)[0] for repeats in (1, 6, 1))
     probe = LogisticRegression(C=100, max_iter=1000)
     fit = timed(lambda: probe.fit(unit(train.vectors), train.labels))[0]
-    print(f"slider on {name}: {seconds:.2f} s, {seconds / fit:.1f} logistic fits")
+    for title, each in (("first", first), ("a new ratio", seconds), ("an earlier one", again)):
+        print(f"slider on {name}, {title}: {each:.2f} s, {each / fit:.2f} logistic fits")
 
 
 if __name__ == "__main__":

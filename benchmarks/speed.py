@@ -1,20 +1,16 @@
-"""The fast solver against the paper's and scikit-learn's, and our encoding against a plain loop."""
+"""The fast solver against the paper's and scikit-learn's."""
 
 import argparse
 import time
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from synthetic import synthetic
 from timing import timed
-from transformers import AutoModel, AutoProcessor
 
-from hybridcbm import Config, load_backbone
-from hybridcbm.config import DEFAULT_BACKBONE
+from hybridcbm import Config
 from hybridcbm.evaluation.reports import accuracy
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
@@ -67,28 +63,9 @@ def against_scikit_learn(device: torch.device) -> None:
     print(f"ten times the pictures take {seconds / tenth:.1f} times as long")
 
 
-def encoding(folder: Path, device: torch.device) -> None:
-    paths = sorted(folder.rglob("*.jpg"))[:32]
-    encoder = load_backbone(device=device)
-    model = AutoModel.from_pretrained(DEFAULT_BACKBONE).to(device)
-    processor = AutoProcessor.from_pretrained(DEFAULT_BACKBONE)
-
-    @torch.inference_mode()
-    def plain() -> None:
-        for start in range(0, len(paths), 16):
-            images = [Image.open(path).convert("RGB") for path in paths[start : start + 16]]
-            inputs = processor(images=images, return_tensors="pt").to(device)
-            model.get_image_features(**inputs).pooler_output.cpu()
-
-    runs = [(timed(plain, 1)[0], timed(lambda: encoder.encode_images(paths), 1)[0]) for _ in "123"]
-    theirs, ours = np.min(runs, 0)
-    print(f"encoding: {len(paths) / ours:.1f} a second, {theirs / ours:.2f} times a plain loop's")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paper", metavar="MODEL", help="also run the paper solver on its data")
-    parser.add_argument("--pictures", type=Path, help="also time encoding these JPEGs")
     arguments = parser.parse_args()
     for device in map(torch.device, ("cpu", "cuda")):
         if device.type == "cuda" and not torch.cuda.is_available():
@@ -102,8 +79,6 @@ def main() -> None:
         against_scikit_learn(device)
         if arguments.paper:
             against_paper(arguments.paper, device)
-        if arguments.pictures:
-            encoding(arguments.pictures, device)
 
 
 if __name__ == "__main__":

@@ -4,15 +4,17 @@ import argparse
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
 from gradio_client import Client, handle_file
 from serving import serving
+from timing import timed
 
 from hybridcbm.explain.examples import NAMES, example_path
 
-RATIOS = (0.0, 0.3, 0.7, 1.0)
+RATIOS = [step / 10 for step in range(11)]
 Answers = dict[tuple[float, str], float]
 
 
@@ -20,13 +22,14 @@ def explained(client: Client, name: str) -> float:
     return client.predict(handle_file(example_path(name)), api_name="/explain")["logit"]
 
 
-def alone(address: str) -> Answers:
-    client, answers = Client(address, verbose=False), {}
+def alone(address: str) -> tuple[Answers, float]:
+    """With the median time of a retrain."""
+    client, answers, seconds = Client(address, verbose=False), {}, []
     for ratio in RATIOS:
-        client.predict(ratio=ratio, api_name="/retrain")
+        seconds.append(timed(partial(client.predict, ratio=ratio, api_name="/retrain"), 1)[0])
         answers |= {(ratio, name): explained(client, name) for name in NAMES}
     assert len(set(answers.values())) == len(answers)
-    return answers
+    return answers, float(np.median(seconds))
 
 
 def visit(address: str, seed: int, until: float, answers: Answers) -> list[tuple[str, float]]:
@@ -57,8 +60,12 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--model", default="cifar100")
     arguments = parser.parse_args()
+    with serving("--model", arguments.model) as (address, _):
+        answers, lone = alone(address)
+    # A new server, which has none of the lone visitor's fits.
     with serving("--model", arguments.model) as (address, pid):
-        answers, server, memory = alone(address), psutil.Process(pid), []
+        explained(Client(address, verbose=False), NAMES[0])
+        server, memory = psutil.Process(pid), []
         until = time.monotonic() + 60 * arguments.minutes
         with ThreadPoolExecutor(arguments.visitors) as pool:
             visits = [
@@ -73,6 +80,10 @@ def main() -> None:
         seconds = [spent for outcome, spent in log if outcome == kind]
         waits = f", median {np.median(seconds):.1f} s, most {max(seconds):.1f} s" if seconds else ""
         print(f"{kind}: {len(seconds)}{waits}")
+    retrains = [[spent for kind, spent in each.result() if kind == "retrain"] for each in visits]
+    crowded, first = np.median(np.concatenate(retrains)), np.median([each[0] for each in retrains])
+    print(f"alone {lone:.2f} s; in the crowd {crowded / lone:.1f} times that")
+    print(f"each visitor's first, all asked at once: {first / lone:.1f} times")
     fifths = [float(np.median(part)) for part in np.array_split(memory, 5)]
     print("memory in each fifth of the run, MB:", *(f"{each:.0f}" for each in fifths))
     print(f"the last is {fifths[-1] / fifths[2]:.2f} times the middle one")

@@ -31,9 +31,11 @@ from hybridcbm.model import editing
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.classes import prompt, some
 from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.memo import Memo
 from hybridcbm.model.space import as_embeddings
 from hybridcbm.model.trained import Model, softmax
 from hybridcbm.pipeline import Pipeline
+from hybridcbm.publish.export import export
 from hybridcbm.publish.model import push_model
 from hybridcbm.publish.torch_module import TorchModule
 from hybridcbm.runtime.processes import Runtime, as_device
@@ -71,15 +73,16 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         about: str | None = None,
         translator: Source | None = None,
         check_names: bool = False,
+        encoder_mode: str | None = None,
         device: str | torch.device | None = None,
         **settings: Any,
     ) -> None:
         self.backbone, self.candidates, self.classes = backbone, candidates, classes
         self.translator, self.check_names, self.device = translator, check_names, device
-        self.about = about
+        self.about, self.encoder_mode = about, encoder_mode
         _require_known(settings)
         self.__dict__.update(_SETTINGS | settings)
-        self._encoders = EncoderCache()
+        self._encoders, self._memo = EncoderCache(), Memo(1)
         self._fitted: Model | None = None
         self._loaded: TrainingData | None = None
 
@@ -106,13 +109,17 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """A copy as a plain module, from pixels to `(scores, logits)`."""
         return TorchModule(self._model, self._encoders.of(self._model.data.space, self.device))
 
+    def export(self, folder: Source) -> None:
+        """Write it as ONNX, with a `predict.py` that needs only onnxruntime, NumPy and Pillow."""
+        export(self._model, self._encoders.of(self._model.data.space, self.device), Path(folder))
+
     def fit(self, X: Inputs, y: Any) -> Self:
         """Learn from scratch. A seeded 15% of each class is set aside for validation."""
         X, config = settled(X), Config(**{name: getattr(self, name) for name in _SETTINGS})
         dataset, labels = dataset_of(X, y, self.classes, self.candidates, config, self._loaded)
         dataset = replace(dataset, candidates=replace(dataset.candidates, about=self.about))
         log.info("%s", "\n".join(dataset.summary))
-        embedder = self._embedder(os.fspath(self.backbone))
+        embedder = self._embedder(len(dataset.listing.examples) if dataset.embedded is None else 0)
         source = self.translator and os.fspath(self.translator)
         translator = find_translator(embedder.encoder.space, source or None)
         pipeline = Pipeline(translator, Runtime(device=as_device(self.device)), lambda: embedder)
@@ -288,7 +295,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         """Copies share the encoder, which takes seconds to load."""
         copy = super().__sklearn_clone__()
-        copy._encoders, copy._loaded = self._encoders, self._loaded
+        copy._encoders, copy._memo, copy._loaded = self._encoders, self._memo, self._loaded
         return copy
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -301,7 +308,8 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def _of(cls, model: Model, device: str | torch.device | None = None) -> Self:
-        made = cls(backbone=model.data.space.encoder, device=device, **asdict(model.config))
+        space, settings = model.data.space, asdict(model.config)
+        made = cls(backbone=space.encoder, encoder_mode=space.mode, device=device, **settings)
         made._fitted, made._loaded, made._uses_cache = model, model.data, False
         made.classes_ = np.array(model.data.labels or model.data.class_names)
         return made
@@ -323,6 +331,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             translator_of(self._model),
             runtime,
             lambda: Embedder(self._encoders.of(space, self.device)),
+            memo=self._memo,
         )
 
     def _class(self, which: Which) -> int:
@@ -342,8 +351,9 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             )
         return _one(which, self.class_names, "class")
 
-    def _embedder(self, name: str) -> Embedder:
-        backbone, data, known = self._encoders.get(name, self.device), self._loaded, None
+    def _embedder(self, pictures: int) -> Embedder:
+        name, data, known = os.fspath(self.backbone), self._loaded, None
+        backbone = self._encoders.for_new_model(name, self.device, self.encoder_mode, pictures)
         if data and data.space.matches(backbone.space):
             prompts = Phrases.open_to_all(list(map(prompt, data.class_names)), data.class_vectors)
             known = data.candidates.plus(prompts)

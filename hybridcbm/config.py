@@ -10,7 +10,14 @@ from hybridcbm.errors import HybridCBMError
 VERSION = "0.1.0"
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 DEFAULT_MODEL = "cifar100"
-PAPER_BACKBONES = {"RN50": "RN50-quickgelu:openai", "ViT-L/14": "ViT-L-14-quickgelu:openai"}
+PAPER_BACKBONES = ("RN50", "ViT-L/14")
+# The names of OpenAI's own library, with open_clip's for them.
+_OPENAI = "RN50 RN101 RN50x4 RN50x16 RN50x64 ViT-B/32 ViT-B/16 ViT-L/14 ViT-L/14@336px"
+SHORT_NAMES = {
+    name: f"{name.replace('/', '-').replace('@336px', '-336')}-quickgelu:openai"
+    for name in _OPENAI.split()
+}
+ENCODER_MODES = ("exact", "fast")
 # Each leads to a `solvers.base.Solver`, which is imported only when it is used.
 SOLVERS = {
     "fast": "hybridcbm.solvers.fast.solver:SOLVER",

@@ -28,6 +28,7 @@ from hybridcbm.model.bank import ConceptBank, Origin
 from hybridcbm.model.classes import Class
 from hybridcbm.model.data import SPLIT_NAMES, FeatureSet, Phrases, TrainingData, joined
 from hybridcbm.model.fidelity import with_fidelity
+from hybridcbm.model.memo import Memo, digest_of
 from hybridcbm.model.moments import require_finite
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.trained import Model, softmax
@@ -48,12 +49,16 @@ def log_skipped(skipped: Sequence[Skipped]) -> None:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`load_embedder` is called only when something has to be embedded."""
+    """`load_embedder` is called only when something has to be embedded.
+
+    With a `memo`, a later fit of the same data does only the work that its settings change.
+    """
 
     translator: Translator | None = None
     runtime: Runtime = field(default_factory=Runtime)
     load_embedder: Callable[[], Embedder] | None = None
     report_skipped: Callable[[Sequence[Skipped]], object] = log_skipped
+    memo: Memo | None = None
 
     def train(self, dataset: Dataset | StoredDataset, config: Config, check_names: bool) -> Model:
         """Embed the data, choose static concepts, learn dynamic ones and a head, and name them."""
@@ -92,7 +97,7 @@ class Pipeline:
         if translator:
             written = propose(model, model.bank.dynamic_indices, translator, self.embedder)
             data = replace(data, proposals=written.plus(with_class_names(model, self.embedder)))
-            pool = self._pool(data, config)
+            pool = self._pool(data, config, shared=pool.problem.shared)
             if solver.starts_from_names:
                 solution = solver.solve(pool, self.runtime)
             model = self._named(data, pool, solution, "checked")
@@ -127,7 +132,7 @@ class Pipeline:
             data = with_candidates(data, classes_in(data), both, embedder, config)
             doubtful = tuple(dict.fromkeys(old.doubtful + data.doubtful))
             data = replace(data, doubtful=doubtful, suggested=old.suggested + data.suggested)
-        return self._retrained(model, data, config)
+        return self._with_edits(model, self.fit(data, config))
 
     def with_review(self, model: Model, needed: float | None) -> Model:
         """Mark the answers that a person must see, for the others to be this accurate."""
@@ -146,7 +151,7 @@ class Pipeline:
         data, train = model.data, model.data.splits["train"]
         data.require_pictures("this needs them")
         config = replace(model.config, needed_accuracy=None, solver="fast")
-        quiet = replace(self, runtime=replace(self.runtime, progress=silent))
+        quiet = replace(self, runtime=replace(self.runtime, progress=silent), memo=None)
         chances = softmax(model.logits(train.vectors))
         # A class's only picture cannot be left out.
         folds = np.where(
@@ -166,7 +171,11 @@ class Pipeline:
 
     def retrain(self, model: Model, config: Config) -> Model:
         """Fit afresh, and keep the user's renames and additions. The data holds their deletions."""
-        return self._retrained(model, model.data, config)
+        return self._with_edits(model, self.fit(model.data, config))
+
+    def _with_edits(self, model: Model, fitted: Model) -> Model:
+        fitted, needs_weights = editing.with_edits_of(model, fitted)
+        return self.refit_head(fitted) if needs_weights else fitted
 
     def ground(self, model: Model) -> Model:
         """Replace every vector by its name's embedding for good, and fit a new head."""
@@ -200,9 +209,20 @@ class Pipeline:
         assert self.load_embedder, "This step needs the encoder."
         return self.load_embedder()
 
-    def _pool(self, data: TrainingData, config: Config, also: Phrases | None = None) -> NamePool:
+    def _pool(
+        self,
+        data: TrainingData,
+        config: Config,
+        also: Phrases | None = None,
+        shared: dict[str, Memo] | None = None,
+    ) -> NamePool:
         data.require_pictures("fitting needs them")
-        problem = Problem(data.for_fitting(config.shots, config.seed), config, self.runtime.device)
+        device, source = self.runtime.device, self.translator and self.translator._source
+        if shared is None and self.memo:
+            key = digest_of(data), config.shots, config.seed, config.balanced, device, source
+            shared = self.memo.get(key, dict)
+        seen = data.for_fitting(config.shots, config.seed)
+        problem = Problem(seen, config, device, {} if shared is None else shared)
         names = data.candidates
         if self.translator:
             names = self.translator._memory.plus(data.proposals)
@@ -219,14 +239,10 @@ class Pipeline:
         )
         bank = with_fidelity(bank, data, bank.dynamic_indices)
         source = self.translator._source if self.translator else None
-        scope_check = fit_scope_check(pool.problem)
+        scope_check = pool.problem.once("scope", lambda: fit_scope_check(pool.problem))
         config = pool.problem.config
         model = Model(data, config, bank, solution.head, source, scope_check, data.is_normalised)
         return editing.blinded(model)
-
-    def _retrained(self, model: Model, data: TrainingData, config: Config) -> Model:
-        fitted, needs_weights = editing.with_edits_of(model, self.fit(data, config))
-        return self.refit_head(fitted) if needs_weights else fitted
 
     def _renamed(
         self, model: Model, indices: Sequence[int], also: Phrases, origin: Origin

@@ -3,8 +3,11 @@
 import ctypes
 import os
 import platform
+import signal
+import tempfile
 import threading
 from argparse import Namespace
+from pathlib import Path
 
 from hybridcbm.cli.arguments import MODELS_VARIABLE
 from hybridcbm.config import DEFAULT_MODEL
@@ -23,10 +26,21 @@ _M_ARENA_MAX = -8  # From glibc's malloc.h.
 def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
         raise HybridCBMError(f"--port must be between 1 and 65535, not {arguments.port}.")
+    if not arguments.read_only:
+        _serve(arguments, arguments.workspace or workspace_dir())
+    elif arguments.workspace:
+        raise HybridCBMError("--read-only keeps no work, so it takes no --workspace.")
+    else:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the pictures go too.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            _serve(arguments, Path(folder))
+
+
+def _serve(arguments: Namespace, folder: Path) -> None:
     share_one_heap()
     quota, judge = Quota.of_this_server(), checker(arguments.checker, arguments.server)
     library = Library(offered(arguments), arguments.translator, quota)
-    server = Server(library, arguments.workspace or workspace_dir(), quota, judge)
+    server = Server(library, folder, quota, judge, arguments.read_only)
     if not quota.is_public and (arguments.model or arguments.translator):
         server.workspaces.of("").history.start_with(library.first)
     try:

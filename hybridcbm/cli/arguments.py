@@ -5,7 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, VERSION, Config
+from hybridcbm.config import (
+    CHOICES,
+    DEFAULT_BACKBONE,
+    DEFAULT_MODEL,
+    ENCODER_MODES,
+    VERSION,
+    Config,
+)
 from hybridcbm.data.datasets.catalogue import NAMED_SETS
 from hybridcbm.translator.presets import PRESETS
 
@@ -25,7 +32,9 @@ DEFAULT_DATA = "cifar10"
 TEXT_JUDGE, PICTURE_JUDGE = "google/flan-t5-base", "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 _MODEL = "a bundled name, a folder or a Hub id"
-_BACKBONE = f"RN50, ViT-L/14, ARCHITECTURE:TAG, a Hub id or a folder (default: {DEFAULT_BACKBONE})"
+_BACKBONE = (
+    f"RN50, ViT-B/32 or the like, ARCH:TAG, a Hub id or a folder (default: {DEFAULT_BACKBONE})"
+)
 _TRANSLATOR = "a translator's folder or Hub id"
 # Each of these sets the Config field of its name.
 _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
@@ -109,6 +118,13 @@ def parser() -> ArgumentParser:
     app.add_argument("--workspace", type=Path, metavar="DIR", help=kept)
     app.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
 
+    alone = "serve this one model's explanations, with no training, editing or loading"
+    app.add_argument("--read-only", action="store_true", help=alone)
+
+    export = command("export", "Write a model as ONNX, with a script that needs no torch.")
+    export.add_argument("model", help=_MODEL)
+    export.add_argument("--out", type=Path, metavar="DIR", required=True)
+
     _push(command("push", "Upload a model or a translator to the Hub."))
     _space(command("space", "Create or update a Space that serves the app."))
     return root
@@ -135,6 +151,8 @@ def _train(train: ArgumentParser) -> None:
         help="the paper's encoder, solver and settings; a flag that you give wins",
     )
     train.add_argument("--backbone", help=_BACKBONE)
+    mode = "default: fast for the default encoder on a CPU, from 100 pictures"
+    train.add_argument("--encoder-mode", choices=ENCODER_MODES, help=mode)
     train.add_argument("--translator", help=f"{_TRANSLATOR} (default: the bundled one)")
     train.add_argument(
         "--check-names",
@@ -306,6 +324,7 @@ def _reproduce(command: ArgumentParser) -> None:
     _add_concepts(command)
     add("--preset", choices=["paper"], help="the paper's encoder, solver and settings")
     add("--backbone", help="the encoder, as for `train`")
+    add("--encoder-mode", choices=ENCODER_MODES, help="default: exact")
     add("--translator", help="a translator's folder or Hub id (default: the bundled one)")
     add(
         "--out",

@@ -19,7 +19,7 @@ from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.registry import encoder_for, load_backbone
+from hybridcbm.encoders.registry import EncoderCache, encoder_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
@@ -40,7 +40,7 @@ def open_data(
 ) -> tuple[Dataset | StoredDataset, Pipeline]:
     """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
 
-    `arguments` has the flags for reading data, and `backbone`, `preset` and `translator`.
+    `arguments` has the flags for reading data, and for the encoder and the translator.
     """
     if not named and is_stored(data):
         return _open_model(data[0], arguments, runtime)
@@ -48,7 +48,9 @@ def open_data(
     dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
     log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
-    embedder = _embedder(arguments.backbone or usual, runtime)
+    embedder = _embedder(
+        arguments.backbone or usual, arguments.encoder_mode, len(dataset.listing.examples), runtime
+    )
     translator = find_translator(embedder.encoder.space, arguments.translator)
     return dataset, Pipeline(translator, runtime, lambda: embedder)
 
@@ -137,17 +139,22 @@ def _open_model(
     model = checkpoint.load(name)
     data = model.data
     data.require_pictures("training needs them")
+    if arguments.encoder_mode not in (None, data.space.mode):
+        raise HybridCBMError(
+            f"The embeddings of {name} were made in the {data.space.mode} mode. For another, train "
+            "from the pictures."
+        )
     if arguments.preset and not arguments.backbone:
         log.info("The embeddings of %s keep their encoder, whatever the preset's.", name)
 
     @cache
     def load_embedder() -> Embedder:
-        found = _embedder(arguments.backbone or model.data.space.encoder, runtime)
+        found = _embedder(arguments.backbone or model.data.space.encoder, "exact", 0, runtime)
         found.encoder.space.require(model.data.space, f"Each embedding in {name}")
         return found
 
     if arguments.backbone not in (None, data.space.encoder):  # They take its name as it is now.
-        data = replace(data, space=load_embedder().encoder.space)
+        data = replace(data, space=replace(load_embedder().encoder.space, mode=data.space.mode))
     if arguments.translator:
         translator = find_translator(data.space, arguments.translator)
         data = data.without_proposals()
@@ -163,8 +170,11 @@ def _open_model(
     return StoredDataset(data, candidates), Pipeline(translator, runtime, load_embedder)
 
 
-def _embedder(name: str, runtime: Runtime) -> Embedder:
-    encoder = runtime.processes.each_locally(lambda: load_backbone(name, device=runtime.device))
+def _embedder(name: str, mode: str | None, pictures: int, runtime: Runtime) -> Embedder:
+    device = runtime.processes.encoder_device
+    encoder = runtime.processes.each_locally(
+        lambda: EncoderCache().for_new_model(name, device, mode, pictures)
+    )
     return Embedder(encoder, runtime.processes, runtime.progress)
 
 

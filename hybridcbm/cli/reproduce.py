@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybridcbm.cli.arguments import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
-from hybridcbm.cli.data import is_model, open_data, reporting_to
+from hybridcbm.cli.data import is_model, is_stored, open_data, reporting_to
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
@@ -62,6 +62,8 @@ def run(arguments: Namespace) -> None:
 
 def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> StudyData:
     config = Config(**paper_settings(source.named)) if arguments.preset else Config()
+    if arguments.encoder_mode is None and (source.named or not is_stored(source.data)):
+        arguments = Namespace(**vars(arguments) | {"encoder_mode": "exact"})
     dataset, pipeline = open_data(source.data, arguments, config, runtime, source.named)
     pipeline = reporting_to(arguments.out, dataset, pipeline)
     data = pipeline.prepare(dataset, config)

@@ -75,11 +75,12 @@ def run(arguments: Namespace) -> None:
 
 def _extend(arguments: Namespace, out: Path) -> None:
     if not arguments.data or any(
-        vars(arguments)[f] for f in ("dataset", "backbone", "preset", "translator", "dry_run")
+        vars(arguments)[f]
+        for f in ("dataset", "backbone", "encoder_mode", "preset", "translator", "dry_run")
     ):
         raise HybridCBMError(
-            "--from needs pictures as --data, and takes no --dataset, --backbone, --preset, "
-            "--translator or --dry-run."
+            "--from needs pictures as --data, and takes no --dataset, --backbone, --encoder-mode, "
+            "--preset, --translator or --dry-run."
         )
     model, listing = checkpoint.load(arguments.earlier), source_of(arguments.data, arguments).read()
     model.data.require_pictures("training needs them")

@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
         processes.on_main(lambda: push.check(arguments))
         translator = train_translator(
             job,
-            lambda: load_backbone(arguments.backbone, device=processes.device),
+            lambda: load_backbone(arguments.backbone, device=processes.encoder_device),
             processes,
             runtime.progress,
         )

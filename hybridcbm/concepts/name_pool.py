@@ -1,15 +1,17 @@
 """All the phrases that one fit can draw on, each with its support in each class."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hybridcbm.concepts import wording
 from hybridcbm.concepts.relevance import Relevance, best, relevance
 from hybridcbm.model.data import Phrases
+from hybridcbm.model.memo import Value
 from hybridcbm.model.problem import Problem
 
 # A class may choose among this many names for each of its dynamic concepts.
@@ -29,17 +31,24 @@ class NamePool:
 
     @cached_property
     def support(self) -> Relevance:
-        return relevance(self.problem, self.phrases)
+        return self._once("support", lambda: relevance(self.problem, self.phrases))
 
     @cached_property
     def mentions(self) -> Tensor:
-        found = wording.mentions(self.problem.data.class_names, self.phrases.texts)
-        return self.problem.tensor(found).bool()
+        return self._by_words(wording.mentions)
 
     @cached_property
     def _restates(self) -> Tensor:
-        found = wording.restates(self.problem.data.class_names, self.phrases.texts)
-        return self.problem.tensor(found).bool()
+        return self._by_words(wording.restates)
+
+    def _by_words(self, marks: Callable[[Sequence[str], tuple[str, ...]], np.ndarray]) -> Tensor:
+        given = self.problem.data.class_names, self.phrases.texts
+        return self._once(
+            marks.__name__, lambda: torch.tensor(marks(*given), device=self.problem.device)
+        )
+
+    def _once(self, name: str, compute: Callable[[], Value]) -> Value:
+        return self.problem.once(name, compute, self.phrases.texts)
 
     @cached_property
     def _row_of(self) -> dict[str, int]:

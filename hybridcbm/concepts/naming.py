@@ -47,7 +47,7 @@ def choose_names(
         rows_in_use = pool.rows([bank[i].text for i in own if bank[i].text in pool])
         fitting[label, rows_in_use] = apt[label, rows_in_use] = True
     # Correlations over the training pictures, as dot products.
-    root = torch.linalg.cholesky(problem.moments.total)
+    root = problem.moments.total_root
     needed = np.flatnonzero(fitting.any(0))
     profiles, name_profiles = (
         unit((problem.tensor(vectors) @ root).cpu().numpy())

@@ -1,7 +1,6 @@
 """The bundled visual phrases, by topic, with their embeddings for the default encoder."""
 
 import json
-from dataclasses import asdict
 from functools import cache
 
 from hybridcbm.encoders.embedder import Embedder
@@ -75,6 +74,6 @@ def store_embeddings(embedder: Embedder) -> None:
     remembered = set(Translator.from_pretrained()._memory.texts)
     wanted = dict.fromkeys([*texts(), *map(subject_prompt, subjects()), *unseeable()])
     rest = [text for text in wanted if text not in remembered]
-    fields = {"space": asdict(embedder.encoder.space), "phrases": rest}
+    fields = {"space": embedder.encoder.space.identity, "phrases": rest}
     groups = {"vocabulary": {"vectors": embedder.phrases(rest)}}
     _REST.write(assets_dir() / "vocabulary", fields, groups)

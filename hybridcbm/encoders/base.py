@@ -7,18 +7,27 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 
-from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import (
+    AMPLE_SIDE,
+    PICTURE_TYPES,
+    Picture,
+    UnreadablePicture,
+    load_picture,
+)
+from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.space import EmbeddingSpace
 
 Item = TypeVar("Item")
 _SIGNATURE_VALUES = 24
+_MOST_DECODERS, _SHORT_PHRASES_A_BATCH = 8, 64
 
 
 class Inside(NamedTuple):
@@ -29,12 +38,25 @@ class Inside(NamedTuple):
     patches: torch.Tensor | None
 
 
+class PicturePass(NamedTuple):
+    """How pictures become embeddings. `side` is as for `load_picture`."""
+
+    preprocess: Callable[[Image.Image], torch.Tensor]
+    embed: Callable[[torch.Tensor], torch.Tensor]
+    side: int = AMPLE_SIDE
+    cache_prefix: str = ""
+
+
 class Encoder(ABC):
     """A frozen picture and text encoder. Embeddings are float32 and not normalised."""
 
     model: Any
     preprocess: Callable[[Image.Image], torch.Tensor]
     """From a picture to its pixels. It holds no weights, and can be pickled."""
+    shortcut: PicturePass | None = None
+    """What embeds pictures in the fast mode. Text and heat maps are the same in both."""
+    is_causal = False
+    """Whether a phrase's embedding ignores the padding after it, which is then left out."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self.device = name, device
@@ -66,10 +88,14 @@ class Encoder(ABC):
     def _settings(self) -> str:
         """Whatever shapes an embedding besides the weights."""
 
+    def preprocessing(self) -> Preprocessing:
+        """What `preprocess` does, for use without torch."""
+        raise HybridCBMError("its way of resizing pictures is not supported")
+
     def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
         """Embed PIL images or paths, one row each."""
         listed = [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures
-        return self._encode_loaded(listed, load_picture)
+        return self._encode_loaded(listed, partial(load_picture, side=self.picture_pass.side))
 
     def encode_readable(self, pictures: Sequence[Picture]) -> tuple[np.ndarray, dict[int, str]]:
         """Also returns the rows that mean nothing, each with why its picture cannot be read."""
@@ -77,7 +103,7 @@ class Encoder(ABC):
 
         def load(row: int) -> Image.Image:
             try:
-                return load_picture(pictures[row])
+                return load_picture(pictures[row], self.picture_pass.side)
             except UnreadablePicture as error:
                 failures[row] = error.cause
                 return Image.new("RGB", (8, 8))
@@ -87,7 +113,13 @@ class Encoder(ABC):
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
         """Embed phrases, one row each."""
         phrases = [phrases] if isinstance(phrases, str) else phrases
-        return self._encode(phrases, self._tokens, self._embed_tokens)
+        if not self.is_causal:
+            return self._encode(phrases, self._tokens, self._embed_tokens, self.batch_size)
+        # A batch is as long as its longest phrase.
+        order = np.argsort([len(phrase) for phrase in phrases], kind="stable")
+        ordered = [phrases[row] for row in order]
+        size = max(self.batch_size, _SHORT_PHRASES_A_BATCH)
+        return self._encode(ordered, self._tokens, self._embed_tokens, size)[order.argsort()]
 
     def pixels(self, picture: Image.Image) -> torch.Tensor:
         return self.preprocess(picture).to(self.device)
@@ -133,6 +165,12 @@ class Encoder(ABC):
         return bool((tokens == tokens[0]).all())
 
     @property
+    def picture_pass(self) -> PicturePass:
+        return self.shortcut or PicturePass(
+            self.preprocess, lambda pixels: self.embed_pixels(pixels.to(self.device))
+        )
+
+    @property
     def batch_size(self) -> int:
         # On a CPU, larger batches only fall out of its caches.
         return 8 if self.device.type == "cpu" else 128
@@ -158,20 +196,23 @@ class Encoder(ABC):
     def _encode_loaded(
         self, items: Sequence[Item], load: Callable[[Item], Image.Image]
     ) -> np.ndarray:
-        def prepare(batch: Sequence[Item]) -> torch.Tensor:
-            return torch.stack([self.preprocess(load(item)) for item in batch])
+        way = self.picture_pass
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as decoders:
 
-        return self._encode(items, prepare, self.embed_pixels)
+            def prepare(batch: Sequence[Item]) -> torch.Tensor:
+                return torch.stack([*decoders.map(lambda item: way.preprocess(load(item)), batch)])
+
+            return self._encode(items, prepare, way.embed, self.batch_size)
 
     def _encode(
         self,
         items: Sequence[Item],
         prepare: Callable[[Sequence[Item]], torch.Tensor],
         embed: Callable[[torch.Tensor], torch.Tensor],
+        size: int,
     ) -> np.ndarray:
         if len(items) == 0:
             return np.empty((0, self.space.width), np.float32)
-        size = self.batch_size
         rows = []
         # The next batch is decoded while the model works on this one.
         with ThreadPoolExecutor(1) as decoder, torch.inference_mode():
@@ -180,7 +221,7 @@ class Encoder(ABC):
                 batch = upcoming.result()
                 if end < len(items):
                     upcoming = decoder.submit(prepare, items[end : end + size])
-                rows.append(embed(batch.to(self.device)).float().cpu().numpy())
+                rows.append(embed(batch).float().cpu().numpy())
         return np.concatenate(rows)
 
 
@@ -192,6 +233,7 @@ def before_projection(encoder: Encoder) -> Encoder | None:
     width = tower(encoder.pixels(Image.new("RGB", (32, 32)))[None]).shape[1]
     vars(shorter).update(
         picture_tower=lambda: tower,
+        shortcut=None,
         space=EmbeddingSpace(encoder.name, width, ()),
         fingerprint=f"unprojected-{encoder.fingerprint}",
     )

@@ -43,6 +43,7 @@ class DraftEncoder(TransformersEncoder):
         return 256
 
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        tokens = tokens.to(self.device)
         lengths = (tokens != self._tokenizer.pad_token_id).sum(1)
         vectors = torch.empty(len(tokens), self.space.width, device=self.device)
         for length in lengths.unique().tolist():

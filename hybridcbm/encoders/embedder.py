@@ -60,16 +60,21 @@ class Embedder:
     def readable_pictures(
         self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
     ) -> Embedded:
-        return self._embed(pictures, picture_key, self.encoder.encode_readable, stage)
+        name = self.encoder.picture_pass.cache_prefix + self.encoder.fingerprint
+        return self._embed(pictures, picture_key, self.encoder.encode_readable, stage, name)
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:
         def encode(texts: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
             return self.encoder.encode_text(texts), {}
 
         is_new = np.array([text not in self._known_rows for text in phrases], bool)
-        new = [self.encoder.as_trained(text) for text in phrases if text not in self._known_rows]
+        # Phrases of like length share a batch, so that little of it is padding.
+        order = sorted(np.flatnonzero(is_new).tolist(), key=lambda row: len(phrases[row]))
+        new = [self.encoder.as_trained(phrases[row]) for row in order]
         vectors = np.empty((len(phrases), self.encoder.space.width), np.float16)
-        vectors[is_new] = self._embed(new, _phrase_key, encode, stage).vectors
+        vectors[order] = self._embed(
+            new, _phrase_key, encode, stage, self.encoder.fingerprint
+        ).vectors
         if self.known:
             rows = [self._known_rows[text] for text in phrases if text in self._known_rows]
             vectors[~is_new] = self.known.vectors[np.array(rows, int)]
@@ -82,11 +87,17 @@ class Embedder:
         return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
 
     def _embed(
-        self, items: Sequence[Item], key_of: Callable[[Item], bytes], encode: Encode, stage: str
+        self,
+        items: Sequence[Item],
+        key_of: Callable[[Item], bytes],
+        encode: Encode,
+        stage: str,
+        cache_name: str,
     ) -> Embedded:
+        cache = Cache.of_embeddings(cache_name, self.folder)
         index, count = self.processes.index, self.processes.count
         shares = self.processes.each(
-            lambda: self._embed_share(items[index::count], key_of, encode, stage)
+            lambda: self._embed_share(items[index::count], key_of, encode, stage, cache)
         )
         if count == 1:
             return shares[0]
@@ -104,9 +115,13 @@ class Embedder:
         return Embedded(np.zeros((count, self.encoder.space.width), np.float16), [b""] * count)
 
     def _embed_share(
-        self, items: Sequence[Item], key_of: Callable[[Item], bytes], encode: Encode, stage: str
+        self,
+        items: Sequence[Item],
+        key_of: Callable[[Item], bytes],
+        encode: Encode,
+        stage: str,
+        cache: Cache,
     ) -> Embedded:
-        cache = Cache.of_embeddings(self.encoder.fingerprint, self.folder)
         found = self._empty(len(items))
         missing = _fill_from(cache, found, items, key_of)
         waiting, size = list(missing), self.encoder.batch_size * _BATCHES_A_WRITE

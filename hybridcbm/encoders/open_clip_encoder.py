@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from PIL import Image
 
-from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.pixels import Preprocessing
 from hybridcbm.errors import HybridCBMError
 
 _WEIGHTS = "open_clip_model.safetensors"
@@ -17,9 +20,9 @@ _WEIGHTS = "open_clip_model.safetensors"
 class OpenClipEncoder(Encoder):
     @classmethod
     def recognises(cls, name: str) -> bool:
-        if name not in PAPER_BACKBONES and Path(name).is_dir():
+        if name not in SHORT_NAMES and Path(name).is_dir():
             return (Path(name) / "open_clip_config.json").is_file()
-        return name in PAPER_BACKBONES or ":" in name or "/" in name
+        return name in SHORT_NAMES or ":" in name or "/" in name
 
     def _load(self) -> torch.nn.Module:
         import open_clip
@@ -28,7 +31,26 @@ class OpenClipEncoder(Encoder):
         model, self.preprocess = open_clip.create_model_from_pretrained(architecture, tag)
         self._tokenizer = open_clip.get_tokenizer(architecture)
         self._preprocessing = open_clip.get_model_preprocess_cfg(model)
+        self.is_causal = (
+            type(model) is open_clip.CLIP
+            and model.attn_mask is not None
+            and model.text_pool_type == "argmax"
+            and isinstance(model.text_projection, torch.Tensor)
+        )
         return model
+
+    def preprocessing(self) -> Preprocessing:
+        given = self._preprocessing
+        height, width = np.broadcast_to(given["size"], 2).tolist()
+        if given["resize_mode"] != "squash" and not (self._crops() and width == height):
+            return super().preprocessing()
+        resample = Image.Resampling[
+            "BILINEAR" if given["interpolation"] == "bilinear" else "BICUBIC"
+        ]
+        shortest = width if self._crops() else None
+        return Preprocessing(
+            width, height, shortest, True, resample, False, given["mean"], given["std"]
+        )
 
     def picture_tower(self) -> torch.nn.Module:
         return self.model.visual
@@ -51,7 +73,14 @@ class OpenClipEncoder(Encoder):
         return self._tokenizer(list(phrases))
 
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model.encode_text(tokens)
+        model, tokens = self.model, tokens.to(self.device)
+        if not self.is_causal:
+            return model.encode_text(tokens)
+        ends = tokens.argmax(1)  # The end token has the highest number.
+        length = int(ends.max()) + 1
+        hidden = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
+        hidden = model.transformer(hidden, attn_mask=model.attn_mask[:length, :length])
+        return model.ln_final(hidden[torch.arange(len(ends)), ends]) @ model.text_projection
 
     def _crops(self) -> bool:
         return self._preprocessing.get("resize_mode") == "shortest"
@@ -64,7 +93,7 @@ def _with_safetensors(name: str) -> tuple[str, str | None]:
     """Fetch the safetensors file first: without one, open_clip would fall back on a pickle."""
     import open_clip
 
-    name = PAPER_BACKBONES.get(name, name)
+    name = SHORT_NAMES.get(name, name)
     if Path(name).is_dir():
         name = f"local-dir:{name}"
     source = name if ":" in name else f"hf-hub:{name}"

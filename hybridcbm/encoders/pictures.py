@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from hybridcbm import limits
+from hybridcbm.encoders.pixels import upright_rgb
 from hybridcbm.errors import HybridCBMError, first_line
 
 register_heif_opener()
@@ -21,8 +21,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"} | {
     suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS
 }
 # Far more than any encoder looks at.
-_ENOUGH_PIXELS_A_SIDE = 1024
-_DARK = 64
+AMPLE_SIDE = 1024
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -49,13 +48,13 @@ class UnreadablePicture(HybridCBMError):
         return "Cannot read the picture {}: {}.".format(*self.args)
 
 
-def load_picture(picture: Picture) -> Image.Image:
-    """Return the first frame, upright and in RGB, with any transparency laid on white."""
+def load_picture(picture: Picture, side: int = AMPLE_SIDE) -> Image.Image:
+    """The first frame, upright and in RGB. A large JPEG is decoded smaller, down to `side`."""
     try:
         if isinstance(picture, Image.Image):
-            return _upright_rgb(_within_limits(picture, limits.JPEG_PIXELS))
+            return upright_rgb(_within_limits(picture, limits.JPEG_PIXELS))
         with open_picture(picture) as file:
-            return _upright_rgb(_opened(file))
+            return upright_rgb(_opened(file, side))
     except UnreadablePicture:
         raise
     except Exception as error:  # Decoders raise all manner of things on damaged files.
@@ -80,14 +79,14 @@ def _cause(error: Exception) -> str:
     return first_line(error)
 
 
-def _opened(file: BinaryIO) -> Image.Image:
+def _opened(file: BinaryIO, side: int) -> Image.Image:
     is_jpeg = file.read(3) == b"\xff\xd8\xff"
     file.seek(0)
     if not is_jpeg:
         return _within_limits(Image.open(file, formats=_FORMATS), limits.OTHER_PIXELS)
     # Image.open would refuse a 200-megapixel phone photo before it could be scaled down.
     image = _within_limits(JpegImagePlugin.JpegImageFile(file), limits.JPEG_PIXELS)
-    image.draft(None, (_ENOUGH_PIXELS_A_SIDE, _ENOUGH_PIXELS_A_SIDE))
+    image.draft(None, (side, side))
     return image
 
 
@@ -96,37 +95,3 @@ def _within_limits(image: Image.Image, pixels: int) -> Image.Image:
     if max(image.size) > limits.ELONGATION * min(image.size):
         raise HybridCBMError(f"it is over {limits.ELONGATION} times as long as it is wide")
     return image
-
-
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
-    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        image = _as_printed(image, profile)
-    if image.has_transparency_data:
-        front, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-        image.paste(front, mask=front)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Plain conversion clips deep grey to white. Sensors fill 12 bits or all 16."""
-    levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    tops = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
-    levels *= 255 / next((top for top in tops if levels.max() <= top), levels.max())
-    # Microscopes and scanners often use a sliver of their range, which would show as black.
-    low, high = np.percentile(levels, [0.1, 99.9])
-    if low < high < _DARK:
-        levels -= low
-        levels *= 255 / (high - low)
-    return Image.fromarray(levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8))
-
-
-def _as_printed(image: Image.Image, profile: bytes) -> Image.Image:
-    screen = ImageCms.createProfile("sRGB")
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        return ImageCms.profileToProfile(image, source, screen, outputMode="RGB") or image
-    except (OSError, ImageCms.PyCMSError):
-        return image  # The plain formula is near enough.

@@ -1,5 +1,6 @@
 """The kinds of encoder. To add one, subclass `Encoder` and list it in `ENCODERS`."""
 
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -7,26 +8,33 @@ from pathlib import Path
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONES
+from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.encoders.transformers_encoder import TransformersEncoder
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.runtime.processes import Device, as_device
+from hybridcbm.model.space import EmbeddingSpace, require_mode
+from hybridcbm.runtime.processes import Device, encoder_device
 
 # The first that recognises a name loads it.
 ENCODERS: list[type[Encoder]] = [TransformersEncoder, OpenClipEncoder]
+log = logging.getLogger(__name__)
+# Embedding this many in the fast mode saves more time than preparing it takes.
+_PAYS_FROM = 100
 
 
 def load_backbone(
-    name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, device: Device = None
+    name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, device: Device = None, mode: str = "exact"
 ) -> Encoder:
     """Load `RN50`, `ViT-L/14`, an open_clip `ARCHITECTURE:TAG`, a Hub id or a folder."""
+    require_mode(mode)
+    if mode == "fast":
+        return in_fast_mode(load_backbone(name, device=device))
     name = os.fspath(name)
-    if name not in PAPER_BACKBONES and Path(name).is_dir():
+    if name not in SHORT_NAMES and Path(name).is_dir():
         name = str(Path(name).resolve())
-    target = as_device(device)
+    target = encoder_device(device)
     try:
         return _kind_of(name)(name, target)
     except LocalEntryNotFoundError as error:
@@ -38,6 +46,12 @@ def load_backbone(
         raise HybridCBMError(f"Cannot load the encoder {name}: {first_line(error)}.") from error
 
 
+def usual_mode(name: str, pictures: int, device: Device = None) -> str:
+    """For a new model. Only the default encoder's accuracy has been measured in both modes."""
+    pays = pictures >= _PAYS_FROM and encoder_device(device).type == "cpu"
+    return "fast" if name == DEFAULT_BACKBONE and pays else "exact"
+
+
 def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:
     if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).is_dir():
         raise HybridCBMError("there is no such folder")
@@ -45,7 +59,7 @@ def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:
         return kind
     if Path(name).is_dir():
         raise HybridCBMError("the folder holds no SigLIP, CLIP or open_clip model")
-    short_names = ", ".join(PAPER_BACKBONES)
+    short_names = ", ".join(SHORT_NAMES)
     raise HybridCBMError(f"give {short_names}, ARCHITECTURE:TAG, a Hub id or a folder")
 
 
@@ -53,21 +67,41 @@ class EncoderCache:
     """Loads each encoder once. A copy, or another process, starts with none."""
 
     def __init__(self) -> None:
-        self._loaded: dict[tuple[str, str], Encoder] = {}
+        self._loaded: dict[tuple[str, str, str], Encoder] = {}
+        self._without_fast: set[str] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return EncoderCache, ()
 
-    def get(self, name: str, device: Device = None) -> Encoder:
-        if (key := (name, str(device))) not in self._loaded:
-            self._loaded[key] = load_backbone(name, device=device)
+    def get(self, name: str, device: Device = None, mode: str = "exact") -> Encoder:
+        require_mode(mode)
+        if (key := (name, str(device), mode)) not in self._loaded:
+            self._loaded[key] = (
+                in_fast_mode(self.get(name, device))
+                if mode == "fast"
+                else load_backbone(name, device=device)
+            )
         return self._loaded[key]
+
+    def for_new_model(self, name: str, device: Device, mode: str | None, pictures: int) -> Encoder:
+        """A mode that the user chose must work. With None, the usual one is taken if it does."""
+        if mode is not None:
+            return self.get(name, device, mode)
+        return self._preferably(name, device, usual_mode(name, pictures, device))
 
     def of(self, space: EmbeddingSpace, device: Device = None) -> Encoder:
         """The encoder of these embeddings. It is refused if it has changed since."""
-        encoder = self.get(space.encoder, device)
-        space.require(encoder.space, "The loaded backbone")
-        return encoder
+        space.require(self.get(space.encoder, device).space, "The loaded backbone")
+        return self._preferably(space.encoder, device, space.mode)
+
+    def _preferably(self, name: str, device: Device, mode: str) -> Encoder:
+        exact = self.get(name, device)
+        try:
+            return exact if name in self._without_fast else self.get(name, device, mode)
+        except HybridCBMError as error:
+            log.warning("%s The exact mode stands in, and gives nearly the same answers.", error)
+            self._without_fast.add(name)
+            return exact
 
 
 def encoder_for(space: EmbeddingSpace) -> Encoder:

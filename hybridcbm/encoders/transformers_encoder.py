@@ -13,8 +13,9 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundE
 from PIL import Image
 from torch import Tensor, nn
 
-from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.pixels import Preprocessing
 from hybridcbm.errors import HybridCBMError
 
 _MODEL_TYPES = ("siglip", "clip")
@@ -24,7 +25,7 @@ class TransformersEncoder(Encoder):
     @classmethod
     def recognises(cls, name: str) -> bool:
         config = Path(name) / "config.json"
-        if name in PAPER_BACKBONES or (Path(name) / "open_clip_config.json").is_file():
+        if name in SHORT_NAMES or (Path(name) / "open_clip_config.json").is_file():
             return False
         if not Path(name).is_dir() and "/" in name and ":" not in name:
             # open_clip's repositories need no config.json.
@@ -52,7 +53,19 @@ class TransformersEncoder(Encoder):
         upper, lower = self._tokenizer(["A Cat", "a cat"])["input_ids"]
         self._needs_lower_case = model.config.model_type == "siglip" and upper != lower
         self.preprocess = partial(_pixels, self._image_processor)
+        self.is_causal = model.config.model_type == "clip"
         return model
+
+    def preprocessing(self) -> Preprocessing:
+        given = self._image_processor.to_dict()
+        shortest = given["size"].get("shortest_edge")
+        if bool(shortest) != self._crops() or not (given["do_rescale"] and given["do_normalize"]):
+            return super().preprocessing()
+        size = given["crop_size" if shortest else "size"]
+        levels = given["image_mean"], given["image_std"]
+        return Preprocessing(
+            size["width"], size["height"], shortest, False, given["resample"], True, *levels
+        )
 
     def picture_tower(self) -> torch.nn.Module:
         projection = getattr(self.model, "visual_projection", nn.Identity())  # SigLIP has none.
@@ -70,14 +83,14 @@ class TransformersEncoder(Encoder):
         length = self.model.config.text_config.max_position_embeddings
         return self._tokenizer(
             list(map(self.as_trained, phrases)),
-            padding="max_length",
+            padding="longest" if self.is_causal else "max_length",
             max_length=length,
             truncation=True,
             return_tensors="pt",
         )["input_ids"]
 
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model.get_text_features(input_ids=tokens).pooler_output
+        return self.model.get_text_features(input_ids=tokens.to(self.device)).pooler_output
 
     def _inner_layer(self) -> torch.nn.Module | None:
         layers = self.model.vision_model.encoder.layers

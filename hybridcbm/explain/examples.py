@@ -1,6 +1,5 @@
 """The example photos. The bundled ones' embeddings are made ahead."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -28,5 +27,5 @@ def stored_examples(space: EmbeddingSpace) -> dict[str, np.ndarray]:
 def store_examples(encoder: Encoder) -> None:
     arrays = {name: encoder.encode_images(example_path(name))[0] for name in NAMES}
     EXAMPLES.write(
-        assets_dir() / "examples", {"space": asdict(encoder.space)}, {"examples": arrays}
+        assets_dir() / "examples", {"space": encoder.space.identity}, {"examples": arrays}
     )

@@ -49,8 +49,8 @@ def _cells(layer: Tensor) -> Tensor:
 
 def _standard(cells: Tensor) -> np.ndarray:
     side = math.isqrt(len(cells))
-    grid = F.adaptive_avg_pool2d(cells.view(1, side, side), GRID)[0]
-    return ((grid - grid.mean()) / grid.std().clamp(min=1e-12)).cpu().numpy()
+    grid = F.adaptive_avg_pool2d(cells.cpu().view(1, side, side), GRID)[0]
+    return ((grid - grid.mean()) / grid.std().clamp(min=1e-12)).numpy()
 
 
 def _over_the_whole(heat: np.ndarray, seen: tuple[float, float]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -14,9 +15,9 @@ from hybridcbm.model.trained import Model
 
 SEEN_FROM = 0.6
 # Log odds, fitted to model-labelled pictures of several fields.
-_CONSTANT, _DESCRIBES, _SETS_APART = -1.0, 8.1, 11.6
+CONSTANT, _DESCRIBES, SETS_APART = -1.0, 8.1, 11.6
 # Any more only says that the picture looks like the class.
-_MOST_APART = 0.09
+MOST_APART = 0.09
 _FOR_YES, _FOR_NO = 0.5, -1.5
 # With no training pictures to set it apart from, a phrase has only the first term to go by.
 _UNTRAINED = 2.5
@@ -25,21 +26,35 @@ Look = Callable[[Sequence[str]], Sequence[bool | None]]
 """A vision-language model's yes, no or neither to each phrase, about one picture."""
 
 
+class PresenceCheck(NamedTuple):
+    """All that does not depend on the picture. `centre` is the middle of the training pictures."""
+
+    phrases: np.ndarray
+    weight: float
+    centre: np.ndarray | None
+    is_legible: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, texts: Sequence[str], vectors: np.ndarray) -> "PresenceCheck":
+        # Some pictures, such as blurred ones, are nearer to every phrase.
+        phrases = unit(vectors) - average_phrase(model.data)
+        # An encoder finds some likeness even to nonsense.
+        known = vocabulary.visual_words() | wording.subject_words(model.data.class_names)
+        is_legible = np.array([wording.is_legible(text, known) for text in texts], bool)
+        if model.scope_check is None:
+            return cls(phrases, _DESCRIBES * _UNTRAINED, None, is_legible)
+        return cls(phrases, _DESCRIBES, unit(model.scope_check.class_means).mean(0), is_legible)
+
+
 def presence(
     model: Model, embeddings: np.ndarray, texts: Sequence[str], vectors: np.ndarray
 ) -> np.ndarray:
     """Pictures by phrases: chances. They come from the phrase, never from a learned vector."""
-    # Some pictures, such as blurred ones, are nearer to every phrase.
-    pictures, phrases = unit(embeddings), unit(vectors) - average_phrase(model.data)
-    odds = _DESCRIBES * pictures @ phrases.T
-    if model.scope_check:
-        means = unit(model.scope_check.class_means)
-        odds += _SETS_APART * (unit(pictures - means.mean(0)) @ phrases.T).clip(max=_MOST_APART)
-    else:
-        odds *= _UNTRAINED
-    # An encoder finds some likeness even to nonsense.
-    known = vocabulary.visual_words() | wording.subject_words(model.data.class_names)
-    return expit(_CONSTANT + odds) * [wording.is_legible(text, known) for text in texts]
+    check, pictures = PresenceCheck.of(model, texts, vectors), unit(embeddings)
+    odds = CONSTANT + check.weight * pictures @ check.phrases.T
+    if check.centre is not None:
+        odds += SETS_APART * (unit(pictures - check.centre) @ check.phrases.T).clip(max=MOST_APART)
+    return expit(odds) * check.is_legible
 
 
 def with_opinions(chances: np.ndarray, texts: Sequence[str], look: Look) -> np.ndarray:

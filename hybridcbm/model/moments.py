@@ -110,6 +110,10 @@ class Moments:
     def total(self) -> Tensor:
         return self.within + self.between
 
+    @cached_property
+    def total_root(self) -> Tensor:
+        return torch.linalg.cholesky(self.total)
+
     def spread(self, vectors: Tensor) -> Tensor:
         """The standard deviation of each row's scores over pictures."""
         return ((vectors @ self.total) * vectors).sum(-1).clamp(min=1e-20).sqrt()

@@ -1,6 +1,7 @@
 """The training data as one fit sees it: on a device, with its statistics."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from hybridcbm.config import Config
 from hybridcbm.model.data import FeatureSet, TrainingData
+from hybridcbm.model.memo import Memo, Value
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.space import unit
 
@@ -17,9 +19,16 @@ _MOST_VALIDATION = 5000
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """Problems with the same data, `shots`, `seed` and `balanced` may have one `shared`."""
+
     data: TrainingData
     config: Config
     device: torch.device
+    shared: dict[str, Memo] = field(default_factory=dict)
+
+    def once(self, name: str, compute: Callable[[], Value], variant: Hashable = None) -> Value:
+        """For what no other setting changes. Only the latest variant is kept."""
+        return self.shared.setdefault(name, Memo(1)).get(variant, compute)
 
     @property
     def class_count(self) -> int:
@@ -27,7 +36,8 @@ class Problem:
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments.of(self.data.splits["train"], self.class_count, self.device)
+        train = self.data.splits["train"]
+        return self.once("moments", lambda: Moments.of(train, self.class_count, self.device))
 
     @cached_property
     def class_names(self) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridcbm.config import ENCODER_MODES
 from hybridcbm.errors import HybridCBMError
 
 # Wide enough for another device's arithmetic, narrow enough to notice fine-tuned weights.
@@ -16,14 +17,22 @@ class EmbeddingSpace:
     """An encoder, known by what it computes: a copy matches, other weights by one name do not.
 
     `signature` holds the first values of its embeddings of one fixed picture and one phrase.
+    It is the same in every `mode`, since one mode's embeddings can stand in for another's.
     """
 
     encoder: str
     width: int
     signature: tuple[float, ...]
+    mode: str = "exact"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "signature", tuple(map(float, self.signature)))
+        require_mode(self.mode)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """For files that serve every mode."""
+        return {"encoder": self.encoder, "width": self.width, "signature": self.signature}
 
     def matches(self, other: "EmbeddingSpace") -> bool:
         if (self.width, len(self.signature)) != (other.width, len(other.signature)):
@@ -40,6 +49,11 @@ class EmbeddingSpace:
             f"{what} belongs to the encoder {other.encoder}, but this model uses "
             f"{self.encoder}{detail}. Their embeddings cannot be mixed."
         )
+
+
+def require_mode(mode: str) -> None:
+    if mode not in ENCODER_MODES:
+        raise HybridCBMError(f"The encoder's mode must be exact or fast, not {mode!r}.")
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import FeatureSet, TrainingData
 from hybridcbm.model.space import has_unit_length, unit
 
-_BLANK = 0.86
+BLANK = 0.86
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Model:
         is_out = np.zeros(len(rows), bool)
         if self.data.blanks is not None:
             to_a_class = (rows @ unit(scope.class_means).T).max(1) if scope else 0
-            is_out = (rows @ unit(self.data.blanks).T).max(1) > np.maximum(_BLANK, to_a_class)
+            is_out = (rows @ unit(self.data.blanks).T).max(1) > np.maximum(BLANK, to_a_class)
         if scope:
             rows = self.data.repairs.blind(rows) if self.data.repairs else rows
             is_out |= scope.excludes(rows, self.data.class_vectors)

@@ -3,7 +3,7 @@
 import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
-from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.config import SHORT_NAMES
 from hybridcbm.evaluation.reports import (
     accuracy_report,
     names_report,
@@ -51,7 +51,7 @@ def model_card(model: Model, repo: str, embeddings: bool) -> str:
     """`model` still has its embeddings, if it ever had. `embeddings` says whether they go too."""
     encoder, dynamic = model.data.space.encoder, int(model.bank.is_dynamic.sum())
     figures, results = _figures(model)
-    is_repo = hub.is_repo(encoder) and encoder not in PAPER_BACKBONES
+    is_repo = hub.is_repo(encoder) and encoder not in SHORT_NAMES
     metadata = ModelCardData(
         library_name="hybridcbm",
         pipeline_tag="image-classification",

@@ -10,6 +10,7 @@ import numpy as np
 from hybridcbm.config import Config
 from hybridcbm.encoders.base import before_projection
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.model.data import SPLITS, FeatureSet, TrainingData
 from hybridcbm.translator.model import Translator
 
@@ -45,6 +46,7 @@ class StudyData:
         embedder = self.embedder()
         if (encoder := before_projection(embedder.encoder)) is None:
             return self.data
+        encoder = in_fast_mode(encoder) if self.data.space.mode == "fast" else encoder
         embedder = Embedder(encoder, progress=embedder.progress)
         splits = {
             split: replace(

@@ -34,8 +34,7 @@ class Processes:
         from accelerate import Accelerator, InitProcessGroupKwargs
 
         # On a CPU, Accelerate joins the launched processes only when told that it is on one.
-        cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
-        cpu |= not torch.cuda.is_available()
+        cpu = _told_to_use_cpu() or not torch.cuda.is_available()
         # The others wait, perhaps for hours, while the main process fits or names.
         patience = InitProcessGroupKwargs("gloo" if cpu else "nccl", timeout=timedelta(days=1))
         expected = int(os.environ.get("WORLD_SIZE", "1"))
@@ -47,6 +46,11 @@ class Processes:
     @property
     def device(self) -> torch.device:
         return self.accelerator.device if self.accelerator else default_device()
+
+    @property
+    def encoder_device(self) -> torch.device:
+        is_free = self.count == 1 and self.device.type == "cpu" and not _told_to_use_cpu()
+        return encoder_device(None if is_free else self.device)
 
     @property
     def is_main(self) -> bool:
@@ -98,11 +102,22 @@ class Processes:
 ALONE = Processes()
 
 
+def _told_to_use_cpu() -> bool:
+    return os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+
+
 Device = str | torch.device | None
 
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def encoder_device(device: Device) -> torch.device:
+    """Apple's GPU serves encoders only: it lacks float64 and linear algebra that fits need."""
+    if device is None and not torch.cuda.is_available() and torch.backends.mps.is_available():
+        return torch.device("mps")
+    return as_device(device)
 
 
 def as_device(device: Device) -> torch.device:

@@ -31,6 +31,9 @@ class Objective:
             or len(self.problem.data.candidates) == 0
         ):
             return _PAPER_MARGIN
+        return self.problem.once("margin", self._nearest_candidates)
+
+    def _nearest_candidates(self) -> float:
         candidates = self.problem.tensor(unit(self.problem.data.candidates.vectors))
         return float((self.problem.class_names @ candidates.T).amax(1).median())
 

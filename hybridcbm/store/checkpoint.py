@@ -18,14 +18,14 @@ from hybridcbm.store.formats import Format
 from hybridcbm.store.paths import assets_dir
 from hybridcbm.store.sources import lasting_name, locate
 
-CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 1, ("model", "pictures", "phrases"))
+CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 2, ("model", "pictures", "phrases"))
 BESIDE = "."
 """Stands for the translator of a model that has one in its own folder or repository."""
 
 
 def save(model: Model, folder: Path) -> None:
     data, bank, scope = model.data, model.bank, model.scope_check
-    concepts = [asdict(concept) for concept in bank.entries]
+    concepts = [dict(vars(concept)) for concept in bank.entries]
     fields = {
         "space": asdict(data.space),
         "translator": model.translator,

@@ -76,7 +76,7 @@ class Translator:
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         fields = {
-            "space": asdict(self.space),
+            "space": self.space.identity,
             "shape": asdict(self._shape),
             "report": self._report,
             "tokenizer": self._tokenizer.to_str(),

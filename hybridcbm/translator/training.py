@@ -97,7 +97,7 @@ def _train(
         space.width, tokenizer.get_vocab_size(), preset.layers, preset.width, preset.heads
     )
     torch.manual_seed(job.seed)
-    decoder = PrefixDecoder(shape).to(embedder.encoder.device)
+    decoder = PrefixDecoder(shape).to(processes.device)
     task = TranslatorTask(decoder, preset, vectors, tokens, held_out, job.seed)
     key = f"{texts.digest()} {embedder.encoder.fingerprint} {preset} {job.seed}"
     run = Run(len(task.rows), preset.batch_size, preset.epochs, job.seed, key)

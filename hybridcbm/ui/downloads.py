@@ -1,12 +1,15 @@
 """A model as a file to download."""
 
 import re
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.publish.export import export
 from hybridcbm.store import checkpoint
 from hybridcbm.store.archive import zip_folder
+from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Form, Visit
 
 
@@ -24,10 +27,28 @@ def model_zip(visit: Visit, form: Form, scratch: Path) -> Path:
         space = replace(model.data.space, encoder=_without_path(model.data.space.encoder))
         translator = model.translator and _without_path(model.translator)
         model = replace(model, data=replace(model.data, space=space), translator=translator)
-    name = re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "model"
     checkpoint.save(model, scratch / "model")
-    zip_folder(scratch / "model", checkpoint.CHECKPOINT, path := scratch / f"{name}.hybridcbm.zip")
+    zip_folder(
+        scratch / "model",
+        checkpoint.CHECKPOINT,
+        path := scratch / f"{_file_name(name)}.hybridcbm.zip",
+    )
     return path
+
+
+def export_zip(visit: Visit, form: Form, scratch: Path) -> Path:
+    """Of the model in use. Making one takes much memory, so visitors take turns."""
+    encoder, folder = visit.encoder.at_once(), scratch / _file_name(visit.used.name)
+    with visit.server.exports.turn(Job()):
+        export(visit.model, encoder, folder)
+        with zipfile.ZipFile(path := folder.with_suffix(".onnx.zip"), "w") as archive:
+            for file in sorted(folder.iterdir()):
+                archive.write(file, file.relative_to(scratch))
+    return path
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "model"
 
 
 def _without_path(source: str) -> str:

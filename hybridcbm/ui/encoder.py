@@ -6,13 +6,14 @@ import time
 from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.registry import encoder_for
+from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.space import EmbeddingSpace
 
 
 class BackgroundEncoder:
-    def __init__(self, space: EmbeddingSpace) -> None:
+    def __init__(self, space: EmbeddingSpace, encoders: EncoderCache) -> None:
+        self._encoders = encoders
         self.space, self.seconds_a_picture = space, 0.0
         self._outcome: Encoder | HybridCBMError = HybridCBMError("The encoder did not load.")
         self._finished = threading.Event()
@@ -56,7 +57,7 @@ class BackgroundEncoder:
 
     def load(self) -> None:
         try:
-            encoder, started = encoder_for(self.space), time.perf_counter()
+            encoder, started = self._encoders.of(self.space), time.perf_counter()
             encoder.encode_images(Image.new("RGB", (8, 8)))
             self._outcome, self.seconds_a_picture = encoder, time.perf_counter() - started
         except HybridCBMError as error:

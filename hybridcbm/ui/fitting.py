@@ -1,6 +1,7 @@
 """Long work on the model in use, which ends as a step of its history."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.trained import Model
@@ -23,7 +24,9 @@ def begin(visit: Visit, job: Job) -> tuple[InUse, Pipeline]:
         raise HybridCBMError(running.refusal)
     workspace.room()
     translator = server.library.translator(model)
-    pipeline = Pipeline(translator, Runtime(job), lambda: server.embedder(workspace, model, job))
+    pipeline = Pipeline(
+        translator, Runtime(job), lambda: server.embedder(workspace, model, job), memo=server.memo
+    )
     return workspace.history.own(), pipeline
 
 
@@ -40,7 +43,8 @@ def start_fit(
     job.changes = base.key
 
     def work() -> str:
-        with (queue or visit.server.fits).turn(job):
+        # A retrain takes its own turn, which it may not need.
+        with nullcontext() if job.config else (queue or visit.server.fits).turn(job):
             job(job.title, 0, 1)
             model = fit(pipeline, base.model)
         with visit.workspace.db.transaction():

@@ -90,14 +90,16 @@ class JobQueue:
         return not self._line
 
     @contextmanager
-    def turn(self, job: Job) -> Iterator[None]:
+    def turn(self, job: Job, is_needless: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """The wait ends early if another job has done this one's work."""
         with self._moved:
-            if sum(not each.cancelled.is_set() for each in self._line) > self._most_waiting:
+            waiting = sum(not each.cancelled.is_set() for each in self._line)
+            if waiting > self._most_waiting and not is_needless():
                 raise HybridCBMError(self._refusal)
             self._line.append(job)
         try:
             with self._moved:
-                while ahead := self._line.index(job):
+                while (ahead := self._line.index(job)) and not is_needless():
                     job.require_wanted()
                     job.show(f"Waiting for {ahead} ahead of you", 0, 1)
                     self._moved.wait(0.5)

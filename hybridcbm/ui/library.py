@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.model.space import EmbeddingSpace
@@ -31,6 +32,7 @@ class Library:
     def __init__(self, offered: Sequence[str], translator: str | None, quota: Quota) -> None:
         self._quota, self._lock = quota, threading.RLock()
         self._encoders: list[BackgroundEncoder] = []
+        self._weights = EncoderCache()  # An encoder's two modes share them.
         self._translators: dict[tuple[EmbeddingSpace, str | None], Translator | None] = {}
         # A visitor sees only the last part of a path.
         self.sources: dict[str, str] = {}
@@ -66,7 +68,11 @@ class Library:
         if encoder is None:
             raise HybridCBMError(f"It needs the encoder {space.encoder}, which is not served here.")
         require_at_most(len(model.data.class_names), self._quota.classes, "classes", "It")
-        return replace(model, data=replace(model.data, space=encoder.space), translator=None)
+        return replace(
+            model,
+            data=replace(model.data, space=replace(encoder.space, mode=space.mode)),
+            translator=None,
+        )
 
     def translator(self, model: Model) -> Translator | None:
         with self._lock:
@@ -74,12 +80,13 @@ class Library:
                 self._translators[key] = translator_of(model)
             return self._translators[key]
 
-    def encoder(self, model: Model) -> BackgroundEncoder:
+    def encoder(self, model: Model, mode: str | None = None) -> BackgroundEncoder:
+        space = replace(model.data.space, mode=mode or model.data.space.mode)
         with self._lock:
             for encoder in self._encoders:
-                if encoder.space.matches(model.data.space):
+                if encoder.space.matches(space) and encoder.space.mode == space.mode:
                     return encoder
-            self._encoders.append(encoder := BackgroundEncoder(model.data.space))
+            self._encoders.append(encoder := BackgroundEncoder(space, self._weights))
             if len(self._encoders) > 1:  # The first waits until the page is being served.
                 threading.Thread(target=encoder.load, daemon=True).start()
             return encoder

@@ -11,7 +11,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.reports import accuracy
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import for_the_page
-from hybridcbm.ui.server import Server
+from hybridcbm.ui.server import READ_ONLY, Server
 from hybridcbm.ui.tabs import audit, classifier, concepts, explain, mistakes, models, own, retrain
 from hybridcbm.ui.views.templates import render
 from hybridcbm.ui.visit import Action, Form, Visit
@@ -28,6 +28,7 @@ TABS = {
 }
 # What these point at may be another thing in another model, or after an edit.
 _OF_ONE_MODEL = ("asked", "class", "confusion")
+_READ_ONLY_TABS = {name: TABS[name] for name in ("explain", "classifier")}
 _BOOT = secrets.token_hex(8)
 
 
@@ -84,6 +85,8 @@ def _act(visit: Visit, action: Action, form: Form, request: Form) -> bool:
     """An error is kept at the place on the page where it happened."""
     workspace, place = visit.workspace, request.name("place") or "status"
     try:
+        if visit.server.read_only and action not in (dismiss, *explain.TAB.actions):
+            raise HybridCBMError(READ_ONLY)
         with workspace.db.lock:
             if action is not dismiss:
                 workspace.dismiss("status")
@@ -118,7 +121,8 @@ def _draw(visit: Visit, jobs: dict[str, Job]) -> str:
         used = visit.used
     if view.get("version") != used.version:
         view.update(dict.fromkeys(_OF_ONE_MODEL, ""), version=used.version)
-    name = view.text("tab") if view.text("tab") in TABS else "explain"
+    tabs = _READ_ONLY_TABS if visit.server.read_only else TABS
+    name = view.text("tab") if view.text("tab") in tabs else "explain"
     context = TABS[name].context(visit)
     notices = {
         place: each
@@ -128,7 +132,8 @@ def _draw(visit: Visit, jobs: dict[str, Job]) -> str:
     return render(
         "page.html",
         tab=name,
-        tabs=TABS,
+        tabs=tabs,
+        read_only=visit.server.read_only,
         view=view,
         used=used,
         model=used.model,

@@ -86,11 +86,10 @@ def add_routes(server: Server) -> None:
             config = config_for(before.config, dict(zip(names, values, strict=True)))
             before.data.require_pictures("retraining needs them")
             server.imported.wait()
-            with server.fits.turn(job):
-                pipeline = Pipeline(server.library.translator(first), Runtime(job))
-                model = pipeline.retrain(before, config)
-                job.require_wanted()
-                client.model = model
+            pipeline = Pipeline(server.library.translator(first), Runtime(job), memo=server.memo)
+            model = server.retrained(job, pipeline, before, config)
+            job.require_wanted()
+            client.model = model
         old, new = (is_right(each, validation(model)) for each in (before, model))
         change, reach = paired_change(old, new)
         dynamic = int(model.bank.is_dynamic.sum())
@@ -105,10 +104,12 @@ def add_routes(server: Server) -> None:
 
     hidden: dict[str, Any] = {"visible": False}
     picture = _uploads_only()(label="picture", **hidden)
-    numbers = [gr.Number(None, label=name, **hidden) for name in RANGES]
-    selection = gr.Radio(list(CHOICES["selection"]), label="selection", **hidden)
     never, result = gr.Button(**hidden), gr.JSON(**hidden)
     never.click(explain_picture, picture, result, api_name="explain", concurrency_limit=None)
+    if server.read_only:
+        return
+    numbers = [gr.Number(None, label=name, **hidden) for name in RANGES]
+    selection = gr.Radio(list(CHOICES["selection"]), label="selection", **hidden)
     never.click(retrain, [*numbers, selection], result, api_name="retrain", concurrency_limit=None)
 
 

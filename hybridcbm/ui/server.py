@@ -5,18 +5,23 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
+from hybridcbm.config import Config
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.evaluation.judges import PictureJudge
 from hybridcbm.explain.examples import EXAMPLES_VARIABLE, NAMES, example_path
+from hybridcbm.model import editing
+from hybridcbm.model.memo import Memo, digest_of
 from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.encoder import BackgroundEncoder
 from hybridcbm.ui.jobs import Cancelled, Foreground, Job, JobQueue
@@ -26,18 +31,28 @@ from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.workspaces import Workspace, Workspaces
 
 log = logging.getLogger(__name__)
+READ_ONLY = "This server only explains pictures."
+_KEPT_PROBLEMS, _KEPT_FITS = 2, 24
 
 
 class Server:
     def __init__(
-        self, library: Library, folder: Path, quota: Quota, judge: PictureJudge | None = None
+        self,
+        library: Library,
+        folder: Path,
+        quota: Quota,
+        judge: PictureJudge | None = None,
+        read_only: bool = False,
     ) -> None:
         self.library, self.quota, self.judge = library, quota, judge
+        self.read_only = read_only
+        self.memo, self._fitted = Memo(_KEPT_PROBLEMS), Memo(_KEPT_FITS)
         self.examples, self.workspaces = shown_examples(), Workspaces(folder, library, quota)
         self.foreground, self.imported = Foreground(), threading.Event()
         busy = "The server is busy with other visitors' {}. Try again in a few minutes."
         self.fits = JobQueue(quota.waiting_fits, busy.format("retraining"))
         self.encodings = JobQueue(2, busy.format("pictures"))
+        self.exports = JobQueue(2, busy.format("exports"))
         self.embedding = lru_cache(maxsize=512)(self._embedding)
 
     def warm_up(self) -> None:
@@ -71,9 +86,23 @@ class Server:
             )
         threading.Thread(target=self._run, args=(workspace, place, job, work), daemon=True).start()
 
-    def embedder(self, workspace: Workspace, model: Model, job: Job | None = None) -> Embedder:
+    def retrained(self, job: Job, pipeline: Pipeline, model: Model, config: Config) -> Model:
+        """Visitors who ask for the same fit share it, and each keeps their own edits and files."""
+        key = digest_of(model.data), config, model.translator
+        with self.fits.turn(job, lambda: key in self._fitted):
+            job(job.title, 0, 1)
+            fitted = self._fitted.get(key, lambda: pipeline.fit(model.data.without_files(), config))
+        fitted, needs_weights = editing.with_edits_of(model, replace(fitted, data=model.data))
+        if not needs_weights:
+            return fitted
+        with self.fits.turn(job):
+            return pipeline.refit_head(fitted)
+
+    def embedder(
+        self, workspace: Workspace, model: Model, job: Job | None = None, mode: str | None = None
+    ) -> Embedder:
         """On a public server, what a visitor's files and words leave behind expires with them."""
-        loader = self.library.encoder(model)
+        loader = self.library.encoder(model, mode)
         while job and loader.is_loading:
             job("Waiting for the encoder", 0, 1)
             time.sleep(0.2)

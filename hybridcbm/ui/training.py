@@ -18,6 +18,7 @@ from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import SUFFIXES, UnreadablePicture
+from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.reports import is_right
 from hybridcbm.explain.contributions import UNTESTED
@@ -105,7 +106,7 @@ def propose(server: Server, workspace: Workspace, job: Job, like: Model) -> str:
 
 def match(server: Server, workspace: Workspace, job: Job, like: Model) -> str:
     with server.encodings.turn(job):
-        _match_phrases(workspace, server.embedder(workspace, like, job))
+        _match_phrases(workspace, _pipeline(server, workspace, job, like).embedder)
     return ""
 
 
@@ -161,7 +162,8 @@ def _dataset(workspace: Workspace, config: Config) -> Dataset:
 
 
 def _pipeline(server: Server, workspace: Workspace, job: Job, like: Model) -> Pipeline:
-    embedder = server.embedder(workspace, like, job)
+    mode = usual_mode(like.data.space.encoder, len(workspace.draft.pictures()))
+    embedder = server.embedder(workspace, like, job, mode)
     return Pipeline(server.library.translator(like), Runtime(job), lambda: embedder)
 
 

@@ -16,10 +16,10 @@ from starlette.routing import Route
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.store.files import replacing
-from hybridcbm.ui.downloads import model_zip
+from hybridcbm.ui.downloads import export_zip, model_zip
 from hybridcbm.ui.page import respond
 from hybridcbm.ui.routes import add_routes
-from hybridcbm.ui.server import Server
+from hybridcbm.ui.server import READ_ONLY, Server
 from hybridcbm.ui.tabs.audit import report_path
 from hybridcbm.ui.views.templates import STATIC
 from hybridcbm.ui.visit import Form, Visit
@@ -116,11 +116,14 @@ async def _upload(server: Server, key: str, request: Request) -> Response:
 
 async def _download(server: Server, key: str, request: Request) -> Response:
     """Made at the moment of asking, so it is never an earlier model."""
+    if server.read_only:
+        raise HybridCBMError(READ_ONLY)
     form, scratch = await _form(request), tempfile.TemporaryDirectory()
     visit = Visit(server, await run_in_threadpool(server.workspaces.of, key, False), Form())
     if "report" in form:
         if not (report := report_path(visit.workspace, visit.used)).is_file():
             raise HybridCBMError("Run the audit first.")
         return FileResponse(report, filename="report.html")
-    path = await run_in_threadpool(model_zip, visit, form, Path(scratch.name))
+    make = export_zip if "exported" in form else model_zip
+    path = await run_in_threadpool(make, visit, form, Path(scratch.name))
     return FileResponse(path, filename=path.name, background=BackgroundTask(scratch.cleanup))

@@ -35,6 +35,7 @@ def test_the_embedding_cache(tmp_path):
     cannot_encode = SimpleNamespace(
         fingerprint=NUMBERS["fingerprint"],
         space=SimpleNamespace(width=len(NUMBERS["phrase"])),
+        picture_pass=SimpleNamespace(cache_prefix=""),
         batch_size=1,
         as_trained=str,
         encode_readable=None,

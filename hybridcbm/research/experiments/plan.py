@@ -64,7 +64,8 @@ def _about(runner: Runner) -> str:
     source = "given with the data"
     if data.suggested:
         source = f"from the bundled vocabulary for {len(data.suggested)} classes"
+    mode = "Embedded in the fast mode. " if data.space.mode == "fast" else ""
     return (
-        f"{len(data.class_names)} classes. Pictures: {counts}; scored on the "
+        f"{mode}{len(data.class_names)} classes. Pictures: {counts}; scored on the "
         f"{SPLIT_NAMES[study.split]} ones. {len(data.candidates)} candidates, {source}."
     )

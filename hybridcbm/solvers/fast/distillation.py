@@ -60,9 +60,13 @@ class DistillationSet:
 
 
 def distillation_set(problem: Problem, fewest: int = _FEWEST) -> DistillationSet:
+    count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
+    return problem.once("distillation", lambda: _drawn(problem, count), count)
+
+
+def _drawn(problem: Problem, count: int) -> DistillationSet:
     train = problem.data.splits["train"]
     rng = np.random.default_rng([problem.config.seed, 2])
-    count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
 
     # Every class gets the same number, so that rare ones are learnt too.
     order = np.lexsort((rng.random(len(train)), train.labels))
@@ -72,4 +76,5 @@ def distillation_set(problem: Problem, fewest: int = _FEWEST) -> DistillationSet
     if problem.moments.freedom == 0:  # New pictures lie nearer the middle than a class's only one.
         real *= 0.5
     noise = problem.tensor(rng.standard_normal(real.shape, np.float32))
-    return DistillationSet(real, noise @ problem.moments.within_root.T, fit_teacher(problem))
+    teacher = problem.once("teacher", lambda: fit_teacher(problem))
+    return DistillationSet(real, noise @ problem.moments.within_root.T, teacher)

@@ -16,7 +16,7 @@ _SHORTLIST = 8
 # Stronger on a short head, where it keeps one concept from taking all the evidence.
 _RIDGE = 0.3
 _MOST_ALIKE = 0.75
-_CLASS_BLOCK = 100
+_CLASS_BLOCK, _SPARSE = 100, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +70,13 @@ class GreedyHead:
         """
         chances = self.logits.softmax(0)
         curvature = self._curvature(chances)
-        pull = (self.targets - chances) @ self.scores.T
-        allowed = positive & (pull > 0)
-        if negative is not None:
-            allowed |= negative & (pull < 0)
-        pull *= allowed & ~self.redundant()
-        energy = curvature @ self.squares.T + self.ridge
-        level = (curvature @ self.scores.T).square() / curvature.sum(1, keepdim=True)
+        negative = torch.zeros_like(positive) if negative is None else negative
+        is_open = (positive | negative) & ~self.redundant()
+        pull = _products(self.targets - chances, self.scores, is_open)
+        is_open &= (positive & (pull > 0)) | (negative & (pull < 0))
+        pull *= is_open
+        energy = _products(curvature, self.squares, is_open) + self.ridge
+        level = _products(curvature, self.scores, is_open).square() / curvature.sum(1, keepdim=True)
         rough = pull.square() / (energy - level).clamp(min=self.ridge)
         shortlist = rough.topk(min(_SHORTLIST, len(self.scores)), dim=1).indices
 
@@ -167,3 +167,14 @@ class GreedyHead:
     def _loss(self, log_chances: Tensor, values: Tensor) -> float:
         fit = -(self.targets * log_chances).sum()
         return float(fit + self.ridge / 2 * values[:, 1:].square().sum())
+
+
+def _products(rows: Tensor, columns: Tensor, wanted: Tensor) -> Tensor:
+    """`rows @ columns.T` where it is wanted, and 0 elsewhere. A class may use few concepts."""
+    if rows.is_cuda or wanted.sum() > _SPARSE * wanted.numel():
+        return rows @ columns.T * wanted
+    found = rows.new_zeros(wanted.shape)
+    at, own = wanted.nonzero()[:, 1].split(wanted.sum(1).tolist()), []
+    for row, indices in zip(rows, at, strict=True):
+        own.append(columns.index_select(0, indices) @ row)
+    return found.masked_scatter_(wanted, torch.cat(own))

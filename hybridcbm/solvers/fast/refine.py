@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.model.moments import Moments
 from hybridcbm.model.problem import Problem
 from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.fast.distillation import DistillationSet
@@ -40,9 +41,7 @@ class _FidelityBound:
 
     def __init__(self, problem: Problem, anchors: Tensor, fidelity: float) -> None:
         moments = problem.moments
-        identity = torch.eye(anchors.shape[1], device=problem.device)
-        root = torch.linalg.cholesky(moments.within + _ISOTROPY * moments.variance * identity)
-        self.unwhiten = torch.linalg.solve_triangular(root, identity, upper=False)
+        self.unwhiten = problem.once("unwhiten", lambda: _unwhitening(problem.moments))
         self.class_means = moments.offsets @ self.unwhiten.T * moments.shares.sqrt()[:, None]
         reach = math.sqrt(1 - fidelity**2) if fidelity else _FREE_REACH
         self.total = reach * moments.spread(anchors)[:, None]
@@ -53,6 +52,12 @@ class _FidelityBound:
         total = within.hypot((shift @ self.class_means.T).norm(dim=1, keepdim=True))
         room = torch.minimum(self.within / (within + 1e-20), self.total / (total + 1e-20))
         return shift * room.clamp(max=1)
+
+
+def _unwhitening(moments: Moments) -> Tensor:
+    identity = torch.eye(len(moments.mean), device=moments.mean.device)
+    root = torch.linalg.cholesky(moments.within + _ISOTROPY * moments.variance * identity)
+    return torch.linalg.solve_triangular(root, identity, upper=False)
 
 
 def learn_dynamic(

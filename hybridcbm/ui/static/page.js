@@ -152,7 +152,9 @@ page.addEventListener("keydown", ({ target, key }) => {
 });
 
 async function download(form) {
-  const { content, headers } = await post("page/download", JSON.stringify(form));
+  sending.textContent = "Preparing the download…";
+  sending.hidden = false;
+  const { content, headers } = await post("page/download", JSON.stringify(form)).finally(() => (sending.hidden = true));
   const name = decodeURIComponent(/filename\*?=(?:utf-8'')?"?([^"]+)/.exec(headers.get("Content-Disposition"))[1]);
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(content), download: name });
   link.click();

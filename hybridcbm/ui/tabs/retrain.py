@@ -51,11 +51,12 @@ def context(visit: Visit) -> dict[str, Any]:
 
 def retrain(visit: Visit, form: Form) -> None:
     config = _config(visit, form)
+    job = Job("Retraining", config=config)
     start_fit(
         visit,
-        Job("Retraining", config=config),
+        job,
         f"Retrained {_described(config)}",
-        lambda pipeline, model: pipeline.retrain(model, config),
+        lambda pipeline, model: visit.server.retrained(job, pipeline, model, config),
     )
 
 
@@ -97,8 +98,7 @@ def sweep(visit: Visit, form: Form) -> None:
     def work() -> str:
         for ratio in SWEPT:
             wanted = replace(config, ratio=ratio)
-            with visit.server.fits.turn(job):
-                model = pipeline.retrain(base.model, wanted)
+            model = visit.server.retrained(job, pipeline, base.model, wanted)
             with workspace.db.transaction():
                 job.require_wanted()
                 workspace.room()

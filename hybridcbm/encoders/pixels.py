@@ -1,0 +1,90 @@
+"""From a picture to an encoder's input. Exported models carry this file, so it needs no torch."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+_DARK = 64
+
+
+class Preprocessing(NamedTuple):
+    """The short side is scaled to `shortest` and the middle cut out, or else all is squashed.
+
+    Libraries round the cut's corner and the filter otherwise, and a probability can show it.
+    """
+
+    width: int
+    height: int
+    shortest: int | None
+    rounds_corner: bool
+    resample: int
+    like_torchvision: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        """3 by height by width."""
+        width, height = self.width, self.height
+        if self.shortest:
+            width, height = (int(self.shortest * side / min(image.size)) for side in image.size)
+        if self.like_torchvision:
+            across = _resized(np.asarray(image).swapaxes(0, 1), width, self.resample)
+            image = Image.fromarray(_resized(across.swapaxes(0, 1), height, self.resample))
+        else:
+            image = image.resize((width, height), self.resample)
+        left, top = (
+            round(spare / 2) if self.rounds_corner else spare // 2
+            for spare in (width - self.width, height - self.height)
+        )
+        levels = np.asarray(image.crop((left, top, left + self.width, top + self.height)))
+        return ((levels / 255 - self.mean) / self.std).astype(np.float32).transpose(2, 0, 1)
+
+
+def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:
+    """Along the first axis: Pillow's filter, with its weights rounded to 16 bits."""
+    scale = len(levels) / count
+    gaps = np.arange(len(levels)) + 0.5 - scale * (np.arange(count)[:, None] + 0.5)
+    x = np.abs(gaps) / max(scale, 1)
+    cubic = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
+    weights = cubic if resample == Image.Resampling.BICUBIC else (1 - x).clip(min=0)
+    weights /= weights.sum(1, keepdims=True)
+    one = 2 ** next((n for n in range(22) if weights.max() * 2 ** (n + 1) + 0.5 >= 2**15), 22)
+    sums = np.tensordot(np.trunc(weights * one + np.copysign(0.5, weights)), levels, 1)
+    return np.floor(sums / one + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Any transparency is laid on white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bit(image)
+    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        image = _as_printed(image, profile)
+    if image.has_transparency_data:
+        front, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(front, mask=front)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Plain conversion clips deep grey to white. Sensors fill 12 bits or all 16."""
+    levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    tops = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
+    levels *= 255 / next((top for top in tops if levels.max() <= top), levels.max())
+    # Microscopes and scanners often use a sliver of their range, which would show as black.
+    low, high = np.percentile(levels, [0.1, 99.9])
+    if low < high < _DARK:
+        levels -= low
+        levels *= 255 / (high - low)
+    return Image.fromarray(levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8))
+
+
+def _as_printed(image: Image.Image, profile: bytes) -> Image.Image:
+    screen = ImageCms.createProfile("sRGB")
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        return ImageCms.profileToProfile(image, source, screen, outputMode="RGB") or image
+    except (OSError, ImageCms.PyCMSError):
+        return image  # The plain formula is near enough.
