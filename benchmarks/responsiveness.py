@@ -11,6 +11,7 @@ from serving import serving
 from sklearn.linear_model import LogisticRegression
 from timing import timed
 
+from hybridcbm.cli.app import share_one_heap
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.explain.examples import example_path
 from hybridcbm.explain.heat_maps import heat_map
@@ -80,6 +81,7 @@ def slider(server: Server, name: str) -> None:
 
 if __name__ == "__main__":
     start_up()
+    share_one_heap()
     with tempfile.TemporaryDirectory() as workspace:
         server = Server(Library(["cifar100"], None, Quota()), Path(workspace), Quota())
         server.warm_up()

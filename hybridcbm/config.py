@@ -63,6 +63,7 @@ class Config:
     concept_lr: float = 1e-3
     head_lr: float = 5e-5
     score_scale: float | None = None
+    as_published: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

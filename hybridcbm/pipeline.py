@@ -91,6 +91,7 @@ class Pipeline:
         data = data.without_proposals() if translator else data
 
         pool = self._pool(data, config)
+        pool.problem.once("finite", lambda: _require_finite(data))
         solution = solver.solve(pool, self.runtime)
         model = self._named(data, pool, solution, "provisional")
 
@@ -265,9 +266,12 @@ def _not_to_rename(bank: ConceptBank) -> list[int]:
     ]
 
 
-def _require_trainable(data: TrainingData) -> None:
+def _require_finite(data: TrainingData) -> None:
     for split, pictures in data.splits.items():
         require_finite(pictures, SPLIT_NAMES[split])
+
+
+def _require_trainable(data: TrainingData) -> None:
     data.require_pictures("fitting needs them")
     if len(data.candidates.less(data.banned)) == 0:
         raise HybridCBMError("There are no candidate phrases to choose concepts from.")

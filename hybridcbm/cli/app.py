@@ -20,7 +20,7 @@ from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.web import serve
 
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 def run(arguments: Namespace) -> None:
@@ -54,9 +54,15 @@ def _serve(arguments: Namespace, folder: Path) -> None:
 
 
 def share_one_heap() -> None:
-    """Fits run on many threads, and glibc would keep a fit's worth of freed memory for each."""
+    """Fits run on many threads, and glibc would keep a fit's worth of freed memory for each.
+
+    The one heap keeps that much, for fresh pages can take a third of a fit's time.
+    """
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        choose = ctypes.CDLL(None).mallopt
+        choose(_M_ARENA_MAX, 1)
+        choose(_M_MMAP_THRESHOLD, 32 * 2**20)
+        choose(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def offered(arguments: Namespace) -> list[str]:

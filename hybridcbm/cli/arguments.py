@@ -43,7 +43,7 @@ _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
         "per_class": (int, "concepts a class"),
         "shots": (int, "training pictures a class (default: all)"),
         "selection": (str, "how static concepts are chosen"),
-        "solver": (str, "paper is the slow reference"),
+        "solver": (str, "paper follows the paper's training"),
         "seed": (int, "seeds the splits, the sampling and the solver"),
         "grounded": (bool, "replace each dynamic vector by its name, and refit the head"),
         "needed_accuracy": (float, "such as 0.95: mark the answers that a person must check"),
@@ -62,11 +62,15 @@ _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
         "balanced": (bool, "weight all classes alike, whatever their size"),
     },
     "paper solver": {
-        "epochs": (int, "passes over the training pictures"),
+        "epochs": (int, "the most passes over the training pictures"),
         "batch_size": (int, "pictures a step, over all processes"),
         "concept_lr": (float, "learning rate of the dynamic bank"),
         "head_lr": (float, "learning rate of the head"),
         "score_scale": (float, "factor on the scores (default: from the encoder or data)"),
+        "as_published": (
+            bool,
+            "the paper's own schedule: hours on a large set, poor on a small one",
+        ),
     },
 }
 
@@ -179,7 +183,7 @@ def _translator(translator: ArgumentParser) -> None:
     files = {"nargs": "+", "type": Path, "metavar": "FILE", "action": "extend"}
     kinds = "COCO captions, ConceptNet assertions, concept files or plain text; may be gzipped"
     add = translator.add_argument
-    add("--corpus", required=True, help=kinds, **files)  # type: ignore[arg-type]
+    add("--corpus", help=f"{kinds} (default: the bundled vocabulary)", **files)  # type: ignore[arg-type]
     add("--draft-corpus", default=[], help="more, embedded by a cheap stand-in for SigLIP", **files)  # type: ignore[arg-type]
     add("--pictures", type=Path, metavar="FOLDER", help="the pictures of the COCO captions")
     add("--out", type=Path, metavar="DIR", required=True)

@@ -1,6 +1,7 @@
 """`hybridcbm train`."""
 
 import logging
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -65,12 +66,21 @@ def run(arguments: Namespace) -> None:
         )
         push.check_encoder(space, arguments)
         if pipeline.translator is None and config.dynamic_per_class:
-            log.info("No translator for this encoder: names are the nearest candidates.")
+            _offer_a_translator(space.encoder)
         check_names = not is_a_model if arguments.check_names is None else arguments.check_names
         pipeline = reporting_to(out, dataset, pipeline)
         model = pipeline.train(dataset, config, check_names)
         on_main(lambda: _finish(model, out))
         on_main(lambda: push.after_training(model, out, arguments))
+
+
+def _offer_a_translator(encoder: str) -> None:
+    log.info(
+        "No translator for this encoder: names are the nearest candidates. To make one, run\n"
+        "  hybridcbm translator --backbone %s --out runs/translator\n"
+        "and then train with --translator runs/translator.",
+        shlex.quote(encoder),
+    )
 
 
 def _extend(arguments: Namespace, out: Path) -> None:

@@ -5,21 +5,25 @@ from dataclasses import replace
 
 from hybridcbm.cli import push
 from hybridcbm.cli.train import launched
+from hybridcbm.concepts import vocabulary
 from hybridcbm.config import Config
 from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.translator.presets import PRESETS
 from hybridcbm.translator.training import TranslatorJob, train_translator
 
+_EPOCHS_OF_VOCABULARY = 16  # It is a small corpus.
+
 
 def run(arguments: Namespace) -> None:
     preset = PRESETS[arguments.preset]
-    epochs = preset.epochs if arguments.epochs is None else arguments.epochs
+    usual = preset.epochs if arguments.corpus else max(preset.epochs, _EPOCHS_OF_VOCABULARY)
+    epochs = usual if arguments.epochs is None else arguments.epochs
     checked = Config(epochs=epochs, seed=arguments.seed)
     if not 0 <= arguments.held_out <= 0.5:
         raise HybridCBMError(f"--held-out must be between 0 and 0.5, not {arguments.held_out}.")
     job = TranslatorJob(
-        arguments.corpus,
+        arguments.corpus or vocabulary.files(),
         arguments.draft_corpus,
         arguments.pictures,
         replace(preset, epochs=checked.epochs),

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.classes import words
@@ -17,10 +18,14 @@ PLAIN = "plain"
 _REST = Format("HybridCBM vocabulary", "vocabulary.json", 1, ("vocabulary",))
 
 
+def files() -> list[Path]:
+    return sorted((assets_dir() / "vocabulary").rglob("*.txt"))
+
+
 @cache
 def topics() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for path in sorted((assets_dir() / "vocabulary").rglob("*.txt")):
+    for path in files():
         found.setdefault(path.stem, []).extend(path.read_text(encoding="utf-8").splitlines())
     return found
 

@@ -12,7 +12,7 @@ LOSSES = {
     "+ orthogonality": ("alignment",),
     "+ alignment": (),
 }
-PROBE, OURS = "Linear probe", "HybridCBM"
+PROBE, OURS, TEACHER = "Linear probe", "HybridCBM", "Teacher of the fast solver"
 ACCURACY, MEAN = "accuracy", "mean"
 PURITY, SEPARATION, SEMANTICS, PRECISION = "Purity", "Separation", "Semantics", "Precision@5"
 

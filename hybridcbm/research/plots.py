@@ -15,7 +15,7 @@ from PIL import Image
 from hybridcbm.research.tables import Table
 from hybridcbm.store.files import replacing
 
-_MARKERS = "os^x"
+_MARKERS = "os^vx"
 _LINE_LENGTH = 46
 
 

@@ -100,7 +100,13 @@ class Runner:
         return {"data": self.study.digest, "config": asdict(config)}
 
     def _fit(self, config: Config) -> tuple[Model, Result]:
-        progress = self.progress if config.solver == "paper" else silent
+        steps = {}
+
+        def progress(stage: str, done: int, total: int) -> None:
+            if config.solver == "paper":
+                steps["steps"] = done
+                self.progress(stage, done, total)
+
         stopped = self.store.place("stopped", self._key(config))
         runtime = Runtime(progress, device=self.device, resume_dir=stopped)
         resumed, started = RESUME.is_in(stopped), time.process_time()
@@ -112,7 +118,7 @@ class Runner:
         RESUME.remove(stopped)
         held_out = self.study.held_out
         right = model.logits(held_out.vectors).argmax(1) == held_out.labels
-        return model, Result(figures | _sizes(model.head.weights), {"own": right})
+        return model, Result(figures | steps | _sizes(model.head.weights), {"own": right})
 
     def _fit_rival(
         self, name: str, seed: int, shots: int | None, *, searching: bool = False

@@ -23,6 +23,7 @@ from hybridcbm.store.formats import Format
 log = logging.getLogger(__name__)
 RESUME = Format("HybridCBM resume state", "resume.json", 1, ("resume",))
 _SECONDS_BETWEEN_SAVES = 2.0
+_CUT, _MOST_CUTS = 0.25, 2
 
 
 class Task(torch.nn.Module):
@@ -31,6 +32,9 @@ class Task(torch.nn.Module):
     stage: str
     advice_on_nan: str
     clip_norm: float | None = None
+    steps_between_checks = 1
+    patience: int | None = None
+    """After this many steps with no better score the rates are cut, and in the end it stops."""
 
     @abstractmethod
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
@@ -67,6 +71,8 @@ class Run:
 class _State:
     step: int = 0
     best_score: float | None = None
+    waiting_since: int = 0
+    cuts: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -78,30 +84,38 @@ def train(task: Task, run: Run, runtime: Runtime) -> None:
     accelerator = processes.accelerator
     wrapped, stepper = accelerator.prepare(task, optimizer) if accelerator else (task, optimizer)
     per_epoch = math.ceil(run.examples / run.batch_size)
+    per_check = per_epoch * math.ceil(task.steps_between_checks / per_epoch)
     total, seen = per_epoch * run.epochs, 0
     next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
     for epoch in range(state.step // per_epoch, run.epochs):
+        if state.cuts > _MOST_CUTS:
+            log.info(
+                "%s: stopped after %d steps, as validation no longer gained.",
+                task.stage,
+                state.step,
+            )
+            break
         order = np.random.default_rng([run.seed, epoch]).permutation(run.examples)
         for batch in task.batches(order, run.batch_size)[state.step % per_epoch :]:
             progress(task.stage, state.step, total)
             rows = batch[processes.index :: processes.count]
             seen += len(rows)
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * task.rate_factor(state.step / total)
+                group["lr"] = rate * _CUT**state.cuts * task.rate_factor(state.step / total)
             # DDP averages over processes. One with no rows must still take part, at no weight.
             weight = len(rows) * processes.count / len(batch)
             loss = wrapped(rows if len(rows) else batch[:1], state.step) * weight
             _descend(task, loss, stepper, processes)
             state.step += 1
-            if state.step % per_epoch == 0:
-                _keep_if_best(task, state)
+            if state.step % per_check == 0 or state.step == total:
+                _check(task, state, processes)
             if runtime.resume_dir and processes.is_main and time.monotonic() > next_save:
                 started = time.monotonic()
                 _save(task, optimizer, state, run.key, runtime.resume_dir)
                 took = time.monotonic() - started
                 next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, 50 * took)
-    progress(task.stage, total, total)
+    progress(task.stage, state.step, state.step)
 
     if processes.count > 1:
         for process, count in enumerate(processes.each(lambda: seen)):
@@ -128,12 +142,15 @@ def _descend(task: Task, loss: Tensor, optimizer: Any, processes: Processes) -> 
     optimizer.step()
 
 
-def _keep_if_best(task: Task, state: _State) -> None:
+def _check(task: Task, state: _State, processes: Processes) -> None:
     with torch.no_grad():
-        score = task.validate()
+        score = processes.on_main(task.validate)  # All must stop at the same step.
     if math.isnan(score) or state.best_score is None or score > state.best_score:
         state.best_score = None if math.isnan(score) else score
         state.best = {name: value.detach().clone() for name, value in task.named_parameters()}
+        state.waiting_since = state.step
+    elif task.patience and state.step - state.waiting_since >= task.patience:
+        state.waiting_since, state.cuts = state.step, state.cuts + 1
 
 
 def _save(task: Task, optimizer: Any, state: _State, key: str, folder: Path) -> None:
@@ -143,6 +160,7 @@ def _save(task: Task, optimizer: Any, state: _State, key: str, folder: Path) -> 
         tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
     arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
     fields = {"key": key, "step": state.step, "best_score": state.best_score}
+    fields |= {"waiting_since": state.waiting_since, "cuts": state.cuts}
     RESUME.write(folder, fields, {"resume": arrays})
 
 
@@ -152,7 +170,8 @@ def _restore(task: Task, optimizer: Any, key: str, runtime: Runtime) -> _State:
             return None
         with RESUME.read(runtime.resume_dir) as (fields, groups):
             if fields["key"] == key:
-                return _State(fields["step"], fields["best_score"]), dict(groups["resume"])
+                waited = fields.get("waiting_since", fields["step"]), fields.get("cuts", 0)
+                return _State(fields["step"], fields["best_score"], *waited), dict(groups["resume"])
         log.warning("%s holds a stopped run of other settings: starting anew.", runtime.resume_dir)
         return None
 

@@ -44,6 +44,10 @@ class Objective:
             return self.problem.config.score_scale
         if self.problem.data.space.encoder in PAPER_BACKBONES:
             return _PAPER_SCALE
+        return self.usual_scale
+
+    @cached_property
+    def usual_scale(self) -> float:
         return _SCORE_SPREAD / float(self.problem.moments.spread(self.problem.class_names).mean())
 
     def alignment_targets(self, static: Phrases) -> np.ndarray:

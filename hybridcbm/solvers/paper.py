@@ -1,4 +1,4 @@
-"""The paper's recipe, step for step. It is the reference, so it takes no shortcut."""
+"""The paper's model, losses and optimisers. docs/method.md says how the schedule differs."""
 
 import hashlib
 import math
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hybridcbm import losses
 from hybridcbm.concepts.name_pool import NamePool
+from hybridcbm.config import Config
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
@@ -22,6 +23,11 @@ from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
 _HEAD_PENALTY = 0.001
+# Adam moves a weight by at most its rate a step, so the published rates need over 100,000 steps.
+_CONCEPT_PACE, _HEAD_PACE = 20, 20
+_PATIENCE, _PATIENT_EPOCHS = 400, 8
+# Orthogonality and alignment take most of a step's time, and their gradient changes slowly.
+_STEPS_A_PENALTY = 20
 
 
 class PaperTask(Task):
@@ -40,13 +46,21 @@ class PaperTask(Task):
         concepts = len(static) + classes * shape[1]
         self.weights = torch.nn.Parameter(start.new_zeros(classes, concepts))
         self.bias = torch.nn.Parameter(start.new_zeros(classes))
+        # A parameter, so that it is saved with the others for a run that resumes.
+        self.penalty_slope = torch.nn.Parameter(torch.zeros_like(start), requires_grad=False)
+        if not self.config.as_published:
+            steps = math.ceil(len(problem.data.splits["train"]) / self.config.batch_size)
+            self.patience = max(_PATIENCE, _PATIENT_EPOCHS * steps)
+            self.steps_between_checks = _STEPS_A_PENALTY
 
     def bank(self) -> Tensor:
         return F.normalize(torch.cat([self.static, self.dynamic.flatten(0, 1)]), dim=1)
 
     def logits(self, pictures: Tensor) -> Tensor:
-        scores = self.objective.score_scale * pictures @ self.bank().T
-        return F.linear(scores, self.weights, self.bias)
+        # Head and bank fold into one row a class, so that no picture is scored on each concept.
+        return F.linear(
+            pictures, self.objective.score_scale * self.weights @ self.bank(), self.bias
+        )
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
         problem = self.problem
@@ -62,18 +76,35 @@ class PaperTask(Task):
         with torch.autocast(problem.device.type, enabled=False):  # Sinkhorn needs float32.
             dynamic, unit_pictures = self.dynamic, F.normalize(pictures, dim=1)
             apart = self.objective.discriminability(dynamic, noise, unit_pictures, labels).mean()
-            bank = self.objective.bank_penalty(
-                dynamic, dynamic.flatten(0, 1), self.static, self.targets
-            )
-        return loss + self.config.discriminability * apart + bank
+            if self.config.as_published or step % _STEPS_A_PENALTY == 0:
+                self._measure_penalty()
+        return loss + self.config.discriminability * apart + (dynamic * self.penalty_slope).sum()
+
+    def _measure_penalty(self) -> None:
+        rows = self.dynamic.detach().requires_grad_()
+        penalty = self.objective.bank_penalty(rows, rows.flatten(0, 1), self.static, self.targets)
+        self.penalty_slope.data = torch.autograd.grad(penalty, rows)[0]
+
+    def rates(self) -> tuple[float, float]:
+        """Of the concepts and the head. One that the user changed is taken as it is."""
+        concepts, head, published = self.config.concept_lr, self.config.head_lr, Config()
+        if self.config.as_published:
+            return concepts, head
+        if concepts == published.concept_lr:
+            concepts *= _CONCEPT_PACE
+        if head == published.head_lr:  # Small scores need large weights.
+            head *= _HEAD_PACE * self.objective.usual_scale / self.objective.score_scale
+        return concepts, head
 
     def optimizer(self) -> torch.optim.Optimizer:
         # Adam keeps no state across parameters, so two groups are the paper's two optimisers.
+        concepts, head = self.rates()
         return torch.optim.Adam(
             [
-                {"params": [self.dynamic], "lr": self.config.concept_lr},
-                {"params": [self.weights, self.bias], "lr": self.config.head_lr},
-            ]
+                {"params": [self.dynamic], "lr": concepts},
+                {"params": [self.weights, self.bias], "lr": head},
+            ],
+            fused=True,
         )
 
     def validate(self) -> float:

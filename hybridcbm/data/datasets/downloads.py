@@ -12,6 +12,8 @@ from hybridcbm.store.paths import cache_dir
 log = logging.getLogger(__name__)
 # Archives and download tools wrap a set in up to this many folders.
 _DEEPEST = 3
+# These mirror the folders of pictures, and hold none.
+_NO_PICTURES = {"__MACOSX", "Annotations"}
 _CUB_URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 _CUB_MD5 = "97eceeb196236b17998738112f37df78"
 
@@ -21,7 +23,7 @@ def find(root: Path, marker: str) -> Path | None:
     for depth in range(_DEEPEST + 1):
         matches = root.glob("*/" * depth + marker)
         found = sorted({path.parents[marker.count("/")] for path in matches})
-        found = [path for path in found if "__MACOSX" not in path.parts]
+        found = [path for path in found if _NO_PICTURES.isdisjoint(path.relative_to(root).parts)]
         if len({path.resolve() for path in found}) > 1:
             raise HybridCBMError(f"Both {found[0]} and {found[-1]} have {marker}. Name one.")
         if found:

@@ -13,7 +13,13 @@ from hybridcbm.data.datasets.downloads import (
     require,
     through_torchvision,
 )
-from hybridcbm.data.datasets.splits import coop_shares, draw, tenths, with_validation
+from hybridcbm.data.datasets.splits import (
+    VALIDATION_A_CLASS,
+    coop_shares,
+    draw,
+    tenths,
+    with_validation,
+)
 from hybridcbm.data.readers.folders import read_class_folders
 from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.errors import HybridCBMError, first_line
@@ -28,14 +34,16 @@ _DIAGNOSES = {
     "nv": "melanocytic nevi",
     "vasc": "vascular lesions",
 }
-_VALIDATION_A_CLASS = 10
 _COOP = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
 
 
 def cifar(root: Path, seed: int, hub_id: str, label: str) -> Listing:
-    listing = _parquet(root, hub_id, Columns("img", label))
+    if base := find(root, "train/*/*.png"):
+        listing = read_class_folders(base)
+    else:
+        listing = _parquet(root, hub_id, Columns("img", label))
     if {each.split for each in listing.examples} != {"train", "test"}:
-        raise HybridCBMError(f"{listing.source} should hold a train and a test file, and no other.")
+        raise HybridCBMError(f"{listing.source} should hold a train and a test part, and no other.")
     # The Hub's copy of CIFAR-100 misspells this one.
     names = {code: "crab" if name == "cra" else name for code, name in listing.names.items()}
     examples = with_validation(listing.examples, lambda count: count // 10, seed)
@@ -94,7 +102,7 @@ def cub(root: Path, seed: int) -> Listing:
         if not (split := {"1": "train", "0": "test"}.get(sides.get(number, ""))):
             raise HybridCBMError(f"{base / 'train_test_split.txt'} has no 0 or 1 for {number}.")
         examples.append(Example(base / "images" / path, path.partition("/")[0], split))
-    return Listing(str(base), with_validation(examples, lambda _: _VALIDATION_A_CLASS, seed))
+    return Listing(str(base), with_validation(examples, lambda _: VALIDATION_A_CLASS, seed))
 
 
 def ucf101(root: Path, seed: int) -> Listing:
@@ -128,37 +136,6 @@ def ham10000(root: Path, seed: int, by_lesion: bool) -> Listing:
         picture = files.get(stem, base / f"{stem}.jpg")
         examples.append(Example(picture, code, group=lesion if by_lesion else None))
     return Listing(str(base), draw(examples, tenths(8, 1), seed), names=dict(_DIAGNOSES))
-
-
-def imagenet(root: Path, seed: int) -> Listing:
-    """The paper reports on the official validation set, so that is the test split here."""
-    advice = "Get ILSVRC2012 from https://image-net.org, and unpack train and val there."
-    base = require(root, "train/n[0-9]*[0-9]", advice)
-    listing = read_class_folders(base / "train")
-    if any((base / "val").glob("n[0-9]*[0-9]")):
-        held_out = read_class_folders(base / "val")
-        listing.skipped += held_out.skipped
-        test = [each._replace(split="test") for each in held_out.examples]
-    else:
-        advice = f"Put that file there, or the pictures of {base / 'val'} in class folders."
-        path = require(root, "LOC_val_solution.csv", advice) / "LOC_val_solution.csv"
-        rows = lists.columns(path, ("ImageId", "PredictionString"))
-        test = [Example(base / "val" / f"{s}.JPEG", boxes.split()[0], "test") for s, boxes in rows]
-    train = [each._replace(split="train") for each in listing.examples]
-    examples = with_validation(train + test, lambda _: _VALIDATION_A_CLASS, seed)
-    names = _imagenet_names(root, listing.codes())
-    return replace(listing, source=str(base), examples=examples, names=names)
-
-
-def _imagenet_names(root: Path, codes: list[str]) -> dict[str, str]:
-    from open_clip import IMAGENET_CLASSNAMES
-
-    # CLIP's names, which published concept files use, follow the order of the ids.
-    if len(codes) == len(IMAGENET_CLASSNAMES):
-        return dict(zip(codes, IMAGENET_CLASSNAMES, strict=True))
-    advice = f"It is needed for the names, as there are {len(codes)} classes and not all 1,000."
-    path = require(root, "LOC_synset_mapping.txt", advice) / "LOC_synset_mapping.txt"
-    return {code: synonyms.split(",")[0] for code, synonyms in lists.pairs(path).items()}
 
 
 def _parquet(root: Path, hub_id: str, columns: Columns) -> Listing:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hybridcbm.data.datasets import layouts
 from hybridcbm.data.datasets.catalogue import ANYTHING, named_set
+from hybridcbm.data.datasets.imagenet import read_imagenet
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import readable
@@ -15,7 +16,7 @@ from hybridcbm.store.paths import cache_dir
 
 log = logging.getLogger(__name__)
 _READERS: dict[str, Callable[[Path, int], Listing]] = {
-    "imagenet": layouts.imagenet,
+    "imagenet": read_imagenet,
     "cifar10": partial(layouts.cifar, hub_id="uoft-cs/cifar10", label="label"),
     "cifar100": partial(layouts.cifar, hub_id="uoft-cs/cifar100", label="fine_label"),
     "food101": layouts.food101,

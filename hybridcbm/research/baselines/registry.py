@@ -8,12 +8,15 @@ from hybridcbm.research.baselines import (
     linear_probe,
     pcbm,
     res_cbm,
+    teacher,
 )
 from hybridcbm.research.baselines.interface import Method
+from hybridcbm.research.headings import TEACHER
 
 METHODS = {
     "zero-shot": Method("Zero-shot", controls.zero_shot, False, seeded=False),
     "probe": Method("Linear probe", linear_probe.fit, False, seeded=False, before_projection=True),
+    "teacher": Method(TEACHER, teacher.fit, False),
     "random": Method("Random concepts", controls.random_concepts, False),
     "pcbm": Method("PCBM", pcbm.fit, True, seeded=False),
     "pcbm-h": Method("PCBM-h", pcbm.fit_hybrid, False, builds_on="pcbm"),

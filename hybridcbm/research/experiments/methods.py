@@ -55,6 +55,8 @@ def _compare(plan: Plan, runner: Runner, solver: str) -> dict[str, dict[str, Val
             values["less ours at NEC 5"] = outcome.less(ours_short)
             values["NEC reached"] = figure(at_five, "short_nec", _NO_LAYER)
         values["fit time"] = figure(results, "seconds", "the fit was stopped and resumed")
+        if "steps" in results[0].figures:
+            values["steps"] = figure(results, "steps", "")
         if settings := results[0].figures.get("settings"):
             values["settings"] = Value(text=", ".join(f"{k} {v:.2g}" for k, v in settings.items()))
         return values

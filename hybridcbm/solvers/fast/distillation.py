@@ -13,7 +13,7 @@ from hybridcbm.solvers.fast.teacher import Teacher, fit_teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-_A_CLASS, _FEWEST, _MOST = 25, 1000, 10_000
+_A_CLASS, _FEWEST, _MOST = 12, 1000, 10_000
 _QUADRATIC_WEIGHT, _BATCH = 20, 256
 
 

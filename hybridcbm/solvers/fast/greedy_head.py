@@ -16,7 +16,9 @@ _SHORTLIST = 8
 # Stronger on a short head, where it keeps one concept from taking all the evidence.
 _RIDGE = 0.3
 _MOST_ALIKE = 0.75
-_CLASS_BLOCK, _SPARSE = 100, 0.05
+# Small blocks stay in the processor's cache, and need no fresh memory.
+_BLOCK_VALUES = 500_000
+_SPARSE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +84,7 @@ class GreedyHead:
 
         # The exact gain discounts whatever the class's present concepts already say.
         explained = []
-        for start in range(0, len(chances), _CLASS_BLOCK):
-            block = slice(start, start + _CLASS_BLOCK)
+        for block in self._blocks():
             weighted, hessian = self._hessian(curvature, block)
             shared = weighted @ F.embedding(shortlist[block], self.scores).mT
             explained.append((shared * torch.linalg.solve(hessian, shared)).sum(1))
@@ -126,7 +127,8 @@ class GreedyHead:
             gradient = ((chances - self.targets)[:, None] @ features.mT)[:, 0]
             gradient[:, 1:] += self.ridge * values[:, 1:]
             free = (values != 0) | (signs * gradient <= 0)
-            hessian = self._hessian(self._curvature(chances), slice(None))[1]
+            curvature = self._curvature(chances)
+            hessian = torch.cat([self._hessian(curvature, block)[1] for block in self._blocks()])
             hessian = hessian * (free[:, None] & free[..., None]) + (~free).diag_embed()
             step = torch.linalg.solve(hessian, gradient * free)
             for halvings in range(6):
@@ -156,6 +158,11 @@ class GreedyHead:
         # Halfway to the targets: right at the optimum, and safe for a class that is far from it.
         chances = (chances + self.targets) / 2
         return chances * (1 - chances) + 1e-6
+
+    def _blocks(self) -> list[slice]:
+        classes, pictures = self.targets.shape
+        size = 100 if self.targets.is_cuda else 1 + _BLOCK_VALUES // (pictures * self.used)
+        return [slice(start, start + size) for start in range(0, classes, size)]
 
     def _hessian(self, curvature: Tensor, classes: slice) -> tuple[Tensor, Tensor]:
         features = self.features[classes, : self.used]

@@ -18,8 +18,8 @@ from hybridcbm.solvers.fast.distillation import DistillationSet
 from hybridcbm.solvers.fast.greedy_head import SparseHead
 from hybridcbm.solvers.objective import Objective
 
-_STEPS, _RATE = 30, 0.15
-_REFRESH_EVERY = 10
+# Steps, the first one's size, and how many share one gradient of the three losses.
+_SHORT_WAY, _LONG_WAY, _SHORT_FROM = (15, 0.25, 15), (30, 0.15, 10), 0.85
 _MOST_IN_A_BLOCK = 1000
 _WITHIN_SLACK, _ISOTROPY = 1.5, 0.6
 _FREE_REACH = 3.0
@@ -75,17 +75,18 @@ def learn_dynamic(
     # Head and bank fold into one row a class, so no step scores pictures against concepts.
     rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
     shift = torch.zeros_like(start.anchors)
-    for step in range(_STEPS):
-        progress(_STAGE, step, _STEPS)
-        if step % _REFRESH_EVERY == 0:  # The three losses change slowly, and cost the most.
+    steps, first_rate, refresh_every = _SHORT_WAY if fidelity >= _SHORT_FROM else _LONG_WAY
+    for step in range(steps):
+        progress(_STAGE, step, steps)
+        if step % refresh_every == 0:  # The three losses change slowly, and cost the most.
             vectors = start.anchors + shift @ bound.unwhiten
             penalty = _penalty_gradient(problem, start, vectors, generator) @ bound.unwhiten.T
         row_gradient = distillation.gradient(rows, start.head.bias, generator)
         gradient = penalty + dynamic_weights.T @ (row_gradient @ bound.unwhiten.T)
-        rate = _RATE * (1 - step / _STEPS)
+        rate = first_rate * (1 - step / steps)
         shift = bound.clip(shift - rate * bound.within * F.normalize(gradient, dim=1, eps=1e-30))
         rows = first_rows + dynamic_weights @ shift @ bound.unwhiten
-    progress(_STAGE, _STEPS, _STEPS)
+    progress(_STAGE, steps, steps)
 
     vectors = start.anchors + shift @ bound.unwhiten
     lengths = F.pad(vectors.norm(dim=1), (len(start.static), 0), value=1)

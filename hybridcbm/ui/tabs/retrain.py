@@ -42,7 +42,7 @@ def context(visit: Visit) -> dict[str, Any]:
         "ranges": RANGES,
         "selections": CHOICES["selection"],
         "steps": list(steps.values()),
-        "plot": used.model.data.has_pictures and plot(tuple(points), current, probe),
+        "plot": used.model.data.has_pictures and plot(points, current, probe),
         "probe": probe,
         "renamed": [c.text for c in used.model.bank.entries if c.is_dynamic and c.edit],
         "story": _story(visit, steps),

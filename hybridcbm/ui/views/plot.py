@@ -1,34 +1,32 @@
-"""Accuracy and name fidelity against the dynamic ratio."""
+"""Accuracy and name fidelity against the dynamic ratio: where each mark of the plot goes."""
 
-import io
-import re
-from functools import lru_cache
+from typing import Any
 
-from markupsafe import Markup
-from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-# Stand-ins, which the drawn SVG swaps for the page's colours, light or dark.
-_INK, _DYNAMIC = "#000000", "#ff8800"
 Point = tuple[int, float, float, float | None]
 """A step's number, ratio, accuracy and fidelity."""
+_LEFT, _RIGHT, _TOP, _BOTTOM = 55, 325, 10, 175
+_SHARES = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
 
-@lru_cache(maxsize=32)
-def plot(points: tuple[Point, ...], current: int, probe: float | None) -> Markup:
-    figure = Figure((5.2, 3), layout="constrained")
-    axes = figure.add_subplot(
-        xlabel="Dynamic ratio", ylabel="Right, in percent", xlim=(-0.05, 1.05)
-    )
-    axes.margins(y=0.3)
-    for step, ratio, right, _ in points:
-        axes.plot(ratio, right, "o", color=_INK, ms=10 if step == current else 6, gid=f"run-{step}")
-    if probe is not None:
-        axes.axhline(probe, color=_INK, linestyle="--", gid="probe")
-    if faithful := [(ratio, fidelity) for _, ratio, _, fidelity in points if fidelity]:
-        second = axes.twinx()
-        second.plot(*zip(*faithful, strict=True), "D", color=_DYNAMIC, ms=4, gid="fidelity")
-        second.set(ylim=(0, 1.05), ylabel="Name fidelity")
-    figure.savefig(drawn := io.StringIO(), format="svg", transparent=True)
-    svg = "<svg" + drawn.getvalue().partition("<svg")[2]
-    svg = re.sub(r"<style.*?</style>", "", svg, flags=re.S)  # It would apply to the whole page.
-    return Markup(svg.replace(_INK, "currentColor").replace(_DYNAMIC, "var(--dynamic)"))
+def plot(points: list[Point], current: int, probe: float | None) -> dict[str, Any]:
+    """For `plot.html`. A figure drawn by Matplotlib would take a fifth of a retrain's time."""
+    values = [point[2] for point in points] + ([] if probe is None else [probe])
+    levels = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(min(values) - 1, max(values) + 1)
+
+    def across(ratio: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * (0.05 + 0.9 * ratio), 1)
+
+    def up(value: float, low: float = levels[0], high: float = levels[-1]) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * float((value - low) / (high - low)), 1)
+
+    return {
+        "frame": (_LEFT, _RIGHT, _TOP, _BOTTOM),
+        "ratios": [(share, across(share)) for share in _SHARES],
+        "levels": [(f"{level:g}", up(level)) for level in levels if 0 <= level <= 100],
+        "shares": [(share, up(share, 0, 1.05)) for share in _SHARES],
+        "runs": [(step, across(at), up(right), step == current) for step, at, right, _ in points],
+        "fidelities": [(across(at), up(own, 0, 1.05)) for _, at, _, own in points if own],
+        "probe": None if probe is None else up(probe),
+    }
