@@ -32,13 +32,22 @@ def main(out: Path, scratch: Path) -> None:
     words = ["--corpus", concepts, "--preset", "tiny", "--epochs", 300, "--held-out", 0]
     assert run_cli("translator", *words, "--backbone", encoder, "--out", scratch / "t").code == 0
     words = ["--data", photos, "--concepts", concepts, "--translator", scratch / "t"]
-    words += ["--per-class", 4, "--backbone", encoder, "--out", scratch / "m"]
+    words += [
+        "--per-class",
+        4,
+        "--backbone",
+        encoder,
+        "--encoder-mode",
+        "fast",
+        "--out",
+        scratch / "m",
+    ]
     assert run_cli("train", *words).code == 0
 
     translator = Translator.from_pretrained(scratch / "t")._under(_ENCODER)
     translator.save_pretrained(out / "translator")
     model = checkpoint.load(scratch / "m")
-    data = replace(model.data, space=translator.space)
+    data = replace(model.data, space=replace(translator.space, mode="fast"))
     checkpoint.save(replace(model, data=data, translator=None), out / "model")
 
     embedder = Embedder(load_backbone(encoder), folder=out)
@@ -47,6 +56,7 @@ def main(out: Path, scratch: Path) -> None:
     phrases = data.candidates.vectors[::6]
     numbers = {
         "fingerprint": embedder.encoder.fingerprint,
+        "mode": classifier.encoder_mode,
         "picture": embedder.pictures([out / "picture.png"])[0],
         "phrase": embedder.phrases(["navy dot"])[0],
         "embeddings": rows,

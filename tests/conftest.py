@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from hybridcbm import Config, load_backbone
 from hybridcbm.pipeline import Pipeline
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

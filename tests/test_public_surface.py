@@ -14,7 +14,7 @@ from hybridcbm import Config, HybridCBM
 
 SIGNATURES = {
     "HybridCBM": "*, backbone='google/siglip-base-patch16-224', candidates=None, classes=None, "
-    "about=None, translator=None, check_names=False, device=None, **settings",
+    "about=None, translator=None, check_names=False, encoder_mode=None, device=None, **settings",
     "HybridCBM.from_pretrained": "source, *, revision=None, device=None",
     "HybridCBM.fit": "self, X, y",
     "HybridCBM.save_pretrained": "self, folder",
@@ -38,7 +38,8 @@ SIGNATURES = {
     "HybridCBM.refit_head": "self",
     "HybridCBM.refit": "self, **settings",
     "HybridCBM.ground": "self",
-    "load_backbone": "name='google/siglip-base-patch16-224', *, device=None",
+    "load_backbone": "name='google/siglip-base-patch16-224', *, device=None, mode='exact'",
+    "HybridCBM.export": "self, folder",
     "Translator.from_pretrained": "source=None, *, revision=None",
     "Translator.translate": "self, vectors, *, beams=1",
     "Translator.propose": "self, vectors, count",
@@ -51,6 +52,7 @@ SETTINGS = {
     **{"discriminability": 1.0, "orthogonality": 0.1, "alignment": 0.01},
     **{"alpha": 1.0, "beta": 0.1, "margin": None, "epochs": 5000, "batch_size": 512},
     **{"concept_lr": 1e-3, "head_lr": 5e-5, "score_scale": None, "needed_accuracy": None},
+    "as_published": False,
 }
 EXPLANATION = "class_index class_name probability top_classes static dynamic absent remainder"
 EXPLANATION += " bias logit out_of_scope untested reasons against seen_share needs_review"
@@ -62,7 +64,7 @@ DATA_SETS = "imagenet cifar10 cifar100 food101 aircraft flowers102 cub ucf101 dt
 DATA_SETS += " ham10000-lesion"
 FLAGS = {
     "train": f"--data --dataset --concepts {READING} --out --preset --backbone --translator "
-    f"--from --about --dry-run --check-names --no-check-names "
+    f"--from --about --encoder-mode --dry-run --check-names --no-check-names "
     f"--push-to-hub --private --no-embeddings {DATA_SETS} "
     "submodular random fast paper " + " ".join(f"--{name.replace('_', '-')}" for name in SETTINGS),
     "translator": "--corpus --draft-corpus --pictures --out --backbone --preset --epochs "
@@ -70,11 +72,13 @@ FLAGS = {
     "concepts": "--data --dataset --classes --model --server --super-class --per-class --out "
     "--seed --samples --about",
     "reproduce": f"--data --dataset --concepts {READING} --preset --backbone --translator --out "
+    "--encoder-mode "
     "--quick --seeds --solver --methods --shots --ratios --text-judge --picture-judge --server "
     "--judged-classes curves methods interpretability ratios losses precision figures",
     "explain": "model pictures --json --out --checker --server",
     "evaluate": f"model --data {READING} --json",
-    "app": "--model --revision --translator --port --workspace --checker --server",
+    "app": "--model --revision --translator --port --workspace --checker --server --read-only",
+    "export": "model --out",
     "audit": f"model --data {READING} --json --report --fix --ignore-region --relabel "
     "--needed-accuracy --out",
     "edit": "model --rename --remove --add --out",

@@ -24,7 +24,7 @@ from hybridcbm.solvers.selection import select_static
 
 _HEAD_PENALTY = 0.001
 # Adam moves a weight by at most its rate a step, so the published rates need over 100,000 steps.
-_CONCEPT_PACE, _HEAD_PACE = 20, 20
+_CONCEPT_PACE, _HEAD_PACE = 5, 1000
 _PATIENCE, _PATIENT_EPOCHS = 400, 8
 # Orthogonality and alignment take most of a step's time, and their gradient changes slowly.
 _STEPS_A_PENALTY = 20
@@ -46,6 +46,8 @@ class PaperTask(Task):
         concepts = len(static) + classes * shape[1]
         self.weights = torch.nn.Parameter(start.new_zeros(classes, concepts))
         self.bias = torch.nn.Parameter(start.new_zeros(classes))
+        # Only the bias takes this up, but without it the head learns many times more slowly.
+        self.centre = problem.moments.mean * (not self.config.as_published)
         # A parameter, so that it is saved with the others for a run that resumes.
         self.penalty_slope = torch.nn.Parameter(torch.zeros_like(start), requires_grad=False)
         if not self.config.as_published:
@@ -59,7 +61,9 @@ class PaperTask(Task):
     def logits(self, pictures: Tensor) -> Tensor:
         # Head and bank fold into one row a class, so that no picture is scored on each concept.
         return F.linear(
-            pictures, self.objective.score_scale * self.weights @ self.bank(), self.bias
+            pictures - self.centre,
+            self.objective.score_scale * self.weights @ self.bank(),
+            self.bias,
         )
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
@@ -142,7 +146,7 @@ def _train(task: PaperTask, runtime: Runtime) -> tuple[np.ndarray, Head]:
     train(task, Run(examples, config.batch_size, config.epochs, config.seed, key), runtime)
     with torch.no_grad():
         bank, weights = task.bank(), task.weights * task.objective.score_scale
-        parts = weights, task.bias + weights @ (bank @ mean), bank @ mean
+        parts = weights, task.bias + weights @ (bank @ (mean - task.centre)), bank @ mean
         return bank.cpu().numpy(), Head(*(part.cpu().numpy() for part in parts))
 
 

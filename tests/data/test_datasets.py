@@ -1,15 +1,18 @@
 """Each set is read from a miniature of its official layout. Nothing is downloaded."""
 
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pytest
 import torchvision
 from chat_server import chat_server
 from helpers import refusal, run_cli
-from miniatures import MINIATURES, cub, flowers102, ham10000, table, write
+from miniatures import MINIATURES, cub, flowers102, ham10000, imagenet, table, write
+from scipy.io import savemat
 
 from hybridcbm import HybridCBMError
 from hybridcbm.data.datasets.catalogue import NAMED_SETS
@@ -101,6 +104,42 @@ def test_all_of_imagenet_gets_clips_names(tmp_path):
     listing = read_named_set("imagenet", tmp_path)
     (test,) = (each for each in listing.examples if each.split == "test")
     assert listing.names[test.code] == "hammerhead shark"
+
+
+def test_kaggles_imagenet_opens_from_any_folder_above_its_pictures(tmp_path):
+    imagenet(tmp_path)
+    folders = ("", "ILSVRC", "ILSVRC/Data/CLS-LOC")
+    first, *others = (read_named_set("imagenet", tmp_path / each).examples for each in folders)
+    assert others == [first, first]
+
+
+@pytest.mark.parametrize(("prefix", "is_packed"), [("", False), ("ILSVRC2012_img_", True)])
+def test_imagenet_with_its_devkit(prefix, is_packed, tmp_path):
+    for path in [
+        "train/n01/a.JPEG",
+        "train/n02/a.JPEG",
+        *(f"val/ILSVRC2012_val_{n:08}.JPEG" for n in (1, 2, 3)),
+    ]:
+        write(tmp_path / (prefix + path), [])
+    devkit = tmp_path / "ILSVRC2012_devkit_t12"
+    write(devkit / "data/ILSVRC2012_validation_ground_truth.txt", ["1", "2", "1"])
+    fields = [(name, object) for name in ("ILSVRC2012_ID", "WNID", "words")]
+    synsets = np.array([(1, "n02", "kit fox, Vulpes"), (2, "n01", "tench")], fields)
+    savemat(devkit / "data/meta.mat", {"synsets": synsets[:, None]})
+    if is_packed:
+        shutil.make_archive(devkit, "gztar", tmp_path, devkit.name)
+        shutil.rmtree(devkit)
+    listing = read_named_set("imagenet", tmp_path)
+    names = [listing.names[each.code] for each in listing.examples if each.split == "test"]
+    assert names == ["kit fox", "tench", "kit fox"]
+
+
+def test_cifar_as_folders_of_png_files(tmp_path):
+    for name in ("cat", "dog"):
+        for path in [f"test/{name}/a.png", *(f"train/{name}/{n}.png" for n in range(10))]:
+            write(tmp_path / path, [])
+    splits = [each.split for each in read_named_set("cifar10", tmp_path).examples]
+    assert [splits.count(name) for name in ("train", "val", "test")] == [18, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What must hold of a fit, on embeddings made up for the purpose."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,15 @@ from helpers import synthetic_data
 from hybridcbm import Config, HybridCBMError, losses
 from hybridcbm.evaluation.reports import accuracy, accuracy_report, names_report
 from hybridcbm.model.data import FeatureSet, Phrases
+from hybridcbm.model.memo import Memo
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
+from hybridcbm.model.trained import softmax
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
+from hybridcbm.solvers.fast import distillation
+from hybridcbm.solvers.fast.teacher import fit_teacher
 from hybridcbm.solvers.objective import Objective
 
 CPU = torch.device("cpu")
@@ -97,7 +102,7 @@ def test_a_larger_weight_lowers_its_own_loss_in_the_fast_solver(data, loss):
 
 def test_the_paper_solver_takes_the_recipes_first_step(data):
     """From a zero head, Adam's first step has the size of the learning rate."""
-    model = fit(data, solver="paper", epochs=1, score_scale=0.1)
+    model = fit(data, solver="paper", epochs=1, score_scale=0.1, as_published=True)
     assert np.abs(model.head.weights) == pytest.approx(5e-5 * 0.1, rel=0.01)
     start = np.random.default_rng(0).standard_normal((30, 48))
     assert model.bank.vectors[30:] == pytest.approx(unit(start), abs=1e-3)
@@ -108,9 +113,41 @@ def test_the_paper_solver_keeps_its_best_validation_checkpoint(data):
     misleading = replace(
         data, splits=data.splits | {"val": FeatureSet(val.vectors, (val.labels + 1) % 6)}
     )
-    early, late = (fit(misleading, solver="paper", epochs=epochs) for epochs in (1, 60))
+    early, late = (fit(misleading, solver="paper", epochs=n, as_published=True) for n in (1, 60))
     assert np.abs(late.head.weights).max() < 30 * np.abs(early.head.weights).max()
     assert accuracy(late, misleading.splits["val"]) >= accuracy(early, misleading.splits["val"])
+
+
+def test_the_paper_solver_learns_a_small_set_and_stops_by_itself(data, model, caplog):
+    caplog.set_level("INFO")
+    fitted, test = fit(data, solver="paper"), data.splits["test"]
+    (steps,) = re.findall(r"stopped after (\d+) steps", caplog.text)
+    assert int(steps) < Config().epochs
+    assert accuracy(fitted, test) > accuracy(model, test) - 4
+    chances = softmax(fitted.logits(test.vectors))
+    assert 100 * chances.max(1).mean() == pytest.approx(accuracy(fitted, test), abs=15)
+
+
+def test_a_rate_that_the_user_gives_is_taken_as_it_is(data):
+    model = fit(data, solver="paper", epochs=1, score_scale=0.1, head_lr=1e-3)
+    assert np.abs(model.head.weights).max() == pytest.approx(1e-3 * 0.1, rel=0.01)
+
+
+def test_a_memo_spares_the_teacher_and_changes_no_result(data, monkeypatch):
+    fits, pipeline = [], Pipeline(memo=Memo(1))
+    monkeypatch.setattr(distillation, "fit_teacher", lambda p: fits.append(1) or fit_teacher(p))
+    pipeline.fit(data, Config())
+    again = pipeline.fit(replace(data), Config(ratio=0.8, nec=4))
+    assert len(fits) == 1
+    assert np.array_equal(again.head.weights, fit(data, ratio=0.8, nec=4).head.weights)
+    for other, config in (
+        (data, Config(shots=3)),
+        (data, Config(balanced=True, seed=1)),
+        (with_pictures(data, lambda vectors: vectors[:, ::-1]), Config(balanced=True, seed=1)),
+        (replace(data, banned=data.candidates.texts[:9]), Config(balanced=True, seed=1)),
+    ):
+        found, afresh = (each.fit(other, config) for each in (pipeline, Pipeline()))
+        assert np.array_equal(found.head.weights, afresh.head.weights)
 
 
 def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):

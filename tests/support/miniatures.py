@@ -92,6 +92,8 @@ def resisc45(root):
 def imagenet(root):
     base, codes = root / "ILSVRC/Data/CLS-LOC", ["n01440764", "n01443537"]
     in_folders(base / "train", codes, 24, "JPEG")
+    for code in codes:
+        write(root / "ILSVRC/Annotations/CLS-LOC/train" / code / "1.xml", [])
     names = pictures(base / "val", (f"ILSVRC2012_val_{n:08}.JPEG" for n in range(6)))
     rows = [f"{name[:-5]},{codes[n % 2]} 1 2 30 40 " for n, name in enumerate(names)]
     write(root / "LOC_val_solution.csv", ["ImageId,PredictionString", *rows])

@@ -1,4 +1,5 @@
 import json
+import shlex
 from itertools import product
 
 import numpy as np
@@ -116,3 +117,12 @@ def test_a_stopped_run_resumes(flags, tmp_path, monkeypatch):
 
 def test_the_paper_preset_has_the_papers_size():
     assert (PRESETS["paper"].layers, PRESETS["paper"].width) == (12, 768)
+
+
+def test_training_offers_a_translator_that_needs_no_corpus(training_flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    told = run_cli("train", *training_flags).err
+    (offer,) = (line for line in told.splitlines() if line.startswith("  hybridcbm translator"))
+    assert run_cli(*shlex.split(offer)[1:], "--preset", "tiny", "--epochs", 1).code == 0
+    assert run_cli("train", *training_flags, "--translator", "runs/translator").code == 0
+    assert len(Translator.from_pretrained("runs/translator")._memory) > 6000

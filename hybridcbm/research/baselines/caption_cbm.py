@@ -11,7 +11,8 @@ from hybridcbm.research.baselines.interface import Fitted, Task
 def fit(task: Task) -> Fitted:
     if task.translator is None:
         raise HybridCBMError(
-            "CaptionCBM needs a translator for this encoder: make one with `hybridcbm translator`, and give --translator."
+            "CaptionCBM needs a translator for this encoder: "
+            "make one with `hybridcbm translator`, and give --translator."
         )
     config = Config()
     sampled = task.data.splits["train"].few_shot(config.dynamic_per_class, task.seed)

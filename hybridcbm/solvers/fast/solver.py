@@ -29,7 +29,9 @@ from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
 # Where words cannot carry the task, the minimum fidelity is lowered, and names are marked weak.
-_FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.0), 0.04
+_FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.6, 0.0), 0.04
+# Beyond this many validation pictures a smaller loss can be told from none, and counts.
+_SMALL_VALIDATION = 400
 _FEWEST_TO_JUDGE = 50
 # With one picture a class, the vectors must take over what the class names say.
 _FIDELITY_OF_ONE = 0.65
@@ -111,7 +113,8 @@ def _most_faithful(
 ) -> tuple[Tensor, SparseHead]:
     chosen, config = problem.config.min_fidelity, problem.config
     first = _FIDELITIES[0] if problem.moments.freedom else _FIDELITY_OF_ONE
-    fidelities = (first,) if config.grounded else (first, *_FIDELITIES[1:])
+    fidelities = (first,) if config.grounded else (first, *(f for f in _FIDELITIES if f < first))
+    most_regret = _MOST_REGRET / max(1, len(problem.validation()) / _SMALL_VALIDATION)
     tries = []
     for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
@@ -122,10 +125,10 @@ def _most_faithful(
         dynamic, head = learn_dynamic(problem, distillation, start, fidelity, progress)
         bank = torch.cat([start.static, dynamic])
         tries.append((_regret(problem, distillation, bank, head), bank, head))
-        if tries[-1][0] <= _MOST_REGRET:
+        if tries[-1][0] <= most_regret:
             break
     least_regret = min(regret for regret, _, _ in tries)
-    near_best = (each for each in tries if not each[0] > least_regret + _MOST_REGRET / 2)
+    near_best = (each for each in tries if not each[0] > least_regret + most_regret / 2)
     return next(near_best)[1:]
 
 

@@ -21,7 +21,10 @@ _SHRINKAGE = 2.0
 _MIX_OF_MANY, _MIX_OF_ONE = (80.0, 40.0, 0.2), (115.0, 70.0, 0.008)
 _FOR_ZERO_SHOT_ERRORS, _HALFWAY_SHOTS = 0.06, 4
 _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FOLDS = 2000, 5000, 3
-_MOST_FOR_PROBE, _PROBE_STEPS, _PROBE_SCALE = 10_000, 15, 8.0
+# The probe sees 10,000 pictures, or as many more as give this many logits.
+_ENOUGH_FOR_PROBE, _MOST_LOGITS, _PROBE_SCALE = 10_000, 5_000_000, 8.0
+# The more pictures there are, the further the best probe lies from zero-shot.
+_FEWEST_STEPS, _MOST_STEPS, _PICTURES_A_STEP = 15, 60, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +75,16 @@ def _usual_mix(problem: Problem) -> tuple[float, ...]:
 def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teacher:
     """Logistic regression with its L2 penalty on the distance from the zero-shot classifier."""
     train = problem.data.splits["train"]
-    if len(train) > _MOST_FOR_PROBE:
+    if len(train) > (most := max(_ENOUGH_FOR_PROBE, _MOST_LOGITS // problem.class_count)):
         order = np.random.default_rng(problem.config.seed).permutation(len(train))
-        train = train.take(np.sort(order[:_MOST_FOR_PROBE]))
+        train = train.take(np.sort(order[:most]))
     pictures, labels = problem.centred(train), problem.tensor(train.labels).long()
     base, importance = zero_shot.logits(pictures) + prior, problem.importance(labels)
     scale = _PROBE_SCALE / (problem.moments.variance * pictures.shape[1]) ** 0.5
     pictures = F.pad(scale * pictures, (0, 1), value=1)
     change = pictures.new_zeros(problem.class_count, pictures.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([change], max_iter=_PROBE_STEPS, line_search_fn="strong_wolfe")
+    steps = int(np.clip(len(train) // _PICTURES_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
+    optimizer = torch.optim.LBFGS([change], max_iter=steps, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()

@@ -1,4 +1,4 @@
-"""Files of format 1 go on opening, with the same numbers. Mend the code, never these files."""
+"""Files of released formats go on opening, with the same numbers. Mend the code, never these files."""
 
 import json
 import shutil
@@ -15,12 +15,15 @@ FOLDER = ROOT / "tests" / "format-1"
 NUMBERS = json.loads((FOLDER / "numbers.json").read_bytes())
 
 
-def test_the_model():
-    model, rows = HybridCBM.from_pretrained(FOLDER / "model"), np.array(NUMBERS["embeddings"])
-    assert (model.class_names, model.concepts.texts) == (NUMBERS["classes"], NUMBERS["concepts"])
-    assert model.transform(rows) == pytest.approx(np.array(NUMBERS["scores"]), abs=1e-4)
-    assert model.predict_proba(rows) == pytest.approx(np.array(NUMBERS["probabilities"]), abs=1e-4)
-    assert [why.logit for why in model.explain(rows)] == pytest.approx(NUMBERS["logits"], abs=1e-3)
+@pytest.mark.parametrize("folder", sorted((ROOT / "tests").glob("format-*")), ids=lambda f: f.name)
+def test_the_model(folder):
+    numbers = json.loads((folder / "numbers.json").read_bytes())
+    model, rows = HybridCBM.from_pretrained(folder / "model"), np.array(numbers["embeddings"])
+    assert (model.class_names, model.concepts.texts) == (numbers["classes"], numbers["concepts"])
+    assert model.transform(rows) == pytest.approx(np.array(numbers["scores"]), abs=1e-4)
+    assert model.predict_proba(rows) == pytest.approx(np.array(numbers["probabilities"]), abs=1e-4)
+    assert [why.logit for why in model.explain(rows)] == pytest.approx(numbers["logits"], abs=1e-3)
+    assert model.encoder_mode == numbers.get("mode", "exact")
     assert not model.refit(ratio=0).concepts.is_dynamic.any()
 
 

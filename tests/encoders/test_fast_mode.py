@@ -1,0 +1,96 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, refusal, run_cli
+from PIL import Image
+
+from hybridcbm import HybridCBM, HybridCBMError, load_backbone
+from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.fast import graph_path
+from hybridcbm.encoders.registry import usual_mode
+from hybridcbm.model.space import unit
+from hybridcbm.runtime.processes import default_device, encoder_device
+
+PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))
+
+
+def test_the_default_encoder_agrees_with_itself_in_both_modes(siglip):
+    pictures = [Image.open(path).rotate(20).reduce(3) for path in PHOTOS]
+    fast = load_backbone(mode="fast").encode_images(pictures)
+    assert (unit(fast) * unit(siglip.encode_images(pictures))).sum(1).min() > 0.99
+
+
+def test_it_is_prepared_once_and_cached_apart(tiny_encoder, empty_cache):
+    exact, fast = load_backbone(tiny_encoder), load_backbone(tiny_encoder, mode="fast")
+    made = graph_path(fast).stat().st_mtime_ns
+    again = load_backbone(tiny_encoder, mode="fast")
+    assert graph_path(fast).stat().st_mtime_ns == made
+    found = [Embedder(each).readable_pictures(PHOTOS) for each in (exact, fast, again, exact)]
+    assert [each.encoded for each in found] == [4, 4, 0, 0]
+    assert not np.array_equal(found[0].vectors, found[1].vectors)
+    assert np.array_equal(fast.encode_text("red"), exact.encode_text("red"))
+
+
+def test_a_model_records_its_mode_and_predicts_in_it(
+    training_flags, tiny_encoder, trained, tmp_path
+):
+    assert run_cli("train", *training_flags, "--encoder-mode", "fast", "--out", tmp_path).code == 0
+    for folder, mode in ((tmp_path, "fast"), (trained, "exact")):
+        model = HybridCBM.from_pretrained(folder).refit(ratio=0.2)
+        rows = load_backbone(tiny_encoder, mode=mode).encode_images(PHOTOS)
+        assert model.encoder_mode == mode
+        assert np.array_equal(model.transform(PHOTOS), model.transform(rows))
+    assert "made in the fast mode" in refusal(
+        "train", "--data", tmp_path, "--encoder-mode", "exact"
+    )
+
+
+def test_without_the_runtime_it_says_why_and_a_stored_model_still_works(
+    training_flags, tmp_path, monkeypatch
+):
+    words = ["train", *training_flags, "--encoder-mode", "fast", "--out", tmp_path]
+    assert run_cli(*words).code == 0
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "cannot run in the fast mode here" in refusal(*words)
+    code, out, err = run_cli("explain", tmp_path, PHOTOS[0])
+    assert (code, "disc" in out.lower(), "The exact mode stands in" in err) == (0, True, True)
+
+
+def test_a_damaged_graph_and_an_unknown_mode_are_named(tiny_encoder, empty_cache):
+    graph_path(load_backbone(tiny_encoder, mode="fast")).write_bytes(b"cut short")
+    with pytest.raises(HybridCBMError, match=r"\.onnx does not load \(delete it"):
+        load_backbone(tiny_encoder, mode="fast")
+    with pytest.raises(HybridCBMError, match="exact or fast, not 'quick'"):
+        load_backbone(tiny_encoder, mode="quick")
+
+
+def test_it_is_the_default_only_where_it_pays_and_was_measured():
+    asked = (DEFAULT_BACKBONE, 1000), (DEFAULT_BACKBONE, 30), ("RN50", 1000)
+    assert [usual_mode(*each, "cpu") for each in asked] == ["fast", "exact", "exact"]
+
+
+def test_apples_gpu_is_chosen_for_encoders_only(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    chosen = encoder_device(None), encoder_device("cpu"), default_device()
+    assert [each.type for each in chosen] == ["mps", "cpu", "cpu"]
+    assert usual_mode(DEFAULT_BACKBONE, 1000) == "exact"
+
+
+@pytest.mark.parametrize("kind", ["tiny_encoder", "tiny_clip"])
+def test_leaving_out_the_padding_changes_no_phrase(kind, request):
+    encoder = load_backbone(request.getfixturevalue(kind))
+    phrases = ["a long phrase about a bird", "red", "word " * 99, "", "two words"]
+    assert encoder.is_causal
+    found, encoder.is_causal = encoder.encode_text(phrases), False
+    assert found == pytest.approx(encoder.encode_text(phrases), abs=1e-5)
+
+
+def test_each_of_openais_short_names_has_weights_in_open_clip():
+    import open_clip
+
+    assert SHORT_NAMES["ViT-B/32"] == "ViT-B-32-quickgelu:openai"
+    assert set(SHORT_NAMES.values()) <= set(open_clip.list_pretrained(as_str=True))
