@@ -221,7 +221,7 @@ def test_training_takes_the_papers_preset_and_a_flag_wins(tmp_path, tiny_encoder
     def unavailable(name, device):
         raise HybridCBMError(f"no encoder {name}")
 
-    monkeypatch.setattr("hybridcbm.cli.data.load_backbone", unavailable)
+    monkeypatch.setattr("hybridcbm.encoders.registry.load_backbone", unavailable)
     assert "no encoder ViT-L/14" in refusal("train", *flags)
     assert "own layout" in refusal("train", *flags, "--group-by", "x")
     assert "one folder" in refusal("train", *flags, "--data", "a", "b")

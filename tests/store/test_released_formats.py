@@ -1,4 +1,4 @@
-"""Files of released formats go on opening, with the same numbers. Mend the code, never these files."""
+"""Files of released formats go on opening, with the same numbers. Mend the code, not the files."""
 
 import json
 import shutil

@@ -17,7 +17,8 @@ from hybridcbm.ui.server import READ_ONLY
 
 
 def test_visitors_share_a_fit_and_keep_their_own_edits(trained, tmp_path, monkeypatch):
-    server, fits, fit = server_for(trained, tmp_path, is_public=True), [], Pipeline.fit
+    server = server_for(trained, tmp_path, is_public=True, workspace_bytes=10**9, idle_seconds=600)
+    fits, fit = [], Pipeline.fit
     monkeypatch.setattr(Pipeline, "fit", lambda *given: fits.append(1) or fit(*given))
     visitors = [Visitor(server, digit * 64) for digit in "123"]
     first = visitors[0].workspace.history
