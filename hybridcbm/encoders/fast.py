@@ -66,7 +66,8 @@ def _prepare(exact: Encoder, path: Path) -> None:
     photos = [load_picture(assets_dir() / "examples" / f"{name}.jpg") for name in _PHOTOS]
     mirrored = photos[0].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     pictures = [mirrored, *photos, *(photo.resize(_BLURRED) for photo in photos)]
-    pixels = torch.tensor(np.stack(list(map(preprocessing_of(exact), pictures))))
+    preprocessing = preprocessing_of(exact)
+    pixels = torch.stack([torch.tensor(preprocessing(picture)) for picture in pictures])
     quantise(tower := own_tower(exact), pixels[1:])
     with replacing(path) as partial:
         partial.write_bytes(traced(tower, pixels[0], "pixels", ["embedding"]))

@@ -143,7 +143,10 @@ def test_a_memo_spares_the_teacher_and_changes_no_result(data, monkeypatch):
     for other, config in (
         (data, Config(shots=3)),
         (data, Config(balanced=True, seed=1)),
-        (with_pictures(data, lambda vectors: np.roll(vectors, 1, 1)), Config(balanced=True, seed=1)),
+        (
+            with_pictures(data, lambda vectors: np.roll(vectors, 1, 1)),
+            Config(balanced=True, seed=1),
+        ),
         (replace(data, banned=data.candidates.texts[:9]), Config(balanced=True, seed=1)),
     ):
         found, afresh = (each.fit(other, config) for each in (pipeline, Pipeline()))
