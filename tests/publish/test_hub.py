@@ -141,11 +141,11 @@ def test_each_failure_to_download_has_its_own_message(hub, client, saved, tmp_pa
     hub.add("me/fine", saved)
     hub.add("me/gated", saved).gated = True
     newer = shutil.copytree(saved, tmp_path / "newer")
-    (newer / "hybridcbm.json").write_text('{"format": "HybridCBM model", "version": 2}')
+    (newer / "hybridcbm.json").write_text('{"format": "HybridCBM model", "version": 99}')
     hub.add("me/newer", newer)
     assert "not found on the Hub" in refused("me/absent")
     assert "no permission to read" in refused("me/gated")
-    assert "has format 2" in refused("me/newer")
+    assert "has format 99" in refused("me/newer")
     assert "no branch, tag or commit v9" in refused("me/fine", "v9")
     assert "is not a HybridCBM model" in refused(ENCODER)
     client.token = "expired"

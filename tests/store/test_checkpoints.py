@@ -42,7 +42,7 @@ def test_a_truncated_or_missing_file_is_named(saved, pattern):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 99}, "Upgrade"),
         ({"class_names": ["a", "b"]}, "damaged"),
         ({"space": 1}, "damaged"),
     ],
