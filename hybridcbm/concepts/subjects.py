@@ -70,10 +70,10 @@ def suggest(
     else:
         centre = vectors.mean(0)
         level = unit(unit(data.class_vectors) - centre) @ unit(vectors - centre).T
-    level[wording.restates(data.class_names, texts)] = -np.inf
     if PLAIN in topics:  # All phrases of a colour rise together, so the barest are the safest.
         is_plain = np.isin(texts, vocabulary.topics()[PLAIN])
         level -= is_plain * wording.claim_counts(texts) * level.std() / 2
+    level[wording.restates(data.class_names, texts)] = -np.inf
     inside = {topic: np.isin(texts, vocabulary.topics()[topic]) for topic in topics}
 
     def best(label: int, topic: str) -> list[str]:

@@ -9,7 +9,7 @@ from helpers import run_cli
 
 from hybridcbm import Config
 from hybridcbm.concepts import visibility, vocabulary
-from hybridcbm.concepts.subjects import find_topics
+from hybridcbm.concepts.subjects import find_topics, suggest
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.data import Phrases
 from hybridcbm.store import checkpoint
@@ -69,3 +69,12 @@ def test_a_vision_model_is_shown_samples(photos, tmp_path, empty_cache):
         assert run_cli("concepts", "--data", photos, *flags, "--out", tmp_path / "c.json").code == 0
     assert all("data:image/jpeg" in repr(each) for each in requests)
     assert len(json.loads((tmp_path / "c.json").read_text())) == 3
+
+
+def test_a_class_named_like_a_phrase_does_not_change_the_others_phrases(embedder):
+    data, topic_of = checkpoint.load("cifar10").data, dict.fromkeys(range(10), vocabulary.PLAIN)
+    name = vocabulary.topics()[vocabulary.PLAIN][0]
+    renamed = replace(data, class_names=(name, *data.class_names[1:]))
+    usual, found = (suggest(each, topic_of, embedder, Config()) for each in (data, renamed))
+    assert name not in found[0]
+    assert [found[label] for label in range(1, 10)] == [usual[label] for label in range(1, 10)]

@@ -91,7 +91,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
         assert result.code == 0, result.err
         return [line for line in result.err.splitlines() if line.startswith(f"{data.name}: ")]
 
-    assert len(measured()) == 4
+    assert len(measured()) == 5
     first = (tmp_path / "out" / "curves.csv").read_bytes()
     assert measured() == []
     lost, damaged, *_ = (tmp_path / "out" / "cells").iterdir()
@@ -100,7 +100,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert len(measured()) == 2
     assert (tmp_path / "out" / "curves.csv").read_bytes() == first
     assert measured(shutil.copytree(small, tmp_path / "moved")) == []
-    assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 4
+    assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 5
 
 
 def test_data_sets_and_seeds_are_averaged(small, tmp_path):
