@@ -37,11 +37,13 @@ class DistillationSet:
     def targets_for(self, pictures: Tensor) -> Tensor:
         return (self.teacher.logits(pictures) / TEMPERATURE).softmax(1)
 
-    def gradient(self, rows: Tensor, bias: Tensor, generator: torch.Generator) -> Tensor:
+    def gradient(
+        self, rows: Tensor, bias: Tensor, generator: torch.Generator, effort: int
+    ) -> Tensor:
         """Of the cross-entropy of a folded classifier, on pictures that it has not seen before.
 
         A small batch alone is too noisy. The second term is the loss's quadratic expansion around
-        the teacher, taken over all the noise at once.
+        the teacher, taken over all the noise at once. It is biased, so long runs use less of it.
         """
         shape = (2, max(_BATCH, 3 * len(rows)))
         picks = torch.randint(len(self.real), shape, generator=generator).to(rows.device)
@@ -51,7 +53,7 @@ class DistillationSet:
         errors = (chances - self.targets_for(pictures)) * TEMPERATURE / len(pictures)
         confusion, covariance = self._curvature
         quadratic = confusion @ (rows - self.teacher.weights) @ covariance
-        return errors.T @ pictures + _QUADRATIC_WEIGHT * quadratic
+        return errors.T @ pictures + _QUADRATIC_WEIGHT / effort * quadratic
 
     @cached_property
     def _curvature(self) -> tuple[Tensor, Tensor]:

@@ -65,9 +65,13 @@ def learn_dynamic(
     distillation: DistillationSet,
     start: Start,
     fidelity: float,
+    effort: int,
     progress: Progress,
 ) -> tuple[Tensor, SparseHead]:
-    """Descend on cross-entropy and the three losses. Returns unit vectors, and their head."""
+    """Descend on cross-entropy and the three losses. Returns unit vectors, and their head.
+
+    `effort` multiplies the number of steps.
+    """
     bound = _FidelityBound(problem, start.anchors, fidelity)
     generator = torch.Generator().manual_seed(problem.config.seed)
     dynamic_weights = start.head.weights[:, len(start.static) :]
@@ -76,12 +80,14 @@ def learn_dynamic(
     rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
     shift = torch.zeros_like(start.anchors)
     steps, first_rate, refresh_every = _SHORT_WAY if fidelity >= _SHORT_FROM else _LONG_WAY
+    steps, refresh_every = effort * steps, effort * refresh_every
+    first_rate /= math.sqrt(effort)
     for step in range(steps):
         progress(_STAGE, step, steps)
         if step % refresh_every == 0:  # The three losses change slowly, and cost the most.
             vectors = start.anchors + shift @ bound.unwhiten
             penalty = _penalty_gradient(problem, start, vectors, generator) @ bound.unwhiten.T
-        row_gradient = distillation.gradient(rows, start.head.bias, generator)
+        row_gradient = distillation.gradient(rows, start.head.bias, generator, effort)
         gradient = penalty + dynamic_weights.T @ (row_gradient @ bound.unwhiten.T)
         rate = first_rate * (1 - step / steps)
         shift = bound.clip(shift - rate * bound.within * F.normalize(gradient, dim=1, eps=1e-30))

@@ -30,8 +30,8 @@ from hybridcbm.solvers.selection import select_static
 
 # Where words cannot carry the task, the minimum fidelity is lowered, and names are marked weak.
 _FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.6, 0.0), 0.04
-# Beyond this many validation pictures a smaller loss can be told from none, and counts.
-_SMALL_VALIDATION = 400
+# Beyond this many validation pictures a smaller loss can be told from none, and earns more steps.
+_SMALL_VALIDATION, _MOST_EFFORT = 400, 8
 _FEWEST_TO_JUDGE = 50
 # With one picture a class, the vectors must take over what the class names say.
 _FIDELITY_OF_ONE = 0.65
@@ -114,7 +114,8 @@ def _most_faithful(
     chosen, config = problem.config.min_fidelity, problem.config
     first = _FIDELITIES[0] if problem.moments.freedom else _FIDELITY_OF_ONE
     fidelities = (first,) if config.grounded else (first, *(f for f in _FIDELITIES if f < first))
-    most_regret = _MOST_REGRET / max(1, len(problem.validation()) / _SMALL_VALIDATION)
+    size = max(1, len(problem.validation()) / _SMALL_VALIDATION)
+    most_regret, effort = _MOST_REGRET / size, min(int(size), _MOST_EFFORT)
     tries = []
     for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
@@ -122,7 +123,7 @@ def _most_faithful(
         for slot, is_dynamic in enumerate(reserved_slots(problem, greedy.slots.shape[1] - 1), 1):
             greedy.values[:, slot].clamp_(min=least if is_dynamic else _LEAST_WEIGHT)
         start = replace(start, head=greedy.head())
-        dynamic, head = learn_dynamic(problem, distillation, start, fidelity, progress)
+        dynamic, head = learn_dynamic(problem, distillation, start, fidelity, effort, progress)
         bank = torch.cat([start.static, dynamic])
         tries.append((_regret(problem, distillation, bank, head), bank, head))
         if tries[-1][0] <= most_regret:
