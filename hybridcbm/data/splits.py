@@ -111,7 +111,7 @@ def report_leaks(
         twins |= {row: twin for row, twin in near.items() if row not in twins}
         if twins:
             log.warning(
-                "%d %s pictures are the same as a %s picture, or nearly so. That flatters the "
+                "%d of the %s pictures repeat a %s picture, or nearly so. That flatters the "
                 "accuracy:",
                 *(len(twins), SPLIT_NAMES[later], SPLIT_NAMES[earlier]),
             )

@@ -86,7 +86,7 @@ def test_faults_are_listed_and_shift_no_label(train, copy):
         "readable training picture: 'Broken'",
         "New/0.png: its class has no training picture",
         "no test pictures (1): 'red-disc'",
-        "test pictures are the same as a training picture",
+        "test pictures repeat a training picture",
     ):
         assert notice in err
 
