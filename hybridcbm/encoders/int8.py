@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 # With larger weights, sums overflow on x86 processors that lack VNNI.
 _LEVELS, _WEIGHT_LEVELS = 127, 64
+# Later layers magnify the errors of the first ones, which thus stay as they are.
+_EXACT_SHARE = 1 / 12
 
 
 def quantise(tower: nn.Module, pixels: Tensor) -> None:
@@ -28,8 +30,9 @@ def quantise(tower: nn.Module, pixels: Tensor) -> None:
         tower(pixels)
     for hook in hooks:
         hook.remove()
+    later = list(sizes)[round(_EXACT_SHARE * len(sizes)) :]
     for name, layer in layers.items():
-        if layer in sizes:
+        if layer in later:
             tower.set_submodule(name, _Linear(layer, sizes[layer]))
 
 
