@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from claims import Attributes
 
+from hybridcbm import load_backbone
 from hybridcbm.concepts import wording
+from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.evaluation.reports import accuracy, names_report
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
@@ -39,15 +41,20 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, nargs="+", help="the translator's, to count copies")
     parser.add_argument("--attributes", type=Path, help="CUB's attributes by species")
     arguments = parser.parse_args()
-    model = checkpoint.load(arguments.model)
-    data, test, pipeline = model.data, model.data.splits["test"], Pipeline(translator_of(model))
+    stored = checkpoint.load(arguments.model)
+    pipeline = Pipeline(
+        translator_of(stored),
+        load_embedder=lambda: Embedder(load_backbone(stored.data.space.encoder)),
+    )
+    model = pipeline.fit(stored.data, stored.config, check_names=True)
+    data, test = model.data, model.data.splits["test"]
 
     def show(title: str, which: Model) -> None:
         figures = {"accuracy": accuracy(which, test)} | names_report(which, test)
         print(f"{title}:", ", ".join(f"{key} {value:.3f}" for key, value in figures.items()))
 
     show("checked names", model)
-    show("provisional names", pipeline.fit(data.without_proposals(), model.config))
+    show("without the decoder", pipeline.fit(data.without_proposals(), model.config))
     show("no minimum fidelity", pipeline.fit(data, replace(model.config, min_fidelity=0)))
     print(f"grounded accuracy: {accuracy(pipeline.ground(model), test):.1f}")
 
@@ -62,6 +69,7 @@ def main() -> None:
     print(f"contain their class's name: {own.mean():.0%}")
     print(f"weak: {np.mean([concept.is_weak for concept in dynamic]):.0%}")
     print(f"also among the candidates: {np.isin(texts, data.candidates.texts).mean():.0%}")
+    print(f"written by the decoder: {np.isin(texts, data.proposals.texts).mean():.0%}")
     if arguments.corpus:
         corpus = {each.text for path in arguments.corpus for each in CorpusReader().read(path)}
         print(f"copied whole from the corpus: {np.mean([text in corpus for text in texts]):.0%}")

@@ -14,7 +14,7 @@ from hybridcbm.model.space import unit
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.store import Texts
 
-SAMPLE, SHORTLIST = 200, 4
+SAMPLE, SHORTLIST = 500, 4
 
 
 def main() -> None:
@@ -56,12 +56,15 @@ def main() -> None:
     rivals = centred([corpus[i] for i in nearest.ravel()]).reshape(len(phrases), SHORTLIST, -1)
     baseline = np.einsum("nkd,nd->nk", rivals, wanted).max(1)
     print(f"{len(rows)} phrases, {len(held_out)} held out, {len(phrases)} sampled")
-    print(f"nearest corpus phrase: {baseline.mean():.3f}")
+    remembered = (wanted @ unit(translator._unit_memory - mean).T).max(1)
+    print(f"nearest phrase: in memory {remembered.mean():.3f}, in the corpus {baseline.mean():.3f}")
     for beams in (1, 4):
         names = translator.translate(exact.phrases(phrases), beams=beams)
         cosines = (centred(names) * wanted).sum(1)
-        error = 1.96 * (cosines - baseline).std() / len(phrases) ** 0.5
-        print(f"translation, {beams} beams: {cosines.mean():.3f} (difference within {error:.3f})")
+        print(f"translation, {beams} beams: {cosines.mean():.3f}")
+        for title, gains in (("memory", cosines - remembered), ("corpus", cosines - baseline)):
+            error = 1.96 * gains.std() / len(gains) ** 0.5
+            print(f"  less the {title}'s: {gains.mean():+.3f} ± {error:.3f}", flush=True)
     print("for example:", list(zip(phrases, names, strict=True))[:12])
     drafted = [row.text for row in chosen if row.draft]
     agreement = (centred(drafted) * unit(unit(draft.phrases(drafted)) - mean)).sum(1).mean()

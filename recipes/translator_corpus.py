@@ -10,8 +10,19 @@ from pathlib import Path
 from better_profanity import profanity
 from textblob.en import tag
 
+from hybridcbm import Translator
+
 VOCABULARY = Path(__file__).resolve().parents[1] / "assets" / "vocabulary"
-FROM_CAPTIONS, RECOLOURED, DESCRIBED = 30_000, 6_500, 7_500
+FROM_CAPTIONS, WHOLE_CAPTIONS, FROM_CONCEPTNET = 42_000, 6_000, 14_000
+RECOLOURED, DESCRIBED = 5_000, 12_000
+# ConceptNet's relations that say how a thing looks, or where it is seen.
+RELATIONS = {
+    "hasa": "{0} with {1}",
+    "madeof": "{0} made of {1}",
+    "partof": "{0} of {1}",
+    "atlocation": "{0} in {1}",
+    "hasproperty": "{1} {0}",
+}
 COLOURS = "black white gray brown red orange yellow green blue purple pink".split()
 LOOKS = (
     "small large tall long thin round flat dark pale bright shiny smooth rough striped spotted "
@@ -79,26 +90,38 @@ def described(nouns: list[str], rng: random.Random) -> Iterator[str]:
             yield f"{rng.choice(rng.choice([COLOURS, LOOKS]))} {noun}"
 
 
+def related(triples: list[str], nouns: set[str]) -> Iterator[str]:
+    for relation, head, tail in (row.split("\t") for row in triples):
+        reads_well = relation in RELATIONS and (relation != "hasproperty" or " " not in tail)
+        if reads_well and head.split()[-1] in nouns:
+            yield RELATIONS[relation].format(head, tail)
+        yield from (
+            each for each in (head, tail) if relation == "isa" and each.split()[-1] in nouns
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--captions", type=Path, required=True, help="COCO captions, one a line")
     parser.add_argument("--words", type=Path, required=True, help="everyday words, one a line")
     parser.add_argument("--wordnet", type=Path, required=True, help="WordNet's database folder")
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--triples", type=Path, required=True, help="ConceptNet's, with tabs")
+    parser.add_argument("--out", type=Path, required=True, help="for memory.txt and wide.txt")
     arguments = parser.parse_args()
 
     rng = random.Random(0)
-    written = [phrase for path in sorted(VOCABULARY.glob("*.txt")) for phrase in lines(path)]
+    written = [phrase for path in sorted(VOCABULARY.rglob("*.txt")) for phrase in lines(path)]
     everyday = set(lines(arguments.words))
     spelled = everyday | {"a"} | {word for phrase in written for word in phrase.split()}
-    seen, corpus = set(written), []
+    memory = Translator.from_pretrained()._memory.texts
+    seen, corpus = set(memory), []
 
-    def take(source: str, phrases: Iterable[str], most: int) -> None:
+    def take(source: str, phrases: Iterable[str], most: int, longest: int = 6) -> None:
         start = len(corpus)
         for phrase in phrases:
             words = set(phrase.split())
             clean = words <= spelled and not words & CRUDE
-            if clean and phrase not in seen and len(phrase.split()) <= 6:
+            if clean and phrase not in seen and len(phrase.split()) <= longest:
                 seen.add(phrase)
                 corpus.append(phrase)
                 if len(corpus) - start == most:
@@ -109,13 +132,19 @@ def main() -> None:
     cut = rng.sample(list(counts), len(counts))
     cut.sort(key=lambda phrase: (counts[phrase] == 1, len(phrase.split()) > 4))
     nouns = concrete_nouns(arguments.wordnet, everyday)
+    take("the vocabulary", written, len(written))
     take("cut from captions", cut, FROM_CAPTIONS)
+    captions = (caption.strip(" .") for caption in lines(arguments.captions))
+    take("whole captions", captions, WHOLE_CAPTIONS, longest=9)
+    take("from ConceptNet", related(lines(arguments.triples), set(nouns)), FROM_CONCEPTNET)
     take("concrete nouns", nouns, len(nouns))
     take("template: a written phrase in other colours", recoloured(written, rng), RECOLOURED)
     take("template: a look and a noun", described(nouns, rng), DESCRIBED)
     rng.shuffle(corpus)
-    arguments.out.write_text("\n".join(corpus) + "\n", encoding="utf-8")
-    print(f"{len(seen):6d} distinct phrases, with the {len(set(written))} written ones")
+    arguments.out.mkdir(exist_ok=True)
+    for name, phrases in (("memory.txt", memory), ("wide.txt", corpus)):
+        (arguments.out / name).write_text("\n".join(phrases) + "\n", encoding="utf-8")
+    print(f"{len(seen):6d} distinct phrases, with the {len(memory)} of the memory")
 
 
 if __name__ == "__main__":
