@@ -167,12 +167,13 @@ def test_label_free_drops_long_class_like_and_repeated_phrases():
         label_free.distinct(task_for(), Phrases.open_to_all(texts[:2], vectors[:2]))
 
 
-def test_label_frees_threshold_for_clip_is_kept_for_clip_alone():
-    assert len(label_free.shown(task_for(), DATA.candidates)) == 75
-    clip = replace(DATA, space=replace(DATA.space, encoder="RN50"))
+def test_label_frees_threshold_drops_a_tenth_at_most():
     mean = DATA.splits["train"].vectors.mean(0)
     phrases = Phrases.open_to_all(["seen", "unseen"], np.stack([mean, -mean]))
-    assert label_free.shown(task_for(clip), phrases).texts == ("seen",)
+    assert label_free.shown(task_for(), phrases).texts == ("seen",)
+    noise = np.random.default_rng(0).normal(size=(20, len(mean))) * np.abs(mean).mean() / 20
+    faint = Phrases.open_to_all(list(map(str, range(20))), noise - mean)
+    assert len(label_free.shown(task_for(), faint)) == 18
 
 
 def test_res_cbm_standardises_each_picture_across_all_its_concepts():

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.config import PAPER_BACKBONES
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.elastic_net import standardised
 from hybridcbm.model.classes import spelling
@@ -51,9 +50,8 @@ def shown(task: Task, phrases: Phrases) -> Phrases:
     blocks = task.tensor(unit(phrases.vectors)).split(max(1, _MOST_SCORES // len(pictures)))
     count = min(_TOP_PICTURES, len(pictures))
     top = torch.cat([(block @ pictures.T).topk(count).values.mean(1) for block in blocks])
-    # The published threshold is CLIP's: SigLIP's cosines never reach it.
-    is_clip = task.data.space.encoder in PAPER_BACKBONES
-    kept = top > _LEAST_COSINE if is_clip else top >= top.quantile(_UNSEEN_SHARE)
+    # The published threshold is for ViT-B/16. RN50's and SigLIP's cosines rarely reach it.
+    kept = top >= top.quantile(_UNSEEN_SHARE).clamp(max=_LEAST_COSINE)
     return _some(phrases, kept.nonzero()[:, 0].tolist())
 
 
