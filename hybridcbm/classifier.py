@@ -119,7 +119,8 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         dataset, labels = dataset_of(X, y, self.classes, self.candidates, config, self._loaded)
         dataset = replace(dataset, candidates=replace(dataset.candidates, about=self.about))
         log.info("%s", "\n".join(dataset.summary))
-        embedder = self._embedder(len(dataset.listing.examples) if dataset.embedded is None else 0)
+        examples = dataset.listing.examples if dataset.embedded is None else []
+        embedder = self._embedder([each.picture for each in examples])
         source = self.translator and os.fspath(self.translator)
         translator = find_translator(embedder.encoder.space, source or None)
         pipeline = Pipeline(translator, Runtime(device=as_device(self.device)), lambda: embedder)
@@ -351,7 +352,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             )
         return _one(which, self.class_names, "class")
 
-    def _embedder(self, pictures: int) -> Embedder:
+    def _embedder(self, pictures: Sequence[Picture]) -> Embedder:
         name, data, known = os.fspath(self.backbone), self._loaded, None
         backbone = self._encoders.for_new_model(name, self.device, self.encoder_mode, pictures)
         if data and data.space.matches(backbone.space):

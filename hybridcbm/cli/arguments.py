@@ -155,7 +155,7 @@ def _train(train: ArgumentParser) -> None:
         help="the paper's encoder, solver and settings; a flag that you give wins",
     )
     train.add_argument("--backbone", help=_BACKBONE)
-    mode = "default: fast for the default encoder on a CPU, from 100 pictures"
+    mode = "default: fast for the default encoder on a CPU, from 100 pictures (not thumbnails)"
     train.add_argument("--encoder-mode", choices=ENCODER_MODES, help=mode)
     train.add_argument("--translator", help=f"{_TRANSLATOR} (default: the bundled one)")
     train.add_argument(

@@ -19,6 +19,7 @@ from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.registry import EncoderCache, encoder_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.trained import Model
@@ -48,9 +49,8 @@ def open_data(
     dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
     log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
-    embedder = _embedder(
-        arguments.backbone or usual, arguments.encoder_mode, len(dataset.listing.examples), runtime
-    )
+    pictures = [each.picture for each in dataset.listing.examples]
+    embedder = _embedder(arguments.backbone or usual, arguments.encoder_mode, pictures, runtime)
     translator = find_translator(embedder.encoder.space, arguments.translator)
     return dataset, Pipeline(translator, runtime, lambda: embedder)
 
@@ -149,7 +149,7 @@ def _open_model(
 
     @cache
     def load_embedder() -> Embedder:
-        found = _embedder(arguments.backbone or model.data.space.encoder, "exact", 0, runtime)
+        found = _embedder(arguments.backbone or model.data.space.encoder, "exact", (), runtime)
         found.encoder.space.require(model.data.space, f"Each embedding in {name}")
         return found
 
@@ -170,7 +170,9 @@ def _open_model(
     return StoredDataset(data, candidates), Pipeline(translator, runtime, load_embedder)
 
 
-def _embedder(name: str, mode: str | None, pictures: int, runtime: Runtime) -> Embedder:
+def _embedder(
+    name: str, mode: str | None, pictures: Sequence[Picture], runtime: Runtime
+) -> Embedder:
     device = runtime.processes.encoder_device
     encoder = runtime.processes.each_locally(
         lambda: EncoderCache().for_new_model(name, device, mode, pictures)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.encoders.transformers_encoder import TransformersEncoder
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.model.space import EmbeddingSpace, require_mode
@@ -22,6 +24,8 @@ ENCODERS: list[type[Encoder]] = [TransformersEncoder, OpenClipEncoder]
 log = logging.getLogger(__name__)
 # Embedding this many in the fast mode saves more time than preparing it takes.
 _PAYS_FROM = 100
+# Pictures that are enlarged over twice lose accuracy in it. A few stand for all.
+_LEAST_SIDE, _SAMPLED = 112, 8
 
 
 def load_backbone(
@@ -46,10 +50,18 @@ def load_backbone(
         raise HybridCBMError(f"Cannot load the encoder {name}: {first_line(error)}.") from error
 
 
-def usual_mode(name: str, pictures: int, device: Device = None) -> str:
+def usual_mode(name: str, pictures: Sequence[Picture], device: Device = None) -> str:
     """For a new model. Only the default encoder's accuracy has been measured in both modes."""
-    pays = pictures >= _PAYS_FROM and encoder_device(device).type == "cpu"
-    return "fast" if name == DEFAULT_BACKBONE and pays else "exact"
+    pays = len(pictures) >= _PAYS_FROM and encoder_device(device).type == "cpu"
+    return "fast" if name == DEFAULT_BACKBONE and pays and _are_large(pictures) else "exact"
+
+
+def _are_large(pictures: Sequence[Picture]) -> bool:
+    sides = []
+    for picture in pictures[:: len(pictures) // _SAMPLED]:
+        with suppress(UnreadablePicture):  # It is reported when it is embedded.
+            sides.append(min(load_picture(picture, _LEAST_SIDE).size))
+    return 2 * sum(side >= _LEAST_SIDE for side in sides) > len(sides)
 
 
 def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:
@@ -83,7 +95,9 @@ class EncoderCache:
             )
         return self._loaded[key]
 
-    def for_new_model(self, name: str, device: Device, mode: str | None, pictures: int) -> Encoder:
+    def for_new_model(
+        self, name: str, device: Device, mode: str | None, pictures: Sequence[Picture]
+    ) -> Encoder:
         """A mode that the user chose must work. With None, the usual one is taken if it does."""
         if mode is not None:
             return self.get(name, device, mode)

@@ -162,7 +162,8 @@ def _dataset(workspace: Workspace, config: Config) -> Dataset:
 
 
 def _pipeline(server: Server, workspace: Workspace, job: Job, like: Model) -> Pipeline:
-    mode = usual_mode(like.data.space.encoder, len(workspace.draft.pictures()))
+    pictures = [workspace.album.folder / row["file"] for row in workspace.draft.pictures()]
+    mode = usual_mode(like.data.space.encoder, pictures)
     embedder = server.embedder(workspace, like, job, mode)
     return Pipeline(server.library.translator(like), Runtime(job), lambda: embedder)
 

@@ -68,7 +68,9 @@ def test_a_damaged_graph_and_an_unknown_mode_are_named(tiny_encoder, empty_cache
 
 
 def test_it_is_the_default_only_where_it_pays_and_was_measured():
-    asked = (DEFAULT_BACKBONE, 1000), (DEFAULT_BACKBONE, 30), ("RN50", 1000)
+    photos = ["missing.jpg", *PHOTOS * 50]
+    asked = (DEFAULT_BACKBONE, photos), (DEFAULT_BACKBONE, photos[:30]), ("RN50", photos)
+    assert usual_mode(DEFAULT_BACKBONE, [Image.new("RGB", (32, 32))] * 200, "cpu") == "exact"
     assert [usual_mode(*each, "cpu") for each in asked] == ["fast", "exact", "exact"]
 
 
@@ -77,7 +79,7 @@ def test_apples_gpu_is_chosen_for_encoders_only(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     chosen = encoder_device(None), encoder_device("cpu"), default_device()
     assert [each.type for each in chosen] == ["mps", "cpu", "cpu"]
-    assert usual_mode(DEFAULT_BACKBONE, 1000) == "exact"
+    assert usual_mode(DEFAULT_BACKBONE, PHOTOS * 50) == "exact"
 
 
 @pytest.mark.parametrize("kind", ["tiny_encoder", "tiny_clip"])

@@ -40,7 +40,6 @@ class GreedyHead:
         self.scores = vectors @ distillation.pictures.T
         self.spread = (self.scores.norm(dim=1) / pictures**0.5).clamp(min=1e-12)
         self.scores /= self.spread[:, None]
-        self.squares = self.scores.square()
         # Dot products of these are correlations: with the class means removed, and with them.
         moments = problem.moments
         within, between = vectors @ moments.within_root, vectors @ moments.offsets.T
@@ -77,7 +76,7 @@ class GreedyHead:
         pull = _products(self.targets - chances, self.scores, is_open)
         is_open &= (positive & (pull > 0)) | (negative & (pull < 0))
         pull *= is_open
-        energy = _products(curvature, self.squares, is_open) + self.ridge
+        energy = _products(curvature, self.scores, is_open, squared=True) + self.ridge
         level = _products(curvature, self.scores, is_open).square() / curvature.sum(1, keepdim=True)
         rough = pull.square() / (energy - level).clamp(min=self.ridge)
         shortlist = rough.topk(min(_SHORTLIST, len(self.scores)), dim=1).indices
@@ -176,12 +175,16 @@ class GreedyHead:
         return float(fit + self.ridge / 2 * values[:, 1:].square().sum())
 
 
-def _products(rows: Tensor, columns: Tensor, wanted: Tensor) -> Tensor:
-    """`rows @ columns.T` where it is wanted, and 0 elsewhere. A class may use few concepts."""
+def _products(rows: Tensor, columns: Tensor, wanted: Tensor, squared: bool = False) -> Tensor:
+    """`rows @ columns.T` where it is wanted, and 0 elsewhere. A class may use few concepts.
+
+    The columns are `squared` here, since with 1,000 classes a stored copy takes 600 MB.
+    """
     if rows.is_cuda or wanted.sum() > _SPARSE * wanted.numel():
-        return rows @ columns.T * wanted
+        return rows @ (columns.square() if squared else columns).T * wanted
     found = rows.new_zeros(wanted.shape)
     at, own = wanted.nonzero()[:, 1].split(wanted.sum(1).tolist()), []
     for row, indices in zip(rows, at, strict=True):
-        own.append(columns.index_select(0, indices) @ row)
+        chosen = columns.index_select(0, indices)
+        own.append((chosen.square_() if squared else chosen) @ row)
     return found.masked_scatter_(wanted, torch.cat(own))

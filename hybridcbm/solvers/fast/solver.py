@@ -32,6 +32,8 @@ from hybridcbm.solvers.selection import select_static
 _FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.6, 0.0), 0.04
 # Beyond this many validation pictures a smaller loss can be told from none, and earns more steps.
 _SMALL_VALIDATION, _MOST_EFFORT = 400, 8
+# A step's cost grows with the square of the classes, so that many of them get no more steps.
+_CLASSES_FOR_ONE_EFFORT = 1000
 _FEWEST_TO_JUDGE = 50
 # With one picture a class, the vectors must take over what the class names say.
 _FIDELITY_OF_ONE = 0.65
@@ -115,7 +117,8 @@ def _most_faithful(
     first = _FIDELITIES[0] if problem.moments.freedom else _FIDELITY_OF_ONE
     fidelities = (first,) if config.grounded else (first, *(f for f in _FIDELITIES if f < first))
     size = max(1, len(problem.validation()) / _SMALL_VALIDATION)
-    most_regret, effort = _MOST_REGRET / size, min(int(size), _MOST_EFFORT)
+    most_regret = _MOST_REGRET / size
+    effort = math.ceil(min(int(size), _MOST_EFFORT, _CLASSES_FOR_ONE_EFFORT / problem.class_count))
     tries = []
     for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
