@@ -13,7 +13,8 @@ from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
 
 _PAPER_MARGIN, _PAPER_SCALE = 0.85, 0.1
-
+# RN50's embeddings are so short that at the paper's scale, the head's penalty holds the fit back.
+_SCALE_SUITS = "ViT-L/14"
 _SCORE_SPREAD = 0.05
 
 
@@ -39,10 +40,11 @@ class Objective:
 
     @cached_property
     def score_scale(self) -> float:
-        """Off the paper's encoders: whatever gives the class names' scores a fixed spread."""
-        if self.problem.config.score_scale is not None:
-            return self.problem.config.score_scale
-        if self.problem.data.space.encoder in PAPER_BACKBONES:
+        """Where the paper's does not suit: what gives the class names' scores a fixed spread."""
+        config, encoder = self.problem.config, self.problem.data.space.encoder
+        if config.score_scale is not None:
+            return config.score_scale
+        if encoder == _SCALE_SUITS or (config.as_published and encoder in PAPER_BACKBONES):
             return _PAPER_SCALE
         return self.usual_scale
 

@@ -154,11 +154,14 @@ def test_a_memo_spares_the_teacher_and_changes_no_result(data, monkeypatch):
 
 
 def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
-    clip = Objective(
-        Problem(replace(data, space=replace(data.space, encoder="RN50")), Config(), CPU)
-    )
-    assert (clip.margin, clip.score_scale) == (0.85, 0.1)
+    def constants(encoder, **settings):
+        named = replace(data, space=replace(data.space, encoder=encoder))
+        objective = Objective(Problem(named, Config(**settings), CPU))
+        return objective.margin, objective.score_scale
+
+    assert constants("ViT-L/14") == constants("RN50", as_published=True) == (0.85, 0.1)
     other = Objective(Problem(data, Config(), CPU))
+    assert constants("RN50") == (0.85, other.score_scale)
     scaled = Objective(Problem(with_pictures(data, lambda vectors: vectors * 10), Config(), CPU))
     assert other.margin != 0.85
     assert scaled.score_scale == pytest.approx(other.score_scale / 10, rel=0.01)
@@ -195,6 +198,17 @@ def test_useless_phrases_lower_the_fidelity_and_mark_the_names_weak(data):
     model = fit(replace(hidden, candidates=blind))
     assert score(model) > 75
     assert any(concept.is_weak for concept in model.bank.entries)
+
+
+def test_with_many_pictures_the_short_head_answers_as_its_teacher_does():
+    large = synthetic_data(shots=1200, spread=1.8)
+    pictures, rows = large.splits["train"], np.random.default_rng(0).permutation(7200)
+    train, val, test = (pictures.take(np.sort(part)) for part in np.split(rows, [2000, 5200]))
+    large = replace(large, splits={"train": train, "val": val, "test": test})
+    problem = Problem(large, Config(), CPU)
+    taught = fit_teacher(problem).logits(problem.centred(test)).argmax(1).numpy()
+    agreed = fit(large, nec=5, min_fidelity=0).logits(test.vectors).argmax(1) == taught
+    assert agreed.mean() > 0.99
 
 
 def test_grounding_makes_every_concept_its_phrase(model):

@@ -13,7 +13,8 @@ from hybridcbm.solvers.fast.teacher import Teacher, fit_teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-_A_CLASS, _FEWEST, _MOST = 12, 1000, 10_000
+FEWEST_SAMPLES = 1000
+_A_CLASS, _MOST = 12, 10_000
 _QUADRATIC_WEIGHT, _BATCH = 20, 256
 
 
@@ -55,13 +56,18 @@ class DistillationSet:
         quadratic = confusion @ (rows - self.teacher.weights) @ covariance
         return errors.T @ pictures + _QUADRATIC_WEIGHT / effort * quadratic
 
+    def matched_bias(self, rows: Tensor, bias: Tensor) -> Tensor:
+        """A step towards the bias at which each class is as likely as the teacher finds it."""
+        chances = (F.linear(self.pictures, rows, bias) / TEMPERATURE).softmax(1)
+        return bias + TEMPERATURE * (self.targets.sum(1) / chances.sum(0)).log()
+
     @cached_property
     def _curvature(self) -> tuple[Tensor, Tensor]:
         confusion = self.targets.sum(1).diag() - self.targets @ self.targets.T
         return confusion / len(self.noise), self.noise.T @ self.noise / len(self.noise)
 
 
-def distillation_set(problem: Problem, fewest: int = _FEWEST) -> DistillationSet:
+def distillation_set(problem: Problem, fewest: int = FEWEST_SAMPLES) -> DistillationSet:
     count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
     return problem.once("distillation", lambda: _drawn(problem, count), count)
 

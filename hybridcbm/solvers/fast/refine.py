@@ -78,7 +78,7 @@ def learn_dynamic(
 
     # Head and bank fold into one row a class, so no step scores pictures against concepts.
     rows = first_rows = start.head.weights @ torch.cat([start.static, start.anchors])
-    shift = torch.zeros_like(start.anchors)
+    shift, bias = torch.zeros_like(start.anchors), start.head.bias
     steps, first_rate, refresh_every = _SHORT_WAY if fidelity >= _SHORT_FROM else _LONG_WAY
     steps, refresh_every = effort * steps, effort * refresh_every
     first_rate /= math.sqrt(effort)
@@ -87,16 +87,18 @@ def learn_dynamic(
         if step % refresh_every == 0:  # The three losses change slowly, and cost the most.
             vectors = start.anchors + shift @ bound.unwhiten
             penalty = _penalty_gradient(problem, start, vectors, generator) @ bound.unwhiten.T
-        row_gradient = distillation.gradient(rows, start.head.bias, generator, effort)
+        row_gradient = distillation.gradient(rows, bias, generator, effort)
         gradient = penalty + dynamic_weights.T @ (row_gradient @ bound.unwhiten.T)
         rate = first_rate * (1 - step / steps)
         shift = bound.clip(shift - rate * bound.within * F.normalize(gradient, dim=1, eps=1e-30))
         rows = first_rows + dynamic_weights @ shift @ bound.unwhiten
+        if effort > 1 and (step + 1) % effort == 0:  # A long run goes far from the first bias.
+            bias = distillation.matched_bias(rows, bias)
     progress(_STAGE, steps, steps)
 
     vectors = start.anchors + shift @ bound.unwhiten
     lengths = F.pad(vectors.norm(dim=1), (len(start.static), 0), value=1)
-    return F.normalize(vectors, dim=1), SparseHead(start.head.weights * lengths, start.head.bias)
+    return F.normalize(vectors, dim=1), SparseHead(start.head.weights * lengths, bias)
 
 
 def _penalty_gradient(

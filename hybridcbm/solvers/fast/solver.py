@@ -20,7 +20,7 @@ from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.base import Solution, Solver
 from hybridcbm.solvers.fast.anchors import choose_anchors
-from hybridcbm.solvers.fast.distillation import DistillationSet, distillation_set
+from hybridcbm.solvers.fast.distillation import FEWEST_SAMPLES, DistillationSet, distillation_set
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 from hybridcbm.solvers.fast.refine import Start, learn_dynamic
 from hybridcbm.solvers.fast.refit import REFIT_SAMPLES, refill_head
@@ -58,7 +58,7 @@ SOLVER = Solver(solve, refit_head, starts_from_names=True)
 @torch.no_grad()
 def _solve(pool: NamePool, progress: Progress) -> Solution:
     problem, config = pool.problem, pool.problem.config
-    distillation = distillation_set(problem)
+    distillation = distillation_set(problem, _effort(problem) * FEWEST_SAMPLES)
     static = _true_static(pool)
     rows, classes = pool.rows(static.texts), list(static.classes)
     if config.dynamic_per_class:
@@ -116,9 +116,7 @@ def _most_faithful(
     chosen, config = problem.config.min_fidelity, problem.config
     first = _FIDELITIES[0] if problem.moments.freedom else _FIDELITY_OF_ONE
     fidelities = (first,) if config.grounded else (first, *(f for f in _FIDELITIES if f < first))
-    size = max(1, len(problem.validation()) / _SMALL_VALIDATION)
-    most_regret = _MOST_REGRET / size
-    effort = math.ceil(min(int(size), _MOST_EFFORT, _CLASSES_FOR_ONE_EFFORT / problem.class_count))
+    most_regret, effort = _MOST_REGRET / _validation_size(problem), _effort(problem)
     tries = []
     for fidelity in fidelities if chosen is None else (chosen,):
         # A vector learns through its weight, so one that may go far needs a fair weight.
@@ -134,6 +132,16 @@ def _most_faithful(
     least_regret = min(regret for regret, _, _ in tries)
     near_best = (each for each in tries if not each[0] > least_regret + most_regret / 2)
     return next(near_best)[1:]
+
+
+def _validation_size(problem: Problem) -> float:
+    return max(1, len(problem.validation()) / _SMALL_VALIDATION)
+
+
+def _effort(problem: Problem) -> int:
+    """A factor on the fewest samples, and on the steps."""
+    size = int(_validation_size(problem))
+    return math.ceil(min(size, _MOST_EFFORT, _CLASSES_FOR_ONE_EFFORT / problem.class_count))
 
 
 def _regret(
