@@ -15,7 +15,7 @@ from hybridcbm.research.baselines.interface import Fitted, Task
 
 _LONGEST, _LIKE_A_CLASS, _LIKE_ANOTHER, _LEAST_FIT = 30, 0.85, 0.9, 0.45
 _TOP_PICTURES, _LEAST_COSINE, _UNSEEN_SHARE = 5, 0.25, 0.1
-_STEPS, _STEPS_A_CHECK, _RATE, _MOST_SCORES = 1000, 10, 1e-3, 2**26
+_STEPS, _STEPS_A_CHECK, _LEAST_GAIN, _RATE, _MOST_SCORES = 1000, 10, 1e-3, 1e-3, 2**23
 
 
 def fit(task: Task) -> Fitted:
@@ -79,7 +79,7 @@ def _project(task: Task, texts: Tensor) -> tuple[Tensor, Tensor]:
         optimizer.step()
         if step % _STEPS_A_CHECK == 0:
             found = fits(task.held_out).detach()
-            if not found.mean() > best_fits.mean():
+            if not found.mean() > best_fits.mean() + _LEAST_GAIN:
                 break
             best, best_fits = neurons.detach().clone(), found
     return best, best_fits

@@ -28,11 +28,13 @@ def fit(task: Task) -> Fitted:
             return Fitted(lambda pictures: pictures @ folded.T, bottleneck=concepts)
 
         free = task.tensor(phrases.membership(task.class_count)).requires_grad_()
-        # `rate` is for the published scale. At another, a step moves the logits just as far.
-        optimizer = torch.optim.Adam([free], rate * _SCALE / scale, fused=True)
+        # Folding a large bank costs more than a small batch does.
+        batch = max(_BATCH, min(len(bank) // 2, len(task.labels) // 16))
+        # `rate` is for the published scale and batch. At others, an epoch moves the logits as far.
+        optimizer = torch.optim.Adam([free], rate * (_SCALE / scale) * (batch / _BATCH), fused=True)
         rng, patience, best = np.random.default_rng(task.seed), Patience(_PATIENCE), fitted(free)
         for _ in range(task.steps(_EPOCHS)):
-            for rows in epoch(task, _BATCH, rng):
+            for rows in epoch(task, batch, rng):
                 logits = task.pictures[rows] @ (scale * (free.softmax(1) @ bank)).T
                 optimizer.zero_grad()
                 F.cross_entropy(logits, task.labels[rows]).backward()

@@ -22,7 +22,7 @@ _REAL_GAIN = 0.99
 def search(
     task: Task, fit: Callable[..., Fitted], grids: Mapping[str, tuple[float, float]]
 ) -> Fitted:
-    """Tune each setting from its (first value, factor), in rounds until none of them moves.
+    """Tune each setting from its (first value, factor), in rounds until one brings no real gain.
 
     A setting is followed while either accuracy or loss gains, so that one noisy accuracy does not
     end the search. Short of the limit on its steps, the best is thus never at a grid's edge.
@@ -46,17 +46,21 @@ def search(
         return merits[point]
 
     merit((0,) * len(grids))
-    settled = None
-    while settled != best() and not task.quick:
-        settled = best()
+    settled: Merit = (-math.inf, -math.inf)
+    while _gains(merits[best()], settled) and not task.quick:
+        settled = merits[best()]
         for axis, direction in product(range(len(grids)), (-1, 1)):
             point = best()
             while abs(point[axis] + direction) <= _MOST_STEPS:
-                accuracy, minus_loss = merit(point)
+                before = merit(point)
                 point = (*point[:axis], point[axis] + direction, *point[axis + 1 :])
-                if merit(point)[0] <= accuracy and merit(point)[1] <= _REAL_GAIN * minus_loss:
+                if not _gains(merit(point), before):
                     break
     return fits[best()]
+
+
+def _gains(new: Merit, old: Merit) -> bool:
+    return new[0] > old[0] or new[1] > _REAL_GAIN * old[1]
 
 
 class Patience:
