@@ -10,7 +10,8 @@ from hybridcbm.errors import HybridCBMError
 VERSION = "0.1.0"
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 DEFAULT_MODEL = "cifar100"
-PAPER_BACKBONES = ("RN50", "ViT-L/14")
+PAPER_BACKBONE = "ViT-L/14"
+PAPER_BACKBONES = ("RN50", PAPER_BACKBONE)
 # The names of OpenAI's own library, with open_clip's for them.
 _OPENAI = "RN50 RN101 RN50x4 RN50x16 RN50x64 ViT-B/32 ViT-B/16 ViT-L/14 ViT-L/14@336px"
 SHORT_NAMES = {

@@ -8,9 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from hybridcbm.concepts.candidates import Candidates
-from hybridcbm.config import DEFAULT_BACKBONE, Config
+from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
 from hybridcbm.data.dataset import Dataset, StoredDataset, classes_in
-from hybridcbm.data.datasets.catalogue import PAPER_BACKBONE
 from hybridcbm.data.datasets.reading import read_named_set
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries

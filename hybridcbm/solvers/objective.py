@@ -7,14 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from hybridcbm import losses
-from hybridcbm.config import PAPER_BACKBONES
+from hybridcbm.config import PAPER_BACKBONE, PAPER_BACKBONES
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
 
 _PAPER_MARGIN, _PAPER_SCALE = 0.85, 0.1
-# RN50's embeddings are so short that at the paper's scale, the head's penalty holds the fit back.
-_SCALE_SUITS = "ViT-L/14"
 _SCORE_SPREAD = 0.05
 
 
@@ -44,7 +42,8 @@ class Objective:
         config, encoder = self.problem.config, self.problem.data.space.encoder
         if config.score_scale is not None:
             return config.score_scale
-        if encoder == _SCALE_SUITS or (config.as_published and encoder in PAPER_BACKBONES):
+        # RN50's embeddings are so short that at this scale the head's penalty holds the fit back.
+        if encoder == PAPER_BACKBONE or (config.as_published and encoder in PAPER_BACKBONES):
             return _PAPER_SCALE
         return self.usual_scale
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from hybridcbm.errors import HybridCBMError
 
-PAPER_BACKBONE = "ViT-L/14"
 # The margin and the score scale follow the encoder, and are the paper's for its own.
 _PAPER_SETTINGS = {
     "solver": "paper",

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
-from hybridcbm.research.baselines.tuning import Patience, epoch, search
+from hybridcbm.research.baselines.tuning import FEWEST_STEPS_AN_EPOCH, Patience, epoch, search
 
 _A_CLASS, _BATCH, _EPOCHS, _PATIENCE, _SCALE = 50, 512, 300, 6, 100.0
 _GRIDS = {"scale": (_SCALE, 10.0), "rate": (10**-2.5, 10**0.5)}
@@ -29,7 +29,7 @@ def fit(task: Task) -> Fitted:
 
         free = task.tensor(phrases.membership(task.class_count)).requires_grad_()
         # Folding a large bank costs more than a small batch does.
-        batch = max(_BATCH, min(len(bank) // 2, len(task.labels) // 16))
+        batch = max(_BATCH, min(len(bank) // 2, len(task.labels) // FEWEST_STEPS_AN_EPOCH))
         # `rate` is for the published scale and batch. At others, an epoch moves the logits as far.
         optimizer = torch.optim.Adam([free], rate * (_SCALE / scale) * (batch / _BATCH), fused=True)
         rng, patience, best = np.random.default_rng(task.seed), Patience(_PATIENCE), fitted(free)

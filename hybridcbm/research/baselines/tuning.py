@@ -15,7 +15,7 @@ from hybridcbm.research.baselines.interface import Fitted, Merit, Task
 Point = tuple[int, ...]
 _MOST_STEPS = 6
 # The published schedules count epochs of large sets. A small set is passed over more often.
-_FEWEST_STEPS_AN_EPOCH = 16
+FEWEST_STEPS_AN_EPOCH = 16
 _REAL_GAIN = 0.99
 
 
@@ -72,11 +72,10 @@ class Patience:
         self._least_loss = math.inf
 
     def is_best(self, merit: Merit) -> bool:
-        accuracy, loss = merit[0], -merit[1]
-        gained = accuracy > self._best[0] or loss < _REAL_GAIN * self._least_loss
+        gained = _gains(merit, (self._best[0], -self._least_loss))
         self._idle = 0 if gained else self._idle + 1
         if gained:
-            self._least_loss = min(loss, self._least_loss)
+            self._least_loss = min(-merit[1], self._least_loss)
         better, self._best = merit > self._best, max(merit, self._best)
         return better
 
@@ -89,5 +88,5 @@ def epoch(task: Task, size: int, rng: np.random.Generator) -> Iterator[Tensor]:
     """The training rows in shuffled batches of nearly one size."""
     count = len(task.labels)
     batches = math.ceil(count / size)
-    for _ in range(math.ceil(_FEWEST_STEPS_AN_EPOCH / batches)):
+    for _ in range(math.ceil(FEWEST_STEPS_AN_EPOCH / batches)):
         yield from torch.tensor(rng.permutation(count), device=task.device).tensor_split(batches)

@@ -13,7 +13,6 @@ from hybridcbm.solvers.fast.teacher import Teacher, fit_teacher
 
 # Softened targets say which wrong classes come close, which a label alone cannot.
 TEMPERATURE = 2.0
-FEWEST_SAMPLES = 1000
 _A_CLASS, _MOST = 12, 10_000
 _QUADRATIC_WEIGHT, _BATCH = 20, 256
 
@@ -67,7 +66,7 @@ class DistillationSet:
         return confusion / len(self.noise), self.noise.T @ self.noise / len(self.noise)
 
 
-def distillation_set(problem: Problem, fewest: int = FEWEST_SAMPLES) -> DistillationSet:
+def distillation_set(problem: Problem, fewest: int) -> DistillationSet:
     count = int(np.clip(_A_CLASS * problem.class_count, fewest, _MOST))
     return problem.once("distillation", lambda: _drawn(problem, count), count)
 

@@ -20,7 +20,7 @@ from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.base import Solution, Solver
 from hybridcbm.solvers.fast.anchors import choose_anchors
-from hybridcbm.solvers.fast.distillation import FEWEST_SAMPLES, DistillationSet, distillation_set
+from hybridcbm.solvers.fast.distillation import DistillationSet, distillation_set
 from hybridcbm.solvers.fast.greedy_head import GreedyHead, SparseHead
 from hybridcbm.solvers.fast.refine import Start, learn_dynamic
 from hybridcbm.solvers.fast.refit import REFIT_SAMPLES, refill_head
@@ -34,7 +34,7 @@ _FIDELITIES, _MOST_REGRET = (0.88, 0.75, 0.6, 0.0), 0.04
 _SMALL_VALIDATION, _MOST_EFFORT = 400, 8
 # A step's cost grows with the square of the classes, so that many of them get no more steps.
 _CLASSES_FOR_ONE_EFFORT = 1000
-_FEWEST_TO_JUDGE = 50
+_FEWEST_SAMPLES, _FEWEST_TO_JUDGE = 1000, 50
 # With one picture a class, the vectors must take over what the class names say.
 _FIDELITY_OF_ONE = 0.65
 _ELIGIBLE_A_PICK = 1.5
@@ -58,7 +58,7 @@ SOLVER = Solver(solve, refit_head, starts_from_names=True)
 @torch.no_grad()
 def _solve(pool: NamePool, progress: Progress) -> Solution:
     problem, config = pool.problem, pool.problem.config
-    distillation = distillation_set(problem, _effort(problem) * FEWEST_SAMPLES)
+    distillation = distillation_set(problem, _effort(problem) * _FEWEST_SAMPLES)
     static = _true_static(pool)
     rows, classes = pool.rows(static.texts), list(static.classes)
     if config.dynamic_per_class:
