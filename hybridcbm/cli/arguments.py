@@ -36,6 +36,7 @@ _BACKBONE = (
     f"RN50, ViT-B/32 or the like, ARCH:TAG, a Hub id or a folder (default: {DEFAULT_BACKBONE})"
 )
 _TRANSLATOR = "a translator's folder or Hub id"
+_KEYS = "its key is read from HYBRIDCBM_SERVER_KEY, and OpenAI's own from OPENAI_API_KEY"
 # Each of these sets the Config field of its name.
 _SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
     "model": {
@@ -258,7 +259,7 @@ def _add_concepts(command: ArgumentParser) -> None:
 def _add_checker(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--checker", metavar="MODEL", help="a vision-language model that checks the reasons too")
-    add("--server", metavar="URL", help="the OpenAI-compatible server that runs the checker")
+    add("--server", metavar="URL", help=f"the OpenAI-compatible server that runs it; {_KEYS}")
 
 
 def _add_to_training(command: ArgumentParser, has_embeddings: bool = True) -> None:
@@ -294,7 +295,7 @@ def _concepts(command: ArgumentParser) -> None:
     _add_dataset(command)
     flag("--classes", metavar="FILE", help="class names, or names for --data; or name,name,name")
     flag("--model", required=True, help="a Hub id or a folder; with --server, its name there")
-    flag("--server", metavar="URL", help="OpenAI-compatible; a key is read from OPENAI_API_KEY")
+    flag("--server", metavar="URL", help=f"an OpenAI-compatible server; {_KEYS}")
     flag("--super-class", "--about", metavar="WORD", help="what all the classes are, such as bird")
     flag("--samples", type=int, default=0, metavar="N", help="pictures a class to show the model")
     flag(
@@ -349,7 +350,7 @@ def _reproduce(command: ArgumentParser) -> None:
     add = command.add_argument_group("judges").add_argument
     add("--text-judge", metavar="MODEL", help=f"default: {TEXT_JUDGE}")
     add("--picture-judge", metavar="MODEL", help=f"default: {PICTURE_JUDGE}")
-    add("--server", metavar="URL", help="an OpenAI-compatible server for the judges that you name")
+    add("--server", metavar="URL", help=f"an OpenAI-compatible server for your judges; {_KEYS}")
     add("--judged-classes", type=_count, metavar="N", help="a fixed sample (default: all)")
     _add_reading(command)
 

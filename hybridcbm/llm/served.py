@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,16 +13,27 @@ import openai
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.llm.base import INSTRUCTION, Batches, LanguageModel, PictureFile
+from hybridcbm.llm.credentials import SERVER_KEY, Credentials
 
 # The client backs off between tries, and waits as long as a Retry-After header asks.
 RETRIES, TIMEOUT_SECONDS = 4, 180.0
-_KEY = "OPENAI_API_KEY"
 _LONGEST_SIDE = 768
+_TEXT_CHUNKS = ("text", "output_text")
+
+
+class _OtherServersClient(openai.OpenAI):
+    """The usual client adds the organisation, project and headers that are set for OpenAI."""
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        json = "application/json"
+        return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
 
 
 class ServedModel(LanguageModel):
     def __init__(self, name: str, server: str) -> None:
         self._server = _checked(server)
+        self._credentials = Credentials.for_server(self._server)
         self._refused: set[str] = set()
         super().__init__(name, [self._server, name])
 
@@ -43,7 +53,7 @@ class ServedModel(LanguageModel):
             completion = self._client.chat.completions.create(
                 model=self.name, messages=[{"role": "user", "content": content}], **settings
             )
-            reply = completion.choices[0].message.content or ""
+            reply = _text_of(completion.choices[0].message.content)
         except openai.APIError as error:
             # Reasoning models refuse a temperature, and some servers a seed, often without saying.
             if settings and getattr(error, "status_code", None) in (400, 422):
@@ -53,26 +63,28 @@ class ServedModel(LanguageModel):
                 self._refused.add(dropped)
                 return reply
             # Not chained: a server's own message may quote the key.
-            raise self._failure(_cause(error)) from None
+            raise self._failure(_cause(error, self._credentials)) from None
         except HybridCBMError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError):
             # The client passes on whatever came with status 200.
             cause = "its reply is not a chat completion. Such an address usually ends in /v1"
             raise self._failure(cause) from None
-        return _without_key(reply).encode(errors="replace").decode()
+        return self._credentials.hidden_in(reply).encode(errors="replace").decode()
 
     def _failure(self, cause: str) -> HybridCBMError:
         return HybridCBMError(f"Cannot ask {self.name} at {self._server}: {cause}.")
 
     @cached_property
     def _client(self) -> openai.OpenAI:
-        if not re.fullmatch(r"[!-~]*", _key()):
-            raise self._failure(f"{_KEY} holds a space or a character that no key has")
-        # The client insists on a key, which servers of one's own ignore.
-        return openai.OpenAI(
+        variable, key = self._credentials.variable, self._credentials.key
+        if not re.fullmatch(r"[!-~]*", key):
+            raise self._failure(f"{variable} holds a space or a character that no key has")
+        kind = openai.OpenAI if self._credentials.are_openai else _OtherServersClient
+        return kind(
             base_url=self._server,
-            api_key=_key() or "none",
+            api_key=key or "none",  # The client insists on one, which servers of one's own ignore.
+            admin_api_key="",  # Left out, it would be read from the environment.
             max_retries=RETRIES,
             timeout=TIMEOUT_SECONDS,
         )
@@ -83,6 +95,21 @@ def _message(text: str, picture_url: str | None) -> Any:
     return [shown, {"type": "text", "text": text}] if picture_url else text
 
 
+def _text_of(content: Any) -> str:
+    """Some servers send a list of chunks. Those that are not text hold the model's reasoning."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        raise TypeError("the content is neither text nor a list of chunks")
+    return "".join(map(_text_of_chunk, content))
+
+
+def _text_of_chunk(chunk: Any) -> str:
+    if isinstance(chunk, str):
+        return chunk
+    return (chunk.get("text") or "") if chunk.get("type", "text") in _TEXT_CHUNKS else ""
+
+
 def _checked(server: str) -> str:
     try:
         parts = urlsplit(server)
@@ -90,30 +117,26 @@ def _checked(server: str) -> str:
     except ValueError:
         usable = False
     if "@" in server or "?" in server:
-        raise HybridCBMError(f"A server's address takes no password or query. Set {_KEY} instead.")
+        raise HybridCBMError(
+            f"A server's address takes no password or query. Put its key in {SERVER_KEY}."
+        )
     if not usable or not server.isprintable():
         raise HybridCBMError(f"The server {server!r} is not an address like http://HOST:PORT/v1.")
     return server.rstrip("/")
 
 
-def _key() -> str:
-    return os.environ.get(_KEY, "").strip()
-
-
-def _without_key(text: str) -> str:
-    # A short key is a placeholder such as "none", which ordinary text may contain.
-    return text.replace(_key(), "[key]") if len(_key()) >= 8 else text
-
-
-def _cause(error: openai.APIError) -> str:
+def _cause(error: openai.APIError, credentials: Credentials) -> str:
     if isinstance(error, openai.APITimeoutError):
         return f"no reply within {TIMEOUT_SECONDS:g} seconds, in {RETRIES + 1} tries"
     if not isinstance(error, openai.APIStatusError):
-        return f"the connection failed ({_without_key(first_line(error.__cause__ or error))})"
+        cause = credentials.hidden_in(first_line(error.__cause__ or error))
+        return f"the connection failed ({cause})"
+    if error.status_code == 401 and credentials.key:
+        return f"it refused the key in {credentials.variable}"
     if error.status_code == 401:
-        return f"it refused the key in {_KEY}" if _key() else f"it wants a key: set {_KEY}"
+        return f"it wants a key: set {credentials.variable}"
     said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-    said = " ".join(_without_key(str(said or "no message")).split())[:200].rstrip(".")
+    said = " ".join(credentials.hidden_in(str(said or "no message")).split())[:200].rstrip(".")
     what = "is over its rate limit or quota" if error.status_code == 429 else "failed"
     return f"it {what}, with status {error.status_code} ({said})"
 

@@ -18,7 +18,7 @@ LIST = "- pointed ears\n- long whiskers\n- soft gray fur\n- green eyes"
 @pytest.fixture(autouse=True)
 def own_folder(empty_cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("HYBRIDCBM_SERVER_KEY", raising=False)
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_passing_faults_are_retried_as_the_server_asks(tmp_path, waits):
         (failure(429), "rate limit", served.RETRIES + 1),
         (failure(500, "out of memory"), "out of memory", served.RETRIES + 1),
         (failure(404, "no model m"), "no model m", 1),
-        (failure(401), "set OPENAI_API_KEY", 1),
+        (failure(401), "set HYBRIDCBM_SERVER_KEY", 1),
         (Raw(200, "{not json"), "not a chat completion", 1),
         (Raw(200, "<html>", [("Content-Type", "text/html")]), "not a chat completion", 1),
         (Raw(200, '{"choices": []}'), "not a chat completion", 1),
@@ -183,7 +183,7 @@ def test_a_setting_that_the_server_refuses_is_dropped():
 
 @pytest.mark.parametrize("reply", [failure(401, f"bad key {KEY}"), failure(403, KEY), LIST + KEY])
 def test_the_key_is_sent_but_never_shown_or_stored(reply, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("HYBRIDCBM_SERVER_KEY", KEY)
     with chat_server(lambda request: reply) as server:
         result = run_cli(*command(server))
     assert server.requests[0].authorization == f"Bearer {KEY}"

@@ -19,7 +19,11 @@ class Raw(NamedTuple):
 
 class Request(NamedTuple):
     body: dict
-    authorization: str
+    headers: dict
+
+    @property
+    def authorization(self):
+        return self.headers.get("authorization")
 
     @property
     def text(self):
@@ -34,7 +38,7 @@ def failure(status, message="trouble", headers=(), param=None):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = Request(body, self.headers["Authorization"])
+        request = Request(body, {name.lower(): value for name, value in self.headers.items()})
         self.server.requests.append(request)
         reply = self.server.reply(request)
         if reply is HANG:
