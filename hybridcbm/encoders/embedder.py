@@ -12,7 +12,13 @@ import numpy as np
 from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture, open_picture
+from hybridcbm.encoders.pictures import (
+    Picture,
+    UnreadablePicture,
+    holds_deep_grey,
+    load_picture,
+    open_picture,
+)
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases
 from hybridcbm.runtime.processes import ALONE, Processes
@@ -170,7 +176,10 @@ def picture_key(picture: Picture) -> bytes:
         image = load_picture(picture)
         return b"i" + hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
     with open_picture(picture) as file:
-        return b"p" + hashlib.file_digest(file, "sha256").digest()  # type: ignore
+        # A cache may hold deep grey under "p", scaled to 8 bits in another way.
+        kind = b"g" if holds_deep_grey(file) else b"p"
+        file.seek(0)
+        return kind + hashlib.file_digest(file, "sha256").digest()  # type: ignore
 
 
 def _phrase_key(phrase: str) -> bytes:

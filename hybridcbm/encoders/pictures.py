@@ -11,12 +11,13 @@ from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from hybridcbm import limits
-from hybridcbm.encoders.pixels import upright_rgb
+from hybridcbm.encoders.pixels import is_deep_grey, upright_rgb
 from hybridcbm.errors import HybridCBMError, first_line
 
 register_heif_opener()
 # Pillow opens more, but some of those run other programs, and none comes from a camera.
 _FORMATS = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PPM", "JPEG2000")
+_DEEP_GREY_FORMATS = ("PNG", "HEIF", "TIFF", "PPM", "JPEG2000")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"} | {
     suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS
 }
@@ -69,6 +70,14 @@ def open_picture(picture: str | os.PathLike[str] | Packed) -> BinaryIO:
         return Path(picture).open("rb")
     except (OSError, ValueError) as error:
         raise UnreadablePicture(picture, first_line(error)) from error
+
+
+def holds_deep_grey(file: BinaryIO) -> bool:
+    """Whether it is a grey picture of more than 8 bits. Only its header is read."""
+    try:
+        return is_deep_grey(Image.open(file, formats=_DEEP_GREY_FORMATS))
+    except Exception:  # It is of another format, or damaged, which loading it will report.
+        return False
 
 
 def _cause(error: Exception) -> str:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-_DARK = 64
+_DEEP_WHITE, _MID_GREY = 65535, 0.5
+_BITS_PER_SAMPLE = 258  # A TIFF tag.
+# Of a dim picture's darkest level, this much is taken for the sensor's offset.
+_OFFSET_SHARE = 0.75
 
 
 class Preprocessing(NamedTuple):
@@ -57,9 +60,11 @@ def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Any transparency is laid on white."""
+    is_twelve_bit = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) == (12,)
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
+    if is_deep_grey(image):
+        white = 1 if image.mode == "F" else 4095 if is_twelve_bit else _DEEP_WHITE
+        image = _eight_bit(image, white)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         image = _as_printed(image, profile)
     if image.has_transparency_data:
@@ -68,17 +73,42 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Plain conversion clips deep grey to white. Sensors fill 12 bits or all 16."""
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _eight_bit(image: Image.Image, white: int) -> Image.Image:
+    """Plain conversion clips deep grey to white. Levels outside 0 to `white` widen the range."""
     levels = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    tops = (1, 255, 4095, 65535) if image.mode == "F" else (255, 4095, 65535)
-    levels *= 255 / next((top for top in tops if levels.max() <= top), levels.max())
-    # Microscopes and scanners often use a sliver of their range, which would show as black.
-    low, high = np.percentile(levels, [0.1, 99.9])
-    if low < high < _DARK:
-        levels -= low
-        levels *= 255 / (high - low)
-    return Image.fromarray(levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8))
+    lowest, highest = min(float(levels.min()), 0), max(float(levels.max()), white)
+    levels -= lowest
+    levels *= _DEEP_WHITE / (highest - lowest)
+    deep = levels.round(out=levels).clip(0, _DEEP_WHITE, out=levels).astype(np.uint16)
+    shares = np.bincount(deep.ravel(), minlength=_DEEP_WHITE + 1) / deep.size
+    return Image.fromarray((255 * _tones(shares)).round().astype(np.uint8)[deep])
+
+
+def _tones(shares: np.ndarray) -> np.ndarray:
+    """The brightness, from 0 to 1, of each 16-bit level, given its share of the pixels.
+
+    Microscopes and scanners often use a sliver of their range, which would show as black. Such a
+    picture is lifted to the mean that it has on a logarithmic scale. That mean rises smoothly with
+    every pixel, so pictures from one camera keep their order of brightness.
+    """
+    levels = np.arange(len(shares))
+    linear = levels / _DEEP_WHITE
+    mean = shares @ linear
+    wanted_mean = _MID_GREY * shares @ np.log1p(levels) / np.log1p(_DEEP_WHITE)
+    if mean >= wanted_mean:
+        return linear
+    darkest = linear[np.searchsorted(shares.cumsum(), 0.001)]
+    signal = (linear - _OFFSET_SHARE * darkest * (1 - mean / wanted_mean)).clip(min=0)
+    low, high = 1.0, float(_DEEP_WHITE)
+    for _ in range(20):  # A search by halves for the gain that gives the wanted mean.
+        gain = (low * high) ** 0.5
+        tones = gain * signal / (1 + (gain - 1) * signal)  # It bends, so highlights do not clip.
+        low, high = (gain, high) if shares @ tones < wanted_mean else (low, gain)
+    return tones
 
 
 def _as_printed(image: Image.Image, profile: bytes) -> Image.Image:

@@ -1,5 +1,6 @@
 """The one picture loader."""
 
+import hashlib
 import struct
 import zlib
 
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 from hybridcbm import HybridCBMError
+from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import load_picture
 
 RED, WHITE = (200, 30, 30), (255, 255, 255)
@@ -60,18 +62,64 @@ def test_transparency_lies_on_white(tmp_path, suffix):
     assert_upright(tmp_path / f"a.{suffix}")
 
 
+def greys(levels, kind=np.uint16):
+    return np.asarray(load_picture(Image.fromarray(levels.astype(kind))), float)[..., 0]
+
+
 @pytest.mark.parametrize(
     ("top", "kind", "suffix"),
-    [(65535, np.uint16, "png"), (4095, np.uint16, "tif"), (1, np.float32, "tif")],
+    [(65535, np.uint16, "png"), (65535, np.uint16, "tif"), (1, np.float32, "tif")],
 )
 def test_deep_grey_keeps_its_tones(tmp_path, top, kind, suffix):
     Image.fromarray((np.array([[0, 0.2, 0.8]]) * top).astype(kind)).save(tmp_path / f"a.{suffix}")
     assert np.asarray(load_picture(tmp_path / f"a.{suffix}"))[0, :, 0].tolist() == [0, 51, 204]
 
 
-def test_deep_grey_that_uses_little_of_its_range_is_stretched(tmp_path):
-    Image.fromarray(np.array([[300, 320, 400]] * 99, np.uint16)).save(tmp_path / "a.tif")
-    assert np.asarray(load_picture(tmp_path / "a.tif"))[0, :, 0].tolist() == [0, 51, 255]
+def test_a_tiff_that_says_it_has_twelve_bits_keeps_its_tones(tmp_path):
+    tags = {256: 4, 257: 1, 258: 12, 262: 1, 273: 8, 279: 6}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    header, pixels = (
+        b"II*\0" + struct.pack("<I", 14),
+        bytes.fromhex("000333 cccfff"),
+    )
+    (tmp_path / "a.tif").write_bytes(
+        header + pixels + struct.pack("<H", len(tags)) + entries + bytes(4)
+    )
+    assert np.asarray(load_picture(tmp_path / "a.tif"))[0, :, 0].tolist() == [0, 51, 204, 255]
+
+
+def test_deep_grey_that_uses_little_of_its_range_can_be_seen():
+    shown = greys(np.linspace(300, 700, 100).reshape(10, 10))
+    assert 50 < shown.mean() < 128
+    assert np.ptp(shown) > 64
+
+
+@pytest.mark.parametrize(("kind", "unit"), [(np.uint16, 1), (np.int32, 1), (np.float32, 65535)])
+@pytest.mark.parametrize("darkest", [0, 0.5, 1])
+def test_more_light_gives_a_brighter_picture_without_a_step(kind, unit, darkest):
+    scene = np.linspace(darkest, 1, 900).reshape(30, 30) / unit
+    means = [greys(scene * top, kind).mean() for top in np.geomspace(100, 65535, 130)]
+    steps = np.diff(means)
+    assert steps.min() > -0.1  # Rounding to whole levels allows no less.
+    assert steps.max() < 0.06 * max(means)
+    assert means[-1] > 2 * means[0]
+
+
+def test_a_hot_pixel_changes_little_and_a_bright_patch_darkens_no_picture():
+    scene = np.linspace(0, 16000, 10000).reshape(100, 100)
+    with_hot_pixel, with_patch = scene.copy(), scene.copy()
+    with_hot_pixel[0, 0] = with_patch[:20, :20] = 65535
+    assert np.abs(greys(with_hot_pixel) - greys(scene))[1:].max() <= 1
+    assert greys(with_patch).mean() > greys(scene).mean()
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm", "jp2"])
+def test_only_deep_grey_has_a_cache_key_apart_from_ordinary_files(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    for kind in (np.uint8, np.uint16):
+        Image.fromarray(np.full((8, 8), 200, kind)).save(path)
+        ordinary_key = b"p" + hashlib.sha256(path.read_bytes()).digest()
+        assert (picture_key(path) == ordinary_key) == (kind is np.uint8)
 
 
 def test_a_large_jpeg_is_decoded_small(tmp_path):
