@@ -54,7 +54,7 @@ def measure(data: TrainingData, settings: dict, seeds: int, facts: Attributes | 
     for seed in range(seeds):
         config = Config(seed=seed, **settings)
         for fold in folds(data.without_proposals(), seed):
-            suggest_again = Candidates({}, [], {}) if fold.suggested else None
+            suggest_again = Candidates({}, []) if fold.suggested else None
             model = pipeline.train(StoredDataset(fold, suggest_again), config, check_names=False)
             held = fold.splits["test"]
             chances = softmax(model.logits(held.vectors))[np.arange(len(held)), held.labels]

@@ -35,7 +35,7 @@ def against_the_probe(model: Model) -> None:
 
 
 def with_less(name: str, model: Model, embedder: Embedder) -> list[object]:
-    data, config, nothing = model.data.without_proposals(), Config(), Candidates({}, [], {})
+    data, config, nothing = model.data.without_proposals(), Config(), Candidates({}, [])
     test, classes = data.splits["test"], classes_in(data)
     suggested = with_candidates(data, classes, nothing, embedder, config)
     bare = replace(data, splits=dict.fromkeys(data.splits, test.take(np.arange(0))))

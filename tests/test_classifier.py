@@ -46,7 +46,7 @@ def test_pictures_paths_and_embeddings_agree(trained, photos, tiny_encoder):
     texts, images = list(map(str, paths)), [Image.open(path) for path in paths]
     for x in (paths, texts, np.array(texts), images, torch.tensor(embeddings), embeddings.tolist()):
         assert classifier.predict_proba(x) == pytest.approx(expected, abs=1e-4)
-    assert [why.class_name for why in classifier.explain(texts[1])] == ["green-disc"]
+    assert [why.class_name for why in classifier.explain(texts[1])] == ["Green Disc"]
     assert classifier.predict_proba([]).shape == (0, 3)
 
 

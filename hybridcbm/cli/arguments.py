@@ -223,11 +223,13 @@ def _edit(edit: ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="for the edited model")
 
 
-def _add_reading(command: ArgumentParser) -> None:
+def _add_reading(command: ArgumentParser, classes: str = "names for the labels or folders") -> None:
     """How to read `--data`, which each command describes for itself."""
     add = command.add_argument_group("reading the data").add_argument
-    add("--classes", metavar="FILE", help="names for the labels or folders; or name,name,name")
+    add("--classes", metavar="FILE", help=f"{classes}; or name,name,name")
     add("--pictures", type=Path, metavar="FOLDER", help="where a label file's pictures are")
+    levels = "which of nested folders name the classes: 1 for the outermost, or all for each path"
+    add("--class-level", type=_class_level, metavar="N", help=levels)
     add("--path-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--label-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--group-by", metavar="COLUMN", help="keep each lesion or product in one split")
@@ -293,7 +295,7 @@ def _concepts(command: ArgumentParser) -> None:
     flag = command.add_argument
     flag("--data", nargs="+", default=[], help=f"{PICTURES}")
     _add_dataset(command)
-    flag("--classes", metavar="FILE", help="class names, or names for --data; or name,name,name")
+    _add_reading(command, classes="class names, or names for --data")
     flag("--model", required=True, help="a Hub id or a folder; with --server, its name there")
     flag("--server", metavar="URL", help=f"an OpenAI-compatible server; {_KEYS}")
     flag("--super-class", "--about", metavar="WORD", help="what all the classes are, such as bird")
@@ -365,6 +367,10 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) < 2**31:
         raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def _class_level(text: str) -> int | str:
+    return text if text == "all" else _count(text)
 
 
 def _shots(text: str) -> int | None:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from hybridcbm import limits
 from hybridcbm.cli.arguments import MOST_PER_CLASS
-from hybridcbm.cli.data import is_stored, named_listing
+from hybridcbm.cli.data import is_stored, named_listing, require_no_reading_flags, source_of
 from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import classes_in
@@ -13,7 +13,6 @@ from hybridcbm.data.datasets.catalogue import named_set
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.listing import Listing
-from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.samples import samples_of
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.llm.registry import language_model
@@ -54,10 +53,9 @@ def run(arguments: Namespace) -> None:
 def _listing(arguments: Namespace) -> Listing | None:
     data = arguments.data
     if arguments.dataset:
+        require_no_reading_flags(arguments.dataset, data, arguments)
         return named_listing(arguments.dataset, data, arguments.seed)
-    return (
-        DataSource(data, classes=arguments.classes).read() if data and not is_stored(data) else None
-    )
+    return source_of(data, arguments).read() if data and not is_stored(data) else None
 
 
 def _classes(arguments: Namespace) -> list[Class]:

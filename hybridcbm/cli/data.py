@@ -64,10 +64,7 @@ def read_data(
     """With `opening`, every picture is opened too, and that is told how far it is."""
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if named:
-        if source_of(data, arguments) != DataSource(data, classes=arguments.classes):
-            raise HybridCBMError(
-                f"{named} has its own layout, so flags for label files do not apply."
-            )
+        require_no_reading_flags(named, data, arguments)
         listing = named_listing(named, data, config.seed)
     elif data:
         listing = source_of(data, arguments).read()
@@ -81,7 +78,14 @@ def read_data(
 
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
     columns = Columns(arguments.path_column, arguments.label_column, arguments.group_by)
-    return DataSource(data, arguments.pictures, columns, arguments.classes)
+    return DataSource(data, arguments.pictures, columns, arguments.classes, arguments.class_level)
+
+
+def require_no_reading_flags(named: str, data: Sequence[str], arguments: Namespace) -> None:
+    if source_of(data, arguments) != DataSource(data, classes=arguments.classes):
+        raise HybridCBMError(
+            f"{named} has its own layout, so flags for label files and folders do not apply."
+        )
 
 
 def named_listing(name: str, data: Sequence[str], seed: int) -> Listing:

@@ -164,7 +164,7 @@ def _by_class(report: dict[str, Any]) -> list[str]:
 def _score_translator(arguments: Namespace) -> None:
     """The flags that choose columns and classes have nothing to apply to."""
     others = arguments.classes, arguments.path_column, arguments.label_column, arguments.group_by
-    if len(arguments.data or ()) != 1 or any(others):
+    if len(arguments.data or ()) != 1 or any(others) or arguments.class_level:
         raise HybridCBMError(
             f"{arguments.model} is a translator. Give it one file of captions as --data, and "
             "perhaps their folder as --pictures."

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from hybridcbm import limits
@@ -19,16 +19,19 @@ _MOST_WORDS, _LISTED = 15, 10
 _OCCASIONAL = re.compile(r"^sometimes[\s:,]+(?=\S)", re.I)
 
 
+class NoClassInCommon(HybridCBMError):
+    """A concept file names none of the classes."""
+
+
 @dataclass(frozen=True)
 class Candidates:
-    """Phrases by class code, and those for any class. `spellings` are the files' class names.
+    """Phrases by class code, and those for any class.
 
     `about` is what the user says that the pictures are of.
     """
 
     by_code: dict[str, list[str]]
     general: list[str]
-    spellings: dict[str, str]
     about: str | None = None
 
     @classmethod
@@ -36,7 +39,7 @@ class Candidates:
         cls, files: Sequence[tuple[object, ByClass]], classes: Sequence[Class]
     ) -> "Candidates":
         """`files` pairs what each file holds with its name."""
-        found = cls({}, [], {})
+        found = cls({}, [])
         for where, listed in files:
             found._add(where, listed, classes)
         count = sum(map(len, found.by_code.values())) + len(found.general)
@@ -47,16 +50,14 @@ class Candidates:
         named = [name for name in listed if name is not None]
         added, unused = list(listed.get(None, ())), []
         self.general.extend(added)
-        for name, spelt in zip(named, readable(named), strict=True):
+        for name in named:
             if not (codes := _codes_for(name, classes, where)):
                 unused.append(name)
             for code in codes:
                 self.by_code.setdefault(code, []).extend(listed[name])
                 added += listed[name]
-                if name != code:
-                    self.spellings.setdefault(code, spelt)
         if not added:
-            raise HybridCBMError(
+            raise NoClassInCommon(
                 f"{where} has no phrases for the pictures' classes: it lists {some(named)}, and "
                 f"they are {some([each.name for each in classes])}."
             )
@@ -66,13 +67,6 @@ class Candidates:
             log.warning("%s lists the classes themselves. Is it meant for --classes?", where)
         if unused:
             log.warning("%s: no pictures for %d classes: %s.", where, len(unused), some(unused))
-
-    def respelt(self, classes: Sequence[Class]) -> list[Class]:
-        """A file's `black-footed albatross` reads better than a folder's name."""
-        return [
-            each if each.chosen else replace(each, name=self.spellings.get(each.code, each.name))
-            for each in classes
-        ]
 
     def embed(self, classes: Sequence[Class], embedder: Embedder) -> Phrases:
         """A phrase under two classes is one concept of both. No file's order changes the result."""

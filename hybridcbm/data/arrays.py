@@ -4,12 +4,13 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridcbm.concepts.candidates import ByClass
+from hybridcbm.concepts.candidates import ByClass, NoClassInCommon
 from hybridcbm.config import Config
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.concept_files import by_class, read_concept_file
@@ -17,10 +18,14 @@ from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, Label, match, readable
+from hybridcbm.model.classes import Class, Label, match, readable, some
 from hybridcbm.model.data import TrainingData
 
 log = logging.getLogger(__name__)
+_NAME_THE_NUMBERS = (
+    "Give their names as `classes=`, in the order of the sorted labels. cross_val_predict with "
+    'method="predict_proba" renumbers any labels from 0, so it needs `classes=sorted(set(y))`.'
+)
 
 
 def as_pictures(x: Any) -> list[Picture] | None:
@@ -70,9 +75,15 @@ def dataset_of(
             "y mixes labels of different kinds, such as text and numbers."
         ) from error
     plain = [label.item() if isinstance(label, np.generic) else label for label in labels.tolist()]
+    are_unnamed_numbers = names is None and all(type(label) is int for label in plain)
+    files = None if candidates is None else _concept_files(candidates)
     if names is None and earlier:
         own = earlier.labels or range(len(earlier.class_names))
         names = earlier.class_names if plain == list(own) else None
+    elif isinstance(names, Mapping) and _are_renumbered(plain, names):
+        number_of = {str(label): str(at) for at, label in enumerate(sorted(names))}
+        files = files and [(where, _with_keys(listed, number_of)) for where, listed in files]
+        names = {at: names[label] for at, label in enumerate(sorted(names))}
     is_storable = all(isinstance(label, Label) for label in plain)
     classes = [
         Class(str(label), name, chosen=names is not None, label=label if is_storable else None)
@@ -82,11 +93,39 @@ def dataset_of(
     examples = [Example(inputs[row], classes[k].code) for row, k in zip(rows, codes, strict=True)]
     # Only validation is set aside: the caller keeps their own test pictures.
     listing = Listing("X", examples, wanted_splits=("val",))
-    files = _concept_files(candidates) if candidates is not None else _kept(earlier, classes)
-    dataset = Dataset.of(listing, classes, config, files)
+    try:
+        dataset = Dataset.of(listing, classes, config, files or _kept(earlier, classes))
+    except NoClassInCommon as error:
+        if are_unnamed_numbers:
+            raise HybridCBMError(f"{error} The labels are numbers. {_NAME_THE_NUMBERS}") from error
+        raise
+    if are_unnamed_numbers and (names is None or _renumbering_would_reorder(earlier)):
+        message = "The labels are numbers, so the classes are taken to be %s. %s"
+        log.warning(message, some([each.name for each in classes]), _NAME_THE_NUMBERS)
     if pictures is None:
         dataset = replace(dataset, embedded=x if len(rows) == count else np.asarray(x)[rows])
     return dataset, labels
+
+
+def _are_renumbered(labels: list[Any], names: Mapping[Any, str]) -> bool:
+    """Whether the labels are not the keys of `names`, but their places when sorted."""
+    if all(label in names for label in labels) or not all(type(each) is int for each in labels):
+        return False
+    if all(isinstance(key, str) for key in names):
+        # Keys such as "0" and "10" may be these very labels, which sort otherwise as text.
+        are_the_labels = all(str(label) in names for label in labels)
+        return not are_the_labels and set(labels) <= set(range(len(names)))  # A fold may lack some.
+    return labels == list(range(len(names))) and all(isinstance(key, Real) for key in names)
+
+
+def _with_keys(listed: ByClass, new_keys: Mapping[str, str]) -> ByClass:
+    return {name and new_keys.get(name, name): phrases for name, phrases in listed.items()}
+
+
+def _renumbering_would_reorder(earlier: TrainingData | None) -> bool:
+    """A loaded model's classes may be meant by their indices, or by their sorted names."""
+    names = list(earlier.class_names) if earlier and not earlier.labels else []
+    return names != sorted(names)
 
 
 def _is_label(label: Any, names: Any) -> bool:

@@ -13,6 +13,7 @@ from hybridcbm.concepts.candidates import ByClass, Candidates
 from hybridcbm.config import Config
 from hybridcbm.data.name_check import warn_of_contradicted_names
 from hybridcbm.data.readers.listing import Listing, Skipped
+from hybridcbm.data.readers.other_tasks import anomaly_layout
 from hybridcbm.data.splits import draw_splits, report_leaks
 from hybridcbm.data.survey import survey, warn_of_thin_classes
 from hybridcbm.encoders.embedder import Embedded, Embedder
@@ -51,7 +52,6 @@ class Dataset:
         limits.require_at_most(len(classes), limits.CLASSES, "classes", listing.source)
         listing, trained = _trainable(listing, classes)
         candidates = Candidates.match(concept_files, classes)
-        trained = candidates.respelt(trained)
         return cls(listing, trained, candidates, survey(listing, trained, config))
 
     def embed(self, embedder: Embedder, seed: int) -> tuple[TrainingData, list[Skipped]]:
@@ -119,6 +119,9 @@ def _trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, lis
         found = " and ".join(sorted({str(each.split) for each in listing.examples}))
         raise HybridCBMError(f"{listing.source} has {found} pictures, but none to train on.")
     if len(kept) < 2:
+        names = [each.name for each in classes]
+        if cause := anomaly_layout(listing.source, [each.name for each in kept], names):
+            raise HybridCBMError(cause)
         advice = " Put each class's pictures in a folder of its own." if listing.examples else ""
         raise HybridCBMError(
             f"{listing.source} has {len(kept)} class{'' if kept else 'es'}, and training needs two "

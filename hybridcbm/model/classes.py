@@ -33,10 +33,15 @@ def readable(names: Sequence[str]) -> list[str]:
     return [" ".join(name.replace("_", " ").split()) or name for name in names]
 
 
+def caseless(name: str) -> str:
+    """The same for names that differ only in case, or in how Unicode stores an accent."""
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+
+
 @lru_cache(maxsize=2**16)
 def spelling(name: str) -> str:
     """What is left of a name without case, spaces and punctuation. Signs and symbols stay."""
-    folded = unicodedata.normalize("NFKC", name).casefold().replace("\u2212", "-")
+    folded = caseless(name).replace("\u2212", "-")
     folded = re.sub(r"(?<=\d),(?=\d)", ".", re.sub(r"(?<=\d)[\s_]+(?=\d)", "-", folded))
     signs = {found.start() for found in _SIGNS.finditer(folded)}
     kept = (c for at, c in enumerate(folded) if at in signs or unicodedata.category(c)[0] in "LMNS")
@@ -100,7 +105,7 @@ def some(names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Class:
-    """Two classes may share a name, but not a code. A `chosen` name is not to be respelled.
+    """Two classes may share a name, but not a code. A `chosen` name was given by the user.
 
     `label` is what stood for the class in a Python caller's `y`.
     """

@@ -155,7 +155,7 @@ def _dataset(workspace: Workspace, config: Config) -> Dataset:
         Example(album.folder / p["file"], name_of[p["class"]], p["split"]) for p in pictures
     ]
     classes = [Class(name, name, parents[number], chosen=True) for name, number in cards.items()]
-    candidates = Candidates(phrases, [], {}, workspace.db.get("about") or None)
+    candidates = Candidates(phrases, [], workspace.db.get("about") or None)
     return replace(
         Dataset.of(Listing("Your pictures", examples), classes, config), candidates=candidates
     )

@@ -12,7 +12,7 @@ from hybridcbm import HybridCBM
 def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_path):
     code, out, err = run_cli("train", *training_flags, "--out", tmp_path)
     assert code == 0
-    assert "002.Green_Disc -> green-disc (8 phrases)" in err
+    assert "002.Green_Disc -> Green Disc (8 phrases)" in err
     assert "Validation accuracy: 100.0% of 9" in out
     assert "Test accuracy: 100.0% of 9" in out
     assert f"Saved to {tmp_path}" in out
@@ -24,7 +24,7 @@ def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_pat
 def test_explain_in_words_and_as_json(trained, photos):
     picture = photos / "test" / "003.Blue_Disc" / "0.png"
     text = run_cli("explain", trained, picture).out
-    assert text.startswith(f"{picture}: blue-disc")
+    assert text.startswith(f"{picture}: Blue Disc")
     assert "of the evidence in favour was seen" in text and "fidelity" not in text
     *terms, logit = (
         float(line.split()[0]) for line in text.splitlines() if line.strip()[0] in "+-"

@@ -51,7 +51,7 @@ def test_a_zip_and_a_label_file_give_the_folders_model(train, copy, trained, tmp
         f"{p.relative_to(copy)};SKU{p.parent.name[2]};{p.parts[-3]}" for p in copy.rglob("*.png")
     ]
     (copy / "labels.csv").write_text("\n".join(["Image;Label;Split", *rows]))
-    (copy / "names.csv").write_text("SKU3,blue-disc\nSKU1,red-disc\nSKU2,green-disc")
+    (copy / "names.csv").write_text("SKU3,Blue Disc\nSKU1,Red Disc\nSKU2,Green Disc")
     model, _ = train("--data", copy / "labels.csv", "--classes", copy / "names.csv")
     assert np.array_equal(model.head.weights, expected)
     report = run_cli("evaluate", tmp_path / "out", "--data", copy / "labels.csv", "--json").out
@@ -77,7 +77,7 @@ def test_faults_are_listed_and_shift_no_label(train, copy):
     shutil.move(copy / "test" / "001.Red_Disc", copy / "test" / "009.New")
     shutil.copy(copy / "train" / "003.Blue_Disc" / "4.png", copy / "test" / "003.Blue_Disc")
     model, err = train("--data", copy)
-    assert model.data.class_names == ("red-disc", "green-disc", "blue-disc")
+    assert model.data.class_names == ("Red Disc", "Green Disc", "Blue Disc")
     assert model.data.splits["test"].labels.tolist() == [1] * 3 + [2] * 4
     for notice in (
         "half.jpg: image file is truncated",
@@ -85,7 +85,7 @@ def test_faults_are_listed_and_shift_no_label(train, copy):
         "000.Empty: it has no pictures",
         "readable training picture: 'Broken'",
         "New/0.png: its class has no training picture",
-        "no test pictures (1): 'red-disc'",
+        "no test pictures (1): 'Red Disc'",
         "test pictures repeat a training picture",
     ):
         assert notice in err
@@ -100,7 +100,7 @@ def test_group_by_keeps_a_product_on_one_side(train, copy, tmp_path):
     used = json.loads((tmp_path / "out" / "local-pictures.json").read_bytes())["train"]
     assert len(model.data.splits["test"]) > 0
     assert not {product[p] for p in used} & {product[p] for p in product.keys() - set(used)}
-    assert "no columns" in refusal("train", "--data", copy, "--group-by", "item")
+    assert "no columns" in refusal("train", "--data", copy / "train", "--group-by", "item")
 
 
 def test_only_what_is_new_is_encoded(train, copy, concepts, other_encoder, empty_cache, encoded):
@@ -123,7 +123,7 @@ def test_thin_shared_and_long_phrases(photos, tiny_encoder, tmp_path):
     code, _, err = run_cli("train", *flags, "--out", tmp_path)
     assert code == 0
     assert "too long for the encoder, and was cut: 'so so" in err
-    assert "Few or no phrases for 'red disc', 'green disc':" in err
+    assert "Few or no phrases for 'Red Disc', 'Green Disc':" in err
     assert "No phrases for 'Blue Disc': the bundled vocabulary fills in" in err
     assert checkpoint.load(tmp_path).data.candidates.classes[:3] == ((0, 1), (0,), (2,))
 
@@ -173,7 +173,7 @@ def test_a_folder_is_explained_as_csv_and_as_html(train, copy, tmp_path):
         assert "9 pictures" in result.out
     with (tmp_path / "r.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert [row["class"] for row in rows[2:4]] == [f"'{name}", "green-disc"]
+    assert [row["class"] for row in rows[2:4]] == [f"'{name}", "Green Disc"]
     for side, sign in (("", 1), ("against_", -1)):
         values = [row[f"{side}contribution_{n}"] for row in rows for n in (1, 2)]
         assert all(sign * float(value) >= 0 for value in values if value)
@@ -191,7 +191,7 @@ def test_evaluate_gives_recall_with_intervals_and_confusions(trained, photos, tm
     report = json.loads(run_cli("evaluate", trained, "--data", tmp_path, "--json").out)
     assert [each["recall"] for each in report["classes"]] == [None, 100, 0]
     assert report["classes"][1]["interval"] == pytest.approx([43.85, 100], abs=0.01)
-    assert report["confusions"] == [{"class": "blue-disc", "taken_for": "red-disc", "pictures": 3}]
+    assert report["confusions"] == [{"class": "Blue Disc", "taken_for": "Red Disc", "pictures": 3}]
 
 
 def test_a_dry_run_says_what_training_will_do_and_encodes_nothing(train, copy, tmp_path, encoded):

@@ -61,6 +61,8 @@ def names(tmp_path, codes, content, suffix=".txt", folder="x"):
             "\ufeffExport;;\r\n;;\r\nID;Class Name (str);x\r\n0;cat;a\r\n1.0;sea lion;b",
             ".csv",
         ),
+        ("0 1", "```csv\nid,name\n0,cat\n1,sea lion\n```", ".csv"),
+        ("0 1", "```\ncat\nsea lion\n```", ".txt"),
         ("0 1", "Nummer;Tier\n0;cat\n1;sea lion", ".csv"),
         ("A-1 B-2", "sku,name\nb-2,sea lion\na-1,cat", ".csv"),
         ("fel ota", "ota\tsea lion\nfel\tcat", ".txt"),
@@ -75,6 +77,10 @@ def names(tmp_path, codes, content, suffix=".txt", folder="x"):
 def test_a_class_file_names_the_codes(tmp_path, codes, content, suffix):
     found = names(tmp_path, codes, content, suffix)
     assert found == (["sea lion", "cat"] if codes.startswith("n0") else ["cat", "sea lion"])
+
+
+def test_a_first_name_that_sounds_like_a_heading_is_kept(tmp_path):
+    assert names(tmp_path, "0 1", "0,product\n1,person", ".csv") == ["product", "person"]
 
 
 def test_a_class_without_pictures_shifts_no_name(tmp_path):

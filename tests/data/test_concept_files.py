@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from saving import HABITS, save_table
 
-from hybridcbm import HybridCBMError, limits
+from hybridcbm import Config, HybridCBMError, limits
 from hybridcbm.concepts.candidates import Candidates
+from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.readers.listing import Listing
 from hybridcbm.model.classes import Class
 
 PHRASE = st.lists(st.sampled_from(["red", "tail,", 'a 5"', "café;", "=1", "long"]), min_size=1)
@@ -92,6 +94,18 @@ def test_files_merge_across_spellings():
     first, second = {"cat": ["fur"], "yak": ["horns"]}, {"CAT": ["paws"], "Missile": ["fins"]}
     found = Candidates.match([("a", first), ("b", second), ("c", {"8": ["smoke"]})], classes)
     assert found.by_code == {"01.Cat": ["fur", "paws"], "7": ["fins"], "8": ["fins", "smoke"]}
-    assert found.respelt(classes)[0].name == "cat"
     with pytest.raises(HybridCBMError, match="a has no phrases for the pictures' classes"):
         Candidates.match([("a", first)], classes[1:])
+
+
+@pytest.mark.parametrize("spelt", ["CAFÉ NOIR", "Cafe\u0301 noir", "01.café-noir"])
+def test_a_class_keeps_its_name_however_a_file_spells_it(spelt):
+    classes = [Class("Café_noir", "Café noir"), Class("tea", "tea")]
+    files = [("a", {spelt: ["dark"], "Café noir": ["hot"]})]
+    dataset = Dataset.of(Listing("drinks"), classes, Config(), files)
+    assert dataset.classes == classes
+    assert dataset.candidates.by_code == {"Café_noir": ["dark", "hot"]}
+
+
+def test_a_first_phrase_that_sounds_like_a_heading_is_kept(tmp_path):
+    assert read(tmp_path, "sign,text\nsign,pole", "c.csv") == {"sign": ["text", "pole"]}

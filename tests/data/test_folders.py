@@ -4,9 +4,10 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import touch
+from helpers import refusal, run_cli, touch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from hybridcbm import HybridCBMError, limits
 from hybridcbm.data.readers import trees
@@ -26,11 +27,11 @@ def zipped(path, *names, **options):
 
 @pytest.fixture(params=["folder", "zip"])
 def read(request, tmp_path):
-    def reading(*names):
+    def reading(*names, **options):
         if request.param == "zip":
-            return DataSource([str(zipped(tmp_path / "data.zip", *names))]).read()
+            return DataSource([str(zipped(tmp_path / "data.zip", *names))], **options).read()
         touch(tmp_path, *names)
-        return DataSource([str(tmp_path)]).read()
+        return DataSource([str(tmp_path)], **options).read()
 
     return reading
 
@@ -51,8 +52,69 @@ def test_litter_and_a_wrapping_folder_are_passed_over(read, caplog):
 
 
 def test_the_innermost_folder_is_the_class(read):
-    listing = read("Fruit/Apple/Red/1.jpg", "Fruit/Kiwi/1.jpg", "Veg/Pepper/Red/1.jpg")
-    assert found(listing) == [("", "Kiwi"), ("", "Red (Apple)"), ("", "Red (Pepper)")]
+    listing = read("Fruit/Apple/Red/1.jpg", "Fruit/Kiwi/1.jpg", "Veg/Pepper/Green/1.jpg")
+    assert found(listing) == [("", "Green"), ("", "Kiwi"), ("", "Red")]
+
+
+BY_MONTH = [f"{fruit}/{month}/1.jpg" for fruit in ("Banana", "Kiwi") for month in ("May", "June")]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        BY_MONTH,
+        [f"{split}/{name}" for split in ("train", "test") for name in BY_MONTH],
+        ["Banana/May/1.jpg", "Banana/June/1.jpg", "Kiwi/JUNE/1.jpg", "Kiwi/July/1.jpg"],
+        ["Banana/2024-05-01/1.jpg", "Banana/2024-05-02/1.jpg", "Kiwi/2024-06-11/1.jpg"],
+        ["Banana/batch1/1.jpg", "Banana/batch2/1.jpg", "Kiwi/batch3/1.jpg"],
+    ],
+)
+def test_innermost_names_that_recur_are_asked_about(read, names):
+    readings = "level 1 gives 'Banana', 'Kiwi'; --class-level 2 gives .*; --class-level all"
+    with pytest.raises(HybridCBMError, match=readings):
+        read(*names)
+    assert {name for _, name in found(read(*names, class_level=1))} == {"Banana", "Kiwi"}
+
+
+@pytest.mark.parametrize(
+    ("level", "expected"),
+    [
+        (1, ["Banana", "Banana", "Kiwi", "Kiwi", "Lime"]),
+        (2, ["June", "June", "Lime", "May", "May"]),
+        ("all", ["June (Banana)", "June (Kiwi)", "Lime", "May (Banana)", "May (Kiwi)"]),
+    ],
+)
+def test_the_class_level_chooses_the_reading(read, level, expected):
+    assert [name for _, name in found(read(*BY_MONTH, "Lime/1.jpg", class_level=level))] == expected
+
+
+def test_split_folders_are_no_level_and_a_split_may_have_one_class(read):
+    names = [f"train/{name}" for name in BY_MONTH] + [f"test/{name}" for name in BY_MONTH[:2]]
+    assert set(found(read(*names, class_level=1))) == {
+        ("train", "Banana"),
+        ("train", "Kiwi"),
+        ("test", "Banana"),
+    }
+
+
+def test_a_zips_top_folder_is_no_level(tmp_path):
+    path = zipped(tmp_path / "shop.zip", *(f"shop/{name}" for name in BY_MONTH))
+    assert DataSource([str(path)], class_level=1).read().codes() == ["Banana", "Kiwi"]
+
+
+def test_a_level_that_is_not_there_is_refused(read):
+    with pytest.raises(HybridCBMError, match="no class folders at level 3"):
+        read(*BY_MONTH, class_level=3)
+
+
+def test_the_class_level_is_a_flag(tmp_path):
+    for number, name in enumerate(BY_MONTH):
+        touch(tmp_path, name)
+        Image.new("L", (8, 8), 50 * number).save(tmp_path / name)
+    assert "2 classes" in run_cli("train", "--data", tmp_path, "--class-level", 1, "--dry-run").out
+    (tmp_path / "l.csv").write_text("Kiwi/May/1.jpg,kiwi")
+    flags = ["--data", tmp_path / "l.csv", "--class-level", "all", "--dry-run"]
+    assert "goes with folders and zips" in refusal("train", *flags)
 
 
 @pytest.mark.parametrize(

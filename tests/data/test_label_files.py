@@ -72,6 +72,26 @@ def test_bare_paths_take_their_folder_as_the_class(root, content):
     assert pairs(read(root, content, "l.txt")) == [("1.jpg", "cat"), ("2.jpg", "dog")]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "img/c3.JPG,photo\nimg/d4.jpg,drawing",
+        "img/c3.JPG;photo;set\nimg/d4.jpg;drawing;set",
+        "Export\nimg/c3.JPG\tphoto\nimg/d4.jpg\tdrawing",
+        "photo,img/c3.JPG\ndrawing,img/d4.jpg",
+        "c3,photo\nd4,drawing",
+        "img/c3.JPG photo\nimg/d4.jpg drawing",
+    ],
+)
+def test_a_row_that_names_a_picture_is_no_header(root, content):
+    assert pairs(read(root, content)) == [("c3.JPG", "photo"), ("d4.jpg", "drawing")]
+
+
+def test_a_box_and_a_class_with_no_header_are_asked_about(root):
+    with pytest.raises(HybridCBMError, match="--label-column"):
+        read(root, "img/c3.JPG,1,2,30,40,cat\nimg/d4.jpg,5,6,70,80,dog")
+
+
 def test_columns_groups_and_splits_can_be_chosen(root):
     content = "Tier,Bild,Hof,Split\ncat,c3,A,Training\ndog,d4,,valid"
     listing = read(root, content, path="bild", label="1", group="Hof")

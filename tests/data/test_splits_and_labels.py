@@ -20,8 +20,8 @@ from hybridcbm.model.classes import match
 from hybridcbm.model.data import SPLITS
 
 
-def read(*data, classes=None):
-    listing = DataSource(list(map(str, data)), classes=classes).read()
+def read(*data, classes=None, **options):
+    listing = DataSource(list(map(str, data)), classes=classes, **options).read()
     return Dataset.of(listing, classes_of(listing, classes), Config())
 
 
@@ -58,7 +58,10 @@ def names(dataset):
     [
         *[(name, "train") for name in ("training_set", "seg_train", "Train2017", "trainval")],
         *[(name, "test") for name in ("TEST", "testImages", "testset", "PublicTest", "hold-out")],
-        *[(name, "val") for name in ("is_valid", "02 Validation data", "devset")],
+        *[
+            (name, "val")
+            for name in ("is_valid", "02 Validation data", "devset", "\uff56\uff41\uff4c")
+        ],
         *[(name, None) for name in ("contest", "latest", "strain", "valley", "train_test_split")],
     ],
 )
@@ -228,7 +231,7 @@ def test_minus_one_is_a_class_unless_it_stands_for_no_label(tmp_path):
     assert names(dataset) == ["bad", "fair", "good"]
 
 
-@pytest.mark.parametrize("label", ["NA", "N/A", "NULL", "n.a.", "<NA>", "Unlabelled", "?"])
+@pytest.mark.parametrize("label", ["NA", "N/A", "NULL", "n.a.", "<NA>", "Unlabelled", "?", "Skip"])
 def test_a_placeholder_is_no_class_unless_it_is_named(tmp_path, label):
     dataset = labelled(tmp_path, ["cat", "dog", label])
     assert names(dataset) == ["cat", "dog"]
@@ -304,7 +307,9 @@ def test_odd_structures_are_said_before_training(tmp_path, caplog):
     pictures(tmp_path, *files, "a/cat/old/3.jpg", *(f"a/dog/x{n}.jpg" for n in range(20)))
     shutil.copy(tmp_path / "a/cat/1.jpg", tmp_path / "a/dog/copy.jpg")
     (tmp_path / "labels.csv").write_text("path,label\na/cat/1.jpg,x\na/dog/1.jpg,y")
-    dataset = read(tmp_path)
+    with pytest.raises(HybridCBMError, match="--class-level 2 gives 'cat', 'dog'"):
+        read(tmp_path)
+    dataset = read(tmp_path, class_level="all")
     assert "alone in a folder inside the class 'a/cat'" in dataset.listing.skipped[0].cause
     assert "2 class names occur twice" in caplog.text
     assert "labels.csv lists pictures, but is not used" in caplog.text

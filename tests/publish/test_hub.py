@@ -70,7 +70,7 @@ def test_training_pushes_its_own_files_in_one_commit(hub, client, train, photos,
     assert set(repo.files) == own | {"README.md", ".gitattributes"}
     assert not any(str(tmp_path.parent).encode() in data for data in repo.files.values())
     picture = photos / "test" / "002.Green_Disc" / "0.png"
-    assert client(explained, "me/discs", picture) == ("green-disc", False)
+    assert client(explained, "me/discs", picture) == ("Green Disc", False)
     with pytest.raises(HybridCBMError, match="not found"):  # A visitor has not the owner's token.
         client(sources.from_hub, "me/discs", checkpoint.CHECKPOINT, 10**8)
 

@@ -147,7 +147,7 @@ def test_a_first_start_with_a_slow_download_and_a_hub_id(
             open_tab(page, "Classifier")
             open_tab(page, "Explain")
             hub.gate.set()
-            expect(page.locator(".verdict")).to_have_text("blue-disc")
+            expect(page.locator(".verdict")).to_have_text("Blue Disc")
             open_tab(page, "Models")
             enter(page.locator("#source"), "lab/nothing")
             expect(page.locator("#about .error")).to_contain_text("lab/nothing")

@@ -12,7 +12,7 @@ from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.listing import is_integer
 from hybridcbm.data.readers.tables import Table
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.classes import spelling
+from hybridcbm.model.classes import caseless, spelling
 
 _NAMES = "classname name names readablename displayname productname labelname title".split()
 _NAMES += "description diagnosis product class classes category species label labels".split()
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 def code_key(code: str) -> str:
     code = tables.as_code(code)
-    return str(int(code)) if code.isdecimal() else code.casefold()
+    return str(int(code)) if code.isdecimal() else caseless(code)
 
 
 def read_classes(source: str, codes: Collection[str] = ()) -> list[Entry]:
@@ -127,6 +127,9 @@ def _from_text(path: Path, text: str, keys: set[str]) -> list[Entry]:
 
 
 def _from_table(table: Table, keys: set[str]) -> list[Entry]:
+    other_cells = [cell for cell in table.header if tables.heading(cell) not in _KNOWN]
+    if any(code_key(cell) in keys or is_integer(cell) for cell in other_cells):
+        table = table.without_header()
     if len(table.rows) == 1 and not table.header:
         return [Entry(None, cell) for cell in table.rows[0].cells]
     columns = range(table.width)

@@ -5,10 +5,15 @@ import re
 import unicodedata
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Final
 from urllib.parse import unquote
 
 from hybridcbm.data.readers.trees import Parts, Tree, read_tree
 from hybridcbm.encoders.pictures import SUFFIXES, Packed
+
+# Label Studio puts a code before an upload's name.
+_UPLOAD = re.compile(r"(.*upload/(\d+/)?)?[0-9a-f]{8}-(?P<name>[^/]+)")
+_FORMS: Final = ("NFC", "NFD")
 
 
 class Finder:
@@ -21,7 +26,13 @@ class Finder:
     def find(self, listed: str) -> list[Path | Packed]:
         """All the pictures that fit best. The extension and the leading folders may differ."""
         listed = listed.replace("\\", "/")
-        return next(filter(None, map(self._find, _readings(listed))), [])
+        local = unquote(listed.rpartition("?d=")[2].partition("?")[0])  # It may be an address.
+        for reading in dict.fromkeys([listed, local, re.sub(r"^.*upload/\d+/", "", local)]):
+            if found := self._find(reading):
+                return found
+        if upload := _UPLOAD.fullmatch(local):
+            return self._best(self._by_stored_name.get(_as_stored(upload["name"]), []), [])
+        return []
 
     def _find(self, listed: str) -> list[Path | Packed]:
         if self._given:
@@ -30,7 +41,10 @@ class Finder:
         elif os.path.isfile(self.root / listed):  # noqa: PTH113 - Path's raises on a long name.
             return [self.root / listed]
         *folders, name = map(_folded, listed.split("/"))
-        found = self._by_name.get(name, [])
+        return self._best(self._by_name.get(name, []), folders)
+
+    def _best(self, found: list[Parts], folders: list[str]) -> list[Path | Packed]:
+        """Of pictures with the right name, those whose folders agree most with the listed ones."""
         # cat/1.jpg must not stand in for a missing dog/1.jpg, nor test/1.jpg for train/1.jpg.
         if folders and folders[-1] in self._folder_names:
             found = [parts for parts in found if _depth(parts, folders)]
@@ -53,6 +67,15 @@ class Finder:
         return index
 
     @cached_property
+    def _by_stored_name(self) -> dict[str, list[Parts]]:
+        index: dict[str, list[Parts]] = {}
+        for parts in self._tree.pictures:
+            # An upload loses an accent that is stored apart from its letter.
+            for key in {_as_stored(unicodedata.normalize(form, parts[-1])) for form in _FORMS}:
+                index.setdefault(key, []).append(parts)
+        return index
+
+    @cached_property
     def _folder_names(self) -> set[str]:
         return {_folded(parts[-1]) for parts in self._tree.folders if parts}
 
@@ -61,11 +84,9 @@ class Finder:
         return {parts[: len(self._start)] for parts in self._tree.pictures}
 
 
-def _readings(listed: str) -> list[str]:
-    """A labelling tool lists addresses, and Label Studio puts a code before an upload's name."""
-    local = unquote(listed.rpartition("?d=")[2].partition("?")[0])
-    uploaded = re.sub(r"^(.*upload/(\d+/)?)?[0-9a-f]{8}-", "", local)
-    return list(dict.fromkeys([listed, local, re.sub(r"^.*upload/\d+/", "", local), uploaded]))
+def _as_stored(name: str) -> str:
+    """Label Studio keeps only letters, digits, dots and dashes, and makes underscores of spaces."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_")).casefold()
 
 
 def looks_like_a_picture(listed: str) -> bool:

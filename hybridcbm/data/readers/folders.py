@@ -1,31 +1,33 @@
-"""Class folders, on disk or in a zip. The innermost folder is the class."""
+"""Class folders, on disk or in a zip. The innermost is the class, unless a level is given."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from hybridcbm.data.readers import class_levels
 from hybridcbm.data.readers.labels import with_one_spelling
-from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.data.readers.split_folders import Place, places
+from hybridcbm.data.readers.listing import ALL_LEVELS, ClassLevel, Example, Listing
+from hybridcbm.data.readers.other_tasks import anomaly_layout
+from hybridcbm.data.readers.sidecars import sidecars
+from hybridcbm.data.readers.split_folders import Place, Places, places
 from hybridcbm.data.readers.split_names import plain_split, splits_of_sources
 from hybridcbm.data.readers.trees import Parts, Tree, read_tree
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import match
 
 log = logging.getLogger(__name__)
 
 
 def read_class_folders(root: Path) -> Listing:
-    return from_trees([read_tree(root)])
+    return from_trees([read_tree(root)], ALL_LEVELS)
 
 
-def from_trees(trees: Sequence[Tree]) -> Listing:
+def from_trees(trees: Sequence[Tree], level: ClassLevel | None = None) -> Listing:
     """Of several, each is the split that its name says."""
     listing = Listing(", ".join(str(tree.root) for tree in trees), split_origin="folder names")
-    own_splits = splits_of_sources([tree.root for tree in trees])
-    found = [_class_places(tree, split) for tree, split in zip(trees, own_splits, strict=True)]
-    trained = {at.path for own in found for at in own.values() if at.split in (None, "train")}
-    known = sorted(trained - {()})
+    found = _class_places(trees, level, listing.source)
+    known = _trained_paths(found)
     for tree, own in zip(trees, found, strict=True):
         codes = {
             folder: "/".join(_as_in_training(place.path, known, tree.root))
@@ -40,7 +42,7 @@ def from_trees(trees: Sequence[Tree]) -> Listing:
                 is_stray = parts[:-1] in own and own[parts[:-1]].stray
                 where = "beside the split folders" if is_stray else "not in a class folder"
                 listing.skip(picture, f"it is {where}")
-        for parts in sorted(tree.other_files):
+        for parts in sorted(tree.other_files.keys() - sidecars(tree)):
             if parts[:-1] in codes:
                 listing.skip(tree.name(parts), "it is not a picture")
         _warn_of_empty_folders(tree)
@@ -52,10 +54,44 @@ def from_trees(trees: Sequence[Tree]) -> Listing:
     return listing
 
 
-def _class_places(tree: Tree, split: str | None) -> dict[Parts, Place]:
-    """What each folder with pictures stands for. An empty path means no class."""
-    folders = {parts[:-1] for parts in tree.pictures} - {()}
-    found = {folder: Place(split, folder) for folder in folders} if split else places(folders)
+def level_choices(trees: Sequence[Tree]) -> list[str]:
+    """What each value of --class-level would give, in words."""
+    levels = map(class_levels.levels_of, trees, _places(trees))
+    return class_levels.choices(_trained_paths(list(levels)))
+
+
+def _class_places(trees: Sequence[Tree], level: ClassLevel | None, source: str) -> list[Places]:
+    """What each folder with pictures stands for, in each tree. An empty path means no class."""
+    found = _places(trees)
+    if isinstance(level, int):
+        return class_levels.at_level(source, list(map(class_levels.levels_of, trees, found)), level)
+    innermost = list(map(_without_wrappers, found))
+    trained = _trained_paths(innermost)
+    if level != ALL_LEVELS and (pair := class_levels.recurring_name(trained)):
+        tested = {at.path[-1] for own in innermost for at in own.values() if at.path}
+        raise HybridCBMError(
+            anomaly_layout(source, {path[-1] for path in trained}, tested)
+            or f"{source} has folders such as {pair[0]!r} and {pair[1]!r}, so it is not clear "
+            f"which level names the class. {'; '.join(level_choices(trees))}; --class-level "
+            f"{ALL_LEVELS} makes a class of each of the {len(trained)} innermost folders."
+        )
+    return innermost
+
+
+def _places(trees: Sequence[Tree]) -> list[Places]:
+    found = []
+    for tree, split in zip(trees, splits_of_sources([tree.root for tree in trees]), strict=True):
+        folders = {parts[:-1] for parts in tree.pictures} - {()}
+        found.append({each: Place(split, each) for each in folders} if split else places(folders))
+    return found
+
+
+def _trained_paths(found: Sequence[Places]) -> list[Parts]:
+    paths = {at.path for own in found for at in own.values() if at.split in (None, "train")}
+    return sorted(paths - {()})
+
+
+def _without_wrappers(found: Places) -> Places:
     paths: dict[Parts, Parts] = {}
     # Folders that wrap all of a split's classes mean nothing. A held-out split may have one class.
     for side in {place.split for place in found.values()}:

@@ -1,6 +1,7 @@
 """Which columns of a table hold the picture, the class, the split and the group."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,18 +11,22 @@ from hybridcbm.data.readers.listing import Columns, is_integer
 from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
 from hybridcbm.data.readers.tables import Row, Table, as_code, heading
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import some
+from hybridcbm.model.classes import some, spelling
 from hybridcbm.model.data import SPLITS
 
 log = logging.getLogger(__name__)
 
-_PATHS = "path filepath imagepath imgpath filename imagefile file imagename image img".split()
-_PATHS += "picture photo images files paths imageid imgid url imageurl id".split()
+_PATHS = "path filepath imagepath imgpath filename imagefilename imagefile file imagename".split()
+_PATHS += (
+    "image img picture photo images files paths imageid imgid url imageurl externalid id".split()
+)
 _LABELS = "classname class labelname label labels finelabel category dx diagnosis".split()
 _LABELS += "species breed target sku product classid labelid categoryid choice".split()
 # Under the first of these, a value that names no split is refused. The others have more meanings.
 _SPLITS, _MAYBE_SPLITS = ["split", "partition"], ["subset", "set", "fold", "usage", "phase"]
 _LABEL_STUDIO = "annotationid id annotator createdat updatedat leadtime".split()
+# With no header, more columns than this may be a box and its class, in any order.
+_MOST_UNHEADED = 4
 _TRUTH = dict.fromkeys("1 true yes y t x".split(), True) | dict.fromkeys(
     ["", *"0 false no n f".split()], False
 )
@@ -35,6 +40,23 @@ def headings(columns: Columns) -> set[str]:
 def has_classes(table: Table) -> bool:
     """Whether its header says that it gives classes, and not captions, say."""
     return bool(table.headed(_LABELS)) or len(_yes_or_no_columns(table)) > 1
+
+
+def possible_class_columns(table: Table, folders: Collection[str]) -> list[tuple[str, list[str]]]:
+    """The heading and values of each column whose values repeat, as classes do and captions do not.
+
+    There are none if a column names the `folders`, since both then say the same.
+    """
+    possible, folder_names = [], set(map(spelling, folders))
+    for at in sorted(set(range(len(table.header))) - set(table.headed(_PATHS))):
+        values = sorted(set(table.values(at)) - {""})
+        if len(values) < 2 or all(map(split_in, values)):
+            continue
+        if set(map(spelling, values)) <= folder_names:
+            return []
+        if 2 * len(values) <= len(table.rows):
+            possible.append((table.header[at], values))
+    return possible
 
 
 @dataclass(frozen=True)
@@ -57,7 +79,9 @@ class Layout:
     def of(cls, table: Table, columns: Columns) -> "Layout":
         if columns.path:
             path = table.chosen(columns.path, "--path-column")
-        elif found := table.headed(_PATHS) or ([] if table.header else [0]):
+        elif not table.header:
+            path = _column_of_pictures(table)
+        elif found := table.headed(_PATHS):
             path = found[0]
         else:
             raise HybridCBMError(
@@ -102,6 +126,11 @@ class Layout:
                 f"{self.table.place(row)}: the picture is both {found[0]!r} and {found[1]!r}. "
                 "A picture has one class."
             )
+        if found and found[0].startswith(('{"', "[{", "{'")):
+            raise HybridCBMError(
+                f"{self.table.place(row)}: the class is a record, {found[0][:40]!r}, and not a "
+                "name. Put each picture's class in a column of its own."
+            )
         return as_code(found[0]) if found else ""
 
     def side(self, row: Row) -> str | None:
@@ -119,6 +148,11 @@ class Layout:
     @cached_property
     def _paired(self) -> dict[str, str]:
         return paired_splits({row.at(self.split) for row in self.table.rows})
+
+
+def _column_of_pictures(table: Table) -> int:
+    """The first, unless another has more names of picture files."""
+    return max(range(table.width), key=lambda at: sum(map(looks_like_a_picture, table.values(at))))
 
 
 def _says(cell: str) -> bool | None:
@@ -174,7 +208,7 @@ def _flag_columns(table: Table, free: list[int]) -> dict[int, str]:
 
 
 def _label_columns(table: Table, free: list[int]) -> tuple[int, int | None]:
-    if not table.header:
+    if not table.header and len(free) <= _MOST_UNHEADED:
         if len(free) > 1:
             message = "%s has no header, so column %d is the class. --label-column picks another."
             log.warning(message, table.where, free[0] + 1)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -31,8 +31,8 @@ Find = Callable[[Row, int], Sequence[Path | Packed]]
 
 def read_label_files(paths: Sequence[Path], root: Path | None, columns: Columns) -> Listing:
     finders = {folder: Finder(folder) for folder in {root or path.parent for path in paths}}
-    found = [(read_table(path, columns), finders[root or path.parent]) for path in paths]
-    return from_tables(found, columns)
+    pairs = [(path, finders[root or path.parent]) for path in paths]
+    return from_tables([(read_table(path, columns, own), own) for path, own in pairs], columns)
 
 
 def from_tables(found: Sequence[tuple[Table, Finder]], columns: Columns) -> Listing:
@@ -136,7 +136,11 @@ def _side_of(place: Place) -> str | None:
     return place.split or next(filter(None, map(split_in, place.path)), None)
 
 
-def read_table(path: Path, columns: Columns, packed: Packed | None = None) -> Table:
+def read_table(path: Path, columns: Columns, finder: Finder, packed: Packed | None = None) -> Table:
+    if path.suffix.lower() == ".parquet":
+        from hybridcbm.data.readers.label_parquet import parquet_table  # Its library loads slowly.
+
+        return parquet_table(path, packed)
     text = tables.read_text(path, limits.LABEL_FILE_BYTES, packed)
     is_json = tables.is_json(path, text)
     table = json_table(path, text) if is_json else tables.parse_table(path, text, headings(columns))
@@ -144,9 +148,25 @@ def read_table(path: Path, columns: Columns, packed: Packed | None = None) -> Ta
         raise HybridCBMError(f"{path} lists no pictures.")
     if table.width == 1 and not is_json:
         return _split_at_spaces(path, text, columns)
+    if not is_json and _header_names_a_picture(table, headings(columns), finder):
+        table = table.without_header()
     if not table.header:
         _require_even(table)
     return table
+
+
+def _header_names_a_picture(table: Table, known: Collection[str], finder: Finder) -> bool:
+    """In a list of paths without extensions, only the pictures show that `a1,photo` is data."""
+    below = table.rows[0]
+    if any(map(looks_like_a_picture, below.cells)):
+        return False
+    return any(
+        cell
+        and tables.heading(cell) not in known
+        and finder.find(cell)
+        and finder.find(below.at(at))
+        for at, cell in enumerate(table.header)
+    )
 
 
 def _require_even(table: Table) -> None:

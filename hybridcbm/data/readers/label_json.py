@@ -44,7 +44,7 @@ def _json_lines(path: Path, text: str) -> list[tuple[int, Any]]:
 def _from_records(path: Path, numbered: list[tuple[int, Any]], unit: str) -> Table:
     records = [(number, _flat(dict(pairs), path)) for number, pairs in numbered]
     header = list(dict.fromkeys(key for _, record in records for key in record))
-    typed = [(n, [_cell(record.get(key)) for key in header]) for n, record in records]
+    typed = [(n, [as_cell(record.get(key)) for key in header]) for n, record in records]
     rows = [Row(number, [cell.strip() for cell in cells]) for number, cells in typed]
     return Table(str(path), header, rows, unit=unit)
 
@@ -77,11 +77,11 @@ def _flat(record: dict[str, Any], path: Path) -> dict[str, Any]:
     return data | answers
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, tuple):
         value = dict(value).get("choices")
     if isinstance(value, list):
-        return SEVERAL.join(dict.fromkeys(filter(None, map(_cell, value))))
+        return SEVERAL.join(dict.fromkeys(filter(None, map(as_cell, value))))
     return "" if value is None else str(value)
 
 
@@ -108,5 +108,5 @@ def _from_mapping(path: Path, found: Any) -> Table:
         keys
     ):
         header = ["path", "split"]  # The pictures' folders are their classes.
-    rows = [Row(n, [_cell(cell).strip() for cell in row]) for n, row in enumerate(cells, 1)]
+    rows = [Row(n, [as_cell(cell).strip() for cell in row]) for n, row in enumerate(cells, 1)]
     return Table(str(path), header, rows, unit="entry")

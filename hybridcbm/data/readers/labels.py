@@ -2,19 +2,20 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.listing import Listing, is_integer
-from hybridcbm.model.classes import spelling
+from hybridcbm.model.classes import caseless, spelling
 
 log = logging.getLogger(__name__)
 
 _NO_LABEL = re.compile(
-    r"\?+|#[a-z/0]+[!?]|[\W_]*(n[/.]?a|na[nt]|null|(un|no|not)[ _-]?label(l?ed)?)[\W_]*", re.I
+    r"\?+|#[a-z/0]+[!?]|"
+    r"[\W_]*(n[/.]?a|na[nt]|null|skip(ped)?|(un|no|not)[ _-]?label(l?ed)?)[\W_]*",
+    re.I,
 )
 
 
@@ -27,7 +28,7 @@ def with_one_spelling(listing: Listing) -> Listing:
     spellings: dict[str, list[str]] = {}
     counts = Counter(example.code for example in listing.examples)
     for code in sorted(counts, key=lambda code: (-counts[code], code.swapcase())):
-        folded = unicodedata.normalize("NFKC", code).casefold().removesuffix(".")
+        folded = caseless(code).removesuffix(".")
         spellings.setdefault(folded.replace("_", " "), []).append(code)
     for codes in spellings.values():
         if len(codes) > 1:

@@ -1,9 +1,13 @@
 """What every reader of labelled pictures returns."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from hybridcbm.encoders.pictures import Picture
+
+ClassLevel = int | Literal["all"]
+"""The level of nested folders that names the class, from 1. With "all", the whole path does."""
+ALL_LEVELS: Final = "all"
 
 
 class Example(NamedTuple):

@@ -1,10 +1,11 @@
 """Parquet files and data sets on the Hugging Face Hub, both through `datasets`."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import datasets
@@ -14,11 +15,14 @@ from hybridcbm.data.readers.label_files import add_rows, tidied
 from hybridcbm.data.readers.listing import Columns, Listing
 from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
-from hybridcbm.encoders.pictures import Packed
+from hybridcbm.data.readers.trees import read_zip
+from hybridcbm.encoders.pictures import Packed, open_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.store.paths import cache_dir
 
 log = logging.getLogger(__name__)
+# How `datasets` refers to a picture that it has left in its archive.
+_IN_A_ZIP = re.compile(r"zip://(?P<member>.+?)::(?P<archive>.+)")
 
 
 def read_parquet(paths: Sequence[Path], root: Path | None, columns: Columns) -> Listing:
@@ -77,10 +81,19 @@ def _add(
     ]
     digits = len(str(len(rows)))
 
+    zip_tree = cache(read_zip)
+
+    def find_stored(path: str) -> Sequence[Path | Packed]:
+        if not (zipped := _IN_A_ZIP.fullmatch(path)):
+            return finder.find(path) if finder else [Path(path)]
+        archive = finder.root / zipped["archive"] if finder else Path(zipped["archive"])
+        inside = zip_tree(archive).pictures.get(PurePosixPath(zipped["member"]).parts)
+        return [inside] if inside else []
+
     def find(row: Row, column: int) -> Sequence[Path | Packed]:
         if header[column] not in holding:
             return finder.find(row.at(column)) if finder else []
-        read = partial(_read, data.column(header[column]), row.line - 1, finder)
+        read = partial(_read, data.column(header[column]), row.line - 1, find_stored)
         return [Packed(f"{where}, row {row.line:0{digits}}", read)]
 
     layout = add_rows(listing, Table(where, header, rows, unit="row"), columns, find, split)
@@ -96,13 +109,14 @@ def _holds_files(kind: Any) -> bool:
     return "binary" in str(kind) and not str(kind).startswith(("list", "large_list"))
 
 
-def _read(column: Any, row: int, finder: Finder | None) -> bytes:
+def _read(column: Any, row: int, find: Callable[[str], Sequence[Path | Packed]]) -> bytes:
     cell = column[row].as_py()
     content = cell.get("bytes") if isinstance(cell, dict) else cell
-    if content is None and isinstance(cell, dict) and cell.get("path"):
-        found = finder.find(cell["path"]) if finder else [Path(cell["path"])]
-        if len(found) == 1:
-            return found[0].read() if isinstance(found[0], Packed) else found[0].read_bytes()
-    if content is None:
+    if content is not None:
+        return content
+    if not (isinstance(cell, dict) and cell.get("path")):
         raise OSError("the row holds no picture")
-    return content
+    if len(found := find(cell["path"])) != 1:
+        raise OSError(f"there is no single picture {cell['path']!r}")
+    with open_picture(found[0]) as file:
+        return file.read()

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from hybridcbm.data.readers.class_files import YAML
 from hybridcbm.data.readers.label_files import read_label_files
 from hybridcbm.data.readers.labels import without_unlabelled
-from hybridcbm.data.readers.listing import Columns, Listing
+from hybridcbm.data.readers.listing import ClassLevel, Columns, Listing
+from hybridcbm.data.readers.other_tasks import unless_for_detection
 from hybridcbm.data.readers.split_names import split_in
 from hybridcbm.data.readers.trees import is_zip
 from hybridcbm.data.readers.unpacked import read_unpacked
@@ -18,12 +20,16 @@ from hybridcbm.errors import HybridCBMError
 
 @dataclass(frozen=True)
 class DataSource:
-    """`pictures` is where the paths in label files start. `classes` is `--classes`."""
+    """`pictures` is where the paths in label files start. `classes` is `--classes`.
+
+    `class_level` says which of nested folders name the classes, and that no label file does.
+    """
 
     data: Sequence[str]
     pictures: Path | None = None
     columns: Columns = field(default_factory=Columns)
     classes: str | None = None
+    class_level: ClassLevel | None = None
 
     def read(self) -> Listing:
         listing = _split_by_file_names(without_unlabelled(self._read(), self.classes))
@@ -37,6 +43,8 @@ class DataSource:
 
     def _read(self) -> Listing:
         paths = [Path(name) for name in self.data]
+        if self.class_level is not None:
+            self._require_only_folders(paths)
         if missing := next((path for path in paths if not path.exists()), None):
             if len(paths) > 1 or not _is_hub_id(self.data[0]):
                 raise HybridCBMError(f"There is no file or folder {missing}.")
@@ -45,7 +53,7 @@ class DataSource:
             return read_hub_dataset(self.data[0], self.columns)
         if len(paths) == 1 and paths[0].suffix.lower() in YAML:  # It lies in the data's folder.
             paths = [paths[0].parent]
-        if len(paths) == 1 and paths[0].is_dir():
+        if len(paths) == 1 and paths[0].is_dir() and self.class_level is None:
             paths = _parquet_files(paths[0]) or paths
         if all(path.suffix.lower() == ".parquet" for path in paths):
             from hybridcbm.data.readers.parquet import read_parquet
@@ -54,14 +62,26 @@ class DataSource:
         if not any(path.is_dir() or is_zip(path) for path in paths):
             if paths[0].suffix.lower() in SUFFIXES:
                 raise HybridCBMError(f"{paths[0]} is one picture. Give a folder of class folders.")
-            return read_label_files(paths, self.pictures, self.columns)
+            read = partial(read_label_files, paths, self.pictures, self.columns)
+            return unless_for_detection(read, [(path, None) for path in paths])
         if not all(path.is_dir() or is_zip(path) for path in paths):
             raise HybridCBMError("--data takes folders and zips, or label files, but not both.")
         if self.pictures:
             raise HybridCBMError(
                 f"{paths[0]} holds pictures. --pictures goes with a label file as --data."
             )
-        return read_unpacked(paths, self.columns)
+        return read_unpacked(paths, self.columns, self.class_level)
+
+    def _require_only_folders(self, paths: Sequence[Path]) -> None:
+        if self.columns != Columns():
+            raise HybridCBMError(
+                "--class-level takes the classes from folders, so --group-by and the column flags "
+                "do not apply."
+            )
+        if other := next((path for path in paths if not (path.is_dir() or is_zip(path))), None):
+            raise HybridCBMError(
+                f"--class-level goes with folders and zips, and {other} is neither."
+            )
 
 
 def _split_by_file_names(listing: Listing) -> Listing:

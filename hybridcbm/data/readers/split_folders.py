@@ -15,7 +15,10 @@ class Place(NamedTuple):
     stray: bool = False
 
 
-def places(folders: Collection[Parts]) -> dict[Parts, Place]:
+Places = dict[Parts, Place]
+
+
+def places(folders: Collection[Parts]) -> Places:
     """For each folder that holds pictures."""
     children: dict[Parts, set[str]] = {}
     for folder in folders:

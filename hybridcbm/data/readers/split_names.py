@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
@@ -61,5 +62,6 @@ def splits_of_sources(paths: Sequence[PurePath]) -> list[str | None]:
 
 
 def _tokens(name: str) -> list[str]:
+    name = unicodedata.normalize("NFKC", name)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name).casefold()
     return re.findall(r"[^\W\d_]+", re.sub(r"(hold|held)[ _-]out", r"\1out", spaced))

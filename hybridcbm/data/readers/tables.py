@@ -6,11 +6,12 @@ import json
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hybridcbm.data.readers.finder import looks_like_a_picture
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.limits import require_at_most
@@ -20,6 +21,7 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
 _ROWS_ABOVE_A_HEADER, _SAMPLE = 12, 200
+_CODE_FENCE = re.compile(r"```\w*")  # It comes along when a list is copied from a chat.
 
 
 class Row(NamedTuple):
@@ -45,6 +47,7 @@ class Table:
     rows: list[Row]
     separator: str = ","
     unit: str = "line"
+    header_line: int = 1
 
     @property
     def width(self) -> int:
@@ -54,6 +57,13 @@ class Table:
         """The columns under these headings, in the order given."""
         own = list(map(heading, self.header))
         return [at for wanted in headings for at, name in enumerate(own) if name == wanted]
+
+    def has_column(self, column: str) -> bool:
+        return column.isdecimal() or bool(self.headed([heading(column)]))
+
+    def without_header(self) -> "Table":
+        """For when the first row only sounded like a header, as `1,product` does."""
+        return replace(self, header=[], rows=[Row(self.header_line, self.header), *self.rows])
 
     def chosen(self, column: str, flag: str) -> int:
         exact = [at for at, name in enumerate(self.header) if name == column]
@@ -127,9 +137,13 @@ def parse_json(path: Path, text: str) -> Any:
 
 
 def lines(text: str) -> list[tuple[int, str]]:
-    """Numbered and tidied, without empty lines and # comments."""
+    """Numbered and tidied, without empty lines, # comments and code fences."""
     tidy = (" ".join(line.split()).rstrip(",; ") for line in text.split("\n"))
-    return [(n, line) for n, line in enumerate(tidy, 1) if line and not re.match("#( |$)", line)]
+    return [
+        (n, line)
+        for n, line in enumerate(tidy, 1)
+        if line and not re.match("#( |$)", line) and not _CODE_FENCE.fullmatch(line)
+    ]
 
 
 def has_header(text: str, known: Collection[str]) -> bool:
@@ -166,13 +180,29 @@ def parse_table(where: object, text: str, known: Collection[str]) -> Table:
         return Table(str(where), [], rows[top:], mark)
     header = rows[top].cells
     # Files that were joined end to end repeat their header.
-    body = [row for row in rows[top + 1 :] if row.cells != header]
+    body = [row for row in rows[top + 1 :] if not _is_repeat(row.cells, header)]
+    if headings == 1 and _recurs(header, body):
+        return Table(str(where), [], rows[top:], mark)
     if long := next((row for row in body if len(row.cells) > len(header)), None):
         raise HybridCBMError(
             f"{where}, line {long.line}: it has {len(long.cells)} cells, and the header has "
             f"{len(header)}. Put quotation marks around a cell that holds {mark!r}."
         )
-    return Table(str(where), header, body, mark)
+    return Table(str(where), header, body, mark, header_line=rows[top].line)
+
+
+def _is_repeat(cells: list[str], header: list[str]) -> bool:
+    """A joined file may bring its own letter case, and its byte order mark."""
+    return len(cells) == len(header) and all(
+        cell.lstrip("\ufeff").casefold() == title.casefold()
+        for cell, title in zip(cells, header, strict=True)
+    )
+
+
+def _recurs(first: list[str], rows: Sequence[Row]) -> bool:
+    """Whether a word of the first row comes again in its column. Values do, and headings do not."""
+    words = {at: cell for at, cell in enumerate(first) if cell and not cell.isdecimal()}
+    return len(first) > 1 and any(row.at(at) == word for row in rows for at, word in words.items())
 
 
 def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
@@ -185,7 +215,7 @@ def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
                 cells = [cell.rstrip(",; ") for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and not (len(cells) == 1 and _CODE_FENCE.fullmatch(cells[0])):
                 yield Row(line, cells, None if typed == cells else typed)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -199,11 +229,16 @@ def _sample(text: str, mark: str) -> list[Row]:
 
 def _best_header(rows: Sequence[Row], known: Collection[str]) -> tuple[int, int]:
     """How many known headings the likeliest header has, and its place."""
-    counts = [
-        sum(heading(cell) in known for cell in row.cells) for row in rows[:_ROWS_ABOVE_A_HEADER]
-    ]
+    counts = [_known_headings(row, known) for row in rows[:_ROWS_ABOVE_A_HEADER]]
     most = max(counts, default=0)
     at = counts.index(most) if counts else 0
     while most and counts[at + 1 : at + 2] == [most]:  # A title can sound like a header.
         at += 1
     return most, at
+
+
+def _known_headings(row: Row, known: Collection[str]) -> int:
+    """A row that names a picture is data, even if its class is "photo" or "product"."""
+    if any(map(looks_like_a_picture, row.cells)):
+        return 0
+    return sum(heading(cell) in known for cell in row.cells)

@@ -39,13 +39,20 @@ class Tree:
     def name(self, parts: Parts) -> str:
         return str(self.root.joinpath(*parts))
 
+    def other_paths(self) -> list[tuple[Path, Packed | None]]:
+        """Of the files that are not pictures, each with its entry if it lies in a zip."""
+        return [
+            (self.root.joinpath(*parts), file if isinstance(file, Packed) else None)
+            for parts, file in sorted(self.other_files.items())
+        ]
+
 
 def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and not path.is_dir()
 
 
 def read_tree(root: Path) -> Tree:
-    tree = _zip_tree(root) if is_zip(root) else _folder_tree(root)
+    tree = read_zip(root) if is_zip(root) else _folder_tree(root)
     tree.pictures = dict(sorted(tree.pictures.items()))
     return tree
 
@@ -92,7 +99,7 @@ class _ZipSource(io.FileIO):
         self.close()  # It lives as long as the pictures that are read from it.
 
 
-def _zip_tree(path: Path) -> Tree:
+def read_zip(path: Path) -> Tree:
     try:
         source = _ZipSource(path)
         archive = zipfile.ZipFile(source, metadata_encoding="utf-8")

@@ -8,57 +8,110 @@ from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.class_files import code_key, yaml_classes
 from hybridcbm.data.readers.finder import Finder
-from hybridcbm.data.readers.folders import from_trees
-from hybridcbm.data.readers.label_columns import has_classes
+from hybridcbm.data.readers.folders import from_trees, level_choices
+from hybridcbm.data.readers.label_columns import has_classes, possible_class_columns
 from hybridcbm.data.readers.label_files import from_tables, read_table
-from hybridcbm.data.readers.listing import Columns, Listing, is_integer
+from hybridcbm.data.readers.listing import ClassLevel, Columns, Listing, is_integer
+from hybridcbm.data.readers.other_tasks import file_with_boxes, unless_for_detection
+from hybridcbm.data.readers.sidecars import sidecars
 from hybridcbm.data.readers.split_folders import places
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.readers.tables import Table
 from hybridcbm.data.readers.trees import Tree, read_tree
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.classes import some
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (*tables.TABLE_SUFFIXES, ".jsonl", ".json", ".txt")
+Found = list[tuple[Table, Finder]]
+_SUFFIXES = (*tables.TABLE_SUFFIXES, ".parquet", ".jsonl", ".json", ".txt")
 # Hugging Face's and Roboflow's: where one of these gives classes, the folders mean nothing.
 _OVERRULE_FOLDERS = ("metadata", "_classes")
 _MOST_OF_A_KIND, _SAMPLE = 30, 20
 
 
-def read_unpacked(roots: list[Path], columns: Columns) -> Listing:
+def read_unpacked(roots: list[Path], columns: Columns, level: ClassLevel | None) -> Listing:
     trees = [read_tree(root) for root in roots]
-    by_folders = _has_class_folders(trees)
-    found = [each for tree in trees for each in _label_tables(tree, columns, not by_folders)]
-    exported = [
-        (table, finder)
-        for table, finder in found
-        if Path(table.where).stem.casefold() in _OVERRULE_FOLDERS and has_classes(table)
-    ]
-    if found and (exported or not by_folders):
-        listing = from_tables(exported or found, columns)
-        listed = {str(example.picture) for example in listing.examples}
-        told = {cause for _, cause in listing.skipped}
-        for tree in trees:
-            listing.skipped += tree.skipped
-            for parts, picture in tree.pictures.items():
-                if str(picture) not in listed and f"{parts[-1]!r} has no class" not in told:
-                    listing.skip(picture, "no label file gives its class")
-    elif columns != Columns():
-        raise HybridCBMError(
-            f"{roots[0]} holds folders, which have no columns. --group-by and the column flags go "
-            "with a label file as --data."
-        )
+    files = [file for tree in trees for file in tree.other_paths()]
+    if level is not None:
+        listing = from_trees(trees, level)
+    elif _has_class_folders(trees):
+        listing = _from_class_folders_or_tables(trees, columns)
+        if marked := file_with_boxes(files):
+            log.warning("%s holds boxes or outlines. Only whole pictures are classified.", marked)
     else:
-        listing = from_trees(trees)
-        for table, _ in found:
-            message = (
-                "%s lists pictures, but is not used: the folders are. To use it, give it as --data."
-            )
-            log.warning(message, table.where)
+        listing = unless_for_detection(lambda: _from_tables_if_any(trees, columns), files)
     _name_from_yaml(listing, trees[0])
     return listing
+
+
+def _from_class_folders_or_tables(trees: list[Tree], columns: Columns) -> Listing:
+    has_flags = columns != Columns()
+    found = [each for tree in trees for each in _label_tables(tree, columns, has_flags)]
+    with_classes = [table for table, _ in found if has_classes(table)]
+    if columns.label or any(has_flags or _is_export(table.where) for table in with_classes):
+        return _from_tables(trees, found, columns)
+    if has_flags:
+        raise _no_columns(trees)
+    if exported := [table for table, _ in found if _is_export(table.where)]:
+        _require_no_other_classes(trees, [t for t in exported if t.header == exported[0].header])
+    for table, _ in found:
+        message = (
+            "%s lists pictures, but is not used: the folders are. To use it, give it as --data."
+        )
+        log.warning(message, table.where)
+    return from_trees(trees)
+
+
+def _from_tables_if_any(trees: list[Tree], columns: Columns) -> Listing:
+    found = [each for tree in trees for each in _label_tables(tree, columns, is_needed=True)]
+    if found or columns != Columns():
+        return _from_tables(trees, found, columns)
+    return from_trees(trees)
+
+
+def _from_tables(trees: list[Tree], found: Found, columns: Columns) -> Listing:
+    if not found:
+        raise _no_columns(trees)
+
+    def gives_classes(table: Table) -> bool:
+        return table.has_column(columns.label) if columns.label else has_classes(table)
+
+    giving = [each for each in found if gives_classes(each[0])]
+    exported = [each for each in giving if _is_export(each[0].where)]
+    listing = from_tables(exported or (giving if columns.label else []) or found, columns)
+    listed = {str(example.picture) for example in listing.examples}
+    told = {cause for _, cause in listing.skipped}
+    for tree in trees:
+        listing.skipped += tree.skipped
+        for parts, picture in tree.pictures.items():
+            if str(picture) not in listed and f"{parts[-1]!r} has no class" not in told:
+                listing.skip(picture, "no label file gives its class")
+    return listing
+
+
+def _no_columns(trees: list[Tree]) -> HybridCBMError:
+    return HybridCBMError(
+        f"{trees[0].root} holds folders, which have no columns. --group-by and the column flags go "
+        "with a label file that has a column of classes, which --label-column names."
+    )
+
+
+def _require_no_other_classes(trees: list[Tree], parts: list[Table]) -> None:
+    """A metadata file's column may hold the classes, or only a fact such as the photographer."""
+    whole = Table(parts[0].where, parts[0].header, [row for part in parts for row in part.rows])
+    folders = {name for tree in trees for folder in tree.folders for name in folder}
+    if possible := possible_class_columns(whole, folders):
+        by_column = [f"--label-column {name!r} gives {some(values)}" for name, values in possible]
+        raise HybridCBMError(
+            f"{whole.where} and the folders could both give the classes. "
+            f"{'; '.join([*by_column, *level_choices(trees)])}."
+        )
+
+
+def _is_export(file: str | Path) -> bool:
+    return Path(file).stem.casefold() in _OVERRULE_FOLDERS
 
 
 def _has_class_folders(trees: list[Tree]) -> bool:
@@ -73,28 +126,40 @@ def _has_class_folders(trees: list[Tree]) -> bool:
 
 def _label_tables(tree: Tree, columns: Columns, is_needed: bool) -> Iterator[tuple[Table, Finder]]:
     """The files that list pictures of this tree, and say something of each."""
+    named_like_sidecars = {Path(tree.name(parts)) for parts in sidecars(tree)}
+    for path, packed in _possible_label_files(tree):
+        finder = Finder(path.parent, tree)
+        try:
+            table = read_table(path, columns, finder, packed)
+        except HybridCBMError as error:
+            if path.suffix.lower() in (".json", ".txt"):  # Most of these are something else.
+                continue
+            if is_needed or _is_export(path):
+                raise
+            log.warning("Not used: %s", error)
+            continue
+        # A sidecar names its one picture too. Photo libraries cut the names of their JSON short.
+        may_be_a_sidecar = path in named_like_sidecars or path.suffix.lower() == ".json"
+        if table.width > 1 and _lists_pictures(table, finder, least=2 if may_be_a_sidecar else 1):
+            yield table, finder
+
+
+def _possible_label_files(tree: Tree) -> Iterator[tuple[Path, Packed | None]]:
+    # A competition's submission form has made-up labels.
+    files = [each for each in tree.other_paths() if "submission" not in each[0].stem.casefold()]
     for suffix in _SUFFIXES:
-        files = sorted(parts for parts in tree.other_files if parts[-1].lower().endswith(suffix))
-        for parts in files if len(files) <= _MOST_OF_A_KIND else ():  # Else, one a picture.
-            path, file = Path(tree.name(parts)), tree.other_files[parts]
-            if "submission" in path.stem.casefold():  # A competition's form, with made-up labels.
-                continue
-            try:
-                table = read_table(path, columns, file if isinstance(file, Packed) else None)
-            except HybridCBMError as error:
-                if suffix in (".json", ".txt"):  # Most of these are something else.
-                    continue
-                if is_needed or path.stem.casefold() in _OVERRULE_FOLDERS:
-                    raise
-                log.warning("Not used: %s", error)
-                continue
-            finder = Finder(path.parent, tree)
-            rows = table.rows[:: len(table.rows) // _SAMPLE + 1]
-            if table.width > 1 and any(
-                2 * sum(bool(finder.find(row.at(at))) for row in rows) >= len(rows)
-                for at in range(min(table.width, _SAMPLE))
-            ):
-                yield table, finder
+        of_a_kind = [(path, packed) for path, packed in files if path.suffix.lower() == suffix]
+        is_one_a_picture = len(of_a_kind) > _MOST_OF_A_KIND
+        yield from (each for each in of_a_kind if not is_one_a_picture or _is_export(each[0]))
+
+
+def _lists_pictures(table: Table, finder: Finder, least: int) -> bool:
+    rows = table.rows[:: len(table.rows) // _SAMPLE + 1]
+    for column in range(min(table.width, _SAMPLE)):
+        found = [own[0] for row in rows if (own := finder.find(row.at(column)))]
+        if 2 * len(found) >= len(rows) and len(set(found)) >= least:
+            return True
+    return False
 
 
 def _name_from_yaml(listing: Listing, tree: Tree) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
+from hybridcbm.model.classes import caseless
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.database import Database
 
@@ -36,7 +37,7 @@ class Draft:
         """The class of that name, or else an unused card, or else a new one."""
         with self._db.transaction():
             rows = self.classes()
-            for row in (row for row in rows if row["name"].casefold() == name.casefold()):
+            for row in (row for row in rows if caseless(row["name"]) == caseless(name)):
                 return row["id"]
             for row in (r for r in rows if not (r["name"] or r["count"] or self.phrases(r["id"]))):
                 query = "UPDATE classes SET name = ?, parent = ? WHERE id = ?"
@@ -45,8 +46,8 @@ class Draft:
             return self.add_class(name, parent)
 
     def rename(self, number: int, name: str) -> None:
-        others = [row["name"].casefold() for row in self.classes() if row["id"] != number]
-        if name and name.casefold() in others:
+        others = [caseless(row["name"]) for row in self.classes() if row["id"] != number]
+        if name and caseless(name) in others:
             raise HybridCBMError(f"There is a class {name!r} already. To join the two, use Merge.")
         self._db.rows("UPDATE classes SET name = ? WHERE id = ?", name, number)
 

@@ -1,0 +1,46 @@
+"""`cross_val_predict` numbers the labels from 0 before it asks for probabilities."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import cross_val_predict
+
+from hybridcbm import Config, HybridCBM, HybridCBMError
+from hybridcbm.data.arrays import dataset_of
+
+
+@pytest.fixture(scope="module")
+def xy(photos):
+    paths = sorted(photos.rglob("*.png"))
+    return paths, [path.parent.name for path in paths]
+
+
+def probabilities(xy, **settings):
+    return cross_val_predict(HybridCBM(per_class=4, **settings), *xy, cv=2, method="predict_proba")
+
+
+def test_it_works_with_classes_and_says_so_without(xy, tiny_encoder, concepts):
+    settings, classes = {"backbone": tiny_encoder, "candidates": concepts}, sorted(set(xy[1]))
+    with pytest.raises(HybridCBMError, match=r"cross_val_predict.*classes=sorted\(set\(y\)\)"):
+        probabilities(xy, **settings)
+    best = probabilities(xy, classes=classes, **settings).argmax(1)
+    assert np.array(classes)[best].tolist() == xy[1]
+
+
+def dataset(classes=None, candidates=None):
+    return dataset_of(np.eye(6), np.arange(6) % 3, classes, candidates, Config(), None)[0]
+
+
+def test_numbers_without_names_get_a_warning(caplog):
+    dataset(["a", "b", "c"])
+    assert "classes=" not in caplog.text
+    dataset()
+    assert "classes=sorted(set(y))" in caplog.text
+
+
+@pytest.mark.parametrize("labels", [("ban", "kiw", "lim"), (1, 2, 3), (-1, 4, 30)])
+def test_names_and_phrases_by_label_follow_their_renumbered_labels(labels):
+    names = dict(reversed([*zip(labels, ["banana", "kiwi", "lime"], strict=True)]))
+    found = dataset(names, {label: [f"{name} skin"] for label, name in names.items()})
+    assert [(each.name, found.candidates.by_code[each.code]) for each in found.classes] == [
+        (name, [f"{name} skin"]) for name in ("banana", "kiwi", "lime")
+    ]
