@@ -3,9 +3,9 @@
 import hashlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -14,150 +14,161 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hybridcbm.encoders.pictures import (
-    AMPLE_SIDE,
-    PICTURE_TYPES,
-    Picture,
-    UnreadablePicture,
-    load_picture,
-)
+from hybridcbm.encoders.eight_bits import pack, unpack
+from hybridcbm.encoders.pictures import AMPLE_SIDE, PICTURE_TYPES, Picture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.region_tower import RegionTower
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.regions import Encoded
 from hybridcbm.model.space import EmbeddingSpace
 
 Item = TypeVar("Item")
+Batch = TypeVar("Batch")
 _SIGNATURE_VALUES = 24
 _MOST_DECODERS, _SHORT_PHRASES_A_BATCH = 8, 64
-
-
-class Inside(NamedTuple):
-    """`patches` are each patch's own embedding, if the encoder's patches mean anything."""
-
-    embedding: torch.Tensor
-    inner: torch.Tensor
-    patches: torch.Tensor | None
+# Two threads that use Apple's GPU at once kill the process, even through different encoders.
+_apple_gpu = threading.RLock()
 
 
 class PicturePass(NamedTuple):
-    """How pictures become embeddings. `side` is as for `load_picture`."""
+    """How pictures become embeddings, or those and regions. `side` is as for `load_picture`."""
 
     preprocess: Callable[[Image.Image], torch.Tensor]
     embed: Callable[[torch.Tensor], torch.Tensor]
+    embed_regions: Callable[[torch.Tensor], Sequence[torch.Tensor]]
     side: int = AMPLE_SIDE
     cache_prefix: str = ""
 
 
 class Encoder(ABC):
-    """A frozen picture and text encoder. Embeddings are float32 and not normalised."""
+    """A frozen picture and text encoder. Embeddings are float32 and not normalised.
 
-    model: Any
+    A new kind of encoder implements the five abstract methods. The four that follow them are
+    optional, and the rest is built on those.
+    """
+
     preprocess: Callable[[Image.Image], torch.Tensor]
     """From a picture to its pixels. It holds no weights, and can be pickled."""
-    shortcut: PicturePass | None = None
-    """What embeds pictures in the fast mode. Text and heat maps are the same in both."""
+    settings: str
+    """Whatever shapes an embedding besides the weights. The cache's name depends on it."""
+    crops = False
+    """Whether `preprocess` keeps only the square in a picture's middle."""
     is_causal = False
     """Whether a phrase's embedding ignores the padding after it, which is then left out."""
+    shortcut: PicturePass | None = None
+    """What encodes pictures in the fast mode. Text is the same in both modes."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self.device = name, device
-        self.model = self._load().to(device).eval().requires_grad_(False)
+        model = self._load()
+        with exclusive_use(device):
+            self.model: Any = model.to(device).eval().requires_grad_(False)
 
     @classmethod
+    @abstractmethod
     def recognises(cls, name: str) -> bool:
         """Whether this class loads the encoder of that name. A folder's name is absolute."""
-        return False
 
     @abstractmethod
     def _load(self) -> torch.nn.Module:
-        """Return both towers, and set `preprocess`."""
+        """Return one module with both towers, and set `preprocess` and `settings`."""
 
     @abstractmethod
     def picture_tower(self) -> torch.nn.Module:
         """From a batch of pixels to embeddings. It shares this encoder's weights."""
 
     @abstractmethod
-    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor: ...
+    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
+        """One row of token numbers for each phrase."""
 
     @abstractmethod
-    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor: ...
+    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+        """From a batch of `_tokens`, on this encoder's device, to embeddings."""
 
-    @abstractmethod
-    def _crops(self) -> bool: ...
-
-    @abstractmethod
-    def _settings(self) -> str:
-        """Whatever shapes an embedding besides the weights."""
+    def _region_tower(self) -> RegionTower | None:
+        """Without one, the encoder sees each picture as a single region."""
+        return None
 
     def preprocessing(self) -> Preprocessing:
-        """What `preprocess` does, for use without torch."""
+        """What `preprocess` does, for use without torch. The fast mode and exports need it."""
         raise HybridCBMError("its way of resizing pictures is not supported")
-
-    def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
-        """Embed PIL images or paths, one row each."""
-        listed = [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures
-        return self._encode_loaded(listed, partial(load_picture, side=self.picture_pass.side))
-
-    def encode_readable(self, pictures: Sequence[Picture]) -> tuple[np.ndarray, dict[int, str]]:
-        """Also returns the rows that mean nothing, each with why its picture cannot be read."""
-        failures = {}
-
-        def load(row: int) -> Image.Image:
-            try:
-                return load_picture(pictures[row], self.picture_pass.side)
-            except UnreadablePicture as error:
-                failures[row] = error.cause
-                return Image.new("RGB", (8, 8))
-
-        return self._encode_loaded(range(len(pictures)), load), failures
-
-    def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
-        """Embed phrases, one row each."""
-        phrases = [phrases] if isinstance(phrases, str) else phrases
-        if not self.is_causal:
-            return self._encode(phrases, self._tokens, self._embed_tokens, self.batch_size)
-        # A batch is as long as its longest phrase.
-        order = np.argsort([len(phrase) for phrase in phrases], kind="stable")
-        ordered = [phrases[row] for row in order]
-        size = max(self.batch_size, _SHORT_PHRASES_A_BATCH)
-        return self._encode(ordered, self._tokens, self._embed_tokens, size)[order.argsort()]
-
-    def pixels(self, picture: Image.Image) -> torch.Tensor:
-        return self.preprocess(picture).to(self.device)
-
-    def as_trained(self, phrase: str) -> str:
-        """The phrase in the form that the encoder learnt from."""
-        return phrase
-
-    def embed_pixels(self, pixels: torch.Tensor) -> torch.Tensor:
-        """A batch of `pixels`. Gradients flow back to them."""
-        return self.picture_tower()(pixels)
 
     def unprojected_tower(self) -> torch.nn.Module | None:
         """The picture tower without its last projection, if that is a layer of its own."""
         return None
 
-    def look_inside(self, pixels: torch.Tensor) -> Inside:
-        """One picture's pass, kept for gradients. Other threads may use the encoder meanwhile."""
-        layer, thread, kept = self._inner_layer(), threading.get_ident(), [pixels[None].clone()]
+    def as_trained(self, phrase: str) -> str:
+        """The phrase in the form that the encoder learnt from."""
+        return phrase
 
-        def keep(_module: object, _inputs: object, output: torch.Tensor) -> None:
-            if threading.get_ident() == thread:
-                kept.append(output.requires_grad_())
+    @cached_property
+    def has_regions(self) -> bool:
+        return self._region_tower() is not None
 
-        with layer.register_forward_hook(keep) if layer else nullcontext():
-            embedding, patches = self._embed_with_patches(kept[0].requires_grad_(layer is None))
-        return Inside(embedding[0], kept[-1], patches)
+    def region_tower(self) -> torch.nn.Module:
+        """From a batch of pixels to (whole, patches, blocks). It shares this encoder's weights."""
+        if (tower := self._region_tower()) is None:
+            raise HybridCBMError(f"The encoder {self.name} cannot divide a picture into regions.")
+        return tower
 
-    def _inner_layer(self) -> torch.nn.Module | None:
-        """One about three quarters of the way up. With none, the pixels stand in."""
-        return None
+    def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
+        """Embed PIL images or paths, one row each."""
+        load = partial(load_picture, side=self.picture_pass.side)
+        return self.encode_loaded(_listed(pictures), load)[0]
 
-    def _embed_with_patches(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-        return self.embed_pixels(pixels), None
+    def encode_regions(self, pictures: Picture | Sequence[Picture]) -> Encoded:
+        """Embeddings and regions, as the `Embedder` gives them but without its cache."""
+        load = partial(load_picture, side=self.picture_pass.side)
+        embeddings, packed = self.encode_loaded(_listed(pictures), load, self.has_regions)
+        whole = embeddings.astype(np.float16).astype(np.float32)
+        return unpack(whole, packed) if packed else Encoded(whole)
+
+    def encode_loaded(
+        self, items: Sequence[Item], load: Callable[[Item], Image.Image], regions: bool = False
+    ) -> tuple[np.ndarray, list[bytes]]:
+        """Embed the picture that `load` gives for each item. It is called on other threads.
+
+        With `regions`, the list holds each picture's packed regions. Otherwise it is empty.
+        """
+        way = self.picture_pass
+        packed: list[bytes] = []
+
+        def decode(item: Item) -> tuple[torch.Tensor, tuple[float, float]]:
+            picture = load(item)
+            return way.preprocess(picture), self.seen_box(picture.size)
+
+        def embed(decoded: list[tuple[torch.Tensor, tuple[float, float]]]) -> torch.Tensor:
+            pixels, frames = zip(*decoded, strict=True)
+            if not regions:
+                return way.embed(torch.stack(pixels))
+            whole, patches, blocks = way.embed_regions(torch.stack(pixels))
+            packed.extend(map(pack, patches.cpu(), blocks.cpu(), frames))
+            return whole
+
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as decoders:
+            embeddings = self._encode(
+                items, lambda batch: list(decoders.map(decode, batch)), embed, self.batch_size
+            )
+        return embeddings, packed
+
+    def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
+        """Embed phrases, one row each."""
+
+        def embed(tokens: torch.Tensor) -> torch.Tensor:
+            return self._embed_tokens(tokens.to(self.device))
+
+        phrases = [phrases] if isinstance(phrases, str) else phrases
+        if not self.is_causal:
+            return self._encode(phrases, self._tokens, embed, self.batch_size)
+        # A batch is as long as its longest phrase.
+        order = np.argsort([len(phrase) for phrase in phrases], kind="stable")
+        ordered = [phrases[row] for row in order]
+        size = max(self.batch_size, _SHORT_PHRASES_A_BATCH)
+        return self._encode(ordered, self._tokens, embed, size)[order.argsort()]
 
     def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
         """The shares of a picture's width and height that survive the encoder's cropping."""
-        return (min(size) / size[0], min(size) / size[1]) if self._crops() else (1, 1)
+        return (min(size) / size[0], min(size) / size[1]) if self.crops else (1, 1)
 
     def cuts(self, phrase: str) -> bool:
         """Whether the phrase's end lies beyond what the encoder reads."""
@@ -167,7 +178,9 @@ class Encoder(ABC):
     @property
     def picture_pass(self) -> PicturePass:
         return self.shortcut or PicturePass(
-            self.preprocess, lambda pixels: self.embed_pixels(pixels.to(self.device))
+            self.preprocess,
+            lambda pixels: self.picture_tower()(pixels.to(self.device)),
+            lambda pixels: self.region_tower()(pixels.to(self.device)),
         )
 
     @property
@@ -187,28 +200,18 @@ class Encoder(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """Names this encoder's cache: it changes with the weights and the preprocessing."""
-        digest = hashlib.sha256(self._settings().encode())
-        for parameter in self.model.parameters():
-            values = parameter.flatten()
-            digest.update(values[:: len(values) // 4096 + 1].cpu().numpy().tobytes())
+        digest = hashlib.sha256(self.settings.encode())
+        with exclusive_use(self.device):
+            for parameter in self.model.parameters():
+                values = parameter.flatten()
+                digest.update(values[:: len(values) // 4096 + 1].cpu().numpy().tobytes())
         return digest.hexdigest()[:24]
-
-    def _encode_loaded(
-        self, items: Sequence[Item], load: Callable[[Item], Image.Image]
-    ) -> np.ndarray:
-        way = self.picture_pass
-        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as decoders:
-
-            def prepare(batch: Sequence[Item]) -> torch.Tensor:
-                return torch.stack([*decoders.map(lambda item: way.preprocess(load(item)), batch)])
-
-            return self._encode(items, prepare, way.embed, self.batch_size)
 
     def _encode(
         self,
         items: Sequence[Item],
-        prepare: Callable[[Sequence[Item]], torch.Tensor],
-        embed: Callable[[torch.Tensor], torch.Tensor],
+        prepare: Callable[[Sequence[Item]], Batch],
+        embed: Callable[[Batch], torch.Tensor],
         size: int,
     ) -> np.ndarray:
         if len(items) == 0:
@@ -221,20 +224,35 @@ class Encoder(ABC):
                 batch = upcoming.result()
                 if end < len(items):
                     upcoming = decoder.submit(prepare, items[end : end + size])
-                rows.append(embed(batch).float().cpu().numpy())
+                with exclusive_use(self.device):
+                    rows.append(embed(batch).float().cpu().numpy())
         return np.concatenate(rows)
+
+
+@contextmanager
+def exclusive_use(device: torch.device) -> Iterator[None]:
+    """Wrap all work on an encoder's device in this. Only on Apple's GPU do others then wait."""
+    with _apple_gpu if device.type == "mps" else nullcontext():
+        yield
 
 
 def before_projection(encoder: Encoder) -> Encoder | None:
     """The same encoder, stopping short of the space that it shares with text, if it can."""
-    if (tower := encoder.unprojected_tower()) is None:
-        return None
+    with exclusive_use(encoder.device):
+        if (tower := encoder.unprojected_tower()) is None:
+            return None
+        blank = encoder.preprocess(Image.new("RGB", (32, 32))).to(encoder.device)
+        width = tower(blank[None]).shape[1]
     shorter = copy(encoder)
-    width = tower(encoder.pixels(Image.new("RGB", (32, 32)))[None]).shape[1]
     vars(shorter).update(
         picture_tower=lambda: tower,
+        has_regions=False,
         shortcut=None,
         space=EmbeddingSpace(encoder.name, width, ()),
         fingerprint=f"unprojected-{encoder.fingerprint}",
     )
     return shorter
+
+
+def _listed(pictures: Picture | Sequence[Picture]) -> Sequence[Picture]:
+    return [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures

@@ -1,17 +1,21 @@
-"""Embedding through the cache, shared out between processes."""
+"""Embedding through the caches, shared out between processes."""
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import torch
 from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.cached_rows import CachedRows
+from hybridcbm.encoders.eight_bits import unpack
 from hybridcbm.encoders.pictures import (
     Picture,
     UnreadablePicture,
@@ -19,34 +23,73 @@ from hybridcbm.encoders.pictures import (
     load_picture,
     open_picture,
 )
+from hybridcbm.encoders.sketch import SKETCH_BYTES, SKETCH_VERSION, sketch
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases
+from hybridcbm.model.regions import Encoded
 from hybridcbm.runtime.processes import ALONE, Processes
 from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.store.cache import Cache
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
-Encode = Callable[[Sequence[Item]], tuple[np.ndarray, dict[int, str]]]
-_BATCHES_A_WRITE, _KEYS_A_READ = 4, 512
+# A killed run loses at most this many batches.
+_BATCHES_A_WRITE = 4
+# The default encoder's regions of that many pictures take about 50 MB.
+_PICTURES_A_READ = 64
 
 
 @dataclass(eq=False)
 class Embedded:
-    """`digests` identify the files' contents. The rows in `failures` hold nothing."""
+    """`digests` identify the files' contents. The rows in `failures` hold nothing.
+
+    `encoded` counts those that went through the encoder. Only pictures have `sketches`.
+    """
 
     vectors: np.ndarray
     digests: list[bytes]
     failures: dict[int, str] = field(default_factory=dict)
     encoded: int = 0
+    sketches: np.ndarray | None = None
+
+
+@dataclass(eq=False)
+class _Decoder:
+    """Loads pictures by their keys. It notes why one fails, and sketches those that it is to."""
+
+    pictures: Mapping[bytes, Picture]
+    side: int
+    sketched: CachedRows | None = None
+    failures: dict[bytes, str] = field(default_factory=dict)
+    _sketches: dict[bytes, np.ndarray] = field(default_factory=dict)
+
+    def load(self, key: bytes) -> Image.Image:
+        try:
+            picture = load_picture(self.pictures[key], self.side)
+        except UnreadablePicture as error:
+            self.failures[key] = error.cause
+            return Image.new("RGB", (8, 8))  # It keeps the place in the batch.
+        if self.sketched and key in self.sketched.missing:
+            self._sketches[key] = sketch(picture)
+        return picture
+
+    def only_sketch(self, keys: Sequence[bytes]) -> None:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            for _ in threads.map(self.load, keys):
+                pass
+
+    def store_sketches(self) -> None:
+        if self.sketched:
+            self.sketched.add(self._sketches)
+            self._sketches.clear()
 
 
 @dataclass(frozen=True)
 class Embedder:
-    """Returns float16, as checkpoints store it, so a refit sees what the first fit saw.
+    """Embeddings are float16, as checkpoints store them, so a refit sees what the first fit saw.
 
-    `known` are phrases that this encoder embedded ahead of time. `folder` holds the cache, if the
-    user's own is not to.
+    `known` are phrases that this encoder embedded ahead of time. `folder` holds the caches, if the
+    user's own folder is not to.
     """
 
     encoder: Encoder
@@ -58,29 +101,63 @@ class Embedder:
     def pictures(
         self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
     ) -> np.ndarray:
-        found = self.readable_pictures(pictures, stage)
+        """Only the embeddings. A picture that cannot be read is an error."""
+        embed = partial(self._embed_pictures, stage=stage, sketches=False, regions=False)
+        found = self._shared_out(pictures, embed, stage)
         for row, cause in sorted(found.failures.items()):
             raise UnreadablePicture(pictures[row], cause)
         return found.vectors
 
     def readable_pictures(
-        self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
+        self, pictures: Sequence[Picture], stage: str = "Embedding pictures", regions: bool = False
     ) -> Embedded:
-        name = self.encoder.picture_pass.cache_prefix + self.encoder.fingerprint
-        return self._embed(pictures, picture_key, self.encoder.encode_readable, stage, name)
+        """Embeddings and sketches. With `regions`, the same pass puts those in their cache."""
+        regions = regions and self.encoder.has_regions
+        embed = partial(self._embed_pictures, stage=stage, sketches=True, regions=regions)
+        return self._shared_out(pictures, embed, stage)
+
+    def regions(
+        self,
+        pictures: Sequence[Picture],
+        stage: str = "Reading regions",
+        keys: Sequence[bytes] | None = None,
+    ) -> Iterator[Encoded]:
+        """The pictures in order, in batches of bounded size. What the cache lacks is encoded.
+
+        `keys` are their `digests`, if known. No other process takes part. An encoder that has no
+        regions gives only the embeddings.
+        """
+        has_regions = self.encoder.has_regions
+        for start in range(0, len(pictures), _PICTURES_A_READ):
+            self.progress(stage, start, len(pictures))
+            rows = slice(start, start + _PICTURES_A_READ)
+            digests = list(map(picture_key, pictures[rows]) if keys is None else keys[rows])
+            by_key = dict(zip(digests, pictures[rows], strict=True))
+            vectors = self._cached_vectors(self._picture_cache_name, digests)
+            packed = self._region_cache.read(digests) if has_regions else {}
+            waiting = [
+                key
+                for key in by_key
+                if key in vectors.missing or (has_regions and key not in packed)
+            ]
+            if waiting:
+                decoder = _Decoder(by_key, self.encoder.picture_pass.side)
+                packed |= self._encode_pictures(waiting, decoder, vectors, has_regions)
+                for key in waiting:
+                    if key in decoder.failures:
+                        raise UnreadablePicture(by_key[key], decoder.failures[key])
+            whole = vectors.array.astype(np.float32)
+            yield unpack(whole, [packed[key] for key in digests]) if has_regions else Encoded(whole)
+        self.progress(stage, len(pictures), len(pictures))
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:
-        def encode(texts: Sequence[str]) -> tuple[np.ndarray, dict[int, str]]:
-            return self.encoder.encode_text(texts), {}
-
         is_new = np.array([text not in self._known_rows for text in phrases], bool)
         # Phrases of like length share a batch, so that little of it is padding.
         order = sorted(np.flatnonzero(is_new).tolist(), key=lambda row: len(phrases[row]))
         new = [self.encoder.as_trained(phrases[row]) for row in order]
+        embed = partial(self._embed_phrases, stage=stage)
         vectors = np.empty((len(phrases), self.encoder.space.width), np.float16)
-        vectors[order] = self._embed(
-            new, _phrase_key, encode, stage, self.encoder.fingerprint
-        ).vectors
+        vectors[order] = self._shared_out(new, embed, stage).vectors
         if self.known:
             rows = [self._known_rows[text] for text in phrases if text in self._known_rows]
             vectors[~is_new] = self.known.vectors[np.array(rows, int)]
@@ -92,83 +169,126 @@ class Embedder:
         rows = enumerate(self.known.texts if self.known else ())
         return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
 
-    def _embed(
-        self,
-        items: Sequence[Item],
-        key_of: Callable[[Item], bytes],
-        encode: Encode,
-        stage: str,
-        cache_name: str,
-    ) -> Embedded:
+    @property
+    def _picture_cache_name(self) -> str:
+        return self.encoder.picture_pass.cache_prefix + self.encoder.fingerprint
+
+    @property
+    def _region_cache(self) -> Cache:
+        return Cache.of_regions(self._picture_cache_name, self.folder)
+
+    def _cached_vectors(self, cache_name: str, keys: Sequence[bytes]) -> CachedRows:
         cache = Cache.of_embeddings(cache_name, self.folder)
+        return CachedRows(cache, keys, self.encoder.space.width, "<f2")
+
+    def _cached_sketches(self, keys: Sequence[bytes]) -> CachedRows:
+        cache = Cache.of_sketches(SKETCH_VERSION, self.encoder.picture_pass.side, self.folder)
+        return CachedRows(cache, keys, SKETCH_BYTES, "u1")
+
+    def _shared_out(
+        self, items: Sequence[Item], embed: Callable[[Sequence[Item]], Embedded], stage: str
+    ) -> Embedded:
+        """Each process embeds its share of the items, and all get the whole result."""
         index, count = self.processes.index, self.processes.count
-        shares = self.processes.each(
-            lambda: self._embed_share(items[index::count], key_of, encode, stage, cache)
-        )
+        shares = self.processes.each(lambda: embed(items[index::count]))
         if count == 1:
             return shares[0]
-        whole = self._empty(len(items))
+        whole = Embedded(_interleaved([share.vectors for share in shares]), [b""] * len(items))
+        if sketches := [share.sketches for share in shares if share.sketches is not None]:
+            whole.sketches = _interleaved(sketches)
         for process, share in enumerate(shares):
-            whole.vectors[process::count] = share.vectors
             whole.digests[process::count] = share.digests
             whole.failures |= {process + count * row: why for row, why in share.failures.items()}
+            whole.encoded += share.encoded
             if share.encoded:
                 message = "%s: process %d took %d of %d, and encoded %d."
                 log.info(message, stage, process, len(share.vectors), len(items), share.encoded)
         return whole
 
-    def _empty(self, count: int) -> Embedded:
-        return Embedded(np.zeros((count, self.encoder.space.width), np.float16), [b""] * count)
+    def _embed_phrases(self, phrases: Sequence[str], stage: str) -> Embedded:
+        digests = list(map(_phrase_key, phrases))
+        by_key = dict(zip(digests, phrases, strict=True))
+        vectors = self._cached_vectors(self.encoder.fingerprint, digests)
+        waiting = list(vectors.missing)
+        for keys in self._in_steps(waiting, stage, len(phrases)):
+            encoded = self.encoder.encode_text([by_key[key] for key in keys])
+            vectors.add(_finite(dict(zip(keys, encoded, strict=True)), by_key))
+        return Embedded(vectors.array, digests, encoded=len(waiting))
 
-    def _embed_share(
-        self,
-        items: Sequence[Item],
-        key_of: Callable[[Item], bytes],
-        encode: Encode,
-        stage: str,
-        cache: Cache,
+    def _embed_pictures(
+        self, pictures: Sequence[Picture], stage: str, sketches: bool, regions: bool
     ) -> Embedded:
-        found = self._empty(len(items))
-        missing = _fill_from(cache, found, items, key_of)
-        waiting, size = list(missing), self.encoder.batch_size * _BATCHES_A_WRITE
+        digests, failures = _picture_keys(pictures)
+        by_key = {key: picture for key, picture in zip(digests, pictures, strict=True) if key}
+        vectors = self._cached_vectors(self._picture_cache_name, digests)
+        sketched = self._cached_sketches(digests) if sketches else None
+        to_encode = set(vectors.missing)
+        if regions:
+            to_encode |= by_key.keys() - self._region_cache.holds(by_key)
+        to_decode = to_encode.union(sketched.missing if sketched else ())
+        decoder = _Decoder(by_key, self.encoder.picture_pass.side, sketched)
+        waiting = [key for key in by_key if key in to_decode]
+        for keys in self._in_steps(waiting, stage, len(pictures)):
+            decoder.only_sketch([key for key in keys if key not in to_encode])
+            if unencoded := [key for key in keys if key in to_encode]:
+                self._encode_pictures(unencoded, decoder, vectors, regions)
+            decoder.store_sketches()
+        for row, key in enumerate(digests):
+            if key in decoder.failures:
+                failures[row] = decoder.failures[key]
+        return Embedded(
+            vectors.array, digests, failures, len(to_encode), sketched.array if sketched else None
+        )
+
+    def _encode_pictures(
+        self, keys: Sequence[bytes], decoder: _Decoder, vectors: CachedRows, regions: bool
+    ) -> dict[bytes, bytes]:
+        """Caches what the readable ones give, and returns their packed regions."""
+        encoded, packed = self.encoder.encode_loaded(keys, decoder.load, regions)
+        readable = {key: row for row, key in enumerate(keys) if key not in decoder.failures}
+        vectors.add(_finite({key: encoded[row] for key, row in readable.items()}, decoder.pictures))
+        if not regions:
+            return {}
+        new = {key: packed[row] for key, row in readable.items()}
+        self._region_cache.write(new)
+        return new
+
+    def _in_steps(self, waiting: list[bytes], stage: str, total: int) -> Iterator[list[bytes]]:
+        """A few batches at a time. The progress counts all that do not wait as done."""
+        size = self.encoder.batch_size * _BATCHES_A_WRITE
         for start in range(0, len(waiting), size):
-            self.progress(stage, len(items) - len(waiting) + start, len(items))
-            keys = waiting[start : start + size]
-            encoded, failures = encode([items[missing[key][0]] for key in keys])
-            encoded = encoded.astype(np.float16)
-            good = [at for at in range(len(keys)) if at not in failures]
-            for at, cause in failures.items():
-                found.failures |= dict.fromkeys(missing[keys[at]], cause)
-            for at in good:
-                if not np.isfinite(encoded[at]).all():
-                    item = items[missing[keys[at]][0]]
-                    raise HybridCBMError(f"The encoder gave NaN or infinity for {item}.")
-                found.vectors[missing[keys[at]]] = encoded[at]
-            cache.write({keys[at]: encoded[at].astype("<f2").tobytes() for at in good})
-        self.progress(stage, len(items), len(items))
-        found.encoded = len(waiting)
-        return found
+            self.progress(stage, total - len(waiting) + start, total)
+            yield waiting[start : start + size]
+        self.progress(stage, total, total)
 
 
-def _fill_from(
-    cache: Cache, found: Embedded, items: Sequence[Item], key_of: Callable[[Item], bytes]
-) -> dict[bytes, list[int]]:
-    """Returns the rows that the cache lacks, by key."""
-    missing: dict[bytes, list[int]] = {}
-    for start in range(0, len(items), _KEYS_A_READ):
-        rows = range(start, min(start + _KEYS_A_READ, len(items)))
-        for row in rows:
-            try:
-                found.digests[row] = key_of(items[row])
-            except UnreadablePicture as error:
-                found.failures[row] = error.cause
-        known = cache.read(found.digests[rows.start : rows.stop])
-        for row in rows:
-            if (key := found.digests[row]) in known:
-                found.vectors[row] = np.frombuffer(known[key], "<f2")
-            elif row not in found.failures:
-                missing.setdefault(key, []).append(row)
-    return missing
+def _finite(
+    embeddings: Mapping[bytes, np.ndarray], items: Mapping[bytes, object]
+) -> dict[bytes, np.ndarray]:
+    """The embeddings as float16. One that is not finite then must never reach the cache."""
+    rounded = {key: embedding.astype(np.float16) for key, embedding in embeddings.items()}
+    for key, embedding in rounded.items():
+        if not np.isfinite(embedding).all():
+            raise HybridCBMError(f"The encoder gave NaN or infinity for {items[key]}.")
+    return rounded
+
+
+def _interleaved(shares: Sequence[np.ndarray]) -> np.ndarray:
+    whole = np.empty((sum(map(len, shares)), shares[0].shape[1]), shares[0].dtype)
+    for process, share in enumerate(shares):
+        whole[process :: len(shares)] = share
+    return whole
+
+
+def _picture_keys(pictures: Sequence[Picture]) -> tuple[list[bytes], dict[int, str]]:
+    """A picture that cannot be opened gets an empty key, and its cause is given by its row."""
+    keys, failures = [b""] * len(pictures), {}
+    for row, picture in enumerate(pictures):
+        try:
+            keys[row] = picture_key(picture)
+        except UnreadablePicture as error:
+            failures[row] = error.cause
+    return keys, failures
 
 
 def picture_key(picture: Picture) -> bytes:

@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from hybridcbm.encoders.base import Encoder, PicturePass
-from hybridcbm.encoders.graphs import own_tower, traced
+from hybridcbm.encoders.graphs import own_copy, traced
 from hybridcbm.encoders.int8 import quantise
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.pixels import Preprocessing
@@ -26,19 +26,22 @@ from hybridcbm.store.paths import assets_dir, cache_dir
 log = logging.getLogger(__name__)
 # Stored models rely on this mode's arithmetic and photos. Other ones need a new mode.
 _PREFIX = "fast1-"
+# Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
+_GRAPH_VERSION = 2
+OUTPUTS = ("embedding", "patches", "blocks")
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 _LEAST_COSINE = 0.98
 
 
 def in_fast_mode(exact: Encoder) -> Encoder:
-    """It shares the exact encoder's weights, for text and heat maps."""
+    """It shares the exact encoder's weights, for text."""
     try:
         preprocessing, path = preprocessing_of(exact), graph_path(exact)
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.is_file():
                 _prepare(exact, path)
-        embed = _runner(path)
+        run = _runner(path)
     except Exception as error:  # The exporter and the runtime share no narrower type.
         raise HybridCBMError(
             f"The encoder {exact.name} cannot run in the fast mode here: {first_line(error)}."
@@ -47,7 +50,11 @@ def in_fast_mode(exact: Encoder) -> Encoder:
     fast.space, fast.fingerprint = replace(exact.space, mode="fast"), exact.fingerprint
     side = 2 * max(preprocessing.width, preprocessing.height)
     fast.shortcut = PicturePass(
-        lambda image: torch.tensor(preprocessing(image)), embed, side, _PREFIX
+        lambda image: torch.tensor(preprocessing(image)),
+        lambda pixels: run(pixels)[0],
+        run,
+        side,
+        _PREFIX,
     )
     return fast
 
@@ -58,7 +65,7 @@ def preprocessing_of(encoder: Encoder) -> Preprocessing:
 
 
 def graph_path(encoder: Encoder) -> Path:
-    return cache_dir() / f"encoder-{_PREFIX}{encoder.fingerprint}.onnx"
+    return cache_dir() / f"encoder-v{_GRAPH_VERSION}-{_PREFIX}{encoder.fingerprint}.onnx"
 
 
 def _prepare(exact: Encoder, path: Path) -> None:
@@ -68,16 +75,21 @@ def _prepare(exact: Encoder, path: Path) -> None:
     pictures = [mirrored, *photos, *(photo.resize(_BLURRED) for photo in photos)]
     preprocessing = preprocessing_of(exact)
     pixels = torch.stack([torch.tensor(preprocessing(picture)) for picture in pictures])
-    quantise(tower := own_tower(exact), pixels[1:])
+    # The two share their layers. Those that only regions use on many tokens stay as they are.
+    towers = [exact.picture_tower(), *([exact.region_tower()] if exact.has_regions else [])]
+    copies = own_copy(torch.nn.ModuleList(towers))
+    quantise(copies[0], pixels[1:])
     with replacing(path) as partial:
-        partial.write_bytes(traced(tower, pixels[0], "pixels", ["embedding"]))
+        partial.write_bytes(
+            traced(copies[-1], pixels[0], "pixels", OUTPUTS if exact.has_regions else OUTPUTS[:1])
+        )
         wanted = torch.tensor(exact.encode_images(mirrored))
-        cosine = float(F.cosine_similarity(_runner(partial)(pixels[:1]), wanted))
+        cosine = float(F.cosine_similarity(_runner(partial)(pixels[:1])[0], wanted))
         if not cosine >= _LEAST_COSINE:
             raise HybridCBMError(f"its embeddings stray too far, to a cosine of {cosine:.3f}")
 
 
-def _runner(path: Path) -> Callable[[Tensor], Tensor]:
+def _runner(path: Path) -> Callable[[Tensor], list[Tensor]]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
 
@@ -93,9 +105,9 @@ def _runner(path: Path) -> Callable[[Tensor], Tensor]:
             f"{path} does not load (delete it to make it anew): {error}"
         ) from error
 
-    def embed(pixels: Tensor) -> Tensor:
+    def run(pixels: Tensor) -> list[Tensor]:
         # One picture at a time stays in the processor's caches.
-        rows = [session.run(None, {"pixels": each[None]})[0] for each in pixels.numpy()]
-        return torch.tensor(np.concatenate(rows))
+        results = [session.run(None, {"pixels": each[None]}) for each in pixels.numpy()]
+        return [torch.from_numpy(np.concatenate(output)) for output in zip(*results, strict=True)]
 
-    return embed
+    return run

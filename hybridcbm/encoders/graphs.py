@@ -5,20 +5,23 @@ import threading
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.base import exclusive_use
 from hybridcbm.errors import HybridCBMError
 
+Module = TypeVar("Module", bound=nn.Module)
 _OPSET, _MOST_BYTES = 20, 2**31
 _exporting = threading.Lock()
 
 
-def own_tower(encoder: Encoder) -> nn.Module:
-    """A copy on the CPU, which can be changed while other threads use the encoder."""
-    return deepcopy(encoder.picture_tower()).cpu().eval()
+def own_copy(module: Module) -> Module:
+    """A copy on the CPU, which can be changed while other threads use the original."""
+    with exclusive_use(next(module.parameters()).device):
+        return deepcopy(module).cpu().eval()
 
 
 def traced(module: nn.Module, example: Tensor, takes: str, gives: Sequence[str]) -> bytes:

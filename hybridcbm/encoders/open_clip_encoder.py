@@ -11,7 +11,9 @@ from PIL import Image
 
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.open_clip_towers import region_tower_of
 from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.region_tower import RegionTower
 from hybridcbm.errors import HybridCBMError
 
 _WEIGHTS = "open_clip_model.safetensors"
@@ -31,6 +33,8 @@ class OpenClipEncoder(Encoder):
         model, self.preprocess = open_clip.create_model_from_pretrained(architecture, tag)
         self._tokenizer = open_clip.get_tokenizer(architecture)
         self._preprocessing = open_clip.get_model_preprocess_cfg(model)
+        self.settings = f"{model} {self._preprocessing}"
+        self.crops = self._preprocessing.get("resize_mode") == "shortest"
         self.is_causal = (
             type(model) is open_clip.CLIP
             and model.attn_mask is not None
@@ -42,12 +46,12 @@ class OpenClipEncoder(Encoder):
     def preprocessing(self) -> Preprocessing:
         given = self._preprocessing
         height, width = np.broadcast_to(given["size"], 2).tolist()
-        if given["resize_mode"] != "squash" and not (self._crops() and width == height):
+        if given["resize_mode"] != "squash" and not (self.crops and width == height):
             return super().preprocessing()
         resample = Image.Resampling[
             "BILINEAR" if given["interpolation"] == "bilinear" else "BICUBIC"
         ]
-        shortest = width if self._crops() else None
+        shortest = width if self.crops else None
         return Preprocessing(
             width, height, shortest, True, resample, False, given["mean"], given["std"]
         )
@@ -62,18 +66,18 @@ class OpenClipEncoder(Encoder):
         tower.proj = None
         return tower
 
-    def _inner_layer(self) -> torch.nn.Module | None:
-        visual = self.model.visual
-        if hasattr(visual, "transformer"):
-            blocks = visual.transformer.resblocks
-            return blocks[3 * len(blocks) // 4 - 1] if len(blocks) > 1 else None
-        return getattr(visual, "layer3", None)
+    def _region_tower(self) -> RegionTower | None:
+        height, width = np.broadcast_to(self._preprocessing["size"], 2)
+        # A grid of regions is square, and covers the picture or its middle, with no padding.
+        if height != width or self._preprocessing["resize_mode"] == "longest":
+            return None
+        return region_tower_of(self.model.visual)
 
     def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
         return self._tokenizer(list(phrases))
 
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
-        model, tokens = self.model, tokens.to(self.device)
+        model = self.model
         if not self.is_causal:
             return model.encode_text(tokens)
         ends = tokens.argmax(1)  # The end token has the highest number.
@@ -81,12 +85,6 @@ class OpenClipEncoder(Encoder):
         hidden = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
         hidden = model.transformer(hidden, attn_mask=model.attn_mask[:length, :length])
         return model.ln_final(hidden[torch.arange(len(ends)), ends]) @ model.text_projection
-
-    def _crops(self) -> bool:
-        return self._preprocessing.get("resize_mode") == "shortest"
-
-    def _settings(self) -> str:
-        return f"{self.model} {self._preprocessing}"
 
 
 def _with_safetensors(name: str) -> tuple[str, str | None]:

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.region_tower import RegionTower
+from hybridcbm.encoders.transformers_towers import ClipRegions, SiglipRegions
 from hybridcbm.errors import HybridCBMError
 
 _MODEL_TYPES = ("siglip", "clip")
@@ -53,13 +55,16 @@ class TransformersEncoder(Encoder):
         upper, lower = self._tokenizer(["A Cat", "a cat"])["input_ids"]
         self._needs_lower_case = model.config.model_type == "siglip" and upper != lower
         self.preprocess = partial(_pixels, self._image_processor)
+        activations = model.config.vision_config.hidden_act, model.config.text_config.hidden_act
+        self.settings = f"{activations} {self._image_processor.to_json_string()}"
+        self.crops = bool(getattr(self._image_processor, "do_center_crop", False))
         self.is_causal = model.config.model_type == "clip"
         return model
 
     def preprocessing(self) -> Preprocessing:
         given = self._image_processor.to_dict()
         shortest = given["size"].get("shortest_edge")
-        if bool(shortest) != self._crops() or not (given["do_rescale"] and given["do_normalize"]):
+        if bool(shortest) != self.crops or not (given["do_rescale"] and given["do_normalize"]):
             return super().preprocessing()
         size = given["crop_size" if shortest else "size"]
         levels = given["image_mean"], given["image_std"]
@@ -90,26 +95,12 @@ class TransformersEncoder(Encoder):
         )["input_ids"]
 
     def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
-        return self.model.get_text_features(input_ids=tokens.to(self.device)).pooler_output
+        return self.model.get_text_features(input_ids=tokens).pooler_output
 
-    def _inner_layer(self) -> torch.nn.Module | None:
-        layers = self.model.vision_model.encoder.layers
-        return layers[3 * len(layers) // 4 - 1] if len(layers) > 1 else None
-
-    def _embed_with_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        vision = self.model.vision_model
-        if not hasattr(vision, "head"):  # CLIP's patches are known to point at the background.
-            return super()._embed_with_patches(pixels)
-        output = vision(pixels)
-        return output.pooler_output, vision.head(output.last_hidden_state.detach()[0][:, None])
-
-    def _crops(self) -> bool:
-        return bool(getattr(self._image_processor, "do_center_crop", False))
-
-    def _settings(self) -> str:
-        config = self.model.config
-        activations = config.vision_config.hidden_act, config.text_config.hidden_act
-        return f"{activations} {self._image_processor.to_json_string()}"
+    def _region_tower(self) -> RegionTower:
+        if self.model.config.model_type == "siglip":
+            return SiglipRegions(self.model.vision_model)
+        return ClipRegions(self.model.vision_model, self.model.visual_projection)
 
 
 class _Pooled(nn.Module):

@@ -1,4 +1,4 @@
-"""Embeddings and language models' replies on disk, keyed by a hash of what was asked."""
+"""What encoders and language models gave, on disk, keyed by a hash of what was asked."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.store.paths import cache_dir
 
 # Raise one when the same key would now get another value, so that no old row is served.
-_EMBEDDINGS_VERSION, _REPLIES_VERSION = 1, 1
+_EMBEDDINGS_VERSION, _REGIONS_VERSION, _REPLIES_VERSION = 1, 1, 1
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,17 @@ class Cache:
         return cls((folder or cache_dir()) / name, "embeddings", "vector")
 
     @classmethod
+    def of_regions(cls, fingerprint: str, folder: Path | None = None) -> Self:
+        name = f"regions-v{_REGIONS_VERSION}-{fingerprint}.sqlite"
+        return cls((folder or cache_dir()) / name, "regions", "packed")
+
+    @classmethod
+    def of_sketches(cls, version: int, side: int, folder: Path | None = None) -> Self:
+        """`side` is the size at which pictures were decoded, which a sketch shows faintly."""
+        name = f"sketches-v{version}-{side}.sqlite"
+        return cls((folder or cache_dir()) / name, "sketches", "sketch")
+
+    @classmethod
     def of_replies(cls) -> Self:
         return cls(cache_dir() / f"replies-v{_REPLIES_VERSION}.sqlite", "replies", "reply")
 
@@ -39,6 +50,12 @@ class Cache:
         with self._open() as database:
             rows = ((key, database.execute(query, (key,)).fetchone()) for key in keys)
             return {key: row[0] for key, row in rows if row}
+
+    def holds(self, keys: Iterable[bytes]) -> set[bytes]:
+        """Those keys that are stored. No value is read."""
+        query = f"SELECT 1 FROM {self.table} WHERE key = ?"
+        with self._open() as database:
+            return {key for key in keys if database.execute(query, (key,)).fetchone()}
 
     def write(self, rows: Mapping[bytes, bytes | str]) -> None:
         with self._open() as database:

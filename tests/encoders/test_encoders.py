@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -9,8 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders import open_clip_encoder
-from hybridcbm.encoders.draft import DraftEncoder
-from hybridcbm.encoders.embedder import Embedder, _phrase_key
+from hybridcbm.encoders.embedder import Embedder, picture_key
 from hybridcbm.model.space import unit
 from hybridcbm.store.cache import Cache
 
@@ -80,9 +80,9 @@ def test_an_encoder_is_known_by_its_weights(tiny_encoder, other_encoder, tmp_pat
 def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cache, monkeypatch):
     encoder, encoded = load_backbone(tiny_encoder, device="cpu"), []
     assert encoder.space
-    encode = encoder.encode_readable
+    encode = encoder.encode_loaded
     monkeypatch.setattr(
-        encoder, "encode_readable", lambda some: encoded.extend(some) or encode(some)
+        encoder, "encode_loaded", lambda keys, *rest: encoded.extend(keys) or encode(keys, *rest)
     )
     paths = [tmp_path / f"{n}.png" for n in range(100)]
     for n, path in enumerate(paths):
@@ -96,12 +96,12 @@ def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cach
         Embedder(encoder, progress=stop).pictures(paths)
     assert 0 < len(encoded) < 100
     before = Embedder(encoder).pictures(paths)
-    assert encoded == paths
+    assert encoded == list(map(picture_key, paths))
 
     Image.new("RGB", (8, 8), "blue").save(paths[3])
     paths[4] = paths[4].rename(tmp_path / "renamed.png")
     after = Embedder(encoder).pictures(paths)
-    assert encoded[100:] == [paths[3]]
+    assert encoded[100:] == [picture_key(paths[3])]
     assert np.flatnonzero((before != after).any(1)).tolist() == [3]
 
 
@@ -115,17 +115,6 @@ def test_siglip_reproduces_the_reference_embeddings(siglip):
     assert (unit(pictures) * unit(stored["val"][:3])).sum(1).min() > 0.999
     phrases = siglip.encode_text(index["concepts"][:3])
     assert (unit(phrases) * unit(stored["concepts"][:3])).sum(1).min() > 0.999
-
-
-def test_the_draft_encoder_stays_near_the_exact_one(siglip, tiny_encoder):
-    phrases = ["red metal roof", "long pink tail", "soft white bread", "dark winter forest"]
-    exact, draft = (
-        unit(siglip.encode_text(phrases)),
-        unit(DraftEncoder(siglip).encode_text(phrases)),
-    )
-    assert (unit(exact - exact.mean(0)) * unit(draft - exact.mean(0))).sum(1).min() > 0.85
-    with pytest.raises(HybridCBMError, match="needs a SigLIP"):
-        DraftEncoder(load_backbone(tiny_encoder))
 
 
 def test_text_is_lower_cased_for_a_siglip_whose_tokenizer_keeps_the_case(tmp_path):
@@ -154,5 +143,6 @@ def test_text_is_lower_cased_for_a_siglip_whose_tokenizer_keeps_the_case(tmp_pat
     encoder = load_backbone(tmp_path)
     upper, lower = encoder.encode_text(["A Cat", "a cat"])
     assert upper == pytest.approx(lower, abs=1e-5)
-    Cache.of_embeddings(encoder.fingerprint).write({_phrase_key("A Cat"): bytes(16)})
+    stored_key = b"t" + hashlib.sha256(b"A Cat").digest()
+    Cache.of_embeddings(encoder.fingerprint).write({stored_key: bytes(16)})
     assert Embedder(encoder).phrases(["A Cat"])[0] == pytest.approx(lower, abs=1e-2)

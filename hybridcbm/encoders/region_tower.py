@@ -1,0 +1,76 @@
+"""What the region towers of all encoders share: their grids, and their precision."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hybridcbm.encoders.eight_bits import rounded
+
+# The most regions along a side. The default encoder has 14 patches, and a phrase is found best
+# in 2 by 2 of them.
+PATCH_GRID, BLOCK_GRID = 14, 7
+
+
+class RegionTower(nn.Module, ABC):
+    """From a batch of pixels to the whole pictures' embeddings, their patches and their blocks.
+
+    Patches and blocks are pictures by regions by features. They are rounded to 8 bits, as the
+    cache keeps them, so a picture gets the same scores wherever it is encoded.
+    """
+
+    @abstractmethod
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The same three, before rounding."""
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        whole, patches, blocks = self.describe(pixels)
+        return whole, rounded(patches), rounded(blocks)
+
+
+def run_layers(layers: Sequence[Callable[[Tensor], Tensor]], tokens: Tensor) -> list[Tensor]:
+    """The tokens that go in, and then those that come out of each layer."""
+    states = [tokens]
+    for layer in layers:
+        states.append(layer(states[-1]))
+    return states
+
+
+def mixed_patches(states: Sequence[Tensor], last: Tensor, skipped: int = 0) -> Tensor:
+    """Adds up the unit tokens at a half, three quarters and all of a transformer's depth.
+
+    Middle layers know textures best, and the last one kinds of thing. `states` come from
+    `run_layers`, and `last` from the final norm. The first `skipped` tokens are not places.
+    """
+    depth = len(states) - 1
+    chosen = states[math.ceil(depth / 2)], states[math.ceil(3 * depth / 4)], last
+    half, three_quarters, full = (F.normalize(tokens, dim=-1) for tokens in chosen)
+    return pooled((half + three_quarters + full)[:, skipped:], PATCH_GRID)
+
+
+def pooled(tokens: Tensor, most: int) -> Tensor:
+    """Averages a square grid of tokens down to at most `most` along a side."""
+    side = math.isqrt(tokens.shape[1])
+    if side <= most:
+        return tokens
+    # A matrix of overlaps, since ONNX and Apple's GPU pool only by whole factors.
+    edges = torch.arange(most + 1, device=tokens.device)[:, None] * (side / most)
+    covered = (edges - torch.arange(side, device=tokens.device)).clamp(0, 1)
+    shares = (covered[1:] - covered[:-1]) * (most / side)
+    return (shares[:, None, :, None] * shares[None, :, None, :]).reshape(most**2, -1) @ tokens
+
+
+def values_in_place(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
+    """Stands in for the last attention of a CLIP transformer, which mixes up the places.
+
+    Each token attends to those that are like itself (as in SCLIP and ClearCLIP).
+    """
+    queries, keys, values = (
+        each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in (queries, keys, values)
+    )
+    by_queries = F.scaled_dot_product_attention(queries, queries, values)
+    by_keys = F.scaled_dot_product_attention(keys, keys, values)
+    return ((by_queries + by_keys) / 2).transpose(1, 2).flatten(2)
