@@ -22,8 +22,8 @@ from hybridcbm.data import overlay
 from hybridcbm.data.neighbours import Index, Neighbours
 from hybridcbm.encoders.sketch import SKETCH_SIDE
 
-# Roboflow writes NAME_jpg.rf.HASH.jpg. An export that was uploaded again has the mark twice.
-_ROBOFLOW_NAME = re.compile(r"(.+?)[.-]rf[.-][0-9a-z]+(?:_.*\.rf\.[0-9a-z]+)?\.[0-9a-z]+")
+# Roboflow turns NAME.jpg into NAME_jpg.rf.HASH.jpg, and again if an export is uploaded once more.
+_ROBOFLOW_NAME = re.compile(r"(.+?_[0-9a-z]+)(?:[.-]rf[.-][0-9a-z]+_[a-z]+)*\.rf\.[0-9a-z]+\.\w+")
 
 # A picture's sixth neighbour shows how near distinct pictures come to it. A later one would
 # often belong to another class, in a small set, and make the picture's own class stand out.
@@ -49,7 +49,10 @@ _ISLAND_GAP = 2
 _EMBEDDING_WIDTH, _PATCH_WIDTH = 128, 1024
 # The grid to which patches are averaged, so that an object may lie a little differently.
 _PATCH_GRID = 7
-_CELLS_SEARCHED = 4
+# How many cells of an index are searched.
+_QUICK_SEARCH, _WIDE_SEARCH = 2, 4
+# Another round follows if no more than this share of the pictures is left, which bounds the cost.
+_LEFT_FOR_ANOTHER_ROUND = 0.9
 
 
 def family(name: str) -> str | None:
@@ -81,7 +84,7 @@ def copy_pairs(
         before = len(rows)
         rows, groups = rows[np.unique(merged, return_index=True)[1]], merged[groups]
         # Where copies abound they pass for the usual, so look again with one from each group.
-        if len(rows) > 0.9 * before:
+        if len(rows) > _LEFT_FOR_ANOTHER_ROUND * before:
             break
     firsts = np.unique(groups, return_index=True)[1][groups]
     others = np.flatnonzero(firsts != np.arange(len(groups)))
@@ -109,8 +112,8 @@ def _matches(
         known = torch.from_numpy(sketches.any(1)[rows])
     pairs = [torch.empty(0, 2, dtype=torch.long)]
     if not known.all():
-        # Half the usual search, to be quick on a million rows. It loses the looser repeats.
-        near = Index(vectors).search(vectors, _NEIGHBOURS, _CELLS_SEARCHED // 2)
+        # There may be a million such rows. The quick search misses a few near-exact repeats.
+        near = Index(vectors).search(vectors, _NEIGHBOURS, _QUICK_SEARCH)
         repeats = _standing_out(near, _EMBEDDING_SHARE, _EMBEDDING_NOISE)
         pairs.append(repeats[~known[repeats].all(1)])
     if sketches is not None and known.sum() > 1:
@@ -118,7 +121,7 @@ def _matches(
         pairs.append(known.nonzero()[:, 0][_altered_copies(grids, vectors[known])])
     if patches is not None:
         places = _folded(lambda block: _places(patches[block]), rows, _PATCH_WIDTH)
-        near = Index(places).search(places, _NEIGHBOURS, _CELLS_SEARCHED)
+        near = Index(places).search(places, _NEIGHBOURS, _WIDE_SEARCH)
         pairs.append(_standing_out(near, _PATCH_SHARE, _PATCH_NOISE))
     return torch.cat(pairs)
 
@@ -138,15 +141,14 @@ def _altered_copies(sketches: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _candidates(sketches: Tensor, vectors: Tensor) -> Tensor:
-    """For each picture, those nearest in embedding, and those nearest in layout at any turn."""
+    """For each picture, those nearest in embedding, and those nearest in layout in any pose."""
     layouts = overlay.layouts(sketches)
-    index = Index(layouts.flatten(1))
-    near = index.search(layouts.flatten(1), 2 * _NEIGHBOURS, _CELLS_SEARCHED)
-    for turn in overlay.TURNS[1:]:
-        queries = overlay.turned(layouts, turn).flatten(1)
-        near = near.joined(index.search(queries, _NEIGHBOURS, _CELLS_SEARCHED // 2))
-        near = near.nearest(near.rows.shape[1] - min(_NEIGHBOURS, len(queries) - 1))
-    return near.joined(Index(vectors).search(vectors, _NEIGHBOURS, _CELLS_SEARCHED)).rows
+    upright = next(layouts)
+    index = Index(upright)
+    near = index.search(upright, 2 * _NEIGHBOURS, _WIDE_SEARCH)
+    for posed in layouts:
+        near = near.joined(index.search(posed, _NEIGHBOURS, _QUICK_SEARCH)).nearest(2 * _NEIGHBOURS)
+    return near.joined(Index(vectors).search(vectors, _NEIGHBOURS, _WIDE_SEARCH)).rows
 
 
 def _overlaid(sketches: Tensor, candidates: Tensor) -> tuple[Neighbours, Tensor]:
@@ -227,7 +229,9 @@ def _folded(read: Callable[[np.ndarray], Tensor], rows: np.ndarray, width: int) 
         narrow = signed.view(len(block), -1, width).sum(1)
         folded[block], total = narrow.half(), total + narrow.sum(0)
     for block in blocks:
-        folded[block] = F.normalize(folded[block] - total / len(rows)).half()
+        # Blank rows stay blank, or they would all point one way and match each other.
+        directions = F.normalize(folded[block] - total / len(rows))
+        folded[block] = (directions * folded[block].any(1, keepdim=True)).half()
     return folded
 
 

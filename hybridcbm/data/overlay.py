@@ -1,11 +1,12 @@
 """How far two sketches differ once one is turned, moved and scaled to lie on the other.
 
-Every function takes sketches as bytes, in a tensor of pictures by height by width. Points and
-poses are in the coordinates of `grid_sample`, in which a picture runs from -1 to 1.
+Sketches come as bytes, in a tensor of pictures by height by width. A pose is a 3 by 3 matrix that
+moves points. Those are as `grid_sample` has them: a picture runs from -1 to 1.
 """
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import cache
 
 import torch
@@ -17,38 +18,40 @@ from hybridcbm.encoders.sketch import SKETCH_SIDE
 
 # Each band of detail lies between two blurs, whose widths are in cells of the sketch. A wider
 # band bears more misalignment, and a finer one tells more pictures apart.
-_LAYOUT, _OUTLINES, _DETAIL = (2.0, 6.0), (1.0, 3.0), (0.5, 1.5)
+_LAYOUT, _OUTLINES, _DETAIL = (1.5, 4.0), (1.0, 3.0), (0.5, 1.5)
 # Contrast below this many grey levels comes from rounding and compression.
 _GREY_NOISE = 2.0
 # The poses from which the search starts. Refining reaches about half a step beyond them.
-_DEGREES, _ZOOMS, _SHIFTS = (-16, 0, 16), (0.85, 1.0, 1.18), (-0.17, 0.0, 0.17)
+_DEGREES, _ZOOMS, _SHIFTS = (-16, 0, 16), (0.85, 1.0, 1.18), (-0.22, -0.11, 0.0, 0.11, 0.22)
+_LAYOUT_SHIFTS = (-0.17, 0.0, 0.17)
 _REFINING_STEPS = 4
 # Shifts and rotations fill the edges with something else, so this many cells there count less.
 _MARGIN = 4
 # Outlines and layouts are smooth, so a few points a side in the middle of the picture will do.
 _COARSE_SIDE, _COARSE_REACH = 8, 0.72
-_PAIRS_AT_ONCE = 512
+_BLOCK = 512
 
+# The eight ways to turn a square by right angles and to mirror it.
 TURNS = range(8)
 MIRRORED_TURNS = range(4, 8)
 
 
-def turned(grids: Tensor, turn: int) -> Tensor:
-    """One of the eight ways to turn a square by right angles and to mirror it."""
-    return (grids.flip(-1) if turn in MIRRORED_TURNS else grids).rot90(turn % 4, (-2, -1))
-
-
-def layouts(sketches: Tensor) -> Tensor:
-    """Small grids of unit length, which a slight crop or rotation changes little."""
-    blocks = sketches.split(_PAIRS_AT_ONCE)
-    return torch.cat([_coarse(_band(block, _LAYOUT)) for block in blocks])
+def layouts(sketches: Tensor) -> Iterator[Tensor]:
+    """Where the light and dark lie, as unit vectors: first as it is, then turned, then moved."""
+    bands = _bands(sketches, _LAYOUT)
+    upright = _coarse(bands, torch.eye(3))
+    for turn in TURNS:
+        yield _turned(upright, turn).flatten(1)
+    for x, y in itertools.product(_LAYOUT_SHIFTS, repeat=2):
+        # Unmoved it would be the first again, so that one is zoomed.
+        yield _coarse(bands, _pose(0, 1 if x or y else min(_ZOOMS), x, y)).flatten(1)
 
 
 def plain_distances(sketches: Tensor, others: Tensor) -> Tensor:
     """From each sketch to its row of `others`: the mean squared difference at the best turn."""
     distances = torch.empty(others.shape)
     for block in _blocks(others):
-        own = torch.stack([turned(sketches[block], turn) for turn in TURNS], 1).flatten(2).float()
+        own = torch.stack([_turned(sketches[block], turn) for turn in TURNS], 1).flatten(2).float()
         theirs = sketches[others[block]].flatten(2).float()
         distances[block] = torch.cdist(theirs, own).amin(2).square() / own.shape[2]
     return distances
@@ -58,10 +61,8 @@ class Overlay:
     """Distances are one less the correlation of fine detail, where the two pictures overlap."""
 
     def __init__(self, sketches: Tensor) -> None:
-        blocks = sketches.split(_PAIRS_AT_ONCE)
-        self._outlines = torch.cat([_band(block, _OUTLINES).half() for block in blocks])
-        self._coarse = torch.cat([_coarse(_band(block, _OUTLINES)) for block in blocks])
-        self._detail = torch.cat([_band(block, _DETAIL).half() for block in blocks])
+        self._outlines, self._detail = _bands(sketches, _OUTLINES), _bands(sketches, _DETAIL)
+        self._coarse = _coarse(self._outlines, torch.eye(3))
 
     def rough_distances(self, others: Tensor) -> Neighbours:
         """From each picture to its row of `others`, by outlines alone, for a shortlist."""
@@ -75,8 +76,8 @@ class Overlay:
         distances = torch.empty(others.shape)
         for block in _blocks(others):
             best = self._pose_scores(rows[block], others[block], turns).argmax(2).flatten()
-            turn, pose = torch.unravel_index(best, (len(turns), len(_starting_poses())))
-            poses = _starting_poses()[pose] @ _turn_poses()[turns.start + turn]
+            starts = _starting_poses()
+            poses = starts[best % len(starts)] @ _turn_poses()[turns.start + best // len(starts)]
             moving = self._detail[rows[block].repeat_interleave(others.shape[1])].float()
             fixed = self._detail[others[block].flatten()].float()
             distances[block] = _refined_distances(moving, fixed, poses).view(len(block), -1)
@@ -84,12 +85,9 @@ class Overlay:
 
     def _pose_scores(self, rows: Tensor, others: Tensor, turns: range) -> Tensor:
         """Correlations of outlines: rows, by others, by each turn in each starting pose."""
-        points = _points(_COARSE_SIDE, _COARSE_REACH) @ _starting_poses().mT
-        posed = F.grid_sample(
-            self._outlines[None, rows].float(), points[None, ..., :2], align_corners=False
-        )[0]
-        theirs = torch.stack([turned(self._coarse[others], turn) for turn in turns], 2)
-        scores = theirs.flatten(3).flatten(1, 2) @ F.normalize(posed, dim=2).mT
+        posed, coarse = _coarse(self._outlines[rows], _starting_poses()), self._coarse[others]
+        theirs = torch.stack([_turned(coarse, turn) for turn in turns], 2)
+        scores = theirs.flatten(3).flatten(1, 2) @ posed.flatten(2).mT
         return scores.view(*others.shape, -1)
 
 
@@ -118,11 +116,14 @@ def _refined_distances(moving: Tensor, fixed: Tensor, poses: Tensor) -> Tensor:
     return (1 - F.cosine_similarity(values * weights, target * weights)).clamp(min=0)
 
 
-def _band(sketches: Tensor, blurs: tuple[float, float]) -> Tensor:
+def _bands(sketches: Tensor, blurs: tuple[float, float]) -> Tensor:
     """At even contrast, so that an outline which a subject always has cannot drown the rest."""
-    grey = sketches.float()
-    band = _blurred(grey, blurs[0]) - _blurred(grey, blurs[1])
-    return band / (_blurred(band.square(), blurs[1]) + _GREY_NOISE**2).sqrt()
+    bands = torch.empty(sketches.shape, dtype=torch.float16)
+    for block in torch.arange(len(sketches)).split(_BLOCK):
+        grey = sketches[block].float()
+        band = _blurred(grey, blurs[0]) - _blurred(grey, blurs[1])
+        bands[block] = (band / (_blurred(band.square(), blurs[1]) + _GREY_NOISE**2).sqrt()).half()
+    return bands
 
 
 def _blurred(grids: Tensor, width: float) -> Tensor:
@@ -133,10 +134,19 @@ def _blurred(grids: Tensor, width: float) -> Tensor:
     return kernel @ grids @ kernel.T
 
 
-def _coarse(grids: Tensor) -> Tensor:
-    points = _points(_COARSE_SIDE, _COARSE_REACH)[None, None, :, :2]
-    values = F.grid_sample(grids[None], points, align_corners=False)[0, :, 0]
-    return F.normalize(values).view(-1, _COARSE_SIDE, _COARSE_SIDE)
+def _coarse(bands: Tensor, poses: Tensor) -> Tensor:
+    """A small grid of unit length for each picture, in one pose or in each of several."""
+    points = (_points(_COARSE_SIDE, _COARSE_REACH) @ poses.mT).view(1, -1, _COARSE_SIDE**2, 3)
+    values = [
+        F.grid_sample(block[None].float(), points[..., :2], align_corners=False)[0]
+        for block in bands.split(_BLOCK)
+    ]
+    shape = len(bands), *poses.shape[:-2], _COARSE_SIDE, _COARSE_SIDE
+    return F.normalize(torch.cat(values), dim=2).view(shape)
+
+
+def _turned(grids: Tensor, turn: int) -> Tensor:
+    return (grids.flip(-1) if turn in MIRRORED_TURNS else grids).rot90(turn % 4, (-2, -1))
 
 
 def _inside(places: Tensor) -> Tensor:
@@ -155,20 +165,22 @@ def _points(side: int, reach: float = 1.0) -> Tensor:
 
 @cache
 def _starting_poses() -> Tensor:
-    poses = []
-    for degrees, zoom, x, y in itertools.product(_DEGREES, _ZOOMS, _SHIFTS, _SHIFTS):
-        cos, sin = zoom * math.cos(math.radians(degrees)), zoom * math.sin(math.radians(degrees))
-        poses.append([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
-    return torch.tensor(poses)
+    settings = itertools.product(_DEGREES, _ZOOMS, _SHIFTS, _SHIFTS)
+    return torch.stack([_pose(*setting) for setting in settings])
+
+
+def _pose(degrees: float, zoom: float, x: float, y: float) -> Tensor:
+    cos, sin = zoom * math.cos(math.radians(degrees)), zoom * math.sin(math.radians(degrees))
+    return torch.tensor([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
 
 
 @cache
 def _turn_poses() -> Tensor:
-    """For each turn, the matrix that takes a point to where `turned` puts it."""
+    """For each turn, the matrix that takes a point to where `_turned` puts it."""
     corners = _points(2)
-    sources = [turned(corners.T.reshape(3, 2, 2), turn).flatten(1) for turn in TURNS]
+    sources = [_turned(corners.T.reshape(3, 2, 2), turn).flatten(1) for turn in TURNS]
     return corners.T @ torch.linalg.pinv(torch.stack(sources))
 
 
 def _blocks(others: Tensor) -> tuple[Tensor, ...]:
-    return torch.arange(len(others)).split(_PAIRS_AT_ONCE // others.shape[1])
+    return torch.arange(len(others)).split(_BLOCK // others.shape[1])
