@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from hybridcbm import HybridCBM, Translator, load_backbone
-from hybridcbm.encoders.draft import DraftEncoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.space import unit
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.store import Texts
 
-SAMPLE, SHORTLIST = 500, 4
+SAMPLE = 500
 
 
 def main() -> None:
@@ -24,7 +23,7 @@ def main() -> None:
     parser.add_argument("--translator")
     arguments = parser.parse_args()
     translator, encoder = Translator.from_pretrained(arguments.translator), load_backbone()
-    exact, draft = Embedder(encoder), Embedder(DraftEncoder(encoder))
+    embedder = Embedder(encoder)
 
     vectors = HybridCBM.from_pretrained("cifar100").concepts.vectors[-500:]
     translator.translate(vectors[:1])
@@ -39,36 +38,28 @@ def main() -> None:
     split = translator._report["held_out_share"], translator._report["seed"]
     with tempfile.TemporaryDirectory() as folder:
         rows = list(Texts.build(Path(folder) / "texts", sources, CorpusReader(), *split))
-    kinds = [[r.text for r in rows if not r.held_out and r.draft == kind] for kind in (False, True)]
-    corpus = kinds[0] + kinds[1]
-    embedded = unit(np.concatenate([exact.phrases(kinds[0]), draft.phrases(kinds[1])]))
+    embedded = unit(embedder.phrases([row.text for row in rows if not row.held_out]))
     mean = embedded.mean(0)
 
     def centred(texts: list[str]) -> np.ndarray:
-        return unit(unit(exact.phrases(texts)) - mean)
+        return unit(unit(embedder.phrases(texts)) - mean)
 
     held_out = [row for row in rows if row.held_out]
     chosen = [held_out[i] for i in np.random.default_rng(0).permutation(len(held_out))[:SAMPLE]]
     phrases = [row.text for row in chosen]
     wanted = centred(phrases)
-    # Most of the corpus has draft embeddings only, so the nearest few are embedded exactly.
-    nearest = np.argsort(-wanted @ unit(embedded - mean).T)[:, :SHORTLIST]
-    rivals = centred([corpus[i] for i in nearest.ravel()]).reshape(len(phrases), SHORTLIST, -1)
-    baseline = np.einsum("nkd,nd->nk", rivals, wanted).max(1)
+    baseline = (wanted @ unit(embedded - mean).T).max(1)
     print(f"{len(rows)} phrases, {len(held_out)} held out, {len(phrases)} sampled")
     remembered = (wanted @ unit(translator._unit_memory - mean).T).max(1)
     print(f"nearest phrase: in memory {remembered.mean():.3f}, in the corpus {baseline.mean():.3f}")
     for beams in (1, 4):
-        names = translator.translate(exact.phrases(phrases), beams=beams)
+        names = translator.translate(embedder.phrases(phrases), beams=beams)
         cosines = (centred(names) * wanted).sum(1)
         print(f"translation, {beams} beams: {cosines.mean():.3f}")
         for title, gains in (("memory", cosines - remembered), ("corpus", cosines - baseline)):
             error = 1.96 * gains.std() / len(gains) ** 0.5
             print(f"  less the {title}'s: {gains.mean():+.3f} ± {error:.3f}", flush=True)
     print("for example:", list(zip(phrases, names, strict=True))[:12])
-    drafted = [row.text for row in chosen if row.draft]
-    agreement = (centred(drafted) * unit(unit(draft.phrases(drafted)) - mean)).sum(1).mean()
-    print(f"draft against exact embeddings: {agreement:.3f}")
 
 
 if __name__ == "__main__":

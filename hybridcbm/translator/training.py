@@ -161,24 +161,19 @@ def _encode(
     tables: tuple[Table, Table],
     progress: Progress,
 ) -> None:
-    draft = None
     done, total = 0, len(texts)
     for chunk in texts.chunks():
-        if draft is None and any(row.draft for row in chunk):
-            from hybridcbm.encoders.draft import DraftEncoder
-
-            draft = replace(embedder, encoder=DraftEncoder(embedder.encoder))
         vectors = np.empty((len(chunk), embedder.encoder.space.width), np.float32)
-        for kind in ("picture", "draft", "exact"):
-            if rows := [index for index, row in enumerate(chunk) if _kind(row) == kind]:
+        for has_picture in (True, False):
+            if rows := [at for at, row in enumerate(chunk) if bool(row.picture) == has_picture]:
 
                 def report(
                     _: str, share: int, of: int, start: int = done, size: int = len(rows)
                 ) -> None:
                     progress("Embedding the corpus", start + size * share // max(of, 1), total)
 
-                worker = replace(draft if draft and kind == "draft" else embedder, progress=report)
-                if kind == "picture":
+                worker = replace(embedder, progress=report)
+                if has_picture:
                     vectors[rows] = worker.pictures([Path(chunk[row].picture) for row in rows])
                 else:
                     vectors[rows] = worker.phrases([chunk[row].text for row in rows])
@@ -195,10 +190,6 @@ def _append(
         tables[1].append(_tokenize(tokenizer, chunk))
 
 
-def _kind(row: Row) -> str:
-    return "picture" if row.picture else "draft" if row.draft else "exact"
-
-
 def _tokenize(tokenizer: Tokenizer, chunk: list[Row]) -> np.ndarray:
     tokens = np.full((len(chunk), MOST_TOKENS), END)
     for row, encoding in zip(tokens, tokenizer.encode_batch([r.text for r in chunk]), strict=True):
@@ -208,12 +199,12 @@ def _tokenize(tokenizer: Tokenizer, chunk: list[Row]) -> np.ndarray:
 
 
 def _memory(texts: Texts, vectors: Table) -> Phrases:
-    """A fixed sample of the exactly embedded training phrases, short ones first."""
-    exact = (
+    """A fixed sample of the training phrases, short ones first. The draft corpus has no part."""
+    eligible = (
         (len(row.text.split()) > _SHORT_WORDS, zlib.crc32(row.text.encode()), index, row.text)
         for index, row in enumerate(texts)
-        if _kind(row) == "exact" and not row.held_out
+        if not (row.picture or row.draft or row.held_out)
     )
-    kept = sorted(entry[2:] for entry in heapq.nsmallest(_MEMORY_PHRASES, exact))
+    kept = sorted(entry[2:] for entry in heapq.nsmallest(_MEMORY_PHRASES, eligible))
     rows = np.array([index for index, _ in kept], int)
     return Phrases.open_to_all([text for _, text in kept], vectors[rows])

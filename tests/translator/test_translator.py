@@ -50,6 +50,18 @@ def test_it_learns_to_invert_the_text_encoder(folder, tiny_encoder, beams):
     assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
 
 
+def test_a_draft_corpus_is_learnt_but_not_remembered(flags, tiny_encoder, tmp_path):
+    drafts = ["grey door", "pink door", "grey boat", "pink boat"]
+    (corpus := tmp_path / "draft.txt").write_text("\n".join(drafts))
+    more = ["--draft-corpus", corpus, "--epochs", 300, "--held-out", 0, "--out", tmp_path / "out"]
+    assert run_cli(*flags, *more).code == 0
+    translator = Translator.from_pretrained(tmp_path / "out")
+    stored = json.loads((tmp_path / "out" / "translator.json").read_bytes())
+    assert sorted(stored["memory"]) == sorted(PHRASES)
+    names = translator.translate(load_backbone(tiny_encoder).encode_text(drafts))
+    assert set(names) & set(drafts)
+
+
 def test_vectors_of_another_width_are_refused(folder):
     with pytest.raises(HybridCBMError, match="N by 24"):
         Translator.from_pretrained(folder).translate(np.ones((1, 768)))
