@@ -109,7 +109,7 @@ def _matches(
     vectors = _folded(lambda block: torch.tensor(embeddings[block]).float(), rows, _EMBEDDING_WIDTH)
     known = torch.zeros(len(rows), dtype=torch.bool)
     if sketches is not None:
-        known = torch.from_numpy(sketches.any(1)[rows])
+        known = torch.from_numpy(sketches.max(1)[rows] > 0)
     pairs = [torch.empty(0, 2, dtype=torch.long)]
     if not known.all():
         # There may be a million such rows. The quick search misses a few near-exact repeats.
@@ -219,7 +219,7 @@ def _places(patches: np.ndarray) -> Tensor:
 def _folded(read: Callable[[np.ndarray], Tensor], rows: np.ndarray, width: int) -> Tensor:
     """Directions from the set's mean, narrowed by adding up columns with random signs."""
     columns = read(rows[:1]).shape[1]
-    signs = torch.from_numpy(np.random.default_rng(0).choice(np.float32([-1, 1]), columns))
+    signs = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], columns)).float()
     width = min(width, columns)
     blocks = torch.arange(len(rows)).split(256)
     folded = torch.empty(len(rows), width, dtype=torch.float16)
