@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 # Stored models rely on this mode's arithmetic and photos. Other ones need a new mode.
 _PREFIX = "fast1-"
 # Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
-_GRAPH_VERSION = 2
+_GRAPH_VERSION = 3
 OUTPUTS = ("embedding", "patches", "blocks")
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 _LEAST_COSINE = 0.98
@@ -69,7 +69,7 @@ def graph_path(encoder: Encoder) -> Path:
 
 
 def _prepare(exact: Encoder, path: Path) -> None:
-    log.info("Preparing the fast encoder. That is needed only once.")
+    log.info("Preparing the fast encoder. That takes about a minute, and is needed only once.")
     photos = [load_picture(assets_dir() / "examples" / f"{name}.jpg") for name in _PHOTOS]
     mirrored = photos[0].transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     pictures = [mirrored, *photos, *(photo.resize(_BLURRED) for photo in photos)]

@@ -1,13 +1,12 @@
 """Torch modules as ONNX graphs."""
 
-import io
-import threading
-import warnings
+import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import TypeVar
 
 import torch
+from loky import get_reusable_executor
 from torch import Tensor, nn
 
 from hybridcbm.encoders.base import exclusive_use
@@ -15,7 +14,6 @@ from hybridcbm.errors import HybridCBMError
 
 Module = TypeVar("Module", bound=nn.Module)
 _OPSET, _MOST_BYTES = 20, 2**31
-_exporting = threading.Lock()
 
 
 def own_copy(module: Module) -> Module:
@@ -25,20 +23,42 @@ def own_copy(module: Module) -> Module:
 
 
 def traced(module: nn.Module, example: Tensor, takes: str, gives: Sequence[str]) -> bytes:
-    """A graph for batches of any size."""
+    """A graph for batches of any size, from a module on the CPU and one row of its input.
+
+    While torch's exporter works, it patches `nn.Module` and switches kernels off for the whole
+    process, which changes other threads' results. So it runs in a process of its own.
+    """
     if sum(each.nbytes for each in module.state_dict().values()) >= _MOST_BYTES:
         raise HybridCBMError("it is larger than the 2 GB that an ONNX file holds")
-    file = io.BytesIO()
-    with _exporting, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            module.eval(),
-            (torch.stack([example, example]),),
-            file,  # type: ignore[arg-type]
-            input_names=[takes],
-            output_names=list(gives),
-            dynamic_axes={name: {0: "pictures"} for name in (takes, *gives)},
-            opset_version=_OPSET,
-            # The newer exporter patches every module of the process while it works.
-            dynamo=False,
-        )
-    return file.getvalue()
+    # Unlike the standard library's, this process does not run the user's script a second time.
+    exporter = get_reusable_executor(max_workers=1)
+    batch = torch.stack([example, example])  # A size of one would be taken as fixed.
+    return exporter.submit(_export, module, batch, takes, gives).result()
+
+
+def _export(module: nn.Module, batch: Tensor, takes: str, gives: Sequence[str]) -> bytes:
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer
+
+    program = torch.onnx.export(
+        module.eval(),
+        (batch,),
+        input_names=[takes],
+        output_names=list(gives),
+        dynamic_shapes=({0: "pictures"},),
+        opset_version=_OPSET,
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    # Torch's full optimisation is slow, and the runtime does the rest when it loads the graph.
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)  # It lists what it does not fold.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
+    # The runtime shares the work of equal operators only if their constants are shared.
+    passes.DeduplicateHashedInitializersPass()(program.model)
+    # An inner value may have the name of an output, such as "embedding".
+    passes.NameFixPass()(program.model)
+    # The metadata holds the paths of the user's files.
+    passes.ClearMetadataAndDocStringPass()(program.model)
+    return program.model_proto.SerializeToString()

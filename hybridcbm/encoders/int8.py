@@ -5,13 +5,13 @@ others. So half of each channel's size moves into the weights (as in SmoothQuant
 gets a scale of its own. No picture's result then depends on its batch.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 # With larger weights, sums overflow on x86 processors that lack VNNI.
 _LEVELS, _WEIGHT_LEVELS = 127, 64
+# Tokens are unsigned bytes about this level, as the quickest kernels want them.
+_ZERO = 128
 # Later layers magnify the errors of the first ones, which thus stay as they are.
 _EXACT_SHARE = 1 / 12
 
@@ -37,6 +37,8 @@ def quantise(tower: nn.Module, pixels: Tensor) -> None:
 
 
 class _Linear(nn.Module):
+    """It gives ONNX operators, so it computes nothing outside the exporter."""
+
     def __init__(self, layer: nn.Linear, sizes: Tensor) -> None:
         super().__init__()
         moved = (sizes / sizes.mean()).clamp(min=0.01).sqrt()
@@ -44,28 +46,25 @@ class _Linear(nn.Module):
         steps = weights.abs().amax(0).clamp(min=1e-12) / _WEIGHT_LEVELS
         self.shrink = nn.Buffer(1 / moved)
         self.levels = nn.Buffer((weights / steps).round().to(torch.int8).contiguous())
-        self.steps = nn.Buffer(steps / _LEVELS)
+        self.steps = nn.Buffer(steps)
+        self.one = nn.Buffer(torch.tensor(1.0))
+        self.zero = nn.Buffer(torch.tensor(_ZERO, dtype=torch.uint8))
         self.bias = nn.Buffer(torch.zeros_like(steps) if layer.bias is None else layer.bias.data)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens * self.shrink
-        scales = tokens.abs().amax(-1, keepdim=True) + 1e-12
-        return _Product.apply(tokens / scales, self.levels, self.steps) * scales + self.bias
+        rows = (tokens * self.shrink).flatten(0, 1)
+        # Two passes that only read are quicker than one that writes the absolute values.
+        scales = (torch.maximum(rows.amax(1), -rows.amin(1)) + 1e-12) / _LEVELS
+        zeros = self.zero.expand_as(scales)
+        levels = _operator("QuantizeLinear", [rows, scales, zeros], torch.uint8, axis=0)
+        # ONNX Runtime fuses these three into one integer product, which also applies the steps.
+        left = _operator("DequantizeLinear", [levels, self.one, self.zero], torch.float32)
+        right = _operator("DequantizeLinear", [self.levels, self.steps], torch.float32, axis=1)
+        products = left @ right
+        # The bias comes last, where the runtime can fuse it into the next GELU or norm.
+        return (products * scales[:, None]).unflatten(0, tokens.shape[:2]) + self.bias
 
 
-class _Product(torch.autograd.Function):
-    """Of tokens between -1 and 1."""
-
-    @staticmethod
-    def forward(_: Any, tokens: Tensor, levels: Tensor, steps: Tensor) -> Tensor:
-        return (tokens * _LEVELS).round() @ levels.float() * steps
-
-    @staticmethod
-    def symbolic(graph: Any, tokens: Any, levels: Any, steps: Any) -> Any:
-        step = graph.op("Constant", value_t=torch.tensor(1 / _LEVELS))
-        zero = graph.op("Constant", value_t=torch.tensor(128, dtype=torch.uint8))
-        whole = graph.op("QuantizeLinear", tokens, step, zero)
-        sums = graph.op("MatMulInteger", whole, levels, zero)
-        return graph.op(
-            "Mul", graph.op("Cast", sums, to_i=torch.onnx.TensorProtoDataType.FLOAT), steps
-        )
+def _operator(name: str, inputs: list[Tensor], dtype: torch.dtype, **attributes: int) -> Tensor:
+    """An ONNX operator whose result has the shape of its first input."""
+    return torch.onnx.ops.symbolic(name, inputs, {**attributes}, dtype=dtype, shape=inputs[0].shape)

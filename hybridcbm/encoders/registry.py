@@ -22,7 +22,7 @@ from hybridcbm.runtime.processes import Device, encoder_device
 # The first that recognises a name loads it.
 ENCODERS: list[type[Encoder]] = [TransformersEncoder, OpenClipEncoder]
 log = logging.getLogger(__name__)
-# Embedding this many in the fast mode saves more time than preparing it takes.
+# With fewer, the wait for preparing the fast mode would far outweigh what it saves.
 _PAYS_FROM = 100
 # Pictures that are enlarged over twice lose accuracy in it. A few stand for all.
 _LEAST_SIDE, _SAMPLED = 112, 8

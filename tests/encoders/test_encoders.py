@@ -1,9 +1,14 @@
 import hashlib
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from helpers import ROOT
 from PIL import Image
 from safetensors.numpy import load_file, save_file
@@ -75,6 +80,30 @@ def test_an_encoder_is_known_by_its_weights(tiny_encoder, other_encoder, tmp_pat
     assert first.fingerprint != other.fingerprint
     with pytest.raises(HybridCBMError, match=f"{other_encoder.name}.*{tiny_encoder.name}"):
         first.space.require(other.space, "This")
+
+
+@pytest.mark.parametrize(("kind", "overlap"), [("mps", False), ("cpu", True)])
+def test_passes_take_turns_only_on_apples_gpu(
+    tiny_encoder, other_encoder, monkeypatch, kind, overlap
+):
+    """The device is a stand-in, and the tensors stay on the CPU."""
+    meeting, met = threading.Barrier(2), []
+
+    def wait_for_another_pass(*_):
+        with suppress(threading.BrokenBarrierError):
+            meeting.wait(timeout=60 if overlap else 0.5)
+            met.append(True)
+
+    first, second = (load_backbone(each, device="cpu") for each in (tiny_encoder, other_encoder))
+    first.model.visual.conv1.register_forward_hook(wait_for_another_pass)
+    second.model.ln_final.register_forward_hook(wait_for_another_pass)
+    first.device = second.device = SimpleNamespace(type=kind)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor)
+    with ThreadPoolExecutor(2) as threads:
+        regions = threads.submit(first.encode_regions, Image.new("RGB", (32, 32)))
+        text = threads.submit(second.encode_text, "red")
+    assert len(regions.result()) == len(text.result()) == 1
+    assert bool(met) == overlap
 
 
 def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cache, monkeypatch):

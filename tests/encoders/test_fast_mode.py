@@ -1,4 +1,5 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from PIL import Image
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.fast import graph_path
+from hybridcbm.encoders.fast import graph_path, in_fast_mode
 from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.model.space import unit
 from hybridcbm.runtime.processes import default_device, encoder_device
@@ -19,8 +20,37 @@ PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))
 
 def test_the_default_encoder_agrees_with_itself_in_both_modes(siglip):
     pictures = [Image.open(path).rotate(20).reduce(3) for path in PHOTOS]
-    fast = load_backbone(mode="fast").encode_images(pictures)
-    assert (unit(fast) * unit(siglip.encode_images(pictures))).sum(1).min() > 0.99
+    fast, exact = (each.encode_regions(pictures) for each in (in_fast_mode(siglip), siglip))
+    assert (unit(fast.whole) * unit(exact.whole)).sum(1).min() > 0.99
+    for ours, theirs in ((fast.patches, exact.patches), (fast.blocks, exact.blocks)):
+        assert (unit(np.concatenate(ours)) * unit(np.concatenate(theirs))).sum(1).mean() > 0.98
+
+
+def test_the_runtime_fuses_every_integer_product(tiny_encoder, tmp_path):
+    """Otherwise the answers would be the same, but no quicker than the exact mode's."""
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    path = graph_path(load_backbone(tiny_encoder, mode="fast"))
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    assert [each.name for each in session.get_outputs()] == ["embedding", "patches", "blocks"]
+    operators = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+    assert "MatMulIntegerToFloat" in operators and "DequantizeLinear" not in operators
+
+
+def test_other_threads_encode_undisturbed_while_it_is_prepared(tiny_encoder, empty_cache, capfd):
+    exact = load_backbone(tiny_encoder, device="cpu")
+    expected = exact.encode_images(PHOTOS[0])
+    with ThreadPoolExecutor(1) as background:
+        preparing = background.submit(in_fast_mode, exact)
+        while not wait([preparing], timeout=0.05).done:
+            assert not torch.compiler.is_exporting()
+            assert np.array_equal(exact.encode_images(PHOTOS[0]), expected)
+    assert unit(preparing.result().encode_images(PHOTOS[0])) @ unit(expected).T > 0.99
+    assert capfd.readouterr() == ("", "")
 
 
 def test_it_is_prepared_once_and_cached_apart(tiny_encoder, empty_cache):

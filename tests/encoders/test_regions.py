@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.graphs import own_copy, traced
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.encoders.sketch import sketch
 from hybridcbm.model.space import unit
@@ -89,8 +90,25 @@ def test_every_kind_of_tower_adds_regions_to_its_own_embedding(encoder_of, kind,
         assert gradient[0].any() and not gradient[1:].any()
 
 
+@pytest.mark.parametrize("kind", ["transformer", "resnet", "timm", "tiny_clip"])
+def test_every_kind_of_tower_becomes_a_graph_for_batches_of_any_size(encoder_of, kind):
+    import onnxruntime
+
+    encoder = encoder_of(kind)
+    tower, pixels = own_copy(encoder.region_tower()), pixels_of(encoder)
+    graph = traced(tower, pixels[0], "pixels", ["embedding", "patches", "blocks"])
+    assert str(Path(torch.__file__).parent).encode() not in graph
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    for batch in (pixels[:1], pixels[1:]):
+        outputs = session.run(None, {"pixels": batch.numpy()})
+        for found, expected in zip(outputs, tower(batch), strict=True):
+            # A value on the edge between two levels may be rounded either way.
+            gaps = np.abs(found - expected.numpy()) / np.ptp(found)
+            assert gaps.max() < 1 / 250 and gaps.mean() < 1e-5
+
+
 def test_siglips_regions_are_its_layers_and_its_head_to_eight_bits(siglip):
-    vision = siglip.model.vision_model
+    vision = deepcopy(siglip.model.vision_model)  # Asking for hidden states leaves hooks on it.
     pixels = pixels_of(siglip)[:1].to(siglip.device)
     output = vision(pixels, output_hidden_states=True)
     layers = output.hidden_states[6], output.hidden_states[9], output.last_hidden_state
