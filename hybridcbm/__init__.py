@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from hybridcbm.config import VERSION
 
 if TYPE_CHECKING:
-    from hybridcbm.classifier import HybridCBM
     from hybridcbm.config import Config
     from hybridcbm.encoders.registry import load_backbone
     from hybridcbm.errors import HybridCBMError
+    from hybridcbm.estimator.classifier import HybridCBM
     from hybridcbm.translator.model import Translator
 
 __version__ = VERSION
@@ -17,7 +17,7 @@ __all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone
 
 _HOMES = {
     "Config": "config",
-    "HybridCBM": "classifier",
+    "HybridCBM": "estimator.classifier",
     "HybridCBMError": "errors",
     "Translator": "translator.model",
     "load_backbone": "encoders.registry",

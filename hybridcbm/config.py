@@ -45,20 +45,21 @@ class Config:
     seed: int = 0
     grounded: bool = False
     needed_accuracy: float | None = None
+    min_fidelity: float | None = None
 
     discriminability: float = 1.0
     orthogonality: float = 0.1
     alignment: float = 0.01
-    alpha: float = 1.0
-    beta: float = 0.1
-    margin: float | None = None
 
     # The fast solver's own settings.
+    regions: bool = True
     nec: int = 15
-    min_fidelity: float | None = None
     balanced: bool = False
 
     # The paper solver's own settings.
+    alpha: float = 1.0
+    beta: float = 0.1
+    margin: float | None = None
     epochs: int = 5000
     batch_size: int = 512
     concept_lr: float = 1e-3

@@ -9,7 +9,7 @@ import threading
 from argparse import Namespace
 from pathlib import Path
 
-from hybridcbm.cli.arguments import MODELS_VARIABLE
+from hybridcbm.cli.flags.serving import MODELS_VARIABLE
 from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import checker

@@ -4,11 +4,10 @@ from argparse import Namespace
 from contextlib import closing
 
 from hybridcbm import limits
-from hybridcbm.cli.arguments import MOST_PER_CLASS
 from hybridcbm.cli.data import is_stored, named_listing, require_no_reading_flags, source_of
+from hybridcbm.cli.flags.training import MOST_PER_CLASS
 from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
-from hybridcbm.data.dataset import classes_in
 from hybridcbm.data.datasets.catalogue import named_set
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
@@ -63,7 +62,7 @@ def _classes(arguments: Namespace) -> list[Class]:
     if is_stored(data):
         if arguments.classes:
             raise HybridCBMError(f"{data[0]} is a model, so --classes does not apply.")
-        return classes_in(checkpoint.load(data[0]).data)
+        return checkpoint.load(data[0]).data.classes
     if not arguments.classes:
         raise HybridCBMError("Give --dataset, --data or --classes, for the names of the classes.")
     return from_entries(read_classes(arguments.classes))

@@ -9,18 +9,21 @@ from pathlib import Path
 
 from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
-from hybridcbm.data.dataset import Dataset, StoredDataset, classes_in
+from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.datasets.reading import read_named_set
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.readers.concept_labels import read_concept_labels
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
+from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.registry import EncoderCache, encoder_for
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.loading import load_model
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
@@ -35,23 +38,14 @@ log = logging.getLogger(__name__)
 _LISTED = 20
 
 
-def open_data(
-    data: Sequence[str], arguments: Namespace, config: Config, runtime: Runtime, named: str | None
-) -> tuple[Dataset | StoredDataset, Pipeline]:
-    """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
-
-    `arguments` has the flags for reading data, and for the encoder and the translator.
-    """
-    if not named and is_stored(data):
-        return _open_model(data[0], arguments, runtime)
-    dataset = read_data(data, arguments, config, named)
-    dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
+def pipeline_to_train(dataset: Dataset, arguments: Namespace, runtime: Runtime) -> Pipeline:
+    """Says what was understood of the data, and loads the encoder and the translator."""
     log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
     pictures = [each.picture for each in dataset.listing.examples]
     embedder = _embedder(arguments.backbone or usual, arguments.encoder_mode, pictures, runtime)
     translator = find_translator(embedder.encoder.space, arguments.translator)
-    return dataset, Pipeline(translator, runtime, lambda: embedder)
+    return Pipeline(translator, runtime, lambda: embedder)
 
 
 def read_data(
@@ -61,7 +55,10 @@ def read_data(
     named: str | None,
     opening: Progress | None = None,
 ) -> Dataset:
-    """With `opening`, every picture is opened too, and that is told how far it is."""
+    """`data` is one data set, or nothing for class names alone. If `named`, it is its folder.
+
+    With `opening`, every picture is opened too, and that is told how far it is.
+    """
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if named:
         require_no_reading_flags(named, data, arguments)
@@ -69,11 +66,47 @@ def read_data(
     elif data:
         listing = source_of(data, arguments).read()
     else:
+        listing = Listing(arguments.classes)
+    if listing.examples:
+        classes = classes_of(listing, arguments.classes)
+    else:
         classes = from_entries(read_classes(arguments.classes))
-        return Dataset.of(Listing(arguments.classes), classes, config, concept_files)
-    classes = classes_of(listing, arguments.classes)
     listing = without_unreadable(listing, opening) if opening else listing
-    return Dataset.of(listing, classes, config, concept_files)
+    listing.is_split_at_any_size = arguments.command == "reproduce"
+    return _with_flags(Dataset.of(listing, classes, config, concept_files), arguments)
+
+
+def read_more(model: Model, arguments: Namespace) -> Dataset:
+    """Pictures to add to a model."""
+    concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
+    listing = source_of(arguments.data, arguments).read()
+    classes = classes_of(listing, arguments.classes)
+    return _with_flags(Dataset.adding_to(model.data, listing, classes, concept_files), arguments)
+
+
+def gather_pictures(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
+    """Those in these files, folders and zips, with what was skipped."""
+    pictures: list[Picture] = []
+    skipped = []
+    for path in paths:
+        if path.is_dir() or is_zip(path):
+            tree = read_tree(path)
+            if not tree.pictures:
+                raise HybridCBMError(f"{path} has no pictures.")
+            pictures += tree.pictures.values()
+            skipped += tree.skipped
+        else:
+            if len(paths) == 1 or not path.exists():  # No need to wait for the encoder.
+                load_picture(path)
+            pictures.append(path)
+    return pictures, skipped
+
+
+def _with_flags(dataset: Dataset, arguments: Namespace) -> Dataset:
+    dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
+    if table := getattr(arguments, "concept_labels", None):
+        return replace(dataset, answers=read_concept_labels(table, dataset.listing))
+    return dataset
 
 
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
@@ -91,7 +124,7 @@ def require_no_reading_flags(named: str, data: Sequence[str], arguments: Namespa
 def named_listing(name: str, data: Sequence[str], seed: int) -> Listing:
     if len(data) > 1:
         raise HybridCBMError(f"{name} is read from one folder, and {len(data)} were given.")
-    return read_named_set(name, Path(data[0]) if data else None, seed)
+    return replace(read_named_set(name, Path(data[0]) if data else None, seed), is_public=True)
 
 
 def is_stored(data: Sequence[str]) -> bool:
@@ -128,18 +161,17 @@ def report_skipped(
         log.warning("%s lists all that was skipped.", folder / "skipped.csv")
 
 
-def reporting_to(folder: Path, dataset: Dataset | StoredDataset, pipeline: Pipeline) -> Pipeline:
-    earlier = dataset.listing.skipped if isinstance(dataset, Dataset) else []
+def reporting_to(folder: Path, dataset: Dataset, pipeline: Pipeline) -> Pipeline:
+    earlier = dataset.listing.skipped
     return replace(pipeline, report_skipped=partial(report_skipped, folder=folder, earlier=earlier))
 
 
-def _open_model(
-    name: str, arguments: Namespace, runtime: Runtime
-) -> tuple[StoredDataset, Pipeline]:
+def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model, Pipeline]:
+    """A model to fit again, with the encoder, the translator and the phrases that the flags give."""
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if source_of([name], arguments) != DataSource([name]):
         raise HybridCBMError(f"{name} is a model, so the flags for reading pictures do not apply.")
-    model = checkpoint.load(name)
+    model = load_model(name)
     data = model.data
     data.require_pictures("training needs them")
     if arguments.encoder_mode not in (None, data.space.mode):
@@ -163,14 +195,13 @@ def _open_model(
         data = data.without_proposals()
     else:
         translator = translator_of(model)
-    candidates = None
+    pipeline = Pipeline(translator, runtime, load_embedder)
     if arguments.about and not concept_files and len(data.suggested) < len(data.class_names):
         raise HybridCBMError(f"{name} has phrases of its own, which --about would replace.")
     if concept_files or arguments.about:
-        candidates = replace(
-            Candidates.match(concept_files, classes_in(data)), about=arguments.about
-        )
-    return StoredDataset(data, candidates), Pipeline(translator, runtime, load_embedder)
+        candidates = replace(Candidates.match(concept_files, data.classes), about=arguments.about)
+        data = pipeline.with_phrases(data, candidates, model.config)
+    return replace(model, data=data), pipeline
 
 
 def _embedder(

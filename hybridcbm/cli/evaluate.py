@@ -1,36 +1,24 @@
 """`hybridcbm evaluate`."""
 
 import json
-import logging
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hybridcbm.cli.data import is_translator, report_skipped, source_of
 from hybridcbm.data.readers.classes import classes_of
-from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.accuracy import Accuracy
 from hybridcbm.evaluation.captions import caption_bleu
-from hybridcbm.evaluation.reports import (
-    accuracy_report,
-    classes_report,
-    names_report,
-    reasons_report,
-    sparsity_report,
-)
-from hybridcbm.model.classes import Class, match, shown_names, some
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet, TrainingData
+from hybridcbm.loading import load_model
+from hybridcbm.measuring import report_of, report_on
 from hybridcbm.model.trained import Model
 from hybridcbm.runtime.progress import ProgressBars
-from hybridcbm.store import checkpoint
 from hybridcbm.translator.model import Translator
-
-log = logging.getLogger(__name__)
 
 _LINES = {
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",
@@ -52,79 +40,23 @@ def run(arguments: Namespace) -> None:
     if is_translator(arguments.model):
         _score_translator(arguments)
         return
-    model = checkpoint.load(arguments.model)
-    if arguments.data:
-        split, pictures = _embed(model, arguments)
-    else:
-        model.data.require_pictures("has nothing to be measured on. Give --data")
-        split = model.data.most_held_out()
-        pictures = model.data.splits[split]
-    report = {"split": split} | accuracy_report(model, pictures) | names_report(model, pictures)
-    if model.data.has_pictures:
-        report |= sparsity_report(model, pictures)
-    report |= reasons_report(model, pictures) | classes_report(model, pictures)
-    where = ", ".join(arguments.data or ["the model"])
-    print(json.dumps(report, indent=2) if arguments.json else _as_text(report, where))
+    model = load_model(arguments.model)
+    report = _on_data(model, arguments) if arguments.data else report_of(model)
+    print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
 
 
-def _embed(model: Model, arguments: Namespace) -> tuple[str, FeatureSet]:
-    """The most held-out split of the data, or all of it."""
+def _on_data(model: Model, arguments: Namespace) -> dict[str, Any]:
     listing = source_of(arguments.data, arguments).read()
-    given = {example.split for example in listing.examples}
-    split = next((split for split in reversed(SPLITS) if split in given), None)
     classes = classes_of(listing, arguments.classes)
-    label_of = {
-        each.code: _label(each, name, model.data, listing.source)
-        for each, name in zip(classes, shown_names(classes), strict=True)
-    }
-    if unknown := [each.name for each in classes if label_of[each.code] is None]:
-        log.warning("Unknown to the model, and left out of the figures: %s.", some(unknown))
-    examples, labels = [], []
-    for example in (each for each in listing.examples if each.split == split):
-        if (label := label_of[example.code]) is None:
-            listing.skip(example.picture, f"the model has no class {example.code!r}")
-        else:
-            examples.append(example.picture)
-            labels.append(label)
-    if not examples:
-        raise HybridCBMError(
-            f"{listing.source} has none of the model's classes: it has "
-            f"{some(shown_names(classes))}, and they are {some(model.data.class_names)}."
-        )
     with closing(ProgressBars()) as progress:
         embedder = Embedder(encoder_for(model.data.space), progress=progress)
-        found = embedder.readable_pictures(examples)
-    for row, cause in sorted(found.failures.items()):
-        listing.skip(examples[row], cause)
+        report = report_on(model, listing, classes, embedder)
     report_skipped(listing.skipped)
-    readable = np.setdiff1d(np.arange(len(examples)), list(found.failures))
-    if len(readable) == 0:
-        raise HybridCBMError(f"{listing.source} has no readable picture.")
-    named = plain_split(Path(listing.source).name) or "all"
-    files = np.array(list(map(str, examples)), object)
-    return split or named, FeatureSet(found.vectors, np.array(labels), files).take(readable)
+    return report
 
 
-def _label(own: Class, shown: str, data: TrainingData, where: str) -> int | None:
-    """By name first: another file may number the classes otherwise."""
-    if data.labels and not own.chosen and own.code in data.class_codes:
-        return data.class_codes.index(own.code)
-    for name in (shown, own.name):
-        if (label := match(name, data.class_names, where)) is not None:
-            return label
-    if own.code in data.class_codes and not (own.code.isdecimal() and own.name != own.code):
-        return data.class_codes.index(own.code)
-    return None
-
-
-def _as_text(report: dict[str, Any], where: str) -> str:
-    name = SPLIT_NAMES.get(report["split"])
-    lines = [
-        f"On {f'the {name} split' if name else 'all'} of {where} ({report['pictures']} pictures)",
-        "  Accuracy: {:.1f}% (95% interval {:.1f} to {:.1f})".format(
-            report["accuracy"], *report["accuracy_interval"]
-        ),
-    ]
+def _as_text(report: dict[str, Any]) -> str:
+    lines = Accuracy(**{each.name: report[each.name] for each in fields(Accuracy)}).lines
     for key, line in _LINES.items():
         if report[key] is None:
             lines.append(f"  {line.split(':')[0]}: not measured, for want of concepts or pictures")
@@ -136,6 +68,11 @@ def _as_text(report: dict[str, Any], where: str) -> str:
             at_five, mean, reached = report[key].values()
             short = f" (the path ends at NEC {reached:.1f})" if reached < 30 else ""
             lines.append(f"  {title}: {at_five:.1f}% and {mean:.1f}%{short}")
+    if measured := [each for each in report["concepts"] if each["pictures"]]:
+        lines.append("Taught concepts, on held-out pictures")
+        lines += [
+            "  {accuracy:5.1f}% of {pictures:<4}  {concept}".format(**each) for each in measured
+        ]
     return "\n".join([*lines, *_by_class(report)])
 
 
@@ -153,7 +90,9 @@ def _by_class(report: dict[str, Any]) -> list[str]:
         lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
     if len(confusions) > _CONFUSIONS_SHOWN:
         lines.append(f"  --json lists all {len(confusions)}.")
-    if files := [each for each in report["wrong"] if not each["picture"].isdecimal()]:
+    if files := [
+        each for each in report["wrong"] if not each["picture"].rpartition(" ")[2].isdecimal()
+    ]:
         lines.append(f"Wrong pictures ({len(files)}; --json lists all)")
         lines += [
             "  {picture}: {label}, taken for {taken_for}".format(**e) for e in files[:_FILES_SHOWN]

@@ -2,147 +2,85 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from hybridcbm.cli.data import report_skipped
+from hybridcbm.cli.data import gather_pictures, report_skipped
 from hybridcbm.data.readers.listing import Skipped
-from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import checker
-from hybridcbm.explain.contributions import (
-    OUT_OF_SCOPE,
-    REVIEW,
-    UNTESTED,
-    Evidence,
-    Explanation,
-    explain,
-    groups,
-    reading,
-    seen_line,
-    trust_note,
-)
+from hybridcbm.explain import wording
+from hybridcbm.explain.contributions import Explanation, explain
+from hybridcbm.explain.sights import sights_of
+from hybridcbm.loading import load_model
+from hybridcbm.model.classes import match, some
+from hybridcbm.model.trained import Model
+from hybridcbm.reports import explanations
 from hybridcbm.runtime.progress import ProgressBars, silent
-from hybridcbm.store import checkpoint
-from hybridcbm.store.files import require_writable, write_csv
-from hybridcbm.ui.report import write_report
 
-_SHOWN, _AGAINST, _MOST_LINES = 5, 2, 10
-Explained = list[tuple[Picture, Explanation]]
+_MOST_LINES, _FEW_PICTURES = 12, 8
 
 
 def run(arguments: Namespace) -> None:
-    out = arguments.out
-    if out:
-        if out.suffix.lower() not in (".csv", ".html", ".htm"):
-            raise HybridCBMError(f"--out must end in .csv or .html, and {out} does not.")
-        require_writable(out.parent)
-    model, judge = checkpoint.load(arguments.model), checker(arguments.checker, arguments.server)
-    pictures, skipped = _gather(arguments.pictures)
+    if out := arguments.out:
+        explanations.require_writable(out)
+    model, judge = load_model(arguments.model), checker(arguments.checker, arguments.server)
+    versus = None if arguments.versus is None else _class(model, arguments.versus)
+    pictures, skipped = gather_pictures(arguments.pictures)
+
     with closing(ProgressBars()) as bars:
-        progress = bars if len(pictures) > 8 else silent
-        found = Embedder(encoder_for(model.data.space), progress=progress).readable_pictures(
-            pictures
-        )
-    skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(found.failures.items())]
+        progress = bars if len(pictures) > _FEW_PICTURES else silent
+        embedder = Embedder(encoder_for(model.data.space), progress=progress)
+        failures = embedder.readable_pictures(pictures, regions=True).failures
+    skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(failures.items())]
     report_skipped(skipped)
-    if not (rows := [row for row in range(len(pictures)) if row not in found.failures]):
+    if not (readable := [each for row, each in enumerate(pictures) if row not in failures]):
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
 
-    def explained(top_k: int) -> Explained:
-        looks = {row: partial(judge.confirms, pictures[row]) if judge else None for row in rows}
-        return [(pictures[r], explain(model, found.vectors[r], top_k, look=looks[r])) for r in rows]
-
-    whole = explained(len(model.bank))
-    if out and out.suffix.lower() == ".csv":
-        write_csv(out, _as_rows(whole, skipped))
-    elif out:
-        write_report(out, whole, skipped)
+    explained = []
+    for picture, sight in zip(
+        readable, sights_of(model, readable, replace(embedder, progress=silent)), strict=True
+    ):
+        opinion = partial(judge.confirms, picture) if judge else None
+        explained.append((picture, explain(sight, versus=versus, opinion=opinion)))
+    if out:
+        explanations.write(out, model, embedder.encoder, explained, skipped)
     if arguments.json:
-        listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained(_SHOWN)]
+        listed = [{"picture": str(picture)} | why.to_dict() for picture, why in explained]
         print(json.dumps(listed, indent=2))
     elif out:
-        flagged = sum(why.out_of_scope for _, why in whole)
-        print(f"Wrote {out}: {len(whole)} pictures, {flagged} of them out of scope")
+        flagged = sum(why.out_of_scope for _, why in explained)
+        print(f"Wrote {out}: {len(explained)} pictures, {flagged} of them out of scope")
     else:
-        print("\n\n".join(_as_text(*pair) for pair in whole))
+        print("\n\n".join(_as_text(*pair) for pair in explained))
 
 
-def _gather(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
-    pictures: list[Picture] = []
-    skipped = []
-    for path in paths:
-        if path.is_dir() or is_zip(path):
-            tree = read_tree(path)
-            if not tree.pictures:
-                raise HybridCBMError(f"{path} has no pictures.")
-            pictures += tree.pictures.values()
-            skipped += tree.skipped
-        else:
-            if len(paths) == 1 or not path.exists():  # No need to wait for the encoder.
-                load_picture(path)
-            pictures.append(path)
-    return pictures, skipped
-
-
-def _phrase(evidence: Evidence) -> str:
-    return f"{reading(evidence)} {evidence.concept.text}".strip()
-
-
-def _as_rows(explained: Explained, skipped: list[Skipped]) -> Iterator[list[object]]:
-    """`concept_N` are reasons for the class, and `against_concept_N` count against it."""
-    sides = {"": _SHOWN, "against_": _AGAINST}
-    fields = ("concept", "kind", "contribution", "fidelity")
-    numbered = [
-        f"{s}{f}_{n + 1}" for s, count in sides.items() for n in range(count) for f in fields
-    ]
-    numbered += ["seen_share", *(f"seen_{n + 1}" for n in range(_SHOWN)), "missing", "against"]
-    numbered.append("needs_review")
-    yield [
-        *("picture", "class", "probability", "out_of_scope", "second_class", "second_probability"),
-        *("note", *numbered),
-    ]
-    for picture, why in explained:
-        second, chance = why.top_classes[1]
-        row = [str(picture), why.class_name, round(why.probability, 4), why.out_of_scope]
-        row += [second, round(chance, 4), UNTESTED if why.untested else ""]
-        for listed, count in zip((why.reasons, why.against), sides.values(), strict=True):
-            for each in listed[:count]:
-                row += [_phrase(each), _kind(each), round(each.contribution, 3)]
-                row.append(each.concept.fidelity)
-            row += [""] * (count - len(listed)) * len(fields)
-        marks = [each.seen for each in why.reasons] + [None] * _SHOWN
-        row += [round(why.seen_share, 3), *marks[:_SHOWN]]
-        for listed in (why.absent[:_MOST_LINES], why.against[:_MOST_LINES]):
-            row.append("; ".join(f"{_phrase(each)} ({each.contribution:+.2f})" for each in listed))
-        yield [*row, why.needs_review]
-    for file, cause in skipped:
-        yield [file, *[""] * 5, f"Skipped: {cause}.", *[""] * len(numbered)]
+def _class(model: Model, name: str) -> int:
+    for names in (model.data.class_names, model.data.class_codes):
+        if (label := match(name, names, "--versus")) is not None:
+            return label
+    raise HybridCBMError(f"The model has no class {name!r}. It has {some(model.data.class_names)}.")
 
 
 def _as_text(picture: Picture, why: Explanation) -> str:
     others = ", ".join(f"{name} {chance:.0%}" for name, chance in why.top_classes[1:3])
-    lines = [f"{picture}: {why.class_name} {why.probability:.0%} (then {others})"]
-    lines += [f"  Out of scope. {OUT_OF_SCOPE}"] * why.out_of_scope
-    lines += [f"  {REVIEW}"] * (why.needs_review and not why.out_of_scope)
-    lines += [f"  {UNTESTED}"] * why.untested + [f"  {seen_line(why)}"]
-    rest = why.logit - why.bias
-    for title, listed in groups(why).items():
-        lines += [f"  {title}:"] * bool(listed)
-        for each in listed[:_MOST_LINES]:
-            note, kind = trust_note(each.concept), _kind(each)
-            text = f"{_phrase(each)}{note and f'  [{note}]'}"
-            lines.append(f"  {each.contribution:+6.2f}  {kind:7}  {text}")
-            rest -= each.contribution
-    totals = {"smaller terms": rest} if abs(rest) >= 0.005 else {}
-    totals |= {"bias": why.bias, "logit, their sum": why.logit}
-    return "\n".join([*lines, "  In all:", *(f"  {v:+6.2f}  {k}" for k, v in totals.items())])
-
-
-def _kind(evidence: Evidence) -> str:
-    return "dynamic" if evidence.concept.is_dynamic else "static"
+    lines = [f"{picture}: {wording.answer(why)}" + f" (then {others})" * (not why.out_of_scope)]
+    lines += [f"  {remark}" for remark in wording.remarks(why)]
+    if why.versus:
+        lines.append(f"  Why {why.class_name}, and not {why.versus}:")
+    shown = sorted(why.evidence[:_MOST_LINES], key=lambda each: -each.contribution)
+    for each in shown:
+        place = each.box and each.score > 0 and "at {:.2f} {:.2f} {:.2f} {:.2f}".format(*each.box)
+        notes = ", ".join(
+            filter(None, (wording.sighting(each), wording.trust_note(each.concept), place))
+        )
+        text = wording.phrase(each) + f"  [{notes}]" * bool(notes)
+        lines.append(f"  {each.contribution:+6.2f}  {wording.kind(each.concept):7}  {text}")
+    lines += [f"  And {rest}." for rest in [wording.cut_off(why, shown)] if rest]
+    return "\n".join(
+        [*lines, f"  {why.bias:+6.2f}  bias", f"  {why.logit:+6.2f}  logit, their sum"]
+    )

@@ -1,21 +1,18 @@
 """`hybridcbm push`, and the push that ends a training run."""
 
-import logging
 import shlex
 from argparse import Namespace
 from pathlib import Path
 
 from hybridcbm.cli.data import is_translator
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.loading import load_model
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.publish.model import public_encoder, push_model
-from hybridcbm.store import checkpoint
 from hybridcbm.store.hub import Repository
 from hybridcbm.store.sources import is_hub_id
 from hybridcbm.translator.model import Translator
-
-log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> None:
@@ -25,22 +22,16 @@ def run(arguments: Namespace) -> None:
     if is_translator(arguments.folder):
         _push(Translator.from_pretrained(arguments.folder), arguments)
     else:
-        _push(checkpoint.load(arguments.folder), arguments)
+        _push(load_model(arguments.folder), arguments)
 
 
 def check(arguments: Namespace) -> None:
     """Fail before a long run, not after it."""
     if arguments.repo is None:
-        if arguments.private or arguments.no_embeddings:
-            raise HybridCBMError("--private and --no-embeddings need --push-to-hub.")
+        if arguments.private or arguments.embeddings is not None:
+            raise HybridCBMError("--private, --embeddings and --no-embeddings need --push-to-hub.")
         return
     Repository.opened(arguments.repo, arguments.private)
-    if arguments.command == "train" and not arguments.no_embeddings:
-        log.info(
-            "The pictures' embeddings will go to %s with the model, so that it can be retrained. "
-            "--no-embeddings keeps them back.",
-            arguments.repo,
-        )
 
 
 def check_encoder(space: EmbeddingSpace, arguments: Namespace) -> None:
@@ -52,7 +43,8 @@ def after_training(result: Model | Translator, out: Path, arguments: Namespace) 
     if arguments.repo is None:
         return
     words = ["hybridcbm", "push", str(out), arguments.repo]
-    words += ["--private"] * arguments.private + ["--no-embeddings"] * arguments.no_embeddings
+    words += ["--private"] * arguments.private
+    words += {True: ["--embeddings"], False: ["--no-embeddings"], None: []}[arguments.embeddings]
     advice = f"The result is safe in {out}. To try again: {shlex.join(words)}"
     try:
         _push(result, arguments)
@@ -66,5 +58,5 @@ def _push(result: Model | Translator, arguments: Namespace) -> None:
     if isinstance(result, Translator):
         url = result.push_to_hub(arguments.repo, private=arguments.private)
     else:
-        url = push_model(result, arguments.repo, arguments.private, not arguments.no_embeddings)
+        url = push_model(result, arguments.repo, arguments.private, arguments.embeddings)
     print(f"Pushed to {url}")

@@ -7,10 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hybridcbm.cli.arguments import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
-from hybridcbm.cli.data import is_model, is_stored, open_data, reporting_to
+from hybridcbm.cli.data import (
+    is_model,
+    is_stored,
+    open_model,
+    pipeline_to_train,
+    read_data,
+    reporting_to,
+)
+from hybridcbm.cli.flags.reproducing import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
 from hybridcbm.config import Config
-from hybridcbm.data.dataset import StoredDataset
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import picture_judge, text_judge
@@ -62,13 +68,17 @@ def run(arguments: Namespace) -> None:
 
 def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> StudyData:
     config = Config(**paper_settings(source.named)) if arguments.preset else Config()
-    if arguments.encoder_mode is None and (source.named or not is_stored(source.data)):
-        arguments = Namespace(**vars(arguments) | {"encoder_mode": "exact"})
-    dataset, pipeline = open_data(source.data, arguments, config, runtime, source.named)
-    pipeline = reporting_to(arguments.out, dataset, pipeline)
-    data = pipeline.prepare(dataset, config)
-    if isinstance(dataset, StoredDataset):  # Its pictures may have moved or changed since.
-        data = data.without_files()
+    config = replace(config, regions=False)  # The paper's methods all see a picture as one vector.
+    if not source.named and is_stored(source.data):
+        model, pipeline = open_model(source.data[0], arguments, runtime)
+        data = model.data.without_files()  # Its pictures may have moved or changed since.
+    else:
+        arguments = Namespace(
+            **vars(arguments) | {"encoder_mode": arguments.encoder_mode or "exact"}
+        )
+        dataset = read_data(source.data, arguments, config, source.named)
+        pipeline = pipeline_to_train(dataset, arguments, runtime)
+        data, _ = reporting_to(arguments.out, dataset, pipeline).prepare(dataset, config)
     if len(data.splits["val"]) == 0:
         raise HybridCBMError(
             f"{source.title} has no validation pictures for the rivals to tune on."

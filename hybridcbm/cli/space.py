@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from hybridcbm.cli.arguments import MODELS_VARIABLE
+from hybridcbm.cli.flags.serving import MODELS_VARIABLE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain.examples import EXAMPLES_VARIABLE
 from hybridcbm.limits import MB

@@ -6,31 +6,35 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import fields, replace
+from itertools import count
 from pathlib import Path
+
+import numpy as np
 
 from hybridcbm.cli import push
 from hybridcbm.cli.data import (
     is_stored,
-    open_data,
+    open_model,
     pipeline_for,
+    pipeline_to_train,
     read_data,
+    read_more,
     report_skipped,
     reporting_to,
     skipped_lines,
-    source_of,
 )
-from hybridcbm.concepts.candidates import Candidates
+from hybridcbm.cli.flags.training import SETTINGS
+from hybridcbm.concepts.notices import report_on_phrases
 from hybridcbm.config import DEFAULT_MODEL, Config
-from hybridcbm.data.dataset import StoredDataset, classes_in
 from hybridcbm.data.datasets.catalogue import paper_settings
-from hybridcbm.data.readers.classes import classes_of
-from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.reports import accuracy, reasons_report
-from hybridcbm.explain.contributions import UNTESTED
-from hybridcbm.model.classes import match
+from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
+from hybridcbm.explain.wording import UNTESTED
+from hybridcbm.loading import load_model
 from hybridcbm.model.data import SPLIT_NAMES
 from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Processes, Runtime
 from hybridcbm.runtime.progress import ProgressBars, silent
 from hybridcbm.runtime.training_loop import RESUME
@@ -38,87 +42,111 @@ from hybridcbm.store import checkpoint
 from hybridcbm.store.files import require_writable
 
 log = logging.getLogger(__name__)
+_NOT_WITH_FROM = ("dataset", "backbone", "encoder_mode", "preset", "translator", "dry_run")
 
 
 def run(arguments: Namespace) -> None:
-    config, named = _config(arguments), arguments.dataset
+    config, named = _config(Config(), arguments), arguments.dataset
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
-    title = named or (Path(sources[0]).resolve().stem if sources else "first")
-    out = arguments.out or Path("runs") / title
-    if arguments.earlier:
-        _extend(
-            arguments,
-            out if arguments.out else Path("runs") / f"{Path(arguments.earlier).name}-more",
-        )
-        return
+    if arguments.earlier and (
+        not arguments.data or any(vars(arguments)[f] for f in _NOT_WITH_FROM)
+    ):
+        flags = ", ".join("--" + name.replace("_", "-") for name in _NOT_WITH_FROM)
+        raise HybridCBMError(f"--from needs pictures as --data, and takes none of {flags}.")
     if arguments.dry_run:
         print(*_dry_run(sources, arguments, config), "Nothing was encoded or saved.", sep="\n")
         return
-    with launched(out) as runtime:
+
+    title = named or (Path(sources[0]).resolve().stem if sources else "first")
+    title = f"{Path(arguments.earlier).resolve().stem}-more" if arguments.earlier else title
+    with launched(arguments.out or _new_folder(title)) as runtime:
         on_main = runtime.processes.on_main
         on_main(lambda: push.check(arguments))
-        dataset, pipeline = open_data(sources, arguments, config, runtime, named)
-        is_a_model = isinstance(dataset, StoredDataset)
-        space = (
-            dataset.data.space
-            if isinstance(dataset, StoredDataset)
-            else pipeline.embedder.encoder.space
-        )
-        push.check_encoder(space, arguments)
-        if pipeline.translator is None and config.dynamic_per_class:
-            _offer_a_translator(space.encoder)
-        check_names = not is_a_model if arguments.check_names is None else arguments.check_names
-        pipeline = reporting_to(out, dataset, pipeline)
-        model = pipeline.train(dataset, config, check_names)
-        on_main(lambda: _finish(model, out))
+        if arguments.earlier:
+            model = _extended(arguments, runtime)
+        elif not named and is_stored(sources):
+            model = _fitted_again(sources[0], arguments, runtime)
+        else:
+            model = _trained(sources, arguments, config, runtime)
+        # Another run may have taken the folder meanwhile.
+        out = on_main(lambda: _finish(model, arguments.out or _new_folder(title), runtime))
         on_main(lambda: push.after_training(model, out, arguments))
 
 
-def _offer_a_translator(encoder: str) -> None:
-    log.info(
-        "No translator for this encoder: names are the nearest candidates. To make one, run\n"
-        "  hybridcbm translator --backbone %s --out runs/translator\n"
-        "and then train with --translator runs/translator.",
-        shlex.quote(encoder),
+@contextmanager
+def launched(out: Path) -> Iterator[Runtime]:
+    """Join the other processes, and make sure that the result can be saved."""
+    with Processes.launched() as processes, closing(ProgressBars()) as bars:
+        processes.on_main(lambda: require_writable(out))
+        yield Runtime(bars if processes.is_main else silent, processes, processes.device, out)
+
+
+def _trained(sources: list[str], arguments: Namespace, config: Config, runtime: Runtime) -> Model:
+    assert runtime.resume_dir
+    dataset = read_data(sources, arguments, config, arguments.dataset)
+    pipeline = pipeline_to_train(dataset, arguments, runtime)
+    push.check_encoder(pipeline.embedder.encoder.space, arguments)
+    _warn_of_what_is_lacking(pipeline, pipeline.embedder.encoder.name, config, arguments)
+    pipeline = reporting_to(runtime.resume_dir, dataset, pipeline)
+    return pipeline.train(dataset, config, check_names=arguments.check_names)
+
+
+def _fitted_again(name: str, arguments: Namespace, runtime: Runtime) -> Model:
+    """It keeps its settings, but for those that the flags give, and all its user's decisions."""
+    if arguments.concept_labels:
+        raise HybridCBMError(f"--concept-labels goes with pictures: --from {name} --data PICTURES.")
+    model, pipeline = open_model(name, arguments, runtime)
+    config = _config(model.config, arguments)
+    push.check_encoder(model.data.space, arguments)
+    _warn_of_what_is_lacking(pipeline, model.data.space.encoder, config, arguments)
+    warn_of_unequal_classes(
+        model.data.class_names, np.bincount(model.data.splits["train"].labels), config
+    )
+    model = pipeline.retrain(model, config, bool(arguments.check_names))
+    report_on_phrases(pipeline.problem(model), model)
+    return model
+
+
+def _extended(arguments: Namespace, runtime: Runtime) -> Model:
+    model = load_model(arguments.earlier)
+    model.data.require_pictures("training needs them")
+    push.check_encoder(model.data.space, arguments)
+    dataset = read_more(model, arguments)
+    log.info("%s", "\n".join(dataset.summary))
+    report_skipped(dataset.listing.skipped)
+    pipeline = replace(pipeline_for(model, runtime), report_skipped=report_skipped)
+    return pipeline.train(dataset, _config(model.config, arguments), model, arguments.check_names)
+
+
+def _new_folder(title: str) -> Path:
+    """The first of runs/TITLE, runs/TITLE-2 and so on that holds no model. A stopped run's serves."""
+    folders = (Path("runs") / (title if n == 1 else f"{title}-{n}") for n in count(1))
+    return next(
+        each for each in folders if not (checkpoint.CHECKPOINT.is_in(each) or each.is_file())
     )
 
 
-def _extend(arguments: Namespace, out: Path) -> None:
-    if not arguments.data or any(
-        vars(arguments)[f]
-        for f in ("dataset", "backbone", "encoder_mode", "preset", "translator", "dry_run")
-    ):
-        raise HybridCBMError(
-            "--from needs pictures as --data, and takes no --dataset, --backbone, --encoder-mode, "
-            "--preset, --translator or --dry-run."
-        )
-    model, listing = checkpoint.load(arguments.earlier), source_of(arguments.data, arguments).read()
-    model.data.require_pictures("training needs them")
-    report_skipped(listing.skipped)
-    classes, known = classes_of(listing, arguments.classes), classes_in(model.data)
-    new = [
-        each for each in classes if match(each.name, model.data.class_names, listing.source) is None
-    ]
-    files = [(path, read_concept_file(path)) for path in arguments.concepts]
-    phrases = replace(Candidates.match(files, known + new), about=arguments.about)
-    given = {
-        f.name: value
-        for f in fields(Config)
-        if (value := getattr(arguments, f.name)) is not None and value is not False
-    }
-    with launched(out) as runtime:
-        runtime.processes.on_main(lambda: push.check(arguments))
-        model = pipeline_for(model, runtime).extend(
-            model, listing, classes, phrases, replace(model.config, **given)
-        )
-        runtime.processes.on_main(lambda: _finish(model, out))
-        runtime.processes.on_main(lambda: push.after_training(model, out, arguments))
-
-
-def _config(arguments: Namespace) -> Config:
+def _config(base: Config, arguments: Namespace) -> Config:
     flags = {field.name: getattr(arguments, field.name) for field in fields(Config)}
     preset = paper_settings(arguments.dataset) if arguments.preset else {}
-    return Config(**preset | {name: value for name, value in flags.items() if value is not None})
+    given = {name: value for name, value in flags.items() if value is not None}
+    return replace(base, **preset | given)
+
+
+def _warn_of_what_is_lacking(
+    pipeline: Pipeline, encoder: str, config: Config, arguments: Namespace
+) -> None:
+    other = "paper solver" if config.solver == "fast" else "fast solver"
+    if idle := [name for name in SETTINGS[other] if getattr(arguments, name) not in (None, False)]:
+        flags = ", ".join("--" + name.replace("_", "-") for name in idle)
+        log.warning("Only the %s takes %s, so this fit does not.", other, flags)
+    if pipeline.translator is None and config.dynamic_per_class:
+        log.info(
+            "No translator for this encoder: names are the nearest candidates. To make one, run\n"
+            "  hybridcbm translator --backbone %s --out runs/translator\n"
+            "and then train with --translator runs/translator.",
+            shlex.quote(encoder),
+        )
 
 
 def _dry_run(sources: list[str], arguments: Namespace, config: Config) -> list[str]:
@@ -136,35 +164,16 @@ def _dry_run(sources: list[str], arguments: Namespace, config: Config) -> list[s
     return dataset.summary + skipped_lines(dataset.listing.skipped)
 
 
-def _finish(model: Model, out: Path) -> None:
-    checkpoint.save(model, out)
-    RESUME.remove(out)
+def _finish(model: Model, out: Path, runtime: Runtime) -> Path:
+    checkpoint.save(model, out)  # First, since the probe can take a while.
+    RESUME.remove(runtime.resume_dir or out)
     config, dynamic = model.config, int(model.bank.is_dynamic.sum())
     counts = f"{len(model.data.class_names)} classes; {len(model.bank) - dynamic} static"
     if model.is_untested:
         print(f"{counts} concepts\n{UNTESTED}")
     else:
-        print(
-            f"{counts} and {dynamic} dynamic concepts (up to {config.static_per_class} and "
-            f"{config.dynamic_per_class} a class)"
-        )
-        _print_figures(model)
+        checkpoint.save(model := with_figures(model), out)
+        most = f"up to {config.static_per_class} and {config.dynamic_per_class} a class"
+        print(f"{counts} and {dynamic} dynamic concepts ({most})", *accuracy_lines(model), sep="\n")
     print(f"Saved to {out}")
-
-
-def _print_figures(model: Model) -> None:
-    held_out = [split for split in ("val", "test") if len(model.data.splits[split])]
-    for split in held_out or ["train"]:
-        pictures = model.data.splits[split]
-        name = SPLIT_NAMES[split].capitalize()
-        print(f"{name} accuracy: {accuracy(model, pictures):.1f}% of {len(pictures)} pictures")
-    if (confirmed := reasons_report(model, pictures)["confirmed_reasons"]) is not None:
-        print(f"Leading reasons confirmed in the {SPLIT_NAMES[split]} pictures: {confirmed:.0f}%")
-
-
-@contextmanager
-def launched(out: Path) -> Iterator[Runtime]:
-    """Join the other processes, and make sure that the result can be saved."""
-    with Processes.launched() as processes, closing(ProgressBars()) as bars:
-        processes.on_main(lambda: require_writable(out))
-        yield Runtime(bars if processes.is_main else silent, processes, processes.device, out)
+    return out

@@ -18,19 +18,14 @@ log = logging.getLogger(__name__)
 
 
 def with_candidates(
-    data: TrainingData,
-    classes: Sequence[Class],
-    candidates: Candidates,
-    embedder: Embedder,
-    config: Config,
+    data: TrainingData, candidates: Candidates, embedder: Embedder, config: Config
 ) -> TrainingData:
     """Give the data these candidates. A class that has none draws on the bundled vocabulary."""
-    classes = [each for each in classes if each.code in (data.class_codes or data.class_names)]
+    classes = data.classes
     counts = [len(set(candidates.by_code.get(each.code, ()))) for each in classes]
     bare = [] if candidates.general else [label for label, n in enumerate(counts) if n == 0]
     _describe(data, classes, counts, bare, len(candidates.general), config)
-    if ahead := vocabulary.embedded_ahead(data.space):
-        embedder = replace(embedder, known=embedder.known.plus(ahead) if embedder.known else ahead)
+    embedder = vocabulary.knowing_it(embedder)
     # Processes may round otherwise, and all must go on with the same phrases.
     agreed, suggested = embedder.processes.on_main, {}
     if bare:
@@ -42,9 +37,9 @@ def with_candidates(
     elif candidates.about:
         log.warning("Every class has phrases of its own, so those set the subject, not --about.")
     candidates = replace(candidates, by_code=candidates.by_code | suggested)
-    embedded, visual = candidates.embed(classes, embedder), visibility.visual_examples(embedder)
+    embedded = candidates.embed(classes, embedder)
     written = embedded.less(list(chain.from_iterable(suggested.values())))
-    judged = visibility.unseeable(written, data.class_names, embedder)
+    judged = visibility.unseeable(written, data.reference, embedder) if data.reference else []
     if hidden := agreed(lambda: judged):
         log.info(
             "Used last, as perhaps not about looks (%d in all): %s.", len(hidden), some(hidden)
@@ -54,8 +49,30 @@ def with_candidates(
         candidates=embedded,
         suggested=tuple(bare),
         doubtful=tuple(dict.fromkeys([*candidates.occasional(embedded.texts), *hidden])),
-        average_phrase=visual.mean(0),
     )
+
+
+def with_earlier_phrases(
+    data: TrainingData, earlier: TrainingData, more: Candidates, embedder: Embedder, config: Config
+) -> TrainingData:
+    """The earlier model's candidates and these. Its suggestions give way to the user's own."""
+    code_of = dict(zip(data.class_ids, data.class_codes, strict=True))
+    outdated = {
+        label
+        for label in earlier.suggested
+        if more.about or more.general or code_of.get(earlier.class_ids[label]) in more.by_code
+    }
+    by_code, general = {code: list(own) for code, own in more.by_code.items()}, list(more.general)
+    for text, labels in zip(earlier.candidates.texts, earlier.candidates.classes, strict=True):
+        general += [text] * (not labels)
+        for class_id in (earlier.class_ids[label] for label in labels if label not in outdated):
+            by_code.setdefault(code_of.get(class_id, ""), []).append(text)
+    embedder = replace(embedder, known=earlier.candidates)
+    data = with_candidates(data, Candidates(by_code, general, more.about), embedder, config)
+    still = {earlier.class_ids[label] for label in set(earlier.suggested) - outdated}
+    suggested = {*data.suggested, *(at for at, each in enumerate(data.class_ids) if each in still)}
+    doubtful = tuple(dict.fromkeys(earlier.doubtful + data.doubtful))
+    return replace(data, suggested=tuple(sorted(suggested)), doubtful=doubtful)
 
 
 def _describe_topics(topic_of: Mapping[str, str]) -> None:
@@ -63,7 +80,7 @@ def _describe_topics(topic_of: Mapping[str, str]) -> None:
         log.info("The phrases are about: %s. If that is wrong, give --about.", ", ".join(topics))
     if unknown := [name for name, topic in topic_of.items() if topic == PLAIN]:
         log.warning(
-            "The vocabulary has nothing on the subject of %s, so the reasons will be plain words "
+            "The vocabulary has nothing on the subject of %s, so it offers only plain words "
             "of colour, shape and texture. For better ones, give phrases of your own.",
             some(unknown),
         )

@@ -6,14 +6,16 @@ from functools import cache
 import numpy as np
 from scipy.stats import zscore
 
-from hybridcbm.concepts import vocabulary, wording
+from hybridcbm.concepts import vocabulary
+from hybridcbm.concepts.presence import directions
 from hybridcbm.concepts.vocabulary import PLAIN
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
 
-_FEWEST, _MOST, _NEAR_THE_BEST = 3, 16, 0.35
+# Training then keeps only those of these that it finds in the class's pictures.
+_SUGGESTED = 30
 # How far the best subject must stand out from the others, in standard deviations.
 _CLEAR, _NEARLY, _TELLING = 2.4, 0.8, 3
 # The class's name counts only if it describes the pictures about as well as a subject does.
@@ -63,28 +65,20 @@ def suggest(
     """For these classes, the phrases of their topics that describe them best."""
     topics = dict.fromkeys(topic_of.values())
     texts = tuple(dict.fromkeys(text for topic in topics for text in vocabulary.topics()[topic]))
-    vectors = unit(embedder.phrases(texts, "Embedding the vocabulary"))
+    vectors = directions(
+        embedder.phrases(texts, "Embedding the vocabulary"), data.reference
+    ).numpy()
     if data.has_pictures:
         level = _class_means(data, config) @ vectors.T
         level -= level.mean(0) / 3  # What all classes show alike tells none apart.
     else:
-        centre = vectors.mean(0)
-        level = unit(unit(data.class_vectors) - centre) @ unit(vectors - centre).T
-    if PLAIN in topics:  # All phrases of a colour rise together, so the barest are the safest.
-        is_plain = np.isin(texts, vocabulary.topics()[PLAIN])
-        level -= is_plain * wording.claim_counts(texts) * level.std() / 2
-    level[wording.restates(data.class_names, texts)] = -np.inf
-    inside = {topic: np.isin(texts, vocabulary.topics()[topic]) for topic in topics}
+        level = directions(data.class_vectors, data.reference).numpy() @ vectors.T
+    inside = {topic: np.flatnonzero(np.isin(texts, vocabulary.topics()[topic])) for topic in topics}
 
-    def best(label: int, topic: str) -> list[str]:
-        rows = np.flatnonzero(inside[topic])
-        ranked = rows[np.argsort(-level[label, rows])]
-        # Further down come the look-alikes: potatoes for a kiwi, or a green apple for a red one.
-        values = level[label, ranked]
-        near = values >= values[0] - _NEAR_THE_BEST * (values[0] - np.median(values))
-        return [texts[row] for row in ranked[: np.clip(near.sum(), _FEWEST, _MOST)]]
+    def best(label: int, rows: np.ndarray) -> list[str]:
+        return [texts[row] for row in rows[np.argsort(-level[label, rows])[:_SUGGESTED]]]
 
-    return {label: best(label, topic) for label, topic in topic_of.items()}
+    return {label: best(label, inside[topic]) for label, topic in topic_of.items()}
 
 
 def _class_means(data: TrainingData, config: Config) -> np.ndarray:

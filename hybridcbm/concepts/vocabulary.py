@@ -1,11 +1,11 @@
 """The bundled visual phrases, by topic, with their embeddings for the default encoder."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.model.classes import words
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.store.formats import Format
@@ -35,11 +35,6 @@ def texts() -> list[str]:
 
 
 @cache
-def visual_words() -> frozenset[str]:
-    return frozenset(words(" ".join([*texts(), *subjects()])))
-
-
-@cache
 def subjects() -> dict[str, str]:
     """What pictures can be of, such as "a leaf", each with the topic that describes it."""
     listed = json.loads((assets_dir() / "vocabulary" / "subjects.json").read_bytes())
@@ -60,6 +55,13 @@ def embedded_ahead(space: EmbeddingSpace) -> Phrases | None:
     """The vocabulary and other phrases, if they were embedded for this encoder."""
     its_space, phrases = _stored()
     return phrases if space.matches(its_space) else None
+
+
+def knowing_it(embedder: Embedder) -> Embedder:
+    """The same embedder, which need not embed the vocabulary if that was done ahead."""
+    if (ahead := embedded_ahead(embedder.encoder.space)) is None:
+        return embedder
+    return replace(embedder, known=embedder.known.plus(ahead) if embedder.known else ahead)
 
 
 def plain_phrases(space: EmbeddingSpace) -> Phrases | None:

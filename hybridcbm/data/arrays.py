@@ -46,7 +46,13 @@ def settled(x: Any) -> Any:
 
 
 def dataset_of(
-    x: Any, y: Any, names: Any, candidates: Any, config: Config, earlier: TrainingData | None
+    x: Any,
+    y: Any,
+    groups: Any,
+    names: Any,
+    candidates: Any,
+    config: Config,
+    earlier: TrainingData | None,
 ) -> tuple[Dataset, np.ndarray]:
     """Returns the distinct labels too. A class's code is its label, as text.
 
@@ -90,7 +96,11 @@ def dataset_of(
         for label, name in zip(plain, readable(_names(plain, names)), strict=True)
     ]
     inputs = pictures or [f"embedding {row}" for row in range(count)]
-    examples = [Example(inputs[row], classes[k].code) for row, k in zip(rows, codes, strict=True)]
+    owners = group_names(groups, count)
+    examples = [
+        Example(inputs[row], classes[k].code, group=owners[row])
+        for row, k in zip(rows, codes, strict=True)
+    ]
     # Only validation is set aside: the caller keeps their own test pictures.
     listing = Listing("X", examples, wanted_splits=("val",))
     try:
@@ -126,6 +136,28 @@ def _renumbering_would_reorder(earlier: TrainingData | None) -> bool:
     """A loaded model's classes may be meant by their indices, or by their sorted names."""
     names = list(earlier.class_names) if earlier and not earlier.labels else []
     return names != sorted(names)
+
+
+def listing_of(x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class]]:
+    """Labelled pictures for a model that exists. `y` holds its labels or names, or new ones."""
+    if (pictures := as_pictures(settled(x))) is None:
+        raise HybridCBMError("This takes pictures or their paths, and not embeddings.")
+    labels = np.asarray(y, object).tolist()
+    if np.shape(labels) != (len(pictures),):
+        raise HybridCBMError(f"y needs one label for each of the {len(pictures)} pictures.")
+    rows = zip(pictures, labels, group_names(groups, len(pictures)), strict=True)
+    examples = [Example(p, str(label), group=g) for p, label, g in rows if _is_label(label, None)]
+    listing = Listing("X", examples, wanted_splits=("val",))
+    codes = listing.codes()
+    return listing, [Class(*pair) for pair in zip(codes, readable(codes), strict=True)]
+
+
+def group_names(groups: Any, count: int) -> list[str | None]:
+    if groups is None:
+        return [None] * count
+    if len(given := np.asarray(groups, object).tolist()) != count:
+        raise HybridCBMError(f"`groups` needs one entry for each of the {count} inputs.")
+    return [str(each).casefold() if _is_label(each, None) else None for each in given]
 
 
 def _is_label(label: Any, names: Any) -> bool:

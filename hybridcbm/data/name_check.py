@@ -6,7 +6,6 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from hybridcbm.model.data import TrainingData
-from hybridcbm.model.fidelity import sample
 from hybridcbm.model.space import unit
 
 log = logging.getLogger(__name__)
@@ -19,7 +18,7 @@ def warn_of_contradicted_names(data: TrainingData) -> None:
     another class's pictures and not its own, and that class's name does not fit those either."""
     if not data.has_pictures:
         return
-    pictures, count = sample(data.splits["train"]), len(data.class_names)
+    pictures, count = data.splits["train"].sample(10_000), len(data.class_names)
     guesses = (unit(pictures.vectors) @ unit(data.class_vectors).T).argmax(1)
     votes = np.zeros((count, count))
     np.add.at(votes, (pictures.labels, guesses), 1)

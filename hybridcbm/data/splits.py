@@ -1,65 +1,70 @@
-"""Making the missing splits, and noticing what leaks between given ones."""
+"""Grouping the pictures that belong together, and drawing the splits that are missing."""
 
-import hashlib
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from hybridcbm.data.readers.listing import Example
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS, FeatureSet
-from hybridcbm.model.space import unit
+from hybridcbm.config import Config
+from hybridcbm.data.copies import copy_pairs
+from hybridcbm.data.readers.listing import Listing
+from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
+from hybridcbm.model.pictures import FeatureSet, id_of
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
-_SAME_SHOT, _MOST_PAIRS, _LISTED = 0.98, 10**8, 5
+_HELD_OUT_SHARE, _KEPT_FOR_TRAINING, _LISTED = 0.15, 2, 5
+
+
+def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
+    """Copies, and pictures with a tag in common, get one group: the least id among them.
+
+    Test pictures have no say in how the others are grouped, so that no model depends on them.
+    """
+    groups = _groups(pictures)
+    if is_test.any():
+        own = _groups(pictures.take(~is_test))
+        group_of = dict(zip(groups[~is_test].tolist(), own.tolist(), strict=True))
+        groups[is_test] = [group_of.get(group, group) for group in groups[is_test].tolist()]
+        groups[~is_test] = own
+    return replace(pictures, groups=groups)
+
+
+def splits_to_draw(
+    listing: Listing, sides: np.ndarray, config: Config, free: int | None = None
+) -> list[str]:
+    """Of a small set none is drawn, since it is cross-validated. `free` pictures may be drawn."""
+    free = int((sides == "train").sum()) if free is None else free
+    # The paper's solver needs validation pictures to stop by, and is too slow to fit five times.
+    is_needed = listing.is_split_at_any_size or config.solver == "paper"
+    if not (is_needed or _HELD_OUT_SHARE * free >= ENOUGH_HELD_OUT):
+        return []
+    return [split for split in listing.wanted_splits if split not in set(sides)]
 
 
 def draw_splits(
-    examples: Sequence[Example],
+    sides: np.ndarray,
     labels: np.ndarray,
-    digests: Sequence[bytes],
-    wanted: Sequence[str],
-    seed: int,
-) -> np.ndarray:
-    """Each example's split. `wanted` ones that are missing come from the training pictures.
-
-    A held-out picture whose group lies in an earlier split too gets "none".
-    """
-    groups = [each.group for each in examples]
-    sides = np.array([each.split or "train" for each in examples], object)
-    missing = [split for split in wanted if split not in set(sides)]
-    pool = np.flatnonzero(sides == "train").tolist()
-    if missing and len(pool):
-        own_digests, own_groups = [digests[row] for row in pool], [groups[row] for row in pool]
-        sides[pool] = hold_out(labels[pool], own_digests, own_groups, missing, seed)
-    sides[straddlers(sides, groups)] = "none"
-    return sides
-
-
-def hold_out(
-    labels: np.ndarray,
-    digests: Sequence[bytes],
-    groups: Sequence[str | None],
+    groups: np.ndarray,
+    may_move: np.ndarray,
     splits: Sequence[str],
     seed: int,
 ) -> np.ndarray:
-    """Give each picture "train" or one of `splits`, with a like share of each class in each.
+    """Move a like share of each class from "train" to each of `splits`, a whole group at a time.
 
-    Copies of one file, and the pictures of one group, stay together. The draw depends on what the
-    files hold, so neither their names nor their order change it.
+    The draw depends on what the files hold, so neither their names nor their order change it.
     """
-
-    def lot(rows: list[int]) -> bytes:
-        return hashlib.sha256(b"%d " % seed + min(digests[row] for row in rows)).digest()
-
-    left = Counter(labels.tolist())
-    wanted = {label: max(1, round(_HELD_OUT_SHARE * count)) for label, count in left.items()}
-    units = [(rows, Counter(labels[rows].tolist())) for rows in _units(digests, groups)]
-    units.sort(key=lambda pair: lot(pair[0]))
-    sides = np.full(len(labels), "train", object)
+    sides, members = sides.copy(), dict[int, list[int]]()
+    for row in np.flatnonzero(~np.isin(groups, groups[~may_move])).tolist():
+        members.setdefault(int(groups[row]), []).append(row)
+    in_order = sorted(members, key=lambda group: id_of(f"{seed} {group}"))
+    units = [(members[group], Counter(labels[members[group]].tolist())) for group in in_order]
+    left = Counter(labels[sides == "train"].tolist())
+    free = Counter(labels[may_move].tolist())
+    wanted = {label: max(1, round(_HELD_OUT_SHARE * count)) for label, count in free.items()}
     for split in splits:
         held: Counter[int] = Counter()
         # The second round takes an oversized group for a class that would otherwise get none.
@@ -79,53 +84,42 @@ def hold_out(
     return sides
 
 
-def _units(digests: Sequence[bytes], groups: Sequence[str | None]) -> list[list[int]]:
-    """The rows that must stay together."""
-    together, first = DisjointSet(range(len(digests))), dict[bytes | str, int]()
-    for row, keys in enumerate(zip(digests, groups, strict=True)):
-        for key in keys:
-            if key is not None:
-                together.merge(row, first.setdefault(key, row))
-    return list(map(sorted, together.subsets()))
-
-
-def straddlers(sides: np.ndarray, groups: Sequence[str | None]) -> np.ndarray:
-    """Mark the held-out pictures whose group also lies in an earlier split."""
-    earliest: dict[str | None, int] = {}
-    ranks = [SPLITS.index(side) for side in sides]
-    for group, rank in zip(groups, ranks, strict=True):
-        earliest[group] = min(rank, earliest.get(group, rank))
-    pairs = zip(groups, ranks, strict=True)
-    return np.array([group is not None and rank > earliest[group] for group, rank in pairs], bool)
-
-
-def report_leaks(
-    splits: Mapping[str, FeatureSet],
-    digests: Mapping[str, Sequence[bytes]],
-) -> None:
-    """Warn of the same picture on two sides: a copy, or one resized or saved again."""
-    for earlier, later in (("train", "val"), ("train", "test"), ("val", "test")):
-        first = {digest: row for row, digest in enumerate(digests[earlier])}
-        twins = {row: first[each] for row, each in enumerate(digests[later]) if each in first}
-        near = _near_twins(splits[earlier].vectors, splits[later].vectors)
-        twins |= {row: twin for row, twin in near.items() if row not in twins}
+def report_copies(data: TrainingData) -> None:
+    """Say which held-out pictures will not be counted, and how many others were grouped."""
+    first_in: dict[int, tuple[str, int]] = {}
+    for split in SPLITS:
+        own = data.splits[split]
+        twins = [
+            (row, first_in[group])
+            for row, group in enumerate(own.groups.tolist())
+            if group in first_in
+        ]
         if twins:
+            message = "%d of the %s pictures repeat an earlier split's picture or group, and are left out of the accuracy:"
+            log.warning(message, len(twins), SPLIT_NAMES[split])
+        for row, (earlier, twin) in twins[:_LISTED] if own.files is not None else ():
             log.warning(
-                "%d of the %s pictures repeat a %s picture, or nearly so. That flatters the "
-                "accuracy:",
-                *(len(twins), SPLIT_NAMES[later], SPLIT_NAMES[earlier]),
+                "  %s and %s",
+                own.file(row),
+                data.splits[earlier].file(twin) or "an earlier picture",
             )
-        for row, twin in list(twins.items())[:_LISTED]:
-            log.warning("  %s and %s", splits[later].file(row), splits[earlier].file(twin))
+        first_in = {group: (split, row) for row, group in enumerate(own.groups.tolist())} | first_in
+    sizes = np.unique(data.splits["train"].groups, return_counts=True)[1]
+    if (sizes > 1).any():
+        message = (
+            "%d training pictures are copies or siblings, in %d groups. No group is ever split."
+        )
+        log.info(message, sizes[sizes > 1].sum(), (sizes > 1).sum())
 
 
-def _near_twins(earlier: np.ndarray, later: np.ndarray) -> dict[int, int]:
-    if not 0 < len(earlier) * len(later) <= _MOST_PAIRS:
-        return {}
-    centre = earlier.mean(0, dtype=np.float32)
-    known, twins = unit(earlier - centre), dict[int, int]()
-    for rows in np.array_split(np.arange(len(later)), len(earlier) * len(later) // 10**7 + 1):
-        likeness = unit(later[rows] - centre) @ known.T
-        near = likeness.max(1) > _SAME_SHOT
-        twins |= dict(zip(rows[near].tolist(), likeness.argmax(1)[near].tolist(), strict=True))
-    return twins
+def _groups(pictures: FeatureSet) -> np.ndarray:
+    pairs = [copy_pairs(pictures.vectors, pictures.sketches, pictures.patches).reshape(-1, 2)]
+    for keys in (pictures.ids, *(() if pictures.tags is None else pictures.tags.T)):
+        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        pairs.append(np.stack([np.arange(len(keys)), firsts[inverse]], 1)[keys != 0])
+    edges = np.concatenate(pairs).T
+    graph = coo_array((np.ones(edges.shape[1], bool), tuple(edges)), (len(pictures),) * 2)
+    count, component = connected_components(graph, directed=False)
+    least = np.full(count, np.iinfo(np.int64).max)
+    np.minimum.at(least, component, pictures.ids)
+    return least[component]

@@ -12,12 +12,13 @@ import numpy as np
 from hybridcbm.config import Config
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.split_names import paired_splits, plain_split
-from hybridcbm.data.splits import draw_splits
+from hybridcbm.data.splits import draw_splits, splits_to_draw
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, shown_names, some, spelling
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS
+from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS
+from hybridcbm.model.pictures import id_of
 from hybridcbm.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,13 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
     # A named set comes with its splits, and may be too large to read twice.
     digests = list(map(_digest, examples)) if listing.wanted_splits else []
     _warn_of_copies(examples, digests)
-    sides = draw_splits(examples, labels, digests, listing.wanted_splits, config.seed)
+    sides = np.array([each.split or "train" for each in examples], object)
+    if drawn := splits_to_draw(listing, sides, config):
+        # Copies are known only once they are encoded, so a few pictures may yet change sides.
+        groups = [
+            id_of(each.group or digest) for each, digest in zip(examples, digests, strict=True)
+        ]
+        sides = draw_splits(sides, labels, np.array(groups), sides == "train", drawn, config.seed)
     counts = np.array([np.bincount(labels[sides == s], minlength=len(names)) for s in SPLITS])
     warn_of_thin_classes(names, counts)
     warn_of_unequal_classes(names, counts[0], config)
@@ -65,12 +72,15 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
         if split in given:
             origin = f"from {listing.split_origin}"
         elif split == "train":
-            origin = "the rest"
+            origin = "the rest" if counts[1:].any() else "all of them"
         else:
             origin = f"drawn from the training pictures, with seed {config.seed}"
-        lines.append(f"  {SPLIT_NAMES[split]}: {count} pictures" + f", {origin}" * bool(count))
-    lines.append("Pictures by class (training / validation / test):")
-    for each, name, own in zip(classes, names, counts.T, strict=True):
+        lines += [f"  {SPLIT_NAMES[split]}: {count} pictures, {origin}"] * bool(count)
+    if counts[1].sum() < ENOUGH_HELD_OUT and not counts[2].any():
+        lines.append("  None is set aside for a test: the accuracy will be cross-validated.")
+    used = [split for split, own in zip(SPLITS, counts, strict=True) if own.any()]
+    lines.append(f"Pictures by class ({' / '.join(SPLIT_NAMES[split] for split in used)}):")
+    for each, name, own in zip(classes, names, counts[counts.any(1)].T, strict=True):
         title = name if name == each.code else f"{each.code} -> {name}"
         lines.append(f"  {title}: {' / '.join(map(str, own))}")
     return lines

@@ -13,7 +13,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.evaluation.elastic_net import ElasticNet, standardised
-from hybridcbm.model.data import FeatureSet
 
 SHORT = 5
 TARGETS = (SHORT, 10, 15, 20, 25, 30)
@@ -51,18 +50,3 @@ def predictions_by_nec(
         if len(results) == len(targets):
             break
     return results
-
-
-def accuracy_by_nec(
-    vectors: np.ndarray, train: FeatureSet, test: FeatureSet, device: torch.device
-) -> dict[int, tuple[float, float]]:
-    """For each of `TARGETS`: the accuracy in percent, and the NEC really reached."""
-    pictures, labels, bank, held_out = (
-        torch.tensor(array, device=device).float()
-        for array in (train.vectors, train.labels, vectors, test.vectors)
-    )
-    found = predictions_by_nec(pictures, labels.long(), bank, held_out, TARGETS)
-    return {
-        target: (100 * float((predicted == test.labels).mean()), reached)
-        for target, (predicted, reached) in found.items()
-    }

@@ -1,10 +1,16 @@
 """Which answers to hand to a person, for the rest to be as accurate as the user needs."""
 
+import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import beta
 
+from hybridcbm.evaluation.held_out import HeldOut, for_choosing
+from hybridcbm.model.trained import Model
+
+log = logging.getLogger(__name__)
 LEVELS = (0.8, 0.9, 0.95, 0.99)
 EVERYTHING = 2.0
 """A threshold that no confidence reaches."""
@@ -12,25 +18,42 @@ EVERYTHING = 2.0
 _ASSURANCE = 0.8
 
 
-def threshold(chances: np.ndarray, labels: np.ndarray, needed: float) -> float:
-    """The least confidence that needs no review, going by held-out pictures."""
-    order = np.argsort(-chances.max(1))
-    right, count = np.cumsum((chances.argmax(1) == labels)[order]), np.arange(1, len(labels) + 1)
-    enough = np.flatnonzero(beta.ppf(1 - _ASSURANCE, right + 1e-9, count - right + 1) >= needed)
-    return float(chances[order[enough[-1]]].max()) if len(enough) else EVERYTHING
+def reviewed(model: Model) -> Model:
+    """With the threshold that belongs to the model as it is now. Every fit and edit ends here."""
+    if (needed := model.config.needed_accuracy) is None:
+        return replace(model, review_below=None)
+    held_out = for_choosing(model)
+    below = threshold(held_out, needed) if held_out else EVERYTHING
+    if below == EVERYTHING:
+        message = (
+            "%d held-out pictures cannot show %g%% accuracy, so every answer is marked for review."
+        )
+        log.warning(message, len(held_out.pictures) if held_out else 0, 100 * needed)
+    return replace(model, review_below=below)
 
 
-def pictures_needed(needed: float) -> int:
-    """With fewer, even a model that makes no mistake cannot show that it reaches the level."""
-    return int(np.ceil(np.log(1 - _ASSURANCE) / np.log(np.clip(needed, 1e-9, 1 - 1e-9))))
+def threshold(held_out: HeldOut, needed: float) -> float:
+    """The least confidence that needs no review. A group of copies counts as one picture."""
+    confidence = held_out.chances.max(1)
+    _, groups, sizes = np.unique(held_out.pictures.groups, return_inverse=True, return_counts=True)
+    order = np.argsort(-confidence)
+    counts = 1 / sizes[groups][order]
+    right, wrong = (
+        np.cumsum(counts * held_out.is_right[order]),
+        np.cumsum(counts * ~held_out.is_right[order]),
+    )
+    is_enough = beta.ppf(1 - _ASSURANCE, right + 1e-9, wrong + 1) >= needed
+    # Equally sure answers are all marked, or none is.
+    is_enough[:-1] &= np.diff(confidence[order]) < 0
+    return float(confidence[order][is_enough][-1]) if is_enough.any() else EVERYTHING
 
 
-def review_table(
-    chances: np.ndarray, labels: np.ndarray, also: float | None
-) -> list[dict[str, Any]]:
-    rows = []
+def review_table(held_out: HeldOut, also: float | None) -> list[dict[str, Any]]:
+    """The share to review at each level. None where even a faultless model could not show it."""
+    rows, count = [], len(np.unique(held_out.pictures.groups))
     for level in sorted({*LEVELS, also or LEVELS[0]}):
-        share = 100 * float((chances.max(1) < threshold(chances, labels, level)).mean())
-        is_known = len(labels) >= pictures_needed(level)
-        rows.append({"accuracy": level, "to_review": share if is_known else None})
+        share = 100 * float((held_out.chances.max(1) < threshold(held_out, level)).mean())
+        rows.append(
+            {"accuracy": level, "to_review": share if level**count <= 1 - _ASSURANCE else None}
+        )
     return rows

@@ -107,7 +107,8 @@ def some(names: Sequence[str]) -> str:
 class Class:
     """Two classes may share a name, but not a code. A `chosen` name was given by the user.
 
-    `label` is what stood for the class in a Python caller's `y`.
+    `label` is what stood for the class in a Python caller's `y`. An `id` says that this is
+    the class which an earlier model knows by it, whatever it is called now.
     """
 
     code: str
@@ -115,6 +116,7 @@ class Class:
     parent: str = ""
     chosen: bool = False
     label: Label | None = None
+    id: str | None = None
 
     @property
     def prompt(self) -> str:

@@ -2,72 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Label
+from hybridcbm.model.classes import Class, Label
+from hybridcbm.model.pictures import FeatureSet, joined
+from hybridcbm.model.regions import Projection
 from hybridcbm.model.space import EmbeddingSpace, has_unit_length
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
-
-
-@dataclass(frozen=True, eq=False)
-class FeatureSet:
-    """Picture embeddings, not normalised, with their class indices.
-
-    `files` holds the pictures' paths, or their places in a zip, where those are known.
-    """
-
-    vectors: np.ndarray
-    labels: np.ndarray
-    files: np.ndarray | None = None
-
-    def __post_init__(self) -> None:
-        if self.vectors.ndim != 2 or self.labels.shape != (len(self.vectors),):
-            raise HybridCBMError("Embeddings need one row, and one label, for each picture.")
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, rows: np.ndarray) -> "FeatureSet":
-        files = None if self.files is None else self.files[rows]
-        return FeatureSet(self.vectors[rows], self.labels[rows], files)
-
-    def file(self, row: int) -> Any:
-        return None if self.files is None else self.files[row]
-
-    def few_shot(self, shots: int | None, seed: int) -> "FeatureSet":
-        """At most `shots` pictures a class. With one seed, fewer shots are a subset of more."""
-        return self if shots is None else self.take(np.flatnonzero(self.ranks(seed) < shots))
-
-    def ranks(self, seed: int) -> np.ndarray:
-        """Each picture's place in a seeded shuffle of its class."""
-        order = np.lexsort((np.random.default_rng(seed).random(len(self)), self.labels))
-        ordered = self.labels[order]
-        ranks = np.empty(len(self), np.int64)
-        ranks[order] = np.arange(len(self)) - np.searchsorted(ordered, ordered)
-        return ranks
-
-
-def joined(sets: Sequence[FeatureSet]) -> FeatureSet:
-    """A picture whose file is not known has None for it."""
-    files = [np.full(len(each), None) if each.files is None else each.files for each in sets]
-    vectors, labels = ([getattr(each, name) for each in sets] for name in ("vectors", "labels"))
-    return FeatureSet(*map(np.concatenate, (vectors, labels, files)))
-
-
-@dataclass(frozen=True, eq=False)
-class Repairs:
-    """Altered pictures to learn from as well, and orthonormal directions that no score may use."""
-
-    pictures: FeatureSet
-    ignored: np.ndarray
-
-    def blind(self, vectors: np.ndarray) -> np.ndarray:
-        return (vectors - vectors @ self.ignored.T @ self.ignored).astype(vectors.dtype)
+# A split of fewer pictures gives a figure too rough to go by, so small sets are cross-validated.
+ENOUGH_HELD_OUT = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +62,39 @@ class Phrases:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingData:
-    """All that a refit needs. `proposals` are the names that the translator wrote for this data.
+class Reference:
+    """What is ordinary for one encoder, so that a phrase's score can be read as a chance.
 
-    `class_codes` are the folders or labels that the classes came from, where those are known.
-    `suggested` are the classes whose candidates came from the bundled vocabulary. `banned`
-    are the phrases of concepts that a user removed. `labels` are the classes as `fit` got them.
-    `doubtful` candidates are true only sometimes, or cannot be seen. `average_phrase` is the mean
-    embedding of phrases on every subject, and `blanks` are those of pictures of one colour.
+    `rivals` are unit embeddings of phrases on every subject, and `photos` those of everyday photos.
+    `block_centre` is the mean of such photos' blocks. Each calibration is the slope and the offset
+    that turn a margin into log odds.
+    """
+
+    rivals: np.ndarray
+    photos: np.ndarray
+    whole_calibration: np.ndarray
+    block_centre: np.ndarray | None = None
+    block_calibration: np.ndarray | None = None
+
+    @property
+    def average_phrase(self) -> np.ndarray:
+        return self.rivals.mean(0, dtype=np.float32)
+
+    @property
+    def whole_centre(self) -> np.ndarray:
+        return self.photos.mean(0, dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The pictures and phrases that a fit starts from.
+
+    A class is known by its `class_ids` entry, which outlasts its name and its place. `class_codes`
+    are the folders or labels that it came from, and `labels` the classes as `fit` got them.
+    `suggested` are the classes whose candidates came from the bundled vocabulary. `doubtful`
+    candidates are true only sometimes, or cannot be seen. `proposals` are the names that the
+    translator wrote. `blanks` are the embeddings of pictures of one colour. With a `projection`,
+    the pictures have regions. They are `is_public` if all are of a published data set.
     """
 
     space: EmbeddingSpace
@@ -132,18 +104,22 @@ class TrainingData:
     candidates: Phrases
     proposals: Phrases
     class_codes: tuple[str, ...] = ()
-    suggested: tuple[int, ...] = ()
-    banned: tuple[str, ...] = ()
+    class_ids: tuple[str, ...] = ()
     labels: tuple[Label, ...] = ()
+    suggested: tuple[int, ...] = ()
     doubtful: tuple[str, ...] = ()
-    average_phrase: np.ndarray | None = None
-    repairs: Repairs | None = None
     blanks: np.ndarray | None = None
+    reference: Reference | None = None
+    projection: Projection | None = None
+    is_of_thumbnails: bool = False
+    is_public: bool = False
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
         if count < 2:
             raise HybridCBMError(f"Training needs at least two classes, and there is {count}.")
+        object.__setattr__(self, "class_codes", self.class_codes or self.class_names)
+        object.__setattr__(self, "class_ids", self.class_ids or self.class_codes)
         arrays = [self.candidates.vectors, self.proposals.vectors, self.class_vectors]
         arrays += [self.splits[split].vectors for split in SPLITS]
         if any(array.shape[1:] != (self.space.width,) for array in arrays):
@@ -165,6 +141,17 @@ class TrainingData:
         """Whether the pictures' embeddings were scaled to unit length by whoever gave them."""
         return self.has_pictures and bool(has_unit_length(self.splits["train"].vectors[:50]).all())
 
+    @property
+    def classes(self) -> list[Class]:
+        labels = self.labels or (None,) * len(self.class_names)
+        rows = zip(self.class_codes, self.class_names, labels, self.class_ids, strict=True)
+        return [Class(code, name, "", True, label, id) for code, name, label, id in rows]
+
+    @property
+    def pictures(self) -> FeatureSet:
+        """All of them, split by split."""
+        return joined([self.splits[split] for split in SPLITS])
+
     def require_pictures(self, purpose: str) -> None:
         if not self.has_pictures:
             raise HybridCBMError(f"This model holds no embeddings of pictures, and {purpose}.")
@@ -173,31 +160,31 @@ class TrainingData:
         return replace(self, proposals=self.proposals.take([]))
 
     def without_files(self) -> "TrainingData":
-        return replace(self, splits={k: replace(v, files=None) for k, v in self.splits.items()})
+        splits = {name: replace(own, files=None, notes=None) for name, own in self.splits.items()}
+        return replace(self, splits=splits)
 
-    def most_held_out(self, least: int = 1) -> str:
-        """The split to report on: test, unless it has under `least` pictures, and so on."""
-        return next(
-            (split for split in ("test", "val") if len(self.splits[split]) >= least), "train"
-        )
+    def most_held_out(self) -> str:
+        """The last of the splits that has pictures."""
+        return next((split for split in ("test", "val") if len(self.splits[split])), "train")
+
+    def unseen(self, split: str) -> FeatureSet:
+        """The pictures of a held-out split, less those with a copy in an earlier one."""
+        earlier = [self.splits[each].groups for each in SPLITS[: SPLITS.index(split)]]
+        own = self.splits[split]
+        is_unseen = ~np.isin(own.groups, np.concatenate(earlier)) & own.is_confirmed
+        return own if is_unseen.all() else own.take(is_unseen)
 
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
-        """What a solver may see: the sampled training pictures, and nothing tested or banned."""
+        """What a solver may see: the sampled training pictures, and no test picture."""
         train = self.splits["train"].few_shot(shots, seed)
-        nothing = train.take(np.arange(0))
-        splits = {"train": train, "val": self.splits["val"], "test": nothing}
-        if self.repairs:
-            splits["train"] = joined([train, self.repairs.pictures])
-            splits = {
-                k: replace(v, vectors=self.repairs.blind(v.vectors)) for k, v in splits.items()
-            }
-        return replace(self, splits=splits, candidates=self.candidates.less(self.banned))
+        splits = {"train": train, "val": self.unseen("val"), "test": train.take(slice(0))}
+        return replace(self, splits=splits)
 
 
-def picture_names(data: TrainingData) -> list[str]:
-    """Split by split: each picture's file, or else its place."""
-    return [
-        f"{SPLIT_NAMES[name]} picture {row}" if split.file(row) is None else str(split.file(row))
+def picture_names(data: TrainingData) -> dict[int, str]:
+    """By id: each picture's file, or else its place."""
+    return {
+        id: f"{SPLIT_NAMES[name]} picture {row}" if (file := split.file(row)) is None else str(file)
         for name, split in data.splits.items()
-        for row in range(len(split))
-    ]
+        for row, id in enumerate(split.ids.tolist())
+    }

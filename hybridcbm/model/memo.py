@@ -39,16 +39,18 @@ class Memo:
         return value
 
 
-def digest_of(data: TrainingData) -> bytes:
-    """Of all that a fit reads, so it is the same for a model that was saved and loaded again."""
-    phrases, pictures = (data.candidates, data.proposals), list(data.splits.values())
-    words = [(each.texts, each.classes) for each in phrases], data.doubtful, data.banned
-    digest = hashlib.sha256(repr((data.space, data.class_names, words)).encode())
-    arrays = [data.class_vectors, *(each.vectors for each in phrases)]
-    if data.repairs:
-        pictures.append(data.repairs.pictures)
-        arrays.append(data.repairs.ignored)
-    for array in (*arrays, *(part for each in pictures for part in (each.vectors, each.labels))):
+def digest_of(data: TrainingData, with_phrases: bool = True) -> str:
+    """It is the same for a model that was saved and loaded again. Ids stand for the pictures."""
+    digest = hashlib.sha256(repr((data.space.signature, data.space.mode, data.class_ids)).encode())
+    arrays = [data.projection.patch_axes] if data.projection else []
+    for each in data.splits.values():
+        arrays += [each.ids, each.labels.astype(np.int64), each.groups, each.is_confirmed]
+    if with_phrases:
+        phrases = data.candidates, data.proposals
+        digest.update(repr([(each.texts, each.classes) for each in phrases]).encode())
+        digest.update(repr(data.doubtful).encode())
+        arrays += [data.class_vectors, *(each.vectors for each in phrases)]
+    for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)
-    return digest.digest()
+    return digest.hexdigest()

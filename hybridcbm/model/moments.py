@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import FeatureSet
+from hybridcbm.model.pictures import FeatureSet
 
 _CHUNK = 8192
 
@@ -103,16 +103,8 @@ class Moments:
         return (self.scatter + width / 4 * guess) / (self.freedom + width / 4)
 
     @cached_property
-    def within_root(self) -> Tensor:
-        return torch.linalg.cholesky(self.within)
-
-    @cached_property
     def total(self) -> Tensor:
         return self.within + self.between
-
-    @cached_property
-    def total_root(self) -> Tensor:
-        return torch.linalg.cholesky(self.total)
 
     def spread(self, vectors: Tensor) -> Tensor:
         """The standard deviation of each row's scores over pictures."""

@@ -7,6 +7,7 @@ of the encoder's inner features, which know texture and shape but no words.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,20 @@ WIDTH = 112
 _LEVELS = 127
 # Between none (0) and full whitening (0.5), so that rare marks count without the noise doing so.
 _WHITENING = 0.25
+
+View = Literal["whole", "blocks", "patches"]
+
+
+class Regions(NamedTuple):
+    """What concepts are scored on: the embeddings, and the projected regions if there are any."""
+
+    whole: Tensor
+    patches: Tensor | None = None
+    blocks: Tensor | None = None
+
+    def of(self, view: View) -> Tensor:
+        """Pictures by regions by features. The whole picture is one region."""
+        return self.whole[:, None] if view == "whole" else getattr(self, view)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +83,9 @@ class Projection:
         parts = patch_mean, patch_axes, tensor(block_centre), block_mean, block_axes
         return cls(*(part.contiguous().numpy() for part in parts))
 
+    def regions(self, whole: Tensor, patches: Tensor, blocks: Tensor) -> Regions:
+        return Regions(whole, self.patches(patches), self.blocks(blocks))
+
     def patches(self, patches: Tensor) -> Tensor:
         """Of unit length."""
         axes, mean = tensor(self.patch_axes, patches), tensor(self.patch_mean, patches)
@@ -103,7 +121,7 @@ def tensor(array: np.ndarray, beside: Tensor | None = None) -> Tensor:
 
 
 def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The largest variances, and their axes as columns. A narrow encoder's are padded with zeros."""
+    """The largest variances, and their axes as columns. Too few are padded with zeros."""
     variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
     variances, axes = variances.flip(0)[:WIDTH], axes.flip(1)[:, :WIDTH]
     spare = WIDTH - len(variances)

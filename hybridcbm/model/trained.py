@@ -1,16 +1,26 @@
-"""A trained model, and its linear layer."""
+"""A trained model: its concepts, its linear layer, and all that it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from scipy.special import softmax as _softmax
 
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.bank import ConceptBank
-from hybridcbm.model.data import FeatureSet, TrainingData
+from hybridcbm.model.data import TrainingData
+from hybridcbm.model.decisions import Decisions
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.regions import Encoded, Regions, tensor
+from hybridcbm.model.scope import Scope, out_of_scope
+from hybridcbm.model.scoring import ConceptLayer, batches, stored_scores
 from hybridcbm.model.space import has_unit_length, unit
 
-BLANK = 0.86
+Inputs = FeatureSet | Encoded | np.ndarray
+"""Stored pictures, new ones from the encoder, or bare embeddings."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,32 +36,42 @@ class Head:
             raise HybridCBMError("A head needs one weight for each class and concept.")
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        return (scores - self.score_means) @ self.weights.T + self.bias
+        # In torch: NumPy's BLAS threads would go on spinning, and slow the next fit down.
+        return (tensor(scores - self.score_means) @ tensor(self.weights).T).numpy() + self.bias
 
 
-@dataclass(frozen=True, eq=False)
-class OutOfScopeCheck:
-    """A picture is in scope if it is as near as training pictures get to a class's mean, or to a
-    class's name. The second is what lets a sharp photo past a model of blurred ones."""
+class Fit(NamedTuple):
+    """What a solver returns. The head has a column for each concept of the bank."""
 
-    class_means: np.ndarray
-    least_to_mean: float
-    least_to_name: float | None
+    bank: ConceptBank
+    head: Head
 
-    def excludes(self, embeddings: np.ndarray, class_vectors: np.ndarray) -> np.ndarray:
-        rows = unit(embeddings)
-        far = (rows @ unit(self.class_means).T).max(1) < self.least_to_mean
-        if self.least_to_name is None:
-            return far
-        return far & ((rows @ unit(class_vectors).T).max(1) < self.least_to_name)
+    def logits(self, pictures: FeatureSet) -> np.ndarray:
+        parts = batches(pictures, len(self.bank)) or [pictures]
+        return np.concatenate([self.head.logits(stored_scores(self.bank, part)) for part in parts])
+
+    def take(self, indices: np.ndarray | list[int]) -> "Fit":
+        weights, means = self.head.weights[:, indices], self.head.score_means[indices]
+        return Fit(self.bank.take(indices), Head(weights, self.head.bias, means))
+
+
+class Fold(NamedTuple):
+    """The same model, fitted without the training pictures that have these ids.
+
+    Each of its concepts has the id of the model's concept that it stands for, so edits reach it.
+    """
+
+    held_out: np.ndarray
+    fit: Fit
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A trained model with all that it came from. `translator` says where its translator is.
+    """`translator` says where its translator is. A model of class names alone has no `scope`.
 
-    One that was made from class names alone has no `scope_check`. One that learnt from embeddings
-    of unit length `normalises` all others. An answer less sure than `review_below` is for a person.
+    One that learnt from embeddings of unit length `normalises` all others. An answer less sure than
+    `review_below` is for a person. `measured` keeps figures that are slow to work out, or that
+    need pictures which the model no longer holds.
     """
 
     data: TrainingData
@@ -59,9 +79,12 @@ class Model:
     bank: ConceptBank
     head: Head
     translator: str | None
-    scope_check: OutOfScopeCheck | None = None
+    scope: Scope | None = None
     normalises: bool = False
     review_below: float | None = None
+    decisions: Decisions = field(default_factory=Decisions)
+    folds: tuple[Fold, ...] = ()
+    measured: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         expected = (len(self.data.class_names), len(self.bank)), self.data.space.width
@@ -72,33 +95,64 @@ class Model:
             raise HybridCBMError("Training gave NaN or infinite weights. Lower the loss weights.")
 
     @property
-    def is_untested(self) -> bool:
-        return self.scope_check is None
+    def fit(self) -> Fit:
+        return Fit(self.bank, self.head)
 
     @property
-    def is_grounded(self) -> bool:
-        """Whether it was grounded, and no concept has been renamed since."""
-        return self.config.grounded and all(each.edit != "renamed" for each in self.bank.entries)
+    def has_regions(self) -> bool:
+        """Whether it scores regions, and so needs pictures and not bare embeddings."""
+        return uses_regions(self.data, self.config)
+
+    @property
+    def is_untested(self) -> bool:
+        return self.scope is None
 
     @property
     def training_pictures(self) -> FeatureSet:
         return self.data.splits["train"].few_shot(self.config.shots, self.config.seed)
 
-    def out_of_scope(self, embeddings: np.ndarray) -> np.ndarray:
-        rows, scope = unit(embeddings), self.scope_check
-        is_out = np.zeros(len(rows), bool)
-        if self.data.blanks is not None:
-            to_a_class = (rows @ unit(scope.class_means).T).max(1) if scope else 0
-            is_out = (rows @ unit(self.data.blanks).T).max(1) > np.maximum(BLANK, to_a_class)
-        if scope:
-            rows = self.data.repairs.blind(rows) if self.data.repairs else rows
-            is_out |= scope.excludes(rows, self.data.class_vectors)
-        return is_out
+    @cached_property
+    def layer(self) -> ConceptLayer:
+        return ConceptLayer(self.bank)
 
-    def needs_review(self, embeddings: np.ndarray) -> np.ndarray:
+    def regions(self, pictures: Inputs) -> Regions:
+        if isinstance(pictures, FeatureSet):
+            return pictures.regions()
+        whole = embeddings_of(pictures).astype(np.float32)
+        if self.normalises:
+            whole = np.where(has_unit_length(whole)[:, None], whole, unit(whole))
+        if not (self.has_regions and self.data.projection):
+            return Regions(tensor(whole))
+        if not isinstance(pictures, Encoded) or pictures.patches is None or pictures.blocks is None:
+            raise HybridCBMError(
+                "This model looks at the regions of a picture, which an embedding does not have. "
+                "Give it pictures, or train a model with regions=False (--no-regions)."
+            )
+        parts = whole, pictures.patches, pictures.blocks
+        return self.data.projection.regions(*map(tensor, parts))
+
+    def scores(self, pictures: Inputs) -> np.ndarray:
+        """Pictures by concepts, not centred."""
+        if isinstance(pictures, FeatureSet):
+            return stored_scores(self.bank, pictures)
+        return self.layer(self.regions(pictures)).numpy()
+
+    def logits(self, pictures: Inputs) -> np.ndarray:
+        if isinstance(pictures, FeatureSet):
+            return self.fit.logits(pictures)
+        return self.head.logits(self.scores(pictures))
+
+    def is_out_of_scope(self, embeddings: torch.Tensor) -> torch.Tensor:
+        ignored = self.decisions.ignored("whole")
+        return out_of_scope(embeddings, self.scope, self.data, ignored)
+
+    def out_of_scope(self, pictures: Inputs) -> np.ndarray:
+        return self.is_out_of_scope(tensor(embeddings_of(pictures))).numpy()
+
+    def needs_review(self, pictures: Inputs) -> np.ndarray:
         """Out of scope, or not sure enough for the accuracy that the user needs."""
-        is_unsure = softmax(self.logits(embeddings)).max(1) < (self.review_below or 0)
-        return is_unsure | self.out_of_scope(embeddings)
+        is_unsure = softmax(self.logits(pictures)).max(1) < (self.review_below or 0)
+        return is_unsure | self.out_of_scope(pictures)
 
     def require_usual_length(self, embeddings: np.ndarray) -> None:
         """Scores grow with an embedding's length, and that cannot be restored once it is lost."""
@@ -114,17 +168,16 @@ class Model:
                 f"about {length:.0f} long. Give the encoder's embeddings as they come."
             )
 
-    def scores(self, embeddings: np.ndarray) -> np.ndarray:
-        rows = embeddings.astype(np.float32)
-        if self.normalises:
-            rows = np.where(has_unit_length(rows)[..., None], rows, unit(rows))
-        return rows @ self.bank.vectors.T
 
-    def logits(self, embeddings: np.ndarray) -> np.ndarray:
-        parts = np.array_split(embeddings, len(embeddings) // 4096 + 1)
-        return np.concatenate([self.head.logits(self.scores(part)) for part in parts])
+def uses_regions(data: TrainingData, config: Config) -> bool:
+    return config.regions and config.solver == "fast" and data.projection is not None
+
+
+def embeddings_of(pictures: Inputs) -> np.ndarray:
+    if isinstance(pictures, np.ndarray):
+        return pictures
+    return pictures.vectors if isinstance(pictures, FeatureSet) else pictures.whole
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
+    return _softmax(logits, axis=-1) if len(logits) else logits

@@ -5,34 +5,44 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.accuracy import with_figures
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.publish.model_card import model_card
+from hybridcbm.publish.privacy import is_of_public_data, without_pictures
 from hybridcbm.store import checkpoint
 from hybridcbm.store.hub import Repository
 from hybridcbm.store.sources import is_hub_id, is_path
 from hybridcbm.translator.model import BUNDLED, TRANSLATOR, Translator
 
 log = logging.getLogger(__name__)
+_HELD_BACK = (
+    "Nothing that shows your pictures goes with the model. The upload predicts and explains, but it "
+    "cannot be retrained, taught, audited or measured again. --embeddings sends what that needs."
+)
 
 
-def push_model(model: Model, repo: str, private: bool, embeddings: bool) -> str:
-    """Returns the repository's address."""
+def push_model(model: Model, repo: str, private: bool, embeddings: bool | None) -> str:
+    """Returns the repository's address.
+
+    Unless told, the pictures' embeddings go only to a private repository, or if they are public.
+    """
     space = replace(model.data.space, encoder=public_encoder(model.data.space))
     model = replace(model, data=replace(model.data.without_files(), space=space))
     translator = _local_translator(model)
     repository = Repository.opened(repo, private)
+    if embeddings is None:
+        embeddings = repository.is_private or is_of_public_data(model)
+    model = with_figures(model)
     card = model_card(model, repo, embeddings)
-    if not embeddings:
-        splits = {name: split.take(np.arange(0)) for name, split in model.data.splits.items()}
-        repairs = model.data.repairs
-        repairs = repairs and replace(repairs, pictures=splits["train"])
-        model = replace(model, data=replace(model.data, splits=splits, repairs=repairs))
-    elif count := sum(map(len, model.data.splits.values())):
-        log.warning("Pushing the embeddings of %d pictures, and not the pictures.", count)
+    if embeddings and model.data.has_pictures:
+        count = sum(map(len, model.data.splits.values()))
+        log.warning("Pushing what the encoder made of %d pictures, and not the pictures.", count)
+    elif model.data.has_pictures:
+        model = without_pictures(model)
+        log.warning(_HELD_BACK)
+
     formats = [checkpoint.CHECKPOINT]
     with tempfile.TemporaryDirectory() as staging:
         if translator:
@@ -41,6 +51,8 @@ def push_model(model: Model, repo: str, private: bool, embeddings: bool) -> str:
             model = replace(model, translator=checkpoint.BESIDE)
             formats.append(TRANSLATOR)
         checkpoint.save(model, Path(staging))
+        if not embeddings and not repository.is_private:
+            _warn_of_history(repository, Path(staging))
         return repository.push(
             Path(staging),
             card,
@@ -60,6 +72,16 @@ def public_encoder(space: EmbeddingSpace) -> str:
         f"The encoder is the folder {space.encoder}, which nobody else can load. Put it on the "
         "Hub, and give its id to `hybridcbm train --backbone`. `--data MODEL` reuses embeddings."
     )
+
+
+def _warn_of_history(repository: Repository, staging: Path) -> None:
+    ours = {path.name for path in staging.iterdir()}
+    if any(name.startswith("pictures-") and name not in ours for name in repository.files()):
+        log.warning(
+            "An earlier commit of %s holds pictures' embeddings, and they stay public in its "
+            "history. To remove them, run huggingface_hub.super_squash_history(%r).",
+            *(repository.name,) * 2,
+        )
 
 
 def _local_translator(model: Model) -> Translator | None:

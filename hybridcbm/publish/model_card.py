@@ -4,14 +4,10 @@ import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
 from hybridcbm.config import SHORT_NAMES
-from hybridcbm.evaluation.reports import (
-    accuracy_report,
-    names_report,
-    reasons_report,
-    wilson_interval,
-)
-from hybridcbm.explain.contributions import UNTESTED
-from hybridcbm.model.data import SPLIT_NAMES
+from hybridcbm.evaluation.accuracy import NOT_MEASURED, accuracy_of
+from hybridcbm.evaluation.held_out import for_the_figure
+from hybridcbm.evaluation.reports import mistakes_report, names_report, reasons_report
+from hybridcbm.explain.wording import UNTESTED
 from hybridcbm.model.trained import Model
 from hybridcbm.store import hub
 from hybridcbm.store.cards import card, plain, table
@@ -23,7 +19,7 @@ _FIGURES = {
     "confirmed_reasons": ("Leading reasons that the encoder confirms in the picture", "{:.0f}%"),
     "nec": ("Non-zero weights a class", "{:.1f}"),
     "mean_fidelity": ("Mean fidelity of the learned concepts' names", "{:.2f}"),
-    "names_only_accuracy": ("Accuracy with each vector replaced by its name", "{:.1f}%"),
+    "names_only_accuracy": ("Accuracy with each learned concept replaced by its name", "{:.1f}%"),
 }
 _USE = """\
 ```sh
@@ -37,13 +33,13 @@ model = hybridcbm.HybridCBM.from_pretrained("{repo}")
 (why,) = model.explain("picture.jpg")
 print(why.class_name, why.probability)
 for evidence in why.reasons:
-    print(evidence.concept.text, evidence.seen, evidence.contribution)
+    print(evidence.concept.text, evidence.contribution, evidence.box)
 ```"""
 _LIMITS = """\
 - It answers with one of its classes whatever the picture, though it flags many unfamiliar ones.
 - A concept's score is the encoder's likeness to it, and no proof that the thing is in the picture.
 - The names of learned concepts are model-written and can be wrong. Fidelity is the correlation
-  between a name's scores and its vector's. Training holds it high, so it is no evidence of truth.
+  between a name's scores and its concept's. A concept that no name follows is left unnamed.
 - Pictures from another source may be classified less well. The encoder's biases carry over."""
 
 
@@ -61,7 +57,7 @@ def model_card(model: Model, repo: str, embeddings: bool) -> str:
         eval_results=results,
     )
     held = (
-        "the embeddings and labels of its pictures, so that it can be retrained"
+        "the embeddings, region features and labels of its pictures, so that it can be retrained"
         if embeddings and model.data.has_pictures
         else "no embeddings of single pictures, so it cannot be retrained"
     )
@@ -85,28 +81,23 @@ def model_card(model: Model, repo: str, embeddings: bool) -> str:
 
 
 def _figures(model: Model) -> tuple[str, list[EvalResult] | None]:
-    if not model.data.has_pictures:
-        return UNTESTED if model.is_untested else "Not measured: there were no embeddings.", None
-    split = model.data.most_held_out()
-    pictures = model.data.splits[split]
-    report, count = accuracy_report(model, pictures), len(pictures)
-    report |= names_report(model, pictures) | reasons_report(model, pictures)
-    accuracy = report["accuracy"]
-    low, high = wilson_interval(round(accuracy * count / 100), count)
-    rows = [("Accuracy", f"{accuracy:.1f}% (95% interval {low:.1f} to {high:.1f})")]
-    rows += [
-        (title, "not measured" if report[key] is None else shape.format(report[key]))
-        for key, (title, shape) in _FIGURES.items()
-    ]
-    text = table((f"On its {count:,} {SPLIT_NAMES[split]} pictures", ""), rows)
-    if split == "train":
-        return f"{text}\n\nNothing was held out, so these figures flatter the model.", None
+    if (accuracy := accuracy_of(model)) is None:
+        return UNTESTED if model.is_untested else NOT_MEASURED, None
+    text = " ".join(accuracy.lines)
+    if model.data.has_pictures and (held_out := for_the_figure(model)):
+        report = mistakes_report(model, held_out) | names_report(model, held_out)
+        report |= reasons_report(model, held_out)
+        rows = [
+            (title, "not measured" if report[key] is None else shape.format(report[key]))
+            for key, (title, shape) in _FIGURES.items()
+        ]
+        text += "\n\n" + table(("On the same pictures", ""), rows)
     result = EvalResult(
         task_type="image-classification",
         dataset_type="custom",
-        dataset_name=f"its own {SPLIT_NAMES[split]} pictures",
+        dataset_name="its own held-out pictures",
         metric_type="accuracy",
-        metric_value=round(accuracy / 100, 4),
+        metric_value=round(accuracy.accuracy / 100, 4),
     )
     return text, [result]
 

@@ -8,12 +8,11 @@ from huggingface_hub import SpaceCardData
 
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.explain.examples import NAMES, example_path
 from hybridcbm.store import hub, local_pictures
 from hybridcbm.store.cards import card
-from hybridcbm.store.paths import assets_dir
+from hybridcbm.store.paths import assets_dir, example_photos
 
-EXAMPLES_FOLDER = "examples"
+EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
 _EXAMPLE_SIDE = 1024
@@ -47,7 +46,7 @@ def app_files() -> dict[str, Path | bytes]:
     assets = assets_dir()
     code = [path for path in _files(_PACKAGE, _CODE) if not path.is_relative_to(assets)]
     data = [path for path in _files(assets, _DATA) if path.name != local_pictures.FILE]
-    data += map(example_path, NAMES)
+    data += example_photos()
     files: dict[str, Path | bytes] = {
         hub.CARD: card(front_matter(), "# HybridCBM", _ABOUT).encode(),
         "app.py": _APP.encode(),

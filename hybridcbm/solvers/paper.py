@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm import losses
-from hybridcbm.concepts.name_pool import NamePool
+from hybridcbm.concepts.lessons import taught_bank
+from hybridcbm.concepts.phrases import phrase_bank
 from hybridcbm.config import Config
-from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.bank import ConceptBank, combined, learned_bank
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
-from hybridcbm.model.trained import Head
+from hybridcbm.model.regions import tensor
+from hybridcbm.model.trained import Fit, Head
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.training_loop import Run, Task, train
-from hybridcbm.solvers.base import Solution, Solver
+from hybridcbm.solvers.base import Solver, kept_bank
 from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
@@ -51,7 +54,7 @@ class PaperTask(Task):
         # A parameter, so that it is saved with the others for a run that resumes.
         self.penalty_slope = torch.nn.Parameter(torch.zeros_like(start), requires_grad=False)
         if not self.config.as_published:
-            steps = math.ceil(len(problem.data.splits["train"]) / self.config.batch_size)
+            steps = math.ceil(len(problem.train) / self.config.batch_size)
             self.patience = max(_PATIENCE, _PATIENT_EPOCHS * steps)
             self.steps_between_checks = _STEPS_A_PENALTY
 
@@ -68,7 +71,7 @@ class PaperTask(Task):
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
         problem = self.problem
-        batch = problem.data.splits["train"].take(rows)
+        batch = problem.train.take(rows)
         pictures, labels = problem.tensor(batch.vectors), problem.tensor(batch.labels).long()
         loss = F.cross_entropy(self.logits(pictures).float(), labels)
         loss = loss + _HEAD_PENALTY * losses.head_penalty(self.weights)
@@ -122,39 +125,70 @@ class PaperTask(Task):
         return right + 0.5 / (1 + float(F.cross_entropy(logits, labels)))
 
 
-def solve(pool: NamePool, runtime: Runtime) -> Solution:
-    problem = pool.problem
-    # Chosen once: rounding that differs between processes must not give them different banks.
-    static = runtime.processes.on_main(lambda: select_static(problem, problem.open_candidates))
-    bank, head = _train(PaperTask(problem, static, problem.config.dynamic_per_class), runtime)
-    return Solution(static, bank[len(static) :], head)
+def solve(problems: Sequence[Problem], runtime: Runtime) -> list[Fit]:
+    # Only the model's own fit is saved for resuming.
+    others = replace(runtime, resume_dir=None)
+    return [_solve(each, others if at else runtime) for at, each in enumerate(problems)]
 
 
-def refit_head(pool: NamePool, bank: ConceptBank, old: Head | None, runtime: Runtime) -> Head:
+def refit_head(
+    problems: Sequence[Problem], banks: Sequence[ConceptBank], runtime: Runtime
+) -> list[Fit]:
     """The same recipe from a zero head, with every concept held still."""
-    task = PaperTask(pool.problem, replace(bank.names, vectors=bank.vectors), 0)
-    return _train(task, replace(runtime, resume_dir=None))[1]
+    runtime = replace(runtime, resume_dir=None)
+    tasks = (
+        PaperTask(own, _as_phrases(bank), 0) for own, bank in zip(problems, banks, strict=True)
+    )
+    return [_trained(task, bank, runtime) for task, bank in zip(tasks, banks, strict=True)]
 
 
 SOLVER = Solver(solve, refit_head)
 
 
-def _train(task: PaperTask, runtime: Runtime) -> tuple[np.ndarray, Head]:
+def _solve(problem: Problem, runtime: Runtime) -> Fit:
+    def fixed() -> ConceptBank:
+        static = phrase_bank(problem, select_static(problem, problem.open_candidates))
+        return combined([static, taught_bank(problem), kept_bank(problem)])
+
+    # Chosen once: rounding that differs between processes must not give them different banks.
+    bank = runtime.processes.on_main(fixed)
+    return _trained(
+        PaperTask(problem, _as_phrases(bank), problem.config.dynamic_per_class), bank, runtime
+    )
+
+
+def _as_phrases(bank: ConceptBank) -> Phrases:
+    """The losses see a phrase's embedding at its own length, as the authors' code does."""
+    lengths = np.linalg.norm(bank.name_vectors.astype(np.float32), axis=1, keepdims=True)
+    probes = np.array(bank.probes, np.float32).reshape(
+        len(bank), -1 if len(bank) else bank.vectors.shape[1]
+    )
+    return replace(
+        bank.names, vectors=probes * lengths if lengths.shape[0] and lengths.all() else probes
+    )
+
+
+def _trained(task: PaperTask, fixed: ConceptBank, runtime: Runtime) -> Fit:
     problem, config = task.problem, task.config
-    examples, key = len(problem.data.splits["train"]), _key(problem)
-    mean = problem.moments.mean
-    train(task, Run(examples, config.batch_size, config.epochs, config.seed, key), runtime)
+    run = Run(len(problem.train), config.batch_size, config.epochs, config.seed, _key(problem))
+    train(task, run, runtime)
     with torch.no_grad():
-        bank, weights = task.bank(), task.weights * task.objective.score_scale
-        parts = weights, task.bias + weights @ (bank @ (mean - task.centre)), bank @ mean
-        return bank.cpu().numpy(), Head(*(part.cpu().numpy() for part in parts))
+        mean, vectors = problem.moments.mean, task.bank()
+        weights = task.weights * task.objective.score_scale
+        parts = weights, task.bias + weights @ (vectors @ (mean - task.centre)), vectors @ mean
+    probes = problem.blind(tensor(vectors.cpu().numpy()), "whole").numpy()
+    dynamic = np.split(probes[len(fixed) :], problem.class_count)
+    width = fixed.vectors.shape[1]
+    learned = [learned_bank(label, own, "whole", width) for label, own in enumerate(dynamic)]
+    bank = combined([replace(fixed, probes=tuple(probes[: len(fixed)])), *learned])
+    return Fit(bank, Head(*(part.cpu().numpy() for part in parts)))
 
 
 def _key(problem: Problem) -> str:
     data = problem.data
     digest = hashlib.sha256(repr((problem.config, data.candidates.classes)).encode())
     arrays = [data.class_vectors, data.candidates.vectors]
-    for features in data.splits.values():
+    for features in (problem.train, data.splits["val"]):
         arrays += [features.vectors, features.labels]
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)

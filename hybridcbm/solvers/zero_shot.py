@@ -6,11 +6,11 @@ import numpy as np
 
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.explain.examples import NAMES, example_path
-from hybridcbm.model.bank import Concept, ConceptBank
+from hybridcbm.model.bank import Concept, ConceptBank, concept_id
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Head, Model
+from hybridcbm.store.paths import example_photos
 
 # The class's own name takes the rest. Phrases alone are far less accurate.
 _PHRASES_SHARE = 0.3
@@ -38,10 +38,11 @@ def zero_shot_model(data: TrainingData, config: Config, embedder: Embedder) -> M
     weights = np.concatenate([np.diag(1 - phrases.sum(1)), phrases], 1)
 
     # Any few photos give the embeddings' length, and a level that scores can be read against.
-    photos = embedder.pictures([example_path(name) for name in NAMES]).astype(np.float32)
+    photos = embedder.pictures(example_photos()).astype(np.float32)
     weights *= _LOGIT_SCALE / np.linalg.norm(photos, axis=1).mean()
     means = np.median(photos @ unit(vectors).T, 0)
     bias = weights @ means
     head = Head(*(part.astype(np.float32) for part in (weights, bias - bias.mean(), means)))
-    bank = ConceptBank(tuple(entries), unit(vectors), vectors)
+    entries = [replace(each, id=concept_id("phrase", each.text)) for each in entries]
+    bank = ConceptBank(tuple(entries), unit(vectors), vectors, tuple(unit(vectors)))
     return Model(data, replace(config, ratio=0), bank, head, None)

@@ -1,145 +1,132 @@
 """A model as a folder. docs/formats.md describes it."""
 
 import os
-from dataclasses import asdict, replace
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hybridcbm.config import Config
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.data import SPLITS, FeatureSet, Phrases, Repairs, TrainingData
-from hybridcbm.model.space import EmbeddingSpace, unit
-from hybridcbm.model.trained import Head, Model, OutOfScopeCheck
-from hybridcbm.store import local_pictures
-from hybridcbm.store.formats import Format
-from hybridcbm.store.paths import assets_dir
+from hybridcbm.model.data import SPLITS, Phrases, Reference, TrainingData
+from hybridcbm.model.regions import Projection
+from hybridcbm.model.scope import Scope
+from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.model.trained import Fold, Model
+from hybridcbm.store import local_pictures, migrations, records
+from hybridcbm.store.formats import Arrays, Format
+from hybridcbm.store.records import prefixed, under
 from hybridcbm.store.sources import lasting_name, locate
 
-CHECKPOINT = Format("HybridCBM model", "hybridcbm.json", 2, ("model", "pictures", "phrases"))
+CHECKPOINT = Format(
+    "HybridCBM model", "hybridcbm.json", 3, ("model", "pictures", "phrases", "record")
+)
 BESIDE = "."
 """Stands for the translator of a model that has one in its own folder or repository."""
+_LISTS = ("class_names", "class_codes", "class_ids", "labels", "suggested", "doubtful")
 
 
 def save(model: Model, folder: Path) -> None:
-    data, bank, scope = model.data, model.bank, model.scope_check
-    concepts = [dict(vars(concept)) for concept in bank.entries]
-    fields = {
+    data, scope = model.data, model.scope
+    concepts, own = records.packed_fit(model.fit)
+    decisions, record = records.packed_decisions(model.decisions)
+    folds = []
+    for at, fold in enumerate(model.folds):
+        its_concepts, arrays = records.packed_fit(fold.fit)
+        folds.append(its_concepts)
+        record |= prefixed(f"fold{at}", arrays | {"held_out": fold.held_out})
+    manifest = {
         "space": asdict(data.space),
         "translator": model.translator,
         "config": asdict(model.config),
-        "class_names": data.class_names,
-        "class_codes": data.class_codes,
-        "labels": data.labels,
+        **{name: getattr(data, name) for name in _LISTS},
+        "is_of_thumbnails": data.is_of_thumbnails,
+        "is_public": data.is_public,
         "normalises": model.normalises,
-        "suggested": data.suggested,
-        "banned": data.banned,
-        "doubtful": data.doubtful,
         "review_below": model.review_below,
         "scope": scope and [scope.least_to_mean, scope.least_to_name],
+        "measured": model.measured,
         "concepts": concepts,
-        "former_texts": [concept.pop("former_text") for concept in concepts],
-        "candidates": _pairs(data.candidates),
-        "proposals": _pairs(data.proposals),
+        "folds": folds,
+        "decisions": decisions,
+        "candidates": list(zip(data.candidates.texts, data.candidates.classes, strict=True)),
+        "proposals": list(zip(data.proposals.texts, data.proposals.classes, strict=True)),
     }
-    groups = {
-        "model": {"vectors": bank.vectors, "name_vectors": bank.name_vectors, **vars(model.head)},
-        "pictures": {
-            f"{split}.{name}": getattr(data.splits[split], name)
-            for split in SPLITS
-            for name in ("vectors", "labels")
-        },
-        "phrases": {
-            "classes": data.class_vectors,
-            "candidates": data.candidates.vectors,
-            "proposals": data.proposals.vectors,
-        },
+    own |= prefixed(
+        "scope", {"class_means": scope.class_means, "centre": scope.centre} if scope else {}
+    )
+    own |= prefixed("projection", vars(data.projection) if data.projection else {})
+    own |= {} if data.blanks is None else {"blanks": data.blanks}
+    phrases = {
+        "classes": data.class_vectors,
+        "candidates": data.candidates.vectors,
+        "proposals": data.proposals.vectors,
     }
-    if data.average_phrase is not None:
-        groups["phrases"]["average"] = data.average_phrase
-    if data.blanks is not None:
-        groups["model"]["blanks"] = data.blanks
-    if data.repairs:
-        groups["model"]["ignored"] = data.repairs.ignored
-        groups["pictures"]["altered.vectors"] = data.repairs.pictures.vectors
-        groups["pictures"]["altered.labels"] = data.repairs.pictures.labels
-    if scope:
-        groups["model"]["class_means"] = scope.class_means
-    CHECKPOINT.write(folder, fields, groups)
+    phrases |= prefixed("reference", vars(data.reference) if data.reference else {})
+    pictures: dict[str, np.ndarray] = {}
+    for split in SPLITS:
+        pictures |= prefixed(split, records.packed_pictures(data.splits[split]))
+    CHECKPOINT.write(
+        folder, manifest, {"model": own, "pictures": pictures, "phrases": phrases, "record": record}
+    )
     local_pictures.remember(data, folder)
 
 
 def load(source: str | os.PathLike[str]) -> Model:
     folder = locate(source, CHECKPOINT)
-    with CHECKPOINT.read(folder) as (fields, groups):
-        arrays, pictures, phrases = (groups[group] for group in CHECKPOINT.groups)
-        data = TrainingData(
-            EmbeddingSpace(**fields["space"]),
-            tuple(fields["class_names"]),
-            phrases["classes"],
-            {
-                split: FeatureSet(pictures[f"{split}.vectors"], pictures[f"{split}.labels"])
-                for split in SPLITS
-            },
-            _phrases(fields["candidates"], phrases["candidates"]),
-            _phrases(fields["proposals"], phrases["proposals"]),
-            tuple(fields["class_codes"]),
-            tuple(fields["suggested"]),
-            tuple(fields["banned"]),
-            tuple(fields.get("labels", ())),
-            tuple(fields.get("doubtful", ())),
-            phrases.get("average"),
+    with CHECKPOINT.read(folder) as (manifest, groups):
+        if manifest["version"] < CHECKPOINT.version:
+            manifest, groups = migrations.from_version_2(manifest, groups)
+        own, record = groups["model"], groups["record"]
+        folds = (
+            Fold(
+                record[f"fold{at}.held_out"], records.fit_from(concepts, under(f"fold{at}", record))
+            )
+            for at, concepts in enumerate(manifest["folds"])
         )
-        data = replace(data, blanks=arrays.get("blanks", _bundled_blanks(data.space)))
-        if "ignored" in arrays:
-            altered = FeatureSet(pictures["altered.vectors"], pictures["altered.labels"])
-            data = replace(data, repairs=Repairs(altered, arrays["ignored"]))
-        former = fields.get("former_texts") or _former_texts(fields, arrays["vectors"], data)
-        pairs = zip(fields["concepts"], former, strict=True)
-        concepts = tuple(concept_from(each | {"former_text": text}) for each, text in pairs)
-        bank = ConceptBank(concepts, arrays["vectors"], arrays["name_vectors"])
-        head = Head(arrays["weights"], arrays["bias"], arrays["score_means"])
-        scope = (
-            OutOfScopeCheck(arrays["class_means"], *fields["scope"]) if fields["scope"] else None
+        scope = None
+        if manifest["scope"]:
+            least_to_mean, least_to_name = manifest["scope"]
+            scope = Scope(
+                own["scope.class_means"], least_to_mean, least_to_name, own["scope.centre"]
+            )
+        translator = manifest["translator"]
+        return Model(
+            local_pictures.recall(_data(manifest, groups), folder),
+            Config(**manifest["config"]),
+            *records.fit_from(manifest["concepts"], own),
+            lasting_name(source, folder, pinned=True) if translator == BESIDE else translator,
+            scope,
+            manifest["normalises"],
+            manifest["review_below"],
+            records.decisions_from(manifest["decisions"], record),
+            tuple(folds),
+            manifest["measured"],
         )
-        translator = fields["translator"]
-        if translator == BESIDE:
-            translator = lasting_name(source, folder, pinned=True)
-        data = local_pictures.recall(data, folder)
-        normalises = fields.get("normalises", data.is_normalised)
-        config, review_below = Config(**fields["config"]), fields.get("review_below")
-        return Model(data, config, bank, head, translator, scope, normalises, review_below)
 
 
-@cache
-def _bundled_blanks(space: EmbeddingSpace) -> np.ndarray | None:
-    """For a model that was saved without its own."""
-    with CHECKPOINT.read(assets_dir() / "cifar10") as (fields, groups):
-        is_same = space.matches(EmbeddingSpace(**fields["space"]))
-        return groups["model"].get("blanks") if is_same else None
+def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> TrainingData:
+    def phrases(name: str) -> Phrases:
+        texts = tuple(text for text, _ in manifest[name])
+        return Phrases(
+            texts, groups["phrases"][name], tuple(tuple(own) for _, own in manifest[name])
+        )
 
-
-def concept_from(fields: dict[str, Any]) -> Concept:
-    lists: dict[str, Any] = {name: tuple(fields[name]) for name in ("classes", "other_names")}
-    return Concept(**fields | lists)
-
-
-def _former_texts(fields: dict[str, Any], vectors: np.ndarray, data: TrainingData) -> list[Any]:
-    """For files without that list: a renamed static concept still has its phrase's vector."""
-    return [
-        data.candidates.texts[int((unit(data.candidates.vectors) @ vector).argmax())]
-        if (each["edit"], each["origin"]) == ("renamed", "phrase")
-        else None
-        for each, vector in zip(fields["concepts"], vectors, strict=True)
-    ]
-
-
-def _pairs(phrases: Phrases) -> list[tuple[str, tuple[int, ...]]]:
-    return list(zip(phrases.texts, phrases.classes, strict=True))
-
-
-def _phrases(pairs: list[tuple[str, list[int]]], vectors: np.ndarray) -> Phrases:
-    texts = tuple(text for text, _ in pairs)
-    return Phrases(texts, vectors, tuple(tuple(classes) for _, classes in pairs))
+    reference, projection = (
+        under("reference", groups["phrases"]),
+        under("projection", groups["model"]),
+    )
+    return TrainingData(
+        space=EmbeddingSpace(**manifest["space"]),
+        class_vectors=groups["phrases"]["classes"],
+        splits={split: records.pictures_from(under(split, groups["pictures"])) for split in SPLITS},
+        candidates=phrases("candidates"),
+        proposals=phrases("proposals"),
+        blanks=groups["model"].get("blanks"),
+        reference=Reference(**reference) if reference else None,
+        projection=Projection(**projection) if projection else None,
+        is_of_thumbnails=manifest["is_of_thumbnails"],
+        is_public=manifest["is_public"],
+        **{name: tuple(manifest[name]) for name in _LISTS},
+    )

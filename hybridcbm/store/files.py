@@ -42,6 +42,19 @@ def require_writable(folder: Path) -> None:
         raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
 
+def require_replaceable(path: Path, start: str, what: str) -> None:
+    """Refuse to write over a file, unless it begins as an earlier output of this kind does."""
+    if path.is_dir():
+        raise HybridCBMError(f"{path} is a folder. Give the name of a file.")
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            if file.read(len(start)) not in (start, ""):
+                raise HybridCBMError(
+                    f"{path} exists, and is not an earlier {what}. Choose another name."
+                )
+    require_writable(path.parent)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` only once it is whole."""

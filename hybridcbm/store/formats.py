@@ -75,8 +75,10 @@ class Format:
         with locked(folder, shared=True):
             fields = self.fields(folder)
             with _reporting_damage(path):
-                checksums = {group: str(fields["sha256"][group]) for group in self.groups}
-            groups = {group: _read_arrays(folder, group, checksums[group]) for group in self.groups}
+                # An earlier version may have had fewer groups.
+                listed = fields["sha256"]
+                checksums = {group: str(listed[group]) for group in self.groups if group in listed}
+            groups = {group: _read_arrays(folder, group, own) for group, own in checksums.items()}
         with _reporting_damage(path):
             yield fields, groups
 

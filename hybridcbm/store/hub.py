@@ -55,6 +55,7 @@ class Repository:
     name: str
     kind: str
     url: str
+    is_private: bool
 
     @classmethod
     def opened(cls, name: str, private: bool = False, kind: str = "model") -> Self:
@@ -72,12 +73,17 @@ class Repository:
                 space_sdk="gradio" if kind == "space" else None,
             )
             client.auth_check(name, repo_type=kind, write=True)
-            if private and not client.repo_info(name, repo_type=kind).private:
+            is_private = bool(client.repo_info(name, repo_type=kind).private)
+            if private and not is_private:
                 raise HybridCBMError(
                     f"{name} exists and is public, so nothing private is pushed there. "
                     "Make it private in its settings, or choose another name."
                 )
-        return cls(name, kind, str(url))
+        return cls(name, kind, str(url), is_private)
+
+    def files(self) -> list[str]:
+        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
+            return client.list_repo_files(self.name, repo_type=self.kind)
 
     def push(self, folder: Path, card: str, replaces: Callable[[str], bool], message: str) -> str:
         """Commit a folder that holds nothing but what is to go. Returns the address."""
@@ -90,8 +96,7 @@ class Repository:
     ) -> None:
         """One commit, which also deletes the earlier files that these replace."""
         with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
-            earlier = client.list_repo_files(self.name, repo_type=self.kind)
-            stale = [name for name in earlier if replaces(name) and name not in files]
+            stale = [name for name in self.files() if replaces(name) and name not in files]
             operations: list[Any] = [client.CommitOperationDelete(name) for name in stale]
             operations += [client.CommitOperationAdd(*pair) for pair in files.items()]
             client.create_commit(self.name, operations, commit_message=message, repo_type=self.kind)

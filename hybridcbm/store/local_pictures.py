@@ -1,4 +1,4 @@
-"""Where a model's pictures lie on this machine.
+"""Where a model's pictures lie on this machine, and what their label table said of them.
 
 The list sits beside the checkpoint and is no part of it, so it is never pushed or downloaded.
 """
@@ -8,42 +8,48 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from hybridcbm.model.data import TrainingData
+from hybridcbm.model.pictures import objects
 from hybridcbm.store.files import replacing
 
-FILE, _VERSION = "local-pictures.json", 1
+FILE, _VERSION = "local-pictures.json", 2
 
 
 def remember(data: TrainingData, folder: Path) -> None:
-    paths = {
-        name: [f and os.path.abspath(f) for f in split.files]  # noqa: PTH100
-        for name, split in data.splits.items()
-        if split.files is not None
-        and all(isinstance(f, str | os.PathLike | None) for f in split.files)
-    }
+    known = {name: split for name, split in data.splits.items() if split.files is not None}
+    paths = {name: [_place(file) for file in split.files] for name, split in known.items()}  # type: ignore[union-attr]
+    notes = {name: split.notes.tolist() for name, split in known.items() if split.notes is not None}
     if any(paths.get("train", ())):
-        fields = {"version": _VERSION, "embeddings": _digest(data), **paths}
-        with replacing(folder / FILE) as partial:
-            partial.write_text(json.dumps(fields), encoding="ascii")
+        fields = {"version": _VERSION, "embeddings": _digest(data), "notes": notes, **paths}
+        with replacing(folder / FILE) as file:
+            file.write_text(json.dumps(fields), encoding="ascii")
 
 
 def recall(data: TrainingData, folder: Path) -> TrainingData:
     """The data with its files. A list from an earlier model in this folder is not used."""
     try:
         fields = json.loads((folder / FILE).read_bytes())
-        if (fields["version"], fields["embeddings"]) != (_VERSION, _digest(data)):
+        if fields["version"] > _VERSION or fields["embeddings"] != _digest(data):
             return data
-        found = {
-            name: replace(split, files=np.array(fields[name], object))
-            for name, split in data.splits.items()
-            if len(fields.get(name, ())) == len(split) > 0
-        }
+        found = {}
+        for name, split in data.splits.items():
+            if len(fields.get(name, ())) == len(split) > 0:
+                notes = fields.get("notes", {}).get(name)
+                files = objects(fields[name])
+                found[name] = replace(split, files=files, notes=notes and objects(notes))
     except (OSError, ValueError, KeyError, TypeError):
         return data
     return replace(data, splits={**data.splits, **found})
+
+
+def _place(file: Any) -> str | None:
+    """A picture in a zip has the zip's path and then its own. One in memory has no place."""
+    return None if file is None or isinstance(file, Image.Image) else os.path.abspath(str(file))  # noqa: PTH100
 
 
 def _digest(data: TrainingData) -> str:

@@ -27,3 +27,9 @@ def workspace_dir() -> Path:
     """Where the app keeps its user's work, unless a flag says otherwise."""
     chosen = os.environ.get("HYBRIDCBM_WORKSPACE")
     return Path(chosen) if chosen else user_data_path("hybridcbm", appauthor=False) / "workspace"
+
+
+def example_photos() -> list[Path]:
+    """The bundled photos, with the one that the manual starts from first."""
+    names = ("lion", "cup", "rocket", "astronaut")
+    return [assets_dir() / "examples" / f"{name}.jpg" for name in names]

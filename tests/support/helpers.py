@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hybridcbm.cli import main
-from hybridcbm.model.data import FeatureSet, Phrases, TrainingData
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.space import EmbeddingSpace
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -4,10 +4,15 @@ import re
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 
-from hybridcbm.concepts.wording import colours
 from hybridcbm.model.classes import words
 
 MOST_WORDS, _MOST_NOUNS = 8, 2
+_COLOURS = frozenset(
+    "black blackish white whitish gray grey grayish greyish slate charcoal silver silvery brown "
+    "brownish tan beige cream buff rusty rufous chestnut cinnamon red reddish crimson scarlet "
+    "orange yellow yellowish golden green greenish olive blue bluish turquoise purple violet pink "
+    "pinkish".split()
+)
 _LOOKS = set(
     "dark pale light bright deep dull vivid vibrant rich solid colorful glossy shiny matte sleek "
     "iridescent metallic transparent small large big tiny tall short long thin thick wide broad "
@@ -148,7 +153,12 @@ def _trimmed(chunk: list[str]) -> Iterator[list[str]]:
 
 
 def _is_colour(token: str) -> bool:
-    return bool(colours((token,)).any())
+    return not _COLOURS.isdisjoint(re.split(r"[-\s]", token.casefold()))
+
+
+def says_only_how_it_looks(text: str) -> bool:
+    """As "orange" and "small spotted" do."""
+    return all(map(_is_look, text.casefold().split()))
 
 
 def _is_look(token: str) -> bool:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from hybridcbm.concepts.generate.extraction import cut
-from hybridcbm.concepts.wording import subject_words
+from hybridcbm.concepts.generate.extraction import cut, says_only_how_it_looks
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.llm.base import LanguageModel
@@ -51,7 +50,9 @@ class ConceptWriter:
 
     def write(self, classes: Sequence[Class], progress: Progress = silent) -> dict[str, list[str]]:
         # A class called "orange" must not cost the others their orange fur.
-        rivals = [set(words(each.name)) for each in classes if subject_words([each.name])]
+        rivals = [
+            set(words(each.name)) for each in classes if not says_only_how_it_looks(each.name)
+        ]
         written: dict[str, list[str]] = {}
         for each, name in zip(classes, shown_names(classes), strict=True):
             progress("Asking for phrases", len(written), len(classes))

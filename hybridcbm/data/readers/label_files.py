@@ -66,6 +66,8 @@ def add_rows(
 ) -> Layout:
     layout = Layout.of(table, columns)
     listing.split_origin = layout.split_origin or listing.split_origin
+    used = {layout.path, layout.label, layout.name, layout.split, *layout.flags, *layout.one_hot}
+    spare = [column for column in range(len(table.header)) if column not in used]
     for row in table.rows:
         listed, where = row.at(layout.path), table.place(row)
         found = find(row, layout.path) if listed else []
@@ -83,7 +85,8 @@ def add_rows(
             listing.skip(where, f"{listed!r} {_NO_CLASS}")
             continue
         group = tables.as_code(row.at(layout.group)).casefold() or None
-        listing.examples.append(Example(found[0], code, side, group))
+        notes = {table.header[column]: row.at(column) for column in spare}
+        listing.examples.append(Example(found[0], code, side, group, notes or None))
         if name := row.at(layout.name):
             listing.names.setdefault(code, name)
     return layout

@@ -11,12 +11,18 @@ ALL_LEVELS: Final = "all"
 
 
 class Example(NamedTuple):
-    """`code` is the class as the data spells it: a label, or a folder's path."""
+    """`code` is the class as the data spells it: a label, or a folder's path.
+
+    `notes` are the other cells of its row in a label table, by heading. A class that `is_guessed`
+    was given by a model, and no person has confirmed it.
+    """
 
     picture: Picture
     code: str
     split: str | None = None
     group: str | None = None
+    notes: dict[str, str] | None = None
+    is_guessed: bool = False
 
 
 class Skipped(NamedTuple):
@@ -38,8 +44,10 @@ class Listing:
     parents: dict[str, str] = field(default_factory=dict)
     doubtful: dict[str, str] = field(default_factory=dict)
     split_origin: str = "the data set"
-    # These are made from the training pictures, if the data has none.
+    # These are drawn from the training pictures, if the data has none and is large enough.
     wanted_splits: tuple[str, ...] = ("val", "test")
+    is_split_at_any_size: bool = False
+    is_public: bool = False
 
     def codes(self) -> list[str]:
         """In an order that no file's order of rows can change."""

@@ -1,7 +1,6 @@
-"""A dense classifier, quick to fit, which the sparse model learns to imitate.
+"""A dense classifier of whole pictures, quick to fit, which dynamic concepts take after.
 
 It starts from the encoder's zero-shot logits, and adds a linear discriminant and a logistic probe.
-It only sets targets during the fit: it is not saved, and no prediction passes through it.
 """
 
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.model.data import FeatureSet
-from hybridcbm.model.fidelity import sample
 from hybridcbm.model.moments import Moments
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
 
 _SHRINKAGE = 2.0
@@ -61,7 +59,7 @@ def fit_teacher(problem: Problem) -> Teacher:
 
 def _usual_mix(problem: Problem) -> tuple[float, ...]:
     """One picture a class says little beside a name, unless the names fail on these pictures."""
-    train, classes = sample(problem.data.splits["train"]), problem.class_count
+    train, classes = problem.train.sample(_ENOUGH_FOR_PROBE), problem.class_count
     guesses = (problem.tensor(train.vectors) @ problem.class_names.T).argmax(1).cpu().numpy()
     errors = (guesses != train.labels).sum() / (len(train) + 1) * classes / (classes - 1)
     trust = np.clip(2 * (1 - errors), 0.1, 1)
@@ -74,7 +72,7 @@ def _usual_mix(problem: Problem) -> tuple[float, ...]:
 
 def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teacher:
     """Logistic regression with its L2 penalty on the distance from the zero-shot classifier."""
-    train = problem.data.splits["train"]
+    train = problem.train
     if len(train) > (most := max(_ENOUGH_FOR_PROBE, _MOST_LOGITS // problem.class_count)):
         order = np.random.default_rng(problem.config.seed).permutation(len(train))
         train = train.take(np.sort(order[:most]))
@@ -99,14 +97,12 @@ def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teache
 
 
 def _folds(problem: Problem) -> list[tuple[FeatureSet, Moments]]:
-    train = problem.data.splits["train"]
-    ranks = train.ranks(problem.config.seed)
-    spare = np.bincount(train.labels)[train.labels] > 1
+    train = problem.train
+    some = train.sample(_FOLDS * _MOST_HELD_OUT)
+    fold_of = some.folds(_FOLDS, problem.config.seed)
     # One fold of a large set is plenty, and each costs a pass over it.
     count = _FOLDS if len(train) < _FOLDS * _ENOUGH_HELD_OUT else 1
-    stride = max(_FOLDS, len(train) // _MOST_HELD_OUT)
-    masks = (spare & (ranks % stride == fold) for fold in range(count))
-    folds = (train.take(np.flatnonzero(mask)) for mask in masks if mask.any())
+    folds = (some.take(fold_of == fold) for fold in range(count) if (fold_of == fold).any())
     return [(held_out, problem.moments.without(held_out)) for held_out in folds]
 
 

@@ -1,0 +1,50 @@
+"""Grounding: every concept becomes its name."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybridcbm.concepts.phrases import phrase_bank
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.bank import ConceptBank, combined
+from hybridcbm.model.problem import Problem
+
+
+def grounded(
+    problem: Problem, bank: ConceptBank, models_own: ConceptBank | None = None
+) -> ConceptBank:
+    """An unnamed concept becomes its best guess, and goes if there is none.
+
+    A fold's concept takes the name that the user gave to the one in `models_own` that it stands for.
+    """
+    renamed = (
+        {}
+        if models_own is None
+        else {each.id: at for at, each in enumerate(models_own.entries) if each.edit == "renamed"}
+    )
+    parts = []
+    for index, concept in enumerate(bank.entries):
+        own = bank.take([index])
+        named = (
+            models_own.take([renamed[concept.id]]) if models_own and concept.id in renamed else own
+        )
+        is_its_phrase = concept.origin in ("phrase", "grounded") and named[0].edit != "renamed"
+        if is_its_phrase or concept.origin == "taught":
+            parts.append(own)
+        elif np.any(named.name_vectors):
+            scored = phrase_bank(problem, named.names)
+            origin = "grounded" if concept.is_dynamic else "phrase"
+            new = replace(
+                concept,
+                text=named[0].phrase,
+                origin=origin,
+                other_names=(),
+                view=scored[0].view,
+                reach=scored[0].reach,
+            )  # type: ignore[arg-type]
+            parts.append(scored.changed(0, replace(new, fidelity=1.0) if new.edit else new))
+        elif concept.edit:
+            raise HybridCBMError(f"The name {concept.text!r} was never embedded. Rename it again.")
+    if not parts:
+        raise HybridCBMError("There is no phrase to ground this model's concepts in.")
+    return combined(parts)

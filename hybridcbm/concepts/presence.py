@@ -1,0 +1,62 @@
+"""Whether what a phrase says can be seen in a picture. docs/reasons.md has the method."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hybridcbm.model.data import Reference
+from hybridcbm.model.regions import centred, tensor
+from hybridcbm.model.scoring import best_mean
+
+# A phrase is seen from the first chance up, and not seen below the second. Between, it is unknown.
+SEEN_FROM, UNSEEN_BELOW = 0.6, 0.25
+# A phrase is scored on its two best blocks, since one block alone matches things by accident.
+BLOCK_REACH = 2
+# A region that other phrases describe well says less for this one.
+_BEST_RIVALS, _RIVALS_SAY = 5, 0.5
+
+
+class PresenceCheck(nn.Module):
+    """From regions in the space that text shares, to the chance that each phrase is seen."""
+
+    def __init__(self, reference: Reference, phrase_vectors: np.ndarray) -> None:
+        super().__init__()
+        self.reference = reference
+        self.phrases = nn.Buffer(directions(phrase_vectors, reference))
+        self.rivals = nn.Buffer(directions(reference.rivals, reference))
+
+    def forward(self, whole: Tensor, blocks: Tensor | None = None) -> Tensor:
+        """Pictures by phrases. `blocks` are centred. With none, the whole picture is one region."""
+        if blocks is None:
+            margins = self.margins(centred(whole, self.reference.whole_centre))
+            return _chances(margins, self.reference.whole_calibration)
+        return self.in_blocks(best_mean(self.margins(blocks), BLOCK_REACH))
+
+    def margins(self, regions: Tensor) -> Tensor:
+        """How far each phrase stands out in each centred region."""
+        rivals = (regions @ self.rivals.T).topk(min(_BEST_RIVALS, len(self.rivals))).values
+        return regions @ self.phrases.T - _RIVALS_SAY * rivals.mean(-1, keepdim=True)
+
+    def in_blocks(self, margins: Tensor) -> Tensor:
+        assert self.reference.block_calibration is not None
+        return _chances(margins, self.reference.block_calibration)
+
+
+def directions(phrase_vectors: np.ndarray, reference: Reference | None) -> Tensor:
+    """What sets each phrase apart from phrases in general, at unit length."""
+    if reference is None:
+        return F.normalize(tensor(phrase_vectors))
+    return centred(tensor(phrase_vectors), reference.average_phrase)
+
+
+def is_seen(chance: float | None) -> bool | None:
+    """None where the check cannot tell."""
+    if chance is None or UNSEEN_BELOW <= chance < SEEN_FROM:
+        return None
+    return chance >= SEEN_FROM
+
+
+def _chances(margins: Tensor, calibration: np.ndarray) -> Tensor:
+    slope, offset = calibration.tolist()
+    return torch.sigmoid(slope * margins + offset)

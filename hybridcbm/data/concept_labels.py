@@ -1,0 +1,2 @@
+def with_lessons(*a):
+    raise NotImplementedError

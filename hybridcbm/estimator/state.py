@@ -1,0 +1,198 @@
+"""What a `HybridCBM` holds, and how a caller's arguments are read."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from hybridcbm.config import DEFAULT_BACKBONE, Config
+from hybridcbm.data.arrays import as_pictures, settled
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.registry import EncoderCache
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.explain.sights import encoded_batches
+from hybridcbm.model import trained
+from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.data import TrainingData
+from hybridcbm.model.memo import Memo
+from hybridcbm.model.space import as_embeddings
+from hybridcbm.model.trained import Model
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.processes import Runtime, as_device
+from hybridcbm.translator.model import translator_of
+
+Inputs = Picture | Iterable[Picture] | np.ndarray
+Source = str | os.PathLike[str]
+Which = int | str
+"""A class or a concept, by its index or its text. A class's label, as text, serves too."""
+SETTINGS = {field.name: field.default for field in fields(Config)}
+_EMBEDDINGS_A_BATCH = 4096
+
+
+class _NotFitted(HybridCBMError, NotFittedError):
+    pass
+
+
+class State(BaseEstimator):
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        *,
+        backbone: Source = DEFAULT_BACKBONE,
+        candidates: Source | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+        classes: Sequence[str] | Mapping[Any, str] | None = None,
+        about: str | None = None,
+        translator: Source | None = None,
+        check_names: bool | None = None,
+        encoder_mode: str | None = None,
+        device: str | torch.device | None = None,
+        **settings: Any,
+    ) -> None:
+        self.backbone, self.candidates, self.classes = backbone, candidates, classes
+        self.translator, self.check_names, self.device = translator, check_names, device
+        self.about, self.encoder_mode = about, encoder_mode
+        require_known(settings)
+        self.__dict__.update(SETTINGS | settings)
+        self._encoders, self._memo = EncoderCache(), Memo(1)
+        self._fitted: Model | None = None
+        self._loaded: TrainingData | None = None
+        # Cross-validation meets each picture again. A deployed model should not fill a disk.
+        self._uses_cache = False
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self._model.data.class_names)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Classes by concepts. The logits are `transform(X) @ weights.T + bias`."""
+        return self._model.head.weights
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self._model.head.bias
+
+    @property
+    def concepts(self) -> ConceptBank:
+        return self._model.bank
+
+    @property
+    def config(self) -> Config:
+        return self._model.config
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether it scores regions, and so takes pictures and no bare embeddings."""
+        return self._model.has_regions
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {name: getattr(self, name) for name in SETTINGS}
+
+    def __sklearn_clone__(self) -> Self:
+        """Copies share the encoder, which takes seconds to load."""
+        copy = super().__sklearn_clone__()
+        copy._encoders, copy._memo, copy._loaded = self._encoders, self._memo, self._loaded
+        return copy
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+        usual = type(self)().get_params()
+        changed = {k: repr(v) for k, v in self.get_params().items() if repr(v) != repr(usual[k])}
+        return f"HybridCBM({', '.join(f'{k}={v[:60]}' for k, v in changed.items())})"
+
+    @classmethod
+    def _of(cls, model: Model, device: str | torch.device | None = None) -> Self:
+        space, settings = model.data.space, asdict(model.config)
+        made = cls(backbone=space.encoder, encoder_mode=space.mode, device=device, **settings)
+        made._fitted, made._loaded = model, model.data
+        made.classes_ = np.array(model.data.labels or model.data.class_names)
+        return made
+
+    def _with(self, model: Model) -> Self:
+        made = self.__sklearn_clone__().set_params(**asdict(model.config))
+        made._fitted, made.classes_, made._uses_cache = model, self.classes_, self._uses_cache
+        if model.data.class_ids != self._model.data.class_ids:
+            made.classes_ = np.array(model.data.labels or model.data.class_names)
+        return made
+
+    @property
+    def _model(self) -> Model:
+        if self._fitted is None:
+            raise _NotFitted("This model is not trained yet. Call fit, or use from_pretrained.")
+        return self._fitted
+
+    @property
+    def _encoder(self) -> Encoder:
+        return self._encoders.of(self._model.data.space, self.device)
+
+    def _pipeline(self) -> Pipeline:
+        runtime = Runtime(device=as_device(self.device))
+        pipeline = Pipeline(translator_of(self._model), runtime, lambda: Embedder(self._encoder))
+        return replace(pipeline, memo=self._memo)
+
+    def _batches(self, x: Any, regions: bool) -> Iterator[trained.Inputs]:
+        """The inputs as the model takes them, a few at a time. There is always one batch."""
+        x = settled(x)
+        if (pictures := as_pictures(x)) is not None:
+            yield from encoded_batches(pictures, Embedder(self._encoder), regions, self._uses_cache)
+            return
+        if regions and len(x):
+            self._model.regions(np.zeros((1, self._model.data.space.width)))  # It says why not.
+        rows = as_embeddings(x, self._model.data.space)
+        self._model.require_usual_length(rows)
+        yield from np.array_split(rows, len(rows) // _EMBEDDINGS_A_BATCH + 1)
+
+    def _concept(self, which: Which) -> int:
+        return one_of(which, self.concepts.texts, "concept")
+
+    def _class(self, which: Which) -> int:
+        labels, codes = self.classes_.tolist(), self._model.data.class_codes
+        if isinstance(which, str):
+            is_a_code = which in codes and which not in self.class_names
+            return one_of(which, codes if is_a_code else self.class_names, "class")
+        if which in labels and labels.index(which) != which:
+            advice = f"A number is an index. For the class with the label {which}, give '{which}'."
+            if which not in range(len(labels)):
+                raise HybridCBMError(f"The model has no class {which}. {advice}")
+            warnings.warn(
+                f"{which} means the class {labels[int(which)]!r} here. {advice}", stacklevel=3
+            )
+        return one_of(which, self.class_names, "class")
+
+
+def pictures_in(x: Any, purpose: str) -> list[Picture]:
+    x = settled(x)
+    if (pictures := as_pictures(x)) is None and len(x):
+        raise HybridCBMError(f"{purpose} takes pictures or their paths, and these are embeddings.")
+    return pictures or []
+
+
+def all_of(which: Which, names: Sequence[str], what: str) -> list[int]:
+    found = [
+        at for at, name in enumerate(names) if which == (name if isinstance(which, str) else at)
+    ]
+    if not found:
+        raise HybridCBMError(f"The model has no {what} {which!r}.")
+    return found
+
+
+def one_of(which: Which, names: Sequence[str], what: str) -> int:
+    if len(found := all_of(which, names, what)) > 1:
+        raise HybridCBMError(f"{which!r} is the {what} at each of {found}. Give one of those.")
+    return found[0]
+
+
+def require_known(settings: Mapping[str, Any]) -> None:
+    if unknown := sorted(settings.keys() - SETTINGS.keys()):
+        raise HybridCBMError(f"There is no setting {unknown[0]!r}. They are {', '.join(SETTINGS)}.")

@@ -1,0 +1,158 @@
+"""What a user has decided about a model. It is kept apart from any one fit, and each fit applies it.
+
+Classes, concepts and pictures are known here by their ids, never by their text or their place.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.bank import Concept, ConceptBank
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.regions import View
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, as shares of a picture."""
+
+
+def as_box(edges: Sequence[float]) -> Box:
+    try:
+        left, top, right, bottom = map(float, edges)
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return left, top, right, bottom
+    except (TypeError, ValueError):
+        pass
+    raise HybridCBMError(
+        f"A box is its left, top, right and bottom edges, as shares from 0 to 1, and not {edges!r}."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """A concept that the user added or renamed, which every later fit takes as it is."""
+
+    concept: Concept
+    class_ids: tuple[str, ...]
+    vector: np.ndarray
+    name_vector: np.ndarray
+    probe: np.ndarray
+
+    @classmethod
+    def of(cls, bank: ConceptBank, index: int, class_ids: tuple[str, ...]) -> "Kept":
+        own = tuple(class_ids[label] for label in bank[index].classes)
+        arrays = bank.vectors[index], bank.name_vectors[index], bank.probes[index]
+        return cls(bank[index], own, *arrays)
+
+    def bank(self, class_ids: tuple[str, ...]) -> ConceptBank:
+        """This one concept, in a model that has these classes."""
+        labels = tuple(class_ids.index(each) for each in self.class_ids if each in class_ids)
+        concept = replace(self.concept, classes=labels)
+        return ConceptBank((concept,), self.vector[None], self.name_vector[None], (self.probe,))
+
+
+@dataclass(frozen=True, eq=False)
+class Removal:
+    """Words that must not come back, except for the `spared` classes, which have them on their own.
+
+    For a learned concept, its classes must not learn its `probe` again either.
+    """
+
+    texts: tuple[str, ...]
+    spared: tuple[str, ...] = ()
+    class_ids: tuple[str, ...] = ()
+    view: View = "whole"
+    probe: np.ndarray | None = None
+
+
+class Answer(NamedTuple):
+    """Whether a picture shows a concept, and perhaps where, as shares of what the encoder saw."""
+
+    is_there: bool
+    box: Box | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """A concept that is learnt from the user's answers, which are by picture id.
+
+    A corrected concept `starts_from` its old probe. One from a table of concept labels has its
+    column as its `family`.
+    """
+
+    id: str
+    text: str
+    name_vector: np.ndarray
+    answers: Mapping[int, Answer]
+    starts_from: np.ndarray | None = None
+    family: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """Altered pictures to learn from as well, and directions that no concept may use.
+
+    An altered picture has the id of its original. In a repair that a model of format 2 holds, the
+    originals are not known, and a picture's label is a place in `class_ids`.
+    """
+
+    id: str
+    description: str
+    pictures: FeatureSet
+    ignored: Mapping[View, np.ndarray]
+    class_ids: tuple[str, ...] = ()
+
+    @property
+    def knows_originals(self) -> bool:
+        return not self.class_ids
+
+
+class Relabel(NamedTuple):
+    """The class ids that a picture's folder gave it, and that the user gave it."""
+
+    was: str
+    now: str
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """`examples` are the pictures of lessons that are not among the training data.
+
+    `dismissed` are the ids of the audit's findings that the user does not want to see again.
+    """
+
+    kept: tuple[Kept, ...] = ()
+    removals: tuple[Removal, ...] = ()
+    lessons: tuple[Lesson, ...] = ()
+    examples: FeatureSet | None = None
+    relabels: Mapping[int, Relabel] = field(default_factory=dict)
+    repairs: tuple[Repair, ...] = ()
+    dismissed: tuple[str, ...] = ()
+
+    def barred(self, class_id: str) -> set[str]:
+        """The phrases, in lower case, that no fit may give this class by itself."""
+        texts = [
+            text for each in self.removals if class_id not in each.spared for text in each.texts
+        ]
+        texts += [lesson.text for lesson in self.lessons]
+        for each in self.kept:
+            if class_id in each.class_ids or not each.concept.is_dynamic:
+                texts += [each.concept.text, each.concept.former_text or ""]
+        return {text.casefold() for text in texts}
+
+    def ignored(self, view: View) -> list[np.ndarray]:
+        """The directions that repairs have taken out of this view."""
+        return [row for repair in self.repairs for row in repair.ignored.get(view, ())]
+
+    def without(self, concept_id: str) -> "Decisions":
+        return replace(
+            self,
+            kept=tuple(each for each in self.kept if each.concept.id != concept_id),
+            lessons=tuple(each for each in self.lessons if each.id != concept_id),
+        )
+
+    def keeping(self, kept: Kept) -> "Decisions":
+        others = (each for each in self.kept if each.concept.id != kept.concept.id)
+        return replace(self, kept=(*others, kept))

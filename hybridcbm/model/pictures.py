@@ -1,0 +1,142 @@
+"""Labelled pictures as a model keeps them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.regions import Regions, from_bytes, tensor
+
+_ROWS_A_PASS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet:
+    """One row a picture. Only the embeddings (not normalised) and the class indices are needed.
+
+    `ids` identify the pictures by content. Pictures with equal `groups` are copies, or show one
+    object, and are never on two sides of a split. `tags` are hashes of the groups that the user or
+    the file names gave, and `sketches` are tiny copies: both serve to group pictures that come
+    later. `patches` and `blocks` are the projected regions, in bytes. A `guessed` label is a
+    model's, which no person has confirmed. `files` and `notes` (the other cells of a label table's
+    row) never leave this machine.
+    """
+
+    vectors: np.ndarray
+    labels: np.ndarray
+    files: np.ndarray | None = None
+    ids: np.ndarray = None  # type: ignore[assignment]
+    groups: np.ndarray = None  # type: ignore[assignment]
+    tags: np.ndarray | None = None
+    sketches: np.ndarray | None = None
+    patches: np.ndarray | None = None
+    blocks: np.ndarray | None = None
+    guessed: np.ndarray | None = None
+    notes: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.vectors.ndim != 2 or self.labels.shape != (len(self.vectors),):
+            raise HybridCBMError("Embeddings need one row, and one label, for each picture.")
+        if self.ids is None:
+            object.__setattr__(self, "ids", _ids_of_embeddings(self.vectors))
+        if self.groups is None:
+            object.__setattr__(self, "groups", self.ids)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray | slice) -> "FeatureSet":
+        """`rows` are numbers, a mask or a slice."""
+        return FeatureSet(*(each if each is None else each[rows] for each in vars(self).values()))
+
+    def file(self, row: int) -> Any:
+        return None if self.files is None else self.files[row]
+
+    @property
+    def is_confirmed(self) -> np.ndarray:
+        return np.ones(len(self), bool) if self.guessed is None else ~self.guessed
+
+    def regions(self) -> Regions:
+        """In float32, which is four times the size: call it on a few hundred pictures at most."""
+        if self.patches is None or self.blocks is None:
+            return Regions(tensor(self.vectors))
+        return Regions(tensor(self.vectors), from_bytes(self.patches), from_bytes(self.blocks))
+
+    def few_shot(self, shots: int | None, seed: int) -> "FeatureSet":
+        """At most `shots` pictures a class. With one seed, fewer shots are a subset of more."""
+        return self if shots is None else self.take(self.ranks(seed) < shots)
+
+    def ranks(self, seed: int) -> np.ndarray:
+        """Each picture's place in a seeded shuffle of its class."""
+        order = np.lexsort((np.random.default_rng(seed).random(len(self)), self.labels))
+        ordered = self.labels[order]
+        ranks = np.empty(len(self), np.int64)
+        ranks[order] = np.arange(len(self)) - np.searchsorted(ordered, ordered)
+        return ranks
+
+    def sample(self, most: int) -> "FeatureSet":
+        """Evenly spaced."""
+        return self.take(slice(None, None, max(1, -(-len(self) // most))))
+
+    def folds(self, count: int, seed: int) -> np.ndarray:
+        """Each picture's fold. A group stays together, and each class is spread evenly.
+
+        A group without which some class would have nothing to learn from is in no fold, and gets
+        -1. So does a guessed label, since it cannot test anything.
+        """
+        _, group_of = np.unique(self.groups, return_inverse=True)
+        members = np.split(np.argsort(group_of, kind="stable"), np.bincount(group_of).cumsum()[:-1])
+        shuffled = [members[at] for at in np.random.default_rng(seed).permutation(len(members))]
+        sizes = np.bincount(self.labels)
+        held = np.zeros((count, len(sizes)), np.int64)
+        folds = np.full(len(self), -1)
+        for rows in sorted(shuffled, key=len, reverse=True):
+            classes, counts = np.unique(self.labels[rows], return_counts=True)
+            fold = np.lexsort((held.sum(1), held[:, classes] @ counts))[0]
+            leaves_some = (held[fold, classes] + counts < sizes[classes]).all()
+            if leaves_some and (self.guessed is None or not self.guessed[rows].all()):
+                folds[rows] = fold
+                held[fold, classes] += counts
+        return folds
+
+
+def joined(sets: Sequence[FeatureSet]) -> FeatureSet:
+    """Where only some have a column, the others get zeros in it, or None."""
+    sets = [each for each in sets if len(each)] or list(sets[:1])
+    if len(sets) == 1:
+        return sets[0]
+
+    def column(name: str) -> np.ndarray | None:
+        parts = [getattr(each, name) for each in sets]
+        if (known := next((part for part in parts if part is not None), None)) is None:
+            return None
+        blank = None if known.dtype == object else 0
+        return np.concatenate(
+            [
+                np.full((len(each), *known.shape[1:]), blank, known.dtype) if part is None else part
+                for each, part in zip(sets, parts, strict=True)
+            ]
+        )
+
+    return FeatureSet(*(column(each.name) for each in fields(FeatureSet)))  # type: ignore[arg-type]
+
+
+def id_of(content: bytes | str) -> int:
+    """A picture's id from its file's digest, or a tag from a group's name."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
+
+
+def objects(items: Sequence[Any]) -> np.ndarray:
+    """A column of paths or pictures, which NumPy must not look into."""
+    return np.fromiter(items, object, len(items))
+
+
+def _ids_of_embeddings(vectors: np.ndarray) -> np.ndarray:
+    """For pictures whose files were never seen. A row's bits are mixed by odd multipliers."""
+    mixers = 2 * np.arange(1, vectors.shape[1] + 1, dtype=np.int64) ** 5 * 0x2545F4914F6CDD1D + 1
+    parts = np.array_split(vectors, len(vectors) // _ROWS_A_PASS + 1)
+    return np.concatenate([part.astype(np.float16).view(np.int16) @ mixers for part in parts])

@@ -1,0 +1,1 @@
+"""Explanations and findings as files that a user can open and pass on."""

@@ -1,0 +1,46 @@
+"""One HTML file that holds its own pictures, and in which a user's text stays text."""
+
+import base64
+import io
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from hybridcbm.explain import wording
+from hybridcbm.store.files import replacing, require_replaceable
+
+PICTURE_SIDE = 420
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    with replacing(path) as partial:
+        partial.write_text(render(template, **values), encoding="utf-8", errors="replace")
+
+
+def require_page_replaceable(path: Path, kind: str) -> None:
+    """`kind` is what the template calls its page, such as "explanations"."""
+    require_replaceable(path, f"<!doctype html><!-- HybridCBM {kind} -->", f"page of {kind}")
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def data_url(picture: Image.Image, side: int = PICTURE_SIDE) -> str:
+    """Shrunk and written afresh, which leaves a camera's notes of time and place behind."""
+    small, file = picture.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.info.clear()
+    small.save(file, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@cache
+def _templates() -> Environment:
+    loader = PackageLoader("hybridcbm.reports")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.globals["wording"], templates.filters["data_url"] = wording, data_url
+    return templates
