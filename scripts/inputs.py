@@ -19,12 +19,12 @@ class Inputs(NamedTuple):
 def make_inputs(folder: Path, per_class: int = 14) -> Inputs:
     """A tiny random open_clip model, pictures of red, green and blue discs, and their phrases."""
     import numpy as np
-    from conftest import save_tiny_encoder
     from helpers import COLOURS, shape_picture
+    from tiny import save_tiny_encoder
 
     inputs = Inputs(folder / "encoder", folder / "photos", folder / "concepts.json")
     inputs.encoder.mkdir(parents=True)
-    save_tiny_encoder(inputs.encoder, 0)
+    save_tiny_encoder(inputs.encoder, 0, knows_colours=True)
     rng = np.random.default_rng(0)
     for name, colour in COLOURS.items():
         (inputs.photos / name).mkdir(parents=True)

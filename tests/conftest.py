@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 from browsing import chromium
-from helpers import COLOURS, run_cli, shape_picture, synthetic_data
-from safetensors.torch import save_file
+from helpers import COLOURS, run_cli, save_textured, shape_picture, synthetic_data
+from tiny import save_tiny_encoder
 
 from hybridcbm import Config, load_backbone
 from hybridcbm.pipeline import Pipeline
@@ -18,12 +18,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
-
-TINY = {
-    "embed_dim": 24,
-    "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 1},
-    "text_cfg": {"context_length": 16, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
-}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,18 +38,9 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("HYBRIDCBM_CACHE", str(tmp_path / "cache"))
 
 
-def save_tiny_encoder(folder, seed):
-    import open_clip
-
-    torch.manual_seed(seed)
-    save_file(open_clip.CLIP(**TINY).state_dict(), folder / "open_clip_model.safetensors")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
-    return folder
-
-
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
-    return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), 0)
+    return save_tiny_encoder(tmp_path_factory.mktemp("encoder"), 0, knows_colours=True)
 
 
 @pytest.fixture(scope="session")
@@ -103,9 +88,33 @@ def training_flags(photos, concepts, tiny_encoder):
 
 @pytest.fixture(scope="session")
 def trained(training_flags, tmp_path_factory):
-    """The folder of a model trained from pictures."""
+    """The folder of a model without regions, since `photos` are thumbnails."""
     out = tmp_path_factory.mktemp("trained")
     assert run_cli("train", *training_flags, "--out", out).code == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def textured_photos(tmp_path_factory):
+    """The folders red, green and blue, of ten pictures that are large enough to have regions."""
+    return save_textured(tmp_path_factory.mktemp("textured"), COLOURS, 10)
+
+
+@pytest.fixture(scope="session")
+def region_flags(textured_photos, tiny_encoder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("region-concepts") / "concepts.json"
+    things = ["paint", "stripe", "square", "patch", "cloth", "tile", "flag", "block"]
+    path.write_text(json.dumps({name: [f"{name} {each}" for each in things] for name in COLOURS}))
+    flags = ["--data", textured_photos, "--concepts", path]
+    return [*flags, "--backbone", tiny_encoder, "--per-class", 4]
+
+
+@pytest.fixture(scope="session")
+def trained_with_regions(region_flags, tmp_path_factory):
+    """The folder of a cross-validated model of `textured_photos`, which has regions."""
+    out = tmp_path_factory.mktemp("trained-with-regions")
+    result = run_cli("train", *region_flags, "--out", out)
+    assert result.code == 0, result.err
     return out
 
 

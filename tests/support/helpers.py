@@ -87,6 +87,33 @@ def shape_picture(colour, shape, rng, size):
     return picture
 
 
+def textured_picture(colour, rng, size=128, box=None):
+    """A grey, cloudy ground that no other picture shares, with a striped square of this colour.
+
+    `box` is the square's left, top, right and bottom, as shares. By default it lies anywhere.
+    """
+    clouds = rng.integers(70, 220, (7, 7, 1)) + rng.integers(-12, 13, (7, 7, 3))
+    ground = Image.fromarray(clouds.astype(np.uint8)).resize((size, size), Image.Resampling.BICUBIC)
+    pixels = np.asarray(ground) + rng.normal(0, 6, (size, size, 1))
+    if box is None:
+        corner = rng.uniform(0.02, 0.53, 2)
+        box = (*corner, *(corner + 0.45))
+    left, top, right, bottom = (round(edge * size) for edge in box)
+    stripes = 1 - 0.25 * (np.arange(right - left) // 4 % 2)
+    pixels[top:bottom, left:right] = stripes[:, None] * np.array(colour)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def save_textured(root, colours, count, seed=0):
+    """`count` pictures in a folder for each name in `colours`. Returns `root`."""
+    rng = np.random.default_rng(seed)
+    for name, colour in colours.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            textured_picture(colour, rng).save(root / name / f"{seed}-{number}.png")
+    return root
+
+
 def synthetic_data(classes=6, shots=20, width=48, seed=0, phrases=14, spread=0.9):
     """Gaussian classes, with phrases that point roughly at them from another cone."""
     rng = np.random.default_rng(seed)
