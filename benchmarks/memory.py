@@ -1,4 +1,4 @@
-"""Peak memory while embedding some pictures, and ten times as many, each in a new process."""
+"""Peak memory while caching and reading some pictures' regions, and ten times as many."""
 
 import argparse
 import os
@@ -20,8 +20,11 @@ def embed(folder: str, encoder: str) -> None:
     from hybridcbm.encoders.embedder import Embedder
 
     pictures = [example.picture for example in DataSource([folder]).read().examples]
-    vectors = Embedder(load_backbone(encoder)).pictures(pictures)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, vectors.nbytes / 2**20)
+    embedder = Embedder(load_backbone(encoder))
+    found = embedder.readable_pictures(pictures, regions=True)
+    for _ in embedder.regions(pictures, keys=found.digests):
+        pass
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, found.vectors.nbytes / 2**20)
 
 
 def peak(count: int, encoder: str) -> tuple[float, float]:
@@ -40,7 +43,7 @@ def peak(count: int, encoder: str) -> tuple[float, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
-    parser.add_argument("--pictures", type=int, default=32)
+    parser.add_argument("--pictures", type=int, default=128)
     parser.add_argument("--embed", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.embed:

@@ -1,9 +1,11 @@
 """Regions and sketches, from the towers and through the caches."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,6 +199,31 @@ def test_a_cached_embedding_gets_its_sketch_without_the_encoder(
     found = Embedder(encoder, folder=tmp_path).readable_pictures(PHOTOS)
     assert np.array_equal(found.vectors, vectors)
     assert np.array_equal(found.sketches, [sketch(load_picture(path)) for path in PHOTOS])
+
+
+def test_processes_share_the_pictures_and_each_gets_every_sketch(tiny_encoder, tmp_path):
+    """Two threads stand in for the processes."""
+    encoder, pictures = load_backbone(tiny_encoder), [*PHOTOS, tmp_path / "absent.jpg"]
+    meeting, shares = threading.Barrier(2, timeout=60), [None, None]
+
+    def embed(index):
+        def each(work):
+            shares[index] = work()
+            meeting.wait()
+            return shares
+
+        processes = SimpleNamespace(index=index, count=2, each=each)
+        embedder = Embedder(encoder, processes, folder=tmp_path)
+        return embedder.readable_pictures(pictures, regions=True)
+
+    with ThreadPoolExecutor(2) as threads:
+        together = list(threads.map(embed, range(2)))
+    alone = Embedder(encoder, folder=tmp_path).readable_pictures(pictures, regions=True)
+    assert alone.encoded == 0
+    for found in together:
+        assert (found.digests, found.failures) == (alone.digests, alone.failures)
+        assert np.array_equal(found.vectors, alone.vectors)
+        assert np.array_equal(found.sketches, alone.sketches)
 
 
 def test_an_unreadable_picture_is_named_and_never_cached(tiny_encoder, tmp_path):
