@@ -1,95 +1,178 @@
 """A model as a folder that runs without torch, and without this package."""
 
+import hashlib
+import io
 import json
-from contextlib import ExitStack
+import logging
+import re
+import shutil
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from hybridcbm.encoders import pixels
+from hybridcbm.concepts.presence import SEEN_FROM, UNSEEN_BELOW
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.fast import graph_path, preprocessing_of
-from hybridcbm.encoders.graphs import own_tower, traced
+from hybridcbm.encoders.fast import preprocessing_of
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.explain.contributions import trust_note
-from hybridcbm.explain.presence import SEEN_FROM, can_be_checked
+from hybridcbm.explain import wording
+from hybridcbm.explain.crops import crops as crops_of
 from hybridcbm.model.trained import Model
-from hybridcbm.publish.head_module import OUTPUTS, HeadModule
-from hybridcbm.store.files import replacing
+from hybridcbm.publish.graph import onnx_graph
+from hybridcbm.publish.privacy import without_pictures
+from hybridcbm.store.files import commit, locked, require_writable
 
-_KIND, _VERSION = "HybridCBM export", 1
-_SETTINGS = "model.json"
-_FILES = (_SETTINGS, "model.onnx", "pixels.py", "predict.py")
+log = logging.getLogger(__name__)
+_FORMAT = {"format": "HybridCBM export", "version": 2}
+_SETTINGS, _GRAPH = "model.json", "model.onnx"
+# The package's own files, which an export carries side by side. They need no torch.
+_CARRIED = (
+    "errors.py",
+    "limits.py",
+    "encoders/pixels.py",
+    "encoders/pictures.py",
+    "encoders/thumbnails.py",
+    "model/places.py",
+    "publish/predict.py",
+)
+_PROGRAM = (_GRAPH, *(Path(path).name for path in _CARRIED))
+_FILES_OF_VERSION_1 = (_GRAPH, "pixels.py", "predict.py")
+_CROP = re.compile(r"crops/\d+-\d+\.jpg")
 
 
-def export(model: Model, encoder: Encoder, folder: Path) -> None:
-    """It replaces an earlier export there, but nobody else's files."""
-    taken = [name for name in _FILES if (folder / name).exists()]
-    if taken and not (_SETTINGS in taken and _KIND.encode() in (folder / _SETTINGS).read_bytes()):
-        raise HybridCBMError(f"{folder / taken[0]} is not from an export. Choose another folder.")
+def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) -> None:
+    """Write the folder. It replaces an earlier export there, but nobody else's files.
+
+    Only with `crops` does it hold anything that shows a training picture.
+    """
+    require_writable(folder)
+    _earlier_files(folder, _PROGRAM)  # Refuse now, and not after the slow part.
     try:
-        graph, checks = _graph(model, encoder)
+        graph = onnx_graph(without_pictures(model), encoder)
     except Exception as error:  # The exporter raises all manner of things.
         raise HybridCBMError(f"Cannot export {encoder.name}: {first_line(error)}.") from error
-    script = Path(__file__).with_name("predict.py").read_bytes()
-    contents = (
-        json.dumps(_settings(model, encoder) | {"checks": checks.hex()}).encode(),
-        graph,
-        Path(pixels.__file__).read_bytes(),
-        script.replace(pixels.__name__.encode(), b"pixels"),
-    )
-    # All are written before any takes its place, so a full disk leaves the earlier export whole.
-    with ExitStack() as stack:
-        for name, content in zip(_FILES, contents, strict=True):
-            stack.enter_context(replacing(folder / name)).write_bytes(content)
+    # By this, predict.py knows that the settings are those of the graph.
+    stamp = hashlib.sha256(graph.SerializeToString()).hexdigest()
+    graph.metadata_props.add(key="stamp", value=stamp)
+    files = {_GRAPH: graph.SerializeToString(), **_scripts()}
+
+    settings = _settings(model, encoder) | {"stamp": stamp}
+    if crops:
+        for index, concept in enumerate(settings["concepts"]):
+            found = _crop_files(model, encoder, index)
+            concept["crops"] = list(found)
+            files |= found
+        if not any(concept["crops"] for concept in settings["concepts"]):
+            log.warning("The export has no crops: the training pictures are not on this machine.")
+    try:
+        _write(folder, files, settings)
+    except OSError as error:
+        raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
 
-def _graph(model: Model, encoder: Encoder) -> tuple[bytes, bytes]:
-    """The file, and the bytes that, appended to it, make its two checks outputs as well."""
-    import onnx
-
-    size = encoder.preprocessing()
-    if encoder.shortcut:  # The very graph that the model learnt from.
-        tower = graph_path(encoder).read_bytes()
-    else:
-        blank = torch.zeros(3, size.height, size.width)
-        tower = traced(own_tower(encoder), blank, "pixels", ["embedding"])
-    head = traced(HeadModule(model), torch.ones(model.data.space.width), "embedding", OUTPUTS)
-    first, second = onnx.load_from_string(tower), onnx.load_from_string(head)
-    second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
-    whole = onnx.compose.merge_models(first, second, [("embedding", "head/embedding")])
-    checks = onnx.ModelProto(graph=onnx.GraphProto(output=whole.graph.output[2:]))
-    del whole.graph.output[2:]
-    return whole.SerializeToString(), checks.SerializeToString()
+def _scripts() -> dict[str, bytes]:
+    """The carried files by name, importing from each other in place of the package."""
+    scripts = {}
+    for path in _CARRIED:
+        source = (Path(__file__).parents[1] / path).read_bytes()
+        source = source.replace(b"from hybridcbm import ", b"import ")
+        scripts[Path(path).name] = re.sub(rb"from hybridcbm\.(\w+\.)*", b"from ", source)
+    return scripts
 
 
 def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
     preprocessing = preprocessing_of(encoder) if encoder.shortcut else encoder.preprocessing()
-    concepts = [
-        {
-            "text": each.text,
-            "kind": "dynamic" if each.is_dynamic else "static",
-            "note": trust_note(each),
-            "can_be_checked": can_be_checked(each),
-        }
-        for each in model.bank.entries
-    ]
     return {
-        "format": _KIND,
-        "version": _VERSION,
         "encoder_mode": encoder.space.mode,
         "jpeg_side": encoder.picture_pass.side,
         "preprocessing": preprocessing._asdict(),
+        "sees_only_the_middle": encoder.crops,
         "classes": model.data.class_names,
-        "concepts": concepts,
+        "concepts": _concepts(model),
         "weights": [
             [(index, float(row[index])) for index in np.flatnonzero(row).tolist()]
             for row in model.head.weights
         ],
         "bias": model.head.bias.tolist(),
         "seen_from": SEEN_FROM,
+        "unseen_below": UNSEEN_BELOW,
         "review_below": model.review_below or 0,
         "untested": model.is_untested,
     }
+
+
+def _concepts(model: Model) -> list[dict[str, Any]]:
+    described, rows_taken = [], Counter[str]()
+    for concept, name_vector in zip(model.bank.entries, model.bank.name_vectors, strict=True):
+        has_name = not concept.is_unnamed and name_vector.any()
+        described.append(
+            {
+                "text": concept.text,
+                "kind": wording.kind(concept),
+                "note": wording.trust_note(concept),
+                "can_be_checked": bool(concept.calibration or (has_name and model.data.reference)),
+                "view": concept.view,
+                "map_row": rows_taken[concept.view],
+            }
+        )
+        rows_taken[concept.view] += 1
+    return described
+
+
+def _crop_files(model: Model, encoder: Encoder, index: int) -> dict[str, bytes]:
+    files = {}
+    for number, crop in enumerate(crops_of(model, index, encoder), 1):
+        crop.info.clear()  # The photo's comments and other metadata stay behind.
+        crop.save(content := io.BytesIO(), "JPEG", quality=90)
+        files[f"crops/{index}-{number}.jpg"] = content.getvalue()
+    return files
+
+
+def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> None:
+    """Whenever this is killed, the folder holds the old export, the new, or one that cannot run.
+
+    All is written aside first, so a full disk harms nothing. While the files then change places,
+    the settings hold only the list of files, by which the next export knows what it may replace.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    aside = folder / ".export.staging"  # It has one name, so the next export clears a killed one's.
+    with locked(folder):
+        earlier = _earlier_files(folder, list(files))
+        unfinished = _FORMAT | {"files": sorted(earlier | files.keys())}
+        finished = _FORMAT | {"files": list(files)} | settings
+        contents = files | {
+            "unfinished.json": json.dumps(unfinished).encode(),
+            _SETTINGS: json.dumps(finished).encode(),
+        }
+        shutil.rmtree(aside, ignore_errors=True)
+        try:
+            for name, content in contents.items():
+                (aside / name).parent.mkdir(exist_ok=True)
+                (aside / name).write_bytes(content)
+            commit(aside / "unfinished.json", folder / _SETTINGS)
+            for name in earlier - files.keys():
+                (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):  # It stays if it is not empty.
+                (folder / "crops").rmdir()
+            for name in (*files, _SETTINGS):
+                (folder / name).parent.mkdir(exist_ok=True)
+                commit(aside / name, folder / name)
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
+
+
+def _earlier_files(folder: Path, wanted: tuple[str, ...] | list[str]) -> set[str]:
+    """The files of the export that is there. Refuses if any other file has a `wanted` name."""
+    own: set[str] = set()
+    with suppress(OSError, ValueError, KeyError, TypeError):  # There is no export's model.json.
+        settings = json.loads((folder / _SETTINGS).read_bytes())
+        if settings["format"] == _FORMAT["format"]:
+            listed = settings.get("files", _FILES_OF_VERSION_1)
+            own = {name for name in listed if name in _PROGRAM or _CROP.fullmatch(name)}
+            own.add(_SETTINGS)
+    for name in (_SETTINGS, *wanted):
+        if name not in own and (folder / name).exists():
+            raise HybridCBMError(f"{folder / name} is not from an export. Choose another folder.")
+    return own - {_SETTINGS}

@@ -1,20 +1,30 @@
 """Print each picture's class and reasons as a line of JSON: python predict.py PICTURE...
 
-It needs onnxruntime, NumPy and Pillow, and the other files of its folder.
+It needs Python 3.10 or later, onnxruntime, NumPy and Pillow, and the other files of its folder.
+With pillow-heif installed, it reads HEIC pictures too.
 """
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036 (an export runs where the package is not installed)
+    sys.exit("error: This export needs Python 3.10 or later.")
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from hybridcbm.encoders.pixels import Preprocessing, upright_rgb
+from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
+from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.thumbnails import is_thumbnail
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.model.places import heat, peak_box
 
 FOLDER, MOST_REASONS = Path(__file__).resolve().parent, 10
+Outputs = dict[str, np.ndarray]
+"""What the graph gives for one picture, by name."""
 
 
 class Model:
@@ -22,36 +32,76 @@ class Model:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
         import onnxruntime
 
-        self.settings = json.loads((FOLDER / "model.json").read_bytes())
-        # These few bytes give the graph two more outputs: `presence` and `out_of_scope`.
-        graph = (FOLDER / "model.onnx").read_bytes() + bytes.fromhex(self.settings["checks"])
-        self.session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        try:
+            self.settings = json.loads((FOLDER / "model.json").read_bytes())
+            self.session = onnxruntime.InferenceSession(
+                str(FOLDER / "model.onnx"), providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # The runtime's errors share no narrower type.
+            raise HybridCBMError(f"Cannot open {FOLDER}: {first_line(error)}.") from error
+        stamp = self.session.get_modelmeta().custom_metadata_map.get("stamp")
+        if stamp is None or stamp != self.settings.get("stamp"):
+            raise HybridCBMError(
+                f"The export in {FOLDER} is unfinished, or mixed from two. Export the model again."
+            )
 
-    def pixels(self, path: str) -> np.ndarray:
-        with Image.open(path) as image:
-            if image.format in ("JPEG", "MPO"):
-                image.draft(None, (self.settings["jpeg_side"],) * 2)
-            return Preprocessing(**self.settings["preprocessing"])(upright_rgb(image))
-
-    def explain(self, pixels: np.ndarray) -> dict[str, Any]:
-        outputs = self.session.run(None, {"pixels": np.ascontiguousarray(pixels[None])})
-        chances, scores, presence, out_of_scope = (each[0].tolist() for each in outputs)
-        settings, best, reasons = self.settings, int(np.argmax(chances)), []
-        for index, weight in settings["weights"][best]:
-            if weight > 0 and scores[index] > 0:
-                concept = dict(settings["concepts"][index], contribution=weight * scores[index])
-                chance = presence[index] if concept.pop("can_be_checked") else None
-                seen = None if chance is None else chance >= settings["seen_from"]
-                reasons.append(concept | {"presence": chance, "seen": seen})
-        reasons.sort(key=lambda each: (each["presence"] or 0, each["contribution"]), reverse=True)
+    def explain(self, path: str) -> dict[str, Any]:
+        """One picture's answer. Its reasons, `cut_off` and `bias` add up to its `logit`."""
+        settings = self.settings
+        outputs, frame = self._run(path)
+        chances, scores = outputs["probabilities"].tolist(), outputs["scores"].tolist()
+        best, out_of_scope = int(np.argmax(chances)), bool(outputs["out_of_scope"])
+        terms = {index: weight * scores[index] for index, weight in settings["weights"][best]}
+        in_favour = [index for index in terms if terms[index] > 0 and scores[index] > 0]
+        shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
+        rest = [term for index, term in terms.items() if index not in shown]
         return {
             "class_name": settings["classes"][best],
             "probability": chances[best],
-            "reasons": reasons[:MOST_REASONS],
+            "reasons": [self._reason(index, terms[index], outputs, frame) for index in shown],
+            "cut_off": {"terms": len(rest), "contribution": sum(rest)},
+            "bias": settings["bias"][best],
+            "logit": settings["bias"][best] + sum(terms.values()),
             "out_of_scope": out_of_scope,
             "needs_review": out_of_scope or chances[best] < settings["review_below"],
             "untested": settings["untested"],
             "probabilities": chances,
+        }
+
+    def _run(self, path: str) -> tuple[Outputs, tuple[float, float]]:
+        """The graph's outputs, and the shares of the picture's width and height that it saw."""
+        picture = load_picture(path, self.settings["jpeg_side"])
+        pixels = Preprocessing(**self.settings["preprocessing"])(picture)
+        names = [each.name for each in self.session.get_outputs()]
+        batches = self.session.run(names, {"pixels": np.ascontiguousarray(pixels[None])})
+        outputs = {name: batch[0] for name, batch in zip(names, batches, strict=True)}
+        if "thumbnail_presence" in outputs and is_thumbnail(path):  # It has no places to look at.
+            outputs["presence"] = outputs["thumbnail_presence"]
+            outputs.pop("whole_maps", None)
+        if not self.settings["sees_only_the_middle"]:
+            return outputs, (1, 1)
+        return outputs, (min(picture.size) / picture.width, min(picture.size) / picture.height)
+
+    def _reason(
+        self, index: int, contribution: float, outputs: Outputs, frame: tuple[float, float]
+    ) -> dict[str, Any]:
+        settings, concept = self.settings, self.settings["concepts"][index]
+        presence, seen, box = None, None, None
+        if concept["can_be_checked"]:
+            presence = float(outputs["presence"][index])
+            if not settings["unseen_below"] <= presence < settings["seen_from"]:
+                seen = presence >= settings["seen_from"]
+        # A concept of the whole picture has a place only where its name is seen.
+        maps = outputs.get(f"{concept['view']}_maps")
+        if maps is not None and (seen or concept["view"] != "whole"):
+            box = peak_box(heat(maps[concept["map_row"]]), frame)
+        reason = {key: concept[key] for key in ("text", "kind", "note", "crops") if key in concept}
+        return reason | {
+            "index": index,
+            "contribution": contribution,
+            "presence": presence,
+            "seen": seen,
+            "box": box,
         }
 
 
@@ -59,15 +109,17 @@ def main(paths: list[str]) -> int:
     if not paths or paths[0] in ("-h", "--help"):
         print(__doc__)
         return 0 if paths else 2
-    model, status = Model(), 0
+    try:
+        model, status = Model(), 0
+    except HybridCBMError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     for path in paths:
         try:
-            pixels = model.pixels(path)
-        except Exception as error:  # Decoders raise all manner of things on damaged files.
-            print(f"error: Cannot read the picture {path}: {error}.", file=sys.stderr)
+            print(json.dumps({"picture": path} | model.explain(path)), flush=True)
+        except UnreadablePicture as error:
+            print(f"error: {error}", file=sys.stderr)
             status = 1
-        else:
-            print(json.dumps({"picture": path} | model.explain(pixels)), flush=True)
     return status
 
 

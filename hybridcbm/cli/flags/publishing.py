@@ -4,14 +4,14 @@ from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Callable
 from pathlib import Path
 
-from hybridcbm.cli.flags.common import (
-    MODEL,
-)
+from hybridcbm.cli.flags.common import MODEL
 
 
 def export(command: ArgumentParser) -> None:
     command.add_argument("model", help=MODEL)
     command.add_argument("--out", type=Path, metavar="DIR", required=True)
+    shown = "add crops of the training pictures, which show what each concept is"
+    command.add_argument("--crops", action="store_true", help=shown)
 
 
 def push(command: ArgumentParser) -> None:

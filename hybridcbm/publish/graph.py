@@ -1,0 +1,97 @@
+"""A model and its encoder as one ONNX graph, traced from the layers that the package itself runs."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridcbm.concepts.presence import PresenceCheck, directions
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.fast import OUTPUTS, graph_path
+from hybridcbm.encoders.graphs import own_copy, traced
+from hybridcbm.model.regions import centred, tensor
+from hybridcbm.model.trained import Model
+from hybridcbm.publish.torch_module import ConceptScores, linear
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def onnx_graph(model: Model, encoder: Encoder) -> "onnx.ModelProto":
+    """From `pixels` to the outputs of `Answering`."""
+    import onnx
+
+    size = encoder.preprocessing()
+    blank = torch.zeros(3, size.height, size.width)
+    tower = own_copy(encoder.region_tower() if encoder.has_regions else encoder.picture_tower())
+    encoded = tower(blank[None]) if encoder.has_regions else [tower(blank[None])]
+    examples = {name: batch[0] for name, batch in zip(OUTPUTS, encoded, strict=False)}
+    if encoder.shortcut:  # The very graph that the model learnt from.
+        first = onnx.load(graph_path(encoder))
+    else:
+        first = onnx.load_from_string(traced(tower, {"pixels": blank}, list(examples)))
+
+    answering = Answering(model)
+    outputs = list(answering(*encoded))
+    second = onnx.load_from_string(traced(answering, examples, outputs))
+    second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
+    return onnx.compose.merge_models(first, second, [(name, f"head/{name}") for name in examples])
+
+
+class Answering(nn.Module):
+    """From what the encoder gives, to all that an explanation is made of.
+
+    docs/export.md describes the outputs. Each concept has a row in the maps of its view.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        bank, reference = model.bank, model.data.reference
+        self.model = model
+        self.concepts = ConceptScores(model)
+        self.head = linear(model.head.weights, model.head.bias)
+        self.check = PresenceCheck(reference, bank.name_vectors) if reference else None
+        self.is_taught = nn.Buffer(torch.tensor([bool(each.calibration) for each in bank.entries]))
+        self.calibrations = nn.Buffer(
+            tensor(np.array([each.calibration or (0, 0) for each in bank.entries]))
+        )
+        self.names = nn.Buffer(directions(bank.name_vectors, reference))
+        self.requires_grad_(False)
+
+    def forward(
+        self, whole: Tensor, patches: Tensor | None = None, blocks: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        model, regions = self.model, self.concepts.regions(whole, patches, blocks)
+        uncentred = self.concepts.layer(regions)
+        scores = uncentred - self.concepts.means
+        blocks = self._centred(blocks)
+        outputs = {
+            "probabilities": self.head(scores).softmax(1),
+            "scores": scores,
+            "presence": self._presence(uncentred, regions.whole, blocks),
+            "out_of_scope": model.is_out_of_scope(regions.whole),
+        }
+        if not model.has_regions and blocks is not None:
+            outputs["thumbnail_presence"] = self._presence(uncentred, regions.whole, None)
+            if model.data.is_of_thumbnails:
+                outputs["whole_maps"] = self.names @ blocks.mT
+        for view in ("patches", "blocks"):
+            if rows := [at for at, each in enumerate(model.bank.entries) if each.view == view]:
+                probes = tensor(np.stack([model.bank.probes[row] for row in rows]))
+                outputs[f"{view}_maps"] = probes @ regions.of(view).mT
+        return outputs
+
+    def _centred(self, blocks: Tensor | None) -> Tensor | None:
+        reference = self.model.data.reference
+        if blocks is None or reference is None or reference.block_centre is None:
+            return None
+        return centred(blocks, reference.block_centre)
+
+    def _presence(self, scores: Tensor, whole: Tensor, blocks: Tensor | None) -> Tensor:
+        """A taught concept answers by its own score, and any other by its name."""
+        slopes, offsets = self.calibrations.unbind(1)
+        as_taught = torch.sigmoid(slopes * scores + offsets)
+        if self.check is None:
+            return as_taught
+        return torch.where(self.is_taught, as_taught, self.check(whole, blocks))
