@@ -1,7 +1,31 @@
 """Sorting a pile of pictures with a `HybridCBM`."""
 
-from hybridcbm.estimator.state import State
+from collections.abc import Sequence
+from pathlib import Path
+
+from hybridcbm import sorting
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.estimator.state import Inputs, Source, State, pictures_in
+from hybridcbm.sorting.to_label import LIST_LENGTH
 
 
 class Sorting(State):
-    pass
+    def sort(self, X: Inputs, out: Source | None = None) -> list[sorting.Suggestion]:
+        """A suggestion for each picture of `X`, which may hold folders and zips too.
+
+        With `out`, the pictures are copied into that new folder, as `hybridcbm sort` copies them.
+        """
+        pictures, others = sorting.pictures_under(pictures_in(X, "sort"))
+        if out is None:
+            return sorting.suggestions(self._pile(pictures))
+        sorting.require_free(Path(out))
+        return sorting.write_folders(self._pile(pictures), Path(out), others)
+
+    def to_label_next(self, X: Inputs, count: int = LIST_LENGTH) -> list[Picture]:
+        """A varied list of the pictures whose labels would teach the model most, the best first."""
+        pictures, _ = sorting.pictures_under(pictures_in(X, "to_label_next"))
+        return [pictures[at] for at in sorting.to_label_next(self._pile(pictures), count)]
+
+    def _pile(self, pictures: Sequence[Picture]) -> sorting.Pile:
+        return sorting.look_at(self._model, pictures, Embedder(self._encoder))

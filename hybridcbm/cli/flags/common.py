@@ -24,7 +24,8 @@ def add_reading(command: ArgumentParser, classes: str = "names for the labels or
     add("--class-level", type=class_level, metavar="N", help=levels)
     add("--path-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--label-column", metavar="COLUMN", help="a heading, or a number from 1")
-    add("--group-by", metavar="COLUMN", help="keep each lesion or product in one split")
+    groups = "keep each lesion or product in one split: a column, folder:LEVEL or name:PATTERN"
+    add("--group-by", metavar="GROUPS", help=groups)
 
 
 def add_dataset(command: ArgumentParser) -> None:

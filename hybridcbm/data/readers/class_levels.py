@@ -39,6 +39,21 @@ def at_level(source: str, found: Sequence[Places], level: int) -> list[Places]:
     ]
 
 
+def without_level(source: str, found: Sequence[Places], level: int) -> list[Places]:
+    """Each path without its name at this level, which is a group's."""
+
+    def shortened(place: Place) -> Place:
+        return place._replace(path=place.path[: level - 1] + place.path[level:])
+
+    kept = [{folder: shortened(place) for folder, place in own.items()} for own in found]
+    if not any(place.path for own in kept for place in own.values()):
+        raise HybridCBMError(
+            f"{source} has one level of folders, which could name the classes or the groups, but "
+            "not both. Give the classes in a label file, or the groups by a pattern in the names."
+        )
+    return kept
+
+
 def _cut_to(path: Parts, level: int) -> Parts:
     """A folder that is not nested so deep keeps its own name."""
     return path[:level][-1:]

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Final
@@ -21,7 +22,15 @@ class Finder:
 
     def __init__(self, root: Path, tree: Tree | None = None) -> None:
         self.root, self._given = root, tree
-        self._start = root.relative_to(tree.root).parts if tree else ()
+        self._start = root.parts[len(tree.root.parts) :] if tree else ()
+
+    @classmethod
+    def among(cls, pictures: Iterable[Path | Packed], start: Path) -> "Finder":
+        """One that finds only these pictures, wherever they lie."""
+        tree = Tree(Path())
+        tree.pictures = {Path(os.path.abspath(str(each))).parts: each for each in pictures}  # noqa: PTH100
+        tree.folders = {parts[:-1] for parts in tree.pictures}
+        return cls(Path(os.path.abspath(start)), tree)  # noqa: PTH100
 
     def find(self, listed: str) -> list[Path | Packed]:
         """All the pictures that fit best. The extension and the leading folders may differ."""

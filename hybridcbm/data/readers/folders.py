@@ -23,10 +23,12 @@ def read_class_folders(root: Path) -> Listing:
     return from_trees([read_tree(root)], ALL_LEVELS)
 
 
-def from_trees(trees: Sequence[Tree], level: ClassLevel | None = None) -> Listing:
-    """Of several, each is the split that its name says."""
+def from_trees(
+    trees: Sequence[Tree], level: ClassLevel | None = None, group_level: int | None = None
+) -> Listing:
+    """Of several, each is the split that its name says. Folders at `group_level` are no classes."""
     listing = Listing(", ".join(str(tree.root) for tree in trees), split_origin="folder names")
-    found = _class_places(trees, level, listing.source)
+    found = _class_places(trees, level, group_level, listing.source)
     known = _trained_paths(found)
     for tree, own in zip(trees, found, strict=True):
         codes = {
@@ -60,11 +62,16 @@ def level_choices(trees: Sequence[Tree]) -> list[str]:
     return class_levels.choices(_trained_paths(list(levels)))
 
 
-def _class_places(trees: Sequence[Tree], level: ClassLevel | None, source: str) -> list[Places]:
+def _class_places(
+    trees: Sequence[Tree], level: ClassLevel | None, group_level: int | None, source: str
+) -> list[Places]:
     """What each folder with pictures stands for, in each tree. An empty path means no class."""
     found = _places(trees)
     if isinstance(level, int):
         return class_levels.at_level(source, list(map(class_levels.levels_of, trees, found)), level)
+    if group_level:
+        levels = list(map(class_levels.levels_of, trees, found))
+        found = class_levels.without_level(source, levels, group_level)
     innermost = list(map(_without_wrappers, found))
     trained = _trained_paths(innermost)
     if level != ALL_LEVELS and (pair := class_levels.recurring_name(trained)):

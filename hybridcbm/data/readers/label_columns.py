@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hybridcbm.data.readers.finder import looks_like_a_picture
+from hybridcbm.data.readers.groups import OTHER_WAYS
 from hybridcbm.data.readers.label_json import SEVERAL
 from hybridcbm.data.readers.listing import Columns, is_integer
 from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
@@ -35,6 +36,15 @@ _TRUTH = dict.fromkeys("1 true yes y t x".split(), True) | dict.fromkeys(
 def headings(columns: Columns) -> set[str]:
     chosen = [name for name in vars(columns).values() if name and not name.isdecimal()]
     return {*_PATHS, *_LABELS, *_SPLITS, "subset", "set", *map(heading, chosen)}
+
+
+def names_the_class(title: str) -> bool:
+    return heading(title) in _LABELS
+
+
+def names_the_split(title: str) -> bool:
+    """Such as `split`, `fold` or `is_valid`."""
+    return heading(title) in (*_SPLITS, *_MAYBE_SPLITS) or plain_split(title) is not None
 
 
 def has_classes(table: Table) -> bool:
@@ -91,7 +101,7 @@ class Layout:
         # A row of totals or units must not change what the columns are taken for.
         listing = [row for row in table.rows if looks_like_a_picture(row.at(path))]
         table = replace(table, rows=listing) if 2 * len(listing) > len(table.rows) else table
-        group = table.chosen(columns.group, "--group-by") if columns.group else None
+        group = _group_column(table, columns.group) if columns.group else None
         label = table.chosen(columns.label, "--label-column") if columns.label else None
         unused = table.headed(_LABEL_STUDIO) if table.headed(_LABEL_STUDIO[:1]) else []
         free = [at for at in range(table.width) if at not in (path, group, label, *unused)]
@@ -148,6 +158,13 @@ class Layout:
     @cached_property
     def _paired(self) -> dict[str, str]:
         return paired_splits({row.at(self.split) for row in self.table.rows})
+
+
+def _group_column(table: Table, column: str) -> int:
+    try:
+        return table.chosen(column, "--group-by")
+    except HybridCBMError as error:
+        raise HybridCBMError(f"{error} {OTHER_WAYS}") from error
 
 
 def _column_of_pictures(table: Table) -> int:

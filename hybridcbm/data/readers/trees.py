@@ -39,6 +39,23 @@ class Tree:
     def name(self, parts: Parts) -> str:
         return str(self.root.joinpath(*parts))
 
+    def inside(self, top: Parts) -> "Tree":
+        """What lies in one of its folders, with that as the root."""
+        return self._part(top, is_inside=True)
+
+    def outside(self, top: Parts) -> "Tree":
+        """All but what lies in one of its folders."""
+        return self._part(top, is_inside=False)
+
+    def _part(self, top: Parts, is_inside: bool) -> "Tree":
+        cut = len(top) if is_inside else 0
+        part = Tree(self.root.joinpath(*top[:cut]), skipped=[] if is_inside else self.skipped)
+        for parts, file in (self.pictures | self.other_files).items():
+            if (parts[: len(top)] == top) is is_inside:
+                part.add(parts[cut:], file)
+        part.folders = {own[cut:] for own in self.folders if (own[: len(top)] == top) is is_inside}
+        return part
+
     def other_paths(self) -> list[tuple[Path, Packed | None]]:
         """Of the files that are not pictures, each with its entry if it lies in a zip."""
         return [
@@ -57,7 +74,7 @@ def read_tree(root: Path) -> Tree:
     return tree
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.casefold() in _LITTER
 
 
@@ -66,7 +83,7 @@ def _folder_tree(root: Path) -> Tree:
 
     def visit(folder: Path, parts: Parts, above: frozenset[Path]) -> None:
         try:
-            entries = [entry for entry in os.scandir(folder) if not _is_litter(entry.name)]
+            entries = [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
         except OSError as error:
             if not parts:
                 cause = first_line(error)
@@ -120,7 +137,7 @@ def read_zip(path: Path) -> Tree:
         parts = tuple(part for part in name.split("/") if part not in ("", "."))
         if ".." in parts or re.match(r"/.|[A-Za-z]:", name):
             tree.skipped.append(Skipped(f"{path}/{name}", "its name points outside the zip"))
-        elif not parts or any(map(_is_litter, parts)):
+        elif not parts or any(map(is_litter, parts)):
             continue
         elif name.endswith("/"):
             tree.folders.add(parts)

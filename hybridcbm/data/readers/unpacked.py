@@ -9,6 +9,7 @@ from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.class_files import code_key, yaml_classes
 from hybridcbm.data.readers.finder import Finder
 from hybridcbm.data.readers.folders import from_trees, level_choices
+from hybridcbm.data.readers.groups import OTHER_WAYS
 from hybridcbm.data.readers.label_columns import has_classes, possible_class_columns
 from hybridcbm.data.readers.label_files import from_tables, read_table
 from hybridcbm.data.readers.listing import ClassLevel, Columns, Listing, is_integer
@@ -17,7 +18,7 @@ from hybridcbm.data.readers.sidecars import sidecars
 from hybridcbm.data.readers.split_folders import places
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.readers.tables import Table
-from hybridcbm.data.readers.trees import Tree, read_tree
+from hybridcbm.data.readers.trees import Tree
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import some
@@ -31,13 +32,15 @@ _OVERRULE_FOLDERS = ("metadata", "_classes")
 _MOST_OF_A_KIND, _SAMPLE = 30, 20
 
 
-def read_unpacked(roots: list[Path], columns: Columns, level: ClassLevel | None) -> Listing:
-    trees = [read_tree(root) for root in roots]
+def read_unpacked(
+    trees: list[Tree], columns: Columns, level: ClassLevel | None, group_level: int | None
+) -> Listing:
+    """The folders at `group_level` name groups, and so no classes."""
     files = [file for tree in trees for file in tree.other_paths()]
     if level is not None:
         listing = from_trees(trees, level)
     elif _has_class_folders(trees):
-        listing = _from_class_folders_or_tables(trees, columns)
+        listing = _from_class_folders_or_tables(trees, columns, group_level)
         if marked := file_with_boxes(files):
             log.warning("%s holds boxes or outlines. Only whole pictures are classified.", marked)
     else:
@@ -46,7 +49,9 @@ def read_unpacked(roots: list[Path], columns: Columns, level: ClassLevel | None)
     return listing
 
 
-def _from_class_folders_or_tables(trees: list[Tree], columns: Columns) -> Listing:
+def _from_class_folders_or_tables(
+    trees: list[Tree], columns: Columns, group_level: int | None
+) -> Listing:
     has_flags = columns != Columns()
     found = [each for tree in trees for each in _label_tables(tree, columns, has_flags)]
     with_classes = [table for table, _ in found if has_classes(table)]
@@ -61,7 +66,7 @@ def _from_class_folders_or_tables(trees: list[Tree], columns: Columns) -> Listin
             "%s lists pictures, but is not used: the folders are. To use it, give it as --data."
         )
         log.warning(message, table.where)
-    return from_trees(trees)
+    return from_trees(trees, group_level=group_level)
 
 
 def _from_tables_if_any(trees: list[Tree], columns: Columns) -> Listing:
@@ -93,8 +98,8 @@ def _from_tables(trees: list[Tree], found: Found, columns: Columns) -> Listing:
 
 def _no_columns(trees: list[Tree]) -> HybridCBMError:
     return HybridCBMError(
-        f"{trees[0].root} holds folders, which have no columns. --group-by and the column flags go "
-        "with a label file that has a column of classes, which --label-column names."
+        f"{trees[0].root} holds folders, which have no columns. The flags that name columns go "
+        f"with a label file that has a column of classes, which --label-column names. {OTHER_WAYS}"
     )
 
 

@@ -1,0 +1,158 @@
+"""The folders that `hybridcbm sort` wrote, after a person has gone through them.
+
+A picture that still lies where the model put it has only a guessed label. One that a person moved
+to another class, or into its class's `confirmed` folder, has a real one.
+"""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from hybridcbm import limits
+from hybridcbm.data.readers import tables
+from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.data.readers.trees import Parts, Tree
+from hybridcbm.encoders.embedder import picture_key
+from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.classes import caseless, match
+from hybridcbm.model.pictures import id_of
+
+log = logging.getLogger(__name__)
+UNSURE, NONE, CONFIRMED = "_unsure", "_none of these", "confirmed"
+# The table is for people, who may edit it. Training reads only the record.
+TABLE, RECORD = "sorted.csv", "sorted.json"
+STAGING = ".sorting"
+_FORMAT = "hybridcbm sort 1"
+
+
+class Copy(NamedTuple):
+    """Where the model put a picture. Its id finds it again if it is renamed."""
+
+    folder: str
+    name: str
+    id: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """`classes` has the code and the name of each folder's class: not every name suits a folder."""
+
+    classes: dict[str, tuple[str, str]]
+    copies: list[Copy]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": _FORMAT, "classes": self.classes, "copies": self.copies})
+
+
+def split_off_sorted(tree: Tree) -> tuple[Tree, list[Listing]]:
+    """The tree without the sorted folders that it is or holds, and what each of those lists."""
+    if (tree.root / STAGING).is_dir():
+        raise HybridCBMError(f"The sorting into {tree.root} did not finish. Sort the pile again.")
+    found = {parts[:-1] for parts in tree.other_files if parts[-1] == RECORD}
+    records = {top: record for top in found if (record := _read_record(tree, top))}
+    without_record = {parts[:-1] for parts in tree.folders if parts[-1:] in [(UNSURE,), (NONE,)]}
+    listings = []
+    for top in sorted(records.keys() | without_record, reverse=True):
+        listings.append(_listing(tree.inside(top), records.get(top)))
+        tree = tree.outside(top)
+    return tree, listings
+
+
+def with_sorted(listing: Listing, sorted_listings: Sequence[Listing]) -> Listing:
+    """All the pictures of these. A sorted class joins the class that has its name already."""
+    listing = replace(listing, examples=list(listing.examples), names=dict(listing.names))
+    for more in sorted_listings:
+        codes = listing.codes()
+        names, code_for = [listing.names.get(code, code) for code in codes], {}
+        for code, name in more.names.items():
+            at = codes.index(code) if code in codes else match(name, names, more.source)
+            code_for[code] = code if at is None else codes[at]
+            listing.names.setdefault(code_for[code], name)
+        listing.examples += [each._replace(code=code_for[each.code]) for each in more.examples]
+        listing.skipped = [*listing.skipped, *more.skipped]
+    return listing
+
+
+def is_part_of_a_sort(file: Path) -> bool:
+    """Whether this is the table or the record, either of which stands for its folder."""
+    return file.name in (TABLE, RECORD) and all(
+        file.with_name(n).is_file() for n in (TABLE, RECORD)
+    )
+
+
+def _read_record(tree: Tree, top: Parts) -> Record | None:
+    """None if the file is another program's, or damaged."""
+    path, file = Path(tree.name((*top, RECORD))), tree.other_files[(*top, RECORD)]
+    with suppress(HybridCBMError, ValueError, KeyError, TypeError, AttributeError):
+        packed = file if isinstance(file, Packed) else None
+        fields = json.loads(tables.read_text(path, limits.LABEL_FILE_BYTES, packed))
+        if fields["format"] == _FORMAT:
+            classes = {folder: (code, name) for folder, (code, name) in fields["classes"].items()}
+            return Record(classes, [Copy(*each) for each in fields["copies"]])
+    return None
+
+
+def _listing(tree: Tree, record: Record | None) -> Listing:
+    if record is None:
+        log.warning(
+            "%s has no readable %s, so which pictures you moved is not known. Only those in the "
+            "%r folders count as labelled by you.",
+            *(tree.root, RECORD, CONFIRMED),
+        )
+    listing = Listing(str(tree.root), skipped=list(tree.skipped))
+    ids = {parts: _id(picture) for parts, picture in tree.pictures.items()}
+    by_a_person = _placed_by_a_person(tree, record, ids)
+    decided_ids = {ids[parts] for parts in by_a_person} - {None}
+    classes = {caseless(folder): own for folder, own in record.classes.items()} if record else {}
+    for parts, picture in tree.pictures.items():
+        is_guessed = parts not in by_a_person
+        if len(parts) == 1:
+            listing.skip(picture, "it is not in a class folder")
+        elif parts[0] == CONFIRMED and CONFIRMED not in classes:
+            listing.skip(picture, f"it is not in a class's own {CONFIRMED!r} folder")
+        # A picture that a person copied somewhere has left its guess behind.
+        elif parts[0] not in (UNSURE, NONE) and not (is_guessed and ids[parts] in decided_ids):
+            code, name = classes.get(caseless(parts[0]), (parts[0], parts[0]))
+            listing.names[code] = name
+            listing.examples.append(Example(picture, code, is_guessed=is_guessed))
+    guesses = sum(each.is_guessed for each in listing.examples)
+    log.info(
+        "%s: you moved or confirmed %d pictures. The %d others in its classes are a model's "
+        "guesses, and are never tested on.",
+        *(tree.root, len(listing.examples) - guesses, guesses),
+    )
+    return listing
+
+
+def _placed_by_a_person(
+    tree: Tree, record: Record | None, ids: dict[Parts, int | None]
+) -> set[Parts]:
+    confirmed = {parts for parts in ids if CONFIRMED in map(caseless, parts[1:-1])}
+    if record is None:
+        return confirmed
+    # A viewer that turns a picture changes its content, so its name is remembered as well.
+    folder_by_name = {caseless(copy.name): caseless(copy.folder) for copy in record.copies}
+    folder_by_id = {copy.id: caseless(copy.folder) for copy in record.copies}
+    made = set(map(caseless, (*record.classes, UNSURE, NONE)))
+    present = {caseless(parts[0]) for parts in (*tree.folders, *ids) if parts}
+
+    def was_moved(parts: Parts) -> bool:
+        now = caseless(parts[0])
+        before = folder_by_id.get(ids[parts] or 0) or folder_by_name.get(caseless(parts[-1]))
+        is_folder_renamed = before is not None and before not in present and now not in made
+        return now != before and not is_folder_renamed
+
+    return confirmed | set(filter(was_moved, ids))
+
+
+def _id(picture: Picture) -> int | None:
+    """None if the file cannot be opened, which training reports."""
+    try:
+        return id_of(picture_key(picture))
+    except UnreadablePicture:
+        return None

@@ -1,0 +1,152 @@
+"""Copying a pile into a folder for each class, with a table of what went where."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from hybridcbm.data.readers import sorted_folders as layout
+from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.readers.trees import is_litter
+from hybridcbm.encoders.pictures import SUFFIXES, Packed, Picture, load_picture
+from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.model.classes import caseless
+from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.sorting.pile import Pile, Suggestion, suggestions
+from hybridcbm.sorting.to_label import to_label_next
+from hybridcbm.store.files import locked, require_writable, write_csv
+
+_COLUMNS = ("picture", "class", "probability", "status", "copy", "label_next", "note")
+# The folders may go to another system, so names keep to what Windows allows too.
+_FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
+# A name may have 255 bytes, which must hold a number and a suffix as well.
+_MOST_NAME_BYTES = 200
+
+
+def require_free(out: Path) -> None:
+    """Refuse a folder that holds anything, before the long work starts."""
+    if out.exists() and (not out.is_dir() or any(not is_litter(e.name) for e in out.iterdir())):
+        raise HybridCBMError(
+            f"{out} exists and is not an empty folder. Sorting replaces nothing, so give it a new "
+            "one."
+        )
+    require_writable(out)
+
+
+def write_folders(
+    pile: Pile, out: Path, others: Sequence[Skipped] = (), progress: Progress = silent
+) -> list[Suggestion]:
+    """The table's rows: one for each picture, and then one for each of the `others`.
+
+    The originals are only read. A run that is stopped leaves no folder that looks finished.
+    """
+    rows = suggestions(pile)
+    rows += [Suggestion(file, "unreadable", note=cause) for file, cause in others]
+    if not pile.readable:
+        example = f" ({rows[0].picture}: {rows[0].note})" if rows else ""
+        raise HybridCBMError(f"There is no readable picture to sort{example}.")
+    for place, at in enumerate(to_label_next(pile), 1):
+        rows[at] = replace(rows[at], label_next=place)
+
+    data, taken = pile.model.data, {layout.UNSURE, layout.NONE, layout.TABLE, layout.RECORD}
+    class_folders = [_unused(_allowed(name), "", taken) for name in data.class_names]
+    # The codes of a model of class names alone are only their places in the list.
+    codes = data.class_codes if data.has_pictures else data.class_names
+    classes = zip(class_folders, codes, data.class_names, strict=True)
+    record = layout.Record({folder: (code, name) for folder, code, name in classes}, [])
+    # No two copies share a name, so that any of them can be moved to any folder.
+    file_names = {layout.CONFIRMED}
+    with _staged(out) as staging:
+        for folder in (
+            layout.UNSURE,
+            layout.NONE,
+            *(f"{c}/{layout.CONFIRMED}" for c in class_folders),
+        ):
+            (staging / folder).mkdir(parents=True)
+        for done, at in enumerate(pile.readable):
+            progress("Copying pictures", done, len(pile.ids))
+            row = rows[at]
+            folder, name = _folder_for(row, class_folders), _file_name(row.picture, file_names)
+            _copy(row.picture, staging / folder / name)
+            record.copies.append(layout.Copy(folder, name, int(pile.ids[done])))
+            rows[at] = replace(row, copy=out / folder / name)
+        progress("Copying pictures", len(pile.ids), len(pile.ids))
+        (staging / layout.RECORD).write_text(record.to_json(), encoding="utf-8")
+        write_csv(staging / layout.TABLE, [_COLUMNS, *(_cells(row, out) for row in rows)])
+    return rows
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """Yield a hidden folder in `out`, whose contents move up once they are whole."""
+    staging = out / layout.STAGING
+    require_free(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with locked(out, refusal=f"Another run is sorting into {out}."):
+            require_free(out)  # Another run may have finished meanwhile.
+            shutil.rmtree(staging, ignore_errors=True)  # A killed run leaves it behind.
+            try:
+                yield staging
+            except BaseException:
+                shutil.rmtree(staging, ignore_errors=True)
+                raise
+            for entry in list(staging.iterdir()):
+                entry.rename(out / entry.name)
+            staging.rmdir()
+    except OSError as error:
+        raise HybridCBMError(f"Cannot sort into {out}: {first_line(error)}.") from error
+
+
+def _folder_for(row: Suggestion, class_folders: Sequence[str]) -> str:
+    if row.class_index is None:
+        return layout.NONE
+    return class_folders[row.class_index] if row.status == "sure" else layout.UNSURE
+
+
+def _file_name(picture: Picture, taken: set[str]) -> str:
+    path = Path("picture.png" if isinstance(picture, Image.Image) else str(picture))
+    if path.suffix.lower() in SUFFIXES:
+        return _unused(_allowed(path.stem), path.suffix, taken)
+    return _unused(_allowed(path.name), ".jpg", taken)  # Without it, training would pass it over.
+
+
+def _allowed(name: str) -> str:
+    """A name that every system takes for a file or a folder, and that none hides."""
+    name = _FORBIDDEN.sub("_", name).encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
+    name = name.strip(". ") or "_"
+    return f"_{name}" if _DEVICE.match(name) or is_litter(name) else name
+
+
+def _unused(stem: str, suffix: str, taken: set[str]) -> str:
+    """Numbered if need be, and then added to `taken`. Some disks do not tell case apart."""
+    name, number = stem + suffix, 1
+    while caseless(name) in taken:
+        number += 1
+        name = f"{stem} ({number}){suffix}"
+    taken.add(caseless(name))
+    return name
+
+
+def _copy(picture: Picture, to: Path) -> None:
+    if isinstance(picture, Image.Image):
+        load_picture(picture).save(to)
+    elif isinstance(picture, Packed):
+        to.write_bytes(picture.read())
+    else:
+        shutil.copyfile(picture, to)
+        times = Path(picture).stat()
+        os.utime(to, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+def _cells(row: Suggestion, out: Path) -> tuple[object, ...]:
+    picture = "" if isinstance(row.picture, Image.Image) else str(row.picture)
+    probability = row.probability and round(row.probability, 4)
+    copy = row.copy and row.copy.relative_to(out).as_posix()
+    return picture, row.class_name, probability, row.status, copy, row.label_next, row.note
