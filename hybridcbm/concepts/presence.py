@@ -1,5 +1,7 @@
 """Whether what a phrase says can be seen in a picture. docs/reasons.md has the method."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -47,7 +49,7 @@ def directions(phrase_vectors: np.ndarray, reference: Reference | None) -> Tenso
     """What sets each phrase apart from phrases in general, at unit length."""
     if reference is None:
         return F.normalize(tensor(phrase_vectors))
-    return centred(tensor(phrase_vectors), reference.average_phrase)
+    return centred(tensor(phrase_vectors), _average_phrase(reference))
 
 
 def is_seen(chance: float | None) -> bool | None:
@@ -55,6 +57,11 @@ def is_seen(chance: float | None) -> bool | None:
     if chance is None or UNSEEN_BELOW <= chance < SEEN_FROM:
         return None
     return chance >= SEEN_FROM
+
+
+@lru_cache(maxsize=4)
+def _average_phrase(reference: Reference) -> np.ndarray:
+    return reference.average_phrase
 
 
 def _chances(margins: Tensor, calibration: np.ndarray) -> Tensor:

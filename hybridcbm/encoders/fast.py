@@ -81,7 +81,7 @@ def _prepare(exact: Encoder, path: Path) -> None:
     quantise(copies[0], pixels[1:])
     with replacing(path) as partial:
         partial.write_bytes(
-            traced(copies[-1], pixels[0], "pixels", OUTPUTS if exact.has_regions else OUTPUTS[:1])
+            traced(copies[-1], {"pixels": pixels[0]}, OUTPUTS if exact.has_regions else OUTPUTS[:1])
         )
         wanted = torch.tensor(exact.encode_images(mirrored))
         cosine = float(F.cosine_similarity(_runner(partial)(pixels[:1])[0], wanted))

@@ -1,7 +1,7 @@
 """Torch modules as ONNX graphs."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import TypeVar
 
@@ -22,8 +22,8 @@ def own_copy(module: Module) -> Module:
         return deepcopy(module).cpu().eval()
 
 
-def traced(module: nn.Module, example: Tensor, takes: str, gives: Sequence[str]) -> bytes:
-    """A graph for batches of any size, from a module on the CPU and one row of its input.
+def traced(module: nn.Module, takes: Mapping[str, Tensor], gives: Sequence[str]) -> bytes:
+    """A graph for batches of any size, from a module on the CPU and one row of each input.
 
     While torch's exporter works, it patches `nn.Module` and switches kernels off for the whole
     process, which changes other threads' results. So it runs in a process of its own.
@@ -32,20 +32,21 @@ def traced(module: nn.Module, example: Tensor, takes: str, gives: Sequence[str])
         raise HybridCBMError("it is larger than the 2 GB that an ONNX file holds")
     # Unlike the standard library's, this process does not run the user's script a second time.
     exporter = get_reusable_executor(max_workers=1)
-    batch = torch.stack([example, example])  # A size of one would be taken as fixed.
-    return exporter.submit(_export, module, batch, takes, gives).result()
+    # A batch of one would be taken as fixed.
+    batches = {name: torch.stack([row, row]) for name, row in takes.items()}
+    return exporter.submit(_export, module, batches, gives).result()
 
 
-def _export(module: nn.Module, batch: Tensor, takes: str, gives: Sequence[str]) -> bytes:
+def _export(module: nn.Module, batches: Mapping[str, Tensor], gives: Sequence[str]) -> bytes:
     from onnx_ir.passes import common as passes
     from onnxscript import optimizer
 
     program = torch.onnx.export(
         module.eval(),
-        (batch,),
-        input_names=[takes],
+        tuple(batches.values()),
+        input_names=list(batches),
         output_names=list(gives),
-        dynamic_shapes=({0: "pictures"},),
+        dynamic_shapes=({0: "pictures"}, *[{0: torch.export.Dim.DYNAMIC}] * (len(batches) - 1)),
         opset_version=_OPSET,
         optimize=False,
         verbose=False,

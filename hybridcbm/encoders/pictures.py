@@ -1,20 +1,23 @@
-"""The one picture loader, shared by training, the command line and the app."""
+"""The one picture loader, shared by training, the command line, the app and exported models."""
 
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
 from hybridcbm import limits
 from hybridcbm.encoders.pixels import is_deep_grey, upright_rgb
 from hybridcbm.errors import HybridCBMError, first_line
 
-register_heif_opener()
+with suppress(ImportError):  # An exported model may run with Pillow alone.
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
 # Pillow opens more, but some of those run other programs, and none comes from a camera.
 _FORMATS = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PPM", "JPEG2000")
 _DEEP_GREY_FORMATS = ("PNG", "HEIF", "TIFF", "PPM", "JPEG2000")
@@ -92,7 +95,8 @@ def _opened(file: BinaryIO, side: int) -> Image.Image:
     is_jpeg = file.read(3) == b"\xff\xd8\xff"
     file.seek(0)
     if not is_jpeg:
-        return _within_limits(Image.open(file, formats=_FORMATS), limits.OTHER_PIXELS)
+        installed = [kind for kind in _FORMATS if kind in Image.OPEN]
+        return _within_limits(Image.open(file, formats=installed), limits.OTHER_PIXELS)
     # Image.open would refuse a 200-megapixel phone photo before it could be scaled down.
     image = _within_limits(JpegImagePlugin.JpegImageFile(file), limits.JPEG_PIXELS)
     image.draft(None, (side, side))

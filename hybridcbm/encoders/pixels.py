@@ -1,6 +1,7 @@
 """From a picture to an encoder's input. Exported models carry this file, so it needs no torch."""
 
 import io
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -48,14 +49,21 @@ class Preprocessing(NamedTuple):
 def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:
     """Along the first axis: Pillow's filter, with its weights rounded to 16 bits."""
     scale = len(levels) / count
-    gaps = np.arange(len(levels)) + 0.5 - scale * (np.arange(count)[:, None] + 0.5)
-    x = np.abs(gaps) / max(scale, 1)
+    centres = scale * (np.arange(count)[:, None] + 0.5)
+    # Only the rows within the filter's reach are looked at, or a long picture would take gigabytes.
+    reach = math.ceil(2 * max(scale, 1))
+    rows = centres.astype(int) + np.arange(-reach, reach + 1)
+    x = np.abs(rows + 0.5 - centres) / max(scale, 1)
     cubic = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, -0.5 * (x - 1) * (x - 2) ** 2 * (x < 2))
     weights = cubic if resample == Image.Resampling.BICUBIC else (1 - x).clip(min=0)
+    weights *= (rows >= 0) & (rows < len(levels))
     weights /= weights.sum(1, keepdims=True)
     one = 2 ** next((n for n in range(22) if weights.max() * 2 ** (n + 1) + 0.5 >= 2**15), 22)
-    sums = np.tensordot(np.trunc(weights * one + np.copysign(0.5, weights)), levels, 1)
-    return np.floor(sums / one + 0.5).clip(0, 255).astype(np.uint8)
+    weights = np.trunc(weights * one + np.copysign(0.5, weights))
+    resized = np.empty((count, *levels.shape[1:]), np.uint8)
+    for at, near in enumerate(rows.clip(0, len(levels) - 1)):
+        resized[at] = np.floor(np.tensordot(weights[at], levels[near], 1) / one + 0.5).clip(0, 255)
+    return resized
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:

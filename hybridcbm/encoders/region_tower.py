@@ -59,7 +59,7 @@ def pooled(tokens: Tensor, most: int) -> Tensor:
     # A matrix of overlaps, since ONNX and Apple's GPU pool only by whole factors.
     edges = torch.arange(most + 1, device=tokens.device)[:, None] * (side / most)
     covered = (edges - torch.arange(side, device=tokens.device)).clamp(0, 1)
-    shares = (covered[1:] - covered[:-1]) * (most / side)
+    shares = ((covered[1:] - covered[:-1]) * (most / side)).to(tokens.dtype)
     return (shares[:, None, :, None] * shares[None, :, None, :]).reshape(most**2, -1) @ tokens
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -13,7 +12,8 @@ from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.thumbnails import are_thumbnails
 from hybridcbm.encoders.transformers_encoder import TransformersEncoder
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.model.space import EmbeddingSpace, require_mode
@@ -24,8 +24,6 @@ ENCODERS: list[type[Encoder]] = [TransformersEncoder, OpenClipEncoder]
 log = logging.getLogger(__name__)
 # With fewer, the wait for preparing the fast mode would far outweigh what it saves.
 _PAYS_FROM = 100
-# Pictures that are enlarged over twice lose accuracy in it. A few stand for all.
-_LEAST_SIDE, _SAMPLED = 112, 8
 
 
 def load_backbone(
@@ -51,17 +49,9 @@ def load_backbone(
 
 
 def usual_mode(name: str, pictures: Sequence[Picture], device: Device = None) -> str:
-    """For a new model. Only the default encoder's accuracy has been measured in both modes."""
+    """For a new model. Only the default encoder was measured in both modes, and thumbnails lose by it."""
     pays = len(pictures) >= _PAYS_FROM and encoder_device(device).type == "cpu"
-    return "fast" if name == DEFAULT_BACKBONE and pays and _are_large(pictures) else "exact"
-
-
-def _are_large(pictures: Sequence[Picture]) -> bool:
-    sides = []
-    for picture in pictures[:: len(pictures) // _SAMPLED]:
-        with suppress(UnreadablePicture):  # It is reported when it is embedded.
-            sides.append(min(load_picture(picture, _LEAST_SIDE).size))
-    return 2 * sum(side >= _LEAST_SIDE for side in sides) > len(sides)
+    return "fast" if name == DEFAULT_BACKBONE and pays and not are_thumbnails(pictures) else "exact"
 
 
 def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:

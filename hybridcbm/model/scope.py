@@ -11,6 +11,7 @@ from torch import Tensor
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import centred, tensor
+from hybridcbm.model.space import unit
 
 _MOST_PICTURES = 10_000
 # The line is drawn from the least typical training pictures, part of the way to everyday photos.
@@ -68,16 +69,13 @@ def out_of_scope(
 
     def to_blanks(centre: np.ndarray) -> Tensor:
         assert data.blanks is not None
-        return nearest(centred(embeddings, centre), centred(tensor(data.blanks), centre).numpy())
+        return (centred(embeddings, centre) @ centred(tensor(data.blanks), centre).T).amax(1)
 
     is_out = embeddings[:, 0].isnan()
     if data.blanks is not None:
-        # Some encoders find every picture much like a blank one.
-        usual = (
-            float(nearest(tensor(data.reference.photos), data.blanks).max())
-            if data.reference
-            else 0
-        )
+        # Some encoders find every picture much like a blank one. In NumPy, an export can trace it.
+        photos = data.reference.photos if data.reference else None
+        usual = 0 if photos is None else float((unit(photos) @ unit(data.blanks).T).max())
         is_out = nearest(embeddings, data.blanks) > max(_BLANK, (1 + usual) / 2)
     if scope is None:
         return is_out

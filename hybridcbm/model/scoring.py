@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcbm.model.bank import ConceptBank
@@ -48,9 +49,12 @@ def best_mean(matches: Tensor, reach: int) -> Tensor:
 
 def best_regions(regions: Tensor, probes: Tensor, reach: int) -> Tensor:
     """Pictures by probes by features: the mean of the regions that match each probe best."""
-    best = (probes @ regions.mT).topk(min(reach, regions.shape[1]), sorted=False).indices
-    shares = regions.new_zeros(*best.shape[:2], regions.shape[1])
-    return shares.scatter_(2, best, 1 / best.shape[2]) @ regions
+    pictures, places = regions.shape[:2]
+    best = (probes @ regions.mT).topk(min(reach, places), sorted=False).indices
+    rows = best + places * torch.arange(pictures)[:, None, None]
+    return F.embedding_bag(rows.flatten(0, 1), regions.flatten(0, 1)).view(
+        pictures, len(probes), -1
+    )
 
 
 def stored_scores(bank: ConceptBank, pictures: FeatureSet) -> np.ndarray:

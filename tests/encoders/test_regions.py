@@ -98,7 +98,7 @@ def test_every_kind_of_tower_becomes_a_graph_for_batches_of_any_size(encoder_of,
 
     encoder = encoder_of(kind)
     tower, pixels = own_copy(encoder.region_tower()), pixels_of(encoder)
-    graph = traced(tower, pixels[0], "pixels", ["embedding", "patches", "blocks"])
+    graph = traced(tower, {"pixels": pixels[0]}, ["embedding", "patches", "blocks"])
     assert str(Path(torch.__file__).parent).encode() not in graph
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     for batch in (pixels[:1], pixels[1:]):

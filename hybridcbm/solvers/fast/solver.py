@@ -12,18 +12,27 @@ from hybridcbm.model.bank import ConceptBank, combined
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.trained import Fit
 from hybridcbm.runtime.processes import Runtime
-from hybridcbm.runtime.progress import Progress
 from hybridcbm.solvers.base import Solver, kept_bank
+from hybridcbm.solvers.fast.calibration import calibrated
 from hybridcbm.solvers.fast.discovery import discover
 from hybridcbm.solvers.fast.weights import learn_weights
-from hybridcbm.solvers.fast.whole import calibrated, matching_the_teacher
+from hybridcbm.solvers.fast.whole import matching_the_teacher, may_have_overall_looks
 
 _STAGE = "Learning concepts and weights"
 
 
 def solve(problems: Sequence[Problem], runtime: Runtime) -> list[Fit]:
+    @torch.no_grad()
+    def work() -> list[Fit]:
+        fits = []
+        for problem in problems:
+            runtime.progress(_STAGE, len(fits), len(problems))
+            fits.append(_fit(problem))
+        runtime.progress(_STAGE, len(fits), len(problems))
+        return calibrated(problems, fits, may_have_overall_looks(problems[0]))
+
     try:
-        return runtime.processes.on_main(lambda: _solve(problems, runtime.progress))
+        return runtime.processes.on_main(work)
     except torch.linalg.LinAlgError as error:
         raise HybridCBMError("The fit broke down: the embeddings barely vary.") from error
 
@@ -31,35 +40,23 @@ def solve(problems: Sequence[Problem], runtime: Runtime) -> list[Fit]:
 def refit_head(
     problems: Sequence[Problem], banks: Sequence[ConceptBank], runtime: Runtime
 ) -> list[Fit]:
-    return runtime.processes.on_main(lambda: _refit(problems, banks, runtime.progress))
+    @torch.no_grad()
+    def work() -> list[Fit]:
+        fits = [learn_weights(*pair) for pair in zip(problems, banks, strict=True)]
+        return calibrated(problems, fits, may_add_looks=False)
+
+    return runtime.processes.on_main(work)
 
 
 SOLVER = Solver(solve, refit_head)
 
 
-@torch.no_grad()
-def _solve(problems: Sequence[Problem], progress: Progress) -> list[Fit]:
-    fits = []
-    for done, problem in enumerate(problems):
-        progress(_STAGE, done, len(problems))
-        static, dynamic, kept = choose_static(problem), discover(problem), kept_bank(problem)
-        bank = combined([static, taught_bank(problem), kept, dynamic])
-        if len(bank) == 0:
-            raise HybridCBMError("No phrase tells these classes apart. Raise the ratio above 0.")
-        may_move = np.arange(len(bank)) >= len(bank) - len(dynamic)
-        fit = learn_weights(problem, bank, may_move)
-        fits.append(fit if problem.has_regions else matching_the_teacher(problem, fit, may_move))
-    progress(_STAGE, len(problems), len(problems))
-    return calibrated(problems, fits, may_add_whole_looks=True)
-
-
-@torch.no_grad()
-def _refit(
-    problems: Sequence[Problem], banks: Sequence[ConceptBank], progress: Progress
-) -> list[Fit]:
-    fits = []
-    for done, (problem, bank) in enumerate(zip(problems, banks, strict=True)):
-        progress(_STAGE, done, len(problems))
-        fits.append(learn_weights(problem, bank, np.zeros(len(bank), bool)))
-    progress(_STAGE, len(problems), len(problems))
-    return calibrated(problems, fits, may_add_whole_looks=False)
+def _fit(problem: Problem) -> Fit:
+    fixed = combined([choose_static(problem), taught_bank(problem), kept_bank(problem)])
+    bank = combined([fixed, discover(problem)])
+    if len(bank) == 0 and problem.left_out is None:
+        raise HybridCBMError("There are no candidate phrases to choose concepts from.")
+    fit = learn_weights(problem, bank)
+    if problem.has_regions:
+        return fit
+    return matching_the_teacher(problem, fit, may_move=np.arange(len(bank)) >= len(fixed))

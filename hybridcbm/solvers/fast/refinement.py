@@ -1,0 +1,61 @@
+"""Moving the discovered parts a little, so that together they tell the classes apart."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from hybridcbm.model.bank import PATCH_REACH
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.problem import Problem
+from hybridcbm.model.scope import without_directions
+from hybridcbm.model.scoring import batches, best_regions
+from hybridcbm.solvers.fast.noisy_head import NoisyHead, training_batches
+
+# A round finds each part's best patches in a batch of pictures, and then takes some steps.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_A_ROUND = 5, 20, 12
+_RATE = 0.015
+# The penalty on a part's squared distance from where it was found, which keeps it that part.
+_HOLD = 0.15
+_PICTURES_A_ROUND = 500
+
+
+def refined(
+    problem: Problem, parts: Sequence[Tensor], barred: Sequence[Sequence[np.ndarray]]
+) -> list[Tensor]:
+    """Each class's probes, the most useful first. They keep clear of its `barred` directions."""
+    start = pad_sequence(list(parts), batch_first=True)
+    head, probes = NoisyHead(problem, start.any(2).float()), start.clone().requires_grad_()
+    head.optimizer.add_param_group({"params": [probes], "lr": _RATE})
+    rounds = int(np.clip(len(problem.train) // _PICTURES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
+    spread = None
+    for batch in islice(training_batches(problem), rounds):
+        patches, labels = (
+            _matched_patches(batch, probes.detach().flatten(0, 1)),
+            torch.tensor(batch.labels),
+        )
+        patches -= patches.mean(1, keepdim=True)
+        for _ in range(_STEPS_A_ROUND):
+            with torch.enable_grad():
+                scores = patches @ F.normalize(probes, dim=2).flatten(0, 1)[..., None]
+                scores = scores.view(*start.shape[:2], -1).mT
+                if spread is None:
+                    spread = scores.detach().std(1, correction=0, keepdim=True).clamp(min=1e-3)
+                straying = (probes - start).square().sum(2).mean()
+                head.step(head.loss(scores / spread, labels) + _HOLD * straying)
+        for own, directions in zip(probes.data, barred, strict=True):
+            own.copy_(without_directions(own, directions))
+    return [
+        F.normalize(own[: len(found)][weights[: len(found)].argsort(descending=True, stable=True)])
+        for own, weights, found in zip(probes.detach(), head.weights.detach(), parts, strict=True)
+    ]
+
+
+def _matched_patches(pictures: FeatureSet, probes: Tensor) -> Tensor:
+    """Parts by pictures by features: the mean of the patches that give each part its score."""
+    some = (each.regions().of("patches") for each in batches(pictures, len(probes)))
+    return torch.cat([best_regions(each, probes, PATCH_REACH).transpose(0, 1) for each in some], 1)
