@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from hybridcbm.model.data import FeatureSet, TrainingData
+from hybridcbm.model.data import TrainingData
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.interface import Task
 from hybridcbm.research.baselines.registry import METHODS

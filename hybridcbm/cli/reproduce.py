@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hybridcbm.cli.data import (
     is_model,
@@ -20,23 +20,26 @@ from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import picture_judge, text_judge
-from hybridcbm.research import headings
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.experiments.registry import run_experiment
+from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.results import ResultStore
 from hybridcbm.research.runner import Runner
-from hybridcbm.research.study_data import StudyData
+from hybridcbm.research.study_data import StudyData, with_both_splits
 from hybridcbm.research.tables import plain
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store.files import require_writable
 
-_SEEDS = 3
-_QUICK_SHOTS, _QUICK_RATIOS, _QUICK_SIZES = (2, None), (0.0, 0.5), (10,)
+# What a run covers where no flag says. With no ratios, each experiment takes the paper's.
+_FULL: dict[str, Any] = {"seeds": 3, "shots": SHOTS, "ratios": (), "sizes": CONCEPTS_A_CLASS}
+_QUICK: dict[str, Any] = {"seeds": 1, "shots": (2, None), "ratios": (0.0, 0.5), "sizes": (10,)}
 
 
 class _Source(NamedTuple):
+    """One `--data`, or one `--dataset`, which is then `named`."""
+
     title: str
     data: Sequence[str]
     named: str | None = None
@@ -79,10 +82,7 @@ def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> Stud
         dataset = read_data(source.data, arguments, config, source.named)
         pipeline = pipeline_to_train(dataset, arguments, runtime)
         data, _ = reporting_to(arguments.out, dataset, pipeline).prepare(dataset, config)
-    if len(data.splits["val"]) == 0:
-        raise HybridCBMError(
-            f"{source.title} has no validation pictures for the rivals to tune on."
-        )
+    data = with_both_splits(data, source.title, config.seed)
     return StudyData(source.title, data, pipeline.translator, lambda: pipeline.embedder, config)
 
 
@@ -103,19 +103,19 @@ def _sources(arguments: Namespace) -> list[_Source]:
 
 
 def _plan(arguments: Namespace) -> Plan:
-    quick = arguments.quick
+    usual = _QUICK if arguments.quick else _FULL
     if unknown := [name for name in arguments.methods or () if name not in METHODS]:
         raise HybridCBMError(f"--methods: {unknown[0]!r} is not one of {', '.join(METHODS)}.")
-    shots = arguments.shots or (_QUICK_SHOTS if quick else headings.SHOTS)
+    shots = arguments.shots or usual["shots"]
     return Plan(
         runners=(),
         out=arguments.out,
-        seeds=range(arguments.seeds or (1 if quick else _SEEDS)),
+        seeds=range(arguments.seeds or usual["seeds"]),
         solvers=list(dict.fromkeys(arguments.solver or ())),
         methods=arguments.methods or list(METHODS),
         shots=sorted(set(shots), key=lambda count: (count is None, count)),
-        ratios=sorted(set(arguments.ratios or (_QUICK_RATIOS if quick else ()))),
-        sizes=_QUICK_SIZES if quick else headings.SIZES,
+        ratios=sorted(set(arguments.ratios or usual["ratios"])),
+        sizes=usual["sizes"],
         judged_classes=arguments.judged_classes,
     )
 

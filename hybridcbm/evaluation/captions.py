@@ -13,7 +13,8 @@ from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.store import Texts
 
-_ORDER, _SAMPLE = 4, 150
+# Decoding is slow, so only this many captions are scored.
+_SAMPLE = 150
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def caption_bleu(
 
     def restore(vectors: np.ndarray) -> tuple[float, list[str]]:
         written = translator.translate(vectors)
-        return BLEU(max_ngram_order=_ORDER).corpus_score(written, [texts]).score, written
+        return BLEU().corpus_score(written, [texts]).score, written
 
     from_text, written = restore(embedder.phrases(texts, "Embedding captions"))
     restored = tuple(zip(texts, written, strict=True))
@@ -60,9 +61,13 @@ def caption_bleu(
 
 def _held_out(translator: Translator, captions: Path, pictures: Path | None) -> dict[str, str]:
     """Each caption's picture. The split goes by head noun, so it holds whatever the corpus was."""
-    split = translator._report.get("held_out_share", 0), translator._report.get("seed", 0)
+    share, seed = translator._report.get("held_out_share", 0), translator._report.get("seed", 0)
     with tempfile.TemporaryDirectory() as folder:
         rows = Texts.build(
-            Path(folder) / "texts", [(captions, False)], CorpusReader(pictures), *split
+            Path(folder) / "texts", [(captions, False)], CorpusReader(pictures), share, seed
         )
-        return {r.text: r.picture for r in rows if r.held_out and (r.picture or pictures is None)}
+        return {
+            row.text: row.picture
+            for row in rows
+            if row.held_out and (row.picture or pictures is None)
+        }

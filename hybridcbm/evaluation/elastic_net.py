@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# The descent stops once this many steps change the objective by less than this share of it.
 _STEPS_A_CHECK, _TOLERANCE = 10, 2e-3
 
 
@@ -55,14 +56,12 @@ class ElasticNet:
         logits = logits_ahead = self._logits(start)
         last = math.inf
         for step in range(steps):
-            rate *= 1.1
+            rate *= 1.1  # Try a longer step first, and halve it until the loss falls as it should.
             chances = logits_ahead.sigmoid() if self.one_against_rest else logits_ahead.softmax(1)
             gradient = (chances - self.wanted).T @ self.pictures @ self.bank.T / len(chances)
             loss = self._loss(logits_ahead)
             for _ in range(60):
-                moved, pull = ahead - rate * gradient, rate * strength * penalised
-                shrunk = moved - moved.clamp(-self.l1_share * pull, self.l1_share * pull)
-                new = shrunk / (1 + (1 - self.l1_share) * pull)
+                new = self._shrunk(ahead - rate * gradient, rate * strength * penalised)
                 change, new_logits = new - ahead, self._logits(new)
                 bound = loss + float((change * (gradient + change / (2 * rate))).sum())
                 if (new_loss := self._loss(new_logits)) <= bound + 1e-6 * loss:
@@ -72,13 +71,20 @@ class ElasticNet:
             ahead, weights = new + momentum * (new - weights), new
             logits_ahead, logits = new_logits + momentum * (new_logits - logits), new_logits
             if (step + 1) % _STEPS_A_CHECK == 0:
-                sizes = new[:, :-1].abs()
-                penalty = sizes * (self.l1_share + (1 - self.l1_share) / 2 * sizes)
-                value = new_loss + strength * float(penalty.sum())
+                value = new_loss + strength * self._penalty(new)
                 if abs(last - value) < _TOLERANCE * value and step > 3 * _STEPS_A_CHECK:
                     break
                 last = value
         return weights, rate
+
+    def _shrunk(self, weights: Tensor, pull: Tensor) -> Tensor:
+        """The proximal step: L1 moves each weight towards zero, and L2 scales it down."""
+        moved = weights - weights.clamp(-self.l1_share * pull, self.l1_share * pull)
+        return moved / (1 + (1 - self.l1_share) * pull)
+
+    def _penalty(self, weights: Tensor) -> float:
+        sizes = weights[:, :-1].abs()
+        return float((sizes * (self.l1_share + (1 - self.l1_share) / 2 * sizes)).sum())
 
     def _logits(self, weights: Tensor) -> Tensor:
         return self.pictures @ (weights @ self.bank).T

@@ -15,7 +15,6 @@ from hybridcbm.model.trained import Model
 Shown = tuple[PictureFile, np.ndarray, int]
 """A picture's path, its embedding and its label."""
 Subject = TypeVar("Subject")
-_SHUFFLE_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -50,15 +49,21 @@ def separation(model: Model, kind: str) -> float | None:
     return 100 * (1 - float(cosines[np.triu_indices(len(labels), 1)].mean()))
 
 
+def unnamed_share(model: Model) -> float | None:
+    """The share of the dynamic concepts that have no name."""
+    is_unnamed = [model.bank[index].is_unnamed for index in model.bank.dynamic_indices]
+    return 100 * float(np.mean(is_unnamed)) if is_unnamed else None
+
+
 def semantics(model: Model, kind: str, judge: TextJudge | None, classes: Sequence[int]) -> Judged:
     """The share of these classes' concepts that the judge finds true of their class."""
     owned, names = _ownership(model, kind), model.data.class_names
     _require_classes(model, classes)
-    if not owned[list(classes)].any():
-        return Judged(why_not=f"the classes have no {kind} concepts")
+    cases = [(names[label], _texts(model, np.flatnonzero(owned[label]))) for label in classes]
+    if not any(phrases for _, phrases in cases):
+        return Judged(why_not=f"the classes have no {kind} concepts with words to judge")
     if judge is None:
         return Judged(why_not="no text judge was given")
-    cases = [(names[label], _texts(model, np.flatnonzero(owned[label]))) for label in classes]
     return _judged(cases, judge.confirms)
 
 
@@ -78,9 +83,8 @@ def precision_at_t(
         return Judged(why_not="there are no pictures to show")
     cases = []
     for path, embedding, label in shown:
-        scores = (
-            model.scores(as_embeddings(embedding, model.data.space))[0] - model.head.score_means
-        )
+        (uncentred,) = model.scores(as_embeddings(embedding, model.data.space))
+        scores = uncentred - model.head.score_means
         weights = model.head.weights[label]
         # A concept that helps by its absence is not claimed to be in the picture.
         rows = np.flatnonzero(wanted & (weights > 0) & (scores > 0))
@@ -95,8 +99,9 @@ def _judged(
     cases: Sequence[tuple[Subject, list[str]]],
     confirms: Callable[[Subject, Sequence[str]], list[Verdict]],
 ) -> Judged:
+    """Ask about each class or picture with its own phrases, and with those of another."""
     # One cycle through the cases, so that none keeps its own phrases.
-    order = np.random.default_rng(_SHUFFLE_SEED).permutation(len(cases)).tolist()
+    order = np.random.default_rng(0).permutation(len(cases)).tolist()
     donors = dict(zip(order, order[1:] + order[:1], strict=True))
     own: list[Verdict] = []
     borrowed: list[Verdict] = []
@@ -131,6 +136,7 @@ def _ownership(model: Model, kind: str) -> np.ndarray:
 
 
 def _class_means(model: Model, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """The classes that have concepts of this kind, and the mean of each one's meanings."""
     owned = _ownership(model, kind)
     labels = np.flatnonzero(owned.any(1))
     shares = owned[labels] / owned[labels].sum(1, keepdims=True)
@@ -144,4 +150,6 @@ def _require_classes(model: Model, labels: Sequence[int]) -> None:
 
 
 def _texts(model: Model, rows: np.ndarray) -> list[str]:
-    return [model.bank[row].phrase for row in rows.tolist()]
+    """Each concept's name, or else its best guess. One that has neither gives nothing to judge."""
+    concepts = (model.bank[row] for row in rows.tolist())
+    return [each.phrase for each in concepts if each.other_names or not each.is_unnamed]

@@ -1,9 +1,5 @@
-"""The rows and columns that our tables share with the paper's."""
+"""The names of the rows and columns that our tables share with the paper's."""
 
-SHOTS = (1, 2, 4, 8, 16, None)
-SIZES = (5, 10, 15, 20)
-RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-JUDGED_RATIOS = (0.2, 0.4, 0.5, 0.6, 0.8, 1.0)
 SELECTIONS = ("submodular", "random")
 # Each adds one loss to those before it; the values are the weights left at zero.
 LOSSES = {

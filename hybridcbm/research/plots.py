@@ -16,7 +16,7 @@ from hybridcbm.research.tables import Table
 from hybridcbm.store.files import replacing
 
 _MARKERS = "os^vx"
-_LINE_LENGTH = 46
+_LINE_LENGTH = 46  # Characters that fit across one panel.
 
 
 def lines(

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.config import VERSION
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.store.formats import Format
 
 log = logging.getLogger(__name__)
 RESULT = Format("HybridCBM result", "cell.json", 1, ("cell",))
 Key = Mapping[str, Any]
+# It is part of every stored result's address. Change it when no earlier result holds any longer.
+_EDITION = "0.1.0"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,12 @@ class ResultStore:
         self._known: dict[str, Result] = {}
 
     def place(self, kind: str, key: Key) -> Path:
-        text = json.dumps([VERSION, key], sort_keys=True)
+        """The folder for one kind of thing that belongs to a fit, such as its "cells"."""
+        text = json.dumps([_EDITION, key], sort_keys=True)
         return self.folder / kind / hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def get(self, key: Key, title: str, measure: Callable[[], Result]) -> Result:
+        """The stored result, or else the newly measured one, which may be a failure."""
         folder = self.place("cells", key)
         if folder.name not in self._known and (stored := self._read(folder)):
             self._known[folder.name] = stored
@@ -60,6 +63,7 @@ class ResultStore:
         self._known[folder.name] = result
 
     def failed(self, title: str, error: Exception) -> str:
+        """Note a failure for the end of the run, and return its cause."""
         kind = "" if isinstance(error, HybridCBMError) else f"{type(error).__name__}: "
         self.failures[title] = kind + first_line(error)
         log.warning("%s failed: %s.", title, self.failures[title])

@@ -3,15 +3,17 @@
 import logging
 import time
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from hybridcbm.config import Config
+from hybridcbm.config import VERSION, Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation import nec
-from hybridcbm.model.fidelity import sample
+from hybridcbm.loading import load_model
+from hybridcbm.model.memo import digest_of
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.research.baselines.interface import Fitted, Readout, Task
@@ -24,7 +26,17 @@ from hybridcbm.runtime.training_loop import RESUME
 from hybridcbm.store import checkpoint
 
 log = logging.getLogger(__name__)
-_QUICK_EPOCHS, _ROWS_A_BATCH = 20, 4096
+# A quick run only shows that the `paper` solver works.
+_QUICK_EPOCHS = 20
+# These bound the memory: of scoring, and of the fresh head, which holds every concept's scores.
+_ROWS_A_BATCH, _MOST_FOR_A_FRESH_HEAD = 4096, 10_000
+
+
+class _Timed(NamedTuple):
+    """A rival's fit, and its CPU time with its tuning and the method that it builds on."""
+
+    fitted: Fitted
+    seconds: float
 
 
 @dataclass(eq=False)
@@ -34,9 +46,11 @@ class Runner:
     quick: bool = False
     progress: Progress = silent
     device: torch.device = field(default_factory=default_device)
-    _bases: dict[tuple[str, int | None, int], tuple[Fitted, float]] = field(default_factory=dict)
+    # The fits that other rivals build on, by name, shots and seed.
+    _bases: dict[tuple[str, int | None, int], _Timed] = field(default_factory=dict)
 
     def config(self, **settings: Any) -> Config:
+        """The study's settings, with these changes."""
         config = replace(self.study.config, **settings)
         epochs = min(config.epochs, _QUICK_EPOCHS) if self.quick else config.epochs
         return replace(config, shots=self.study.effective(config.shots), epochs=epochs)
@@ -48,11 +62,13 @@ class Runner:
         key |= {"quick": self.quick}
         if method.before_projection and self.study.probe_data is not self.study.data:
             key |= {"features": "before the projection"}
+        if method.is_ours:
+            key |= self.release_key
 
         def measure() -> Result:
             fitted, seconds = self._fit_rival(name, seed, shots, searching=seed == 0)
             data = self.study.probe_data if method.before_projection else self.study.data
-            logits = self._read(fitted.logits, data.splits[self.study.split].vectors)
+            logits = self._read(fitted.logits, data.splits["test"].vectors)
             figures = {"seconds": seconds, "settings": dict(fitted.settings)}
             right = {"own": logits.argmax(1).cpu().numpy() == self.study.held_out.labels}
             if concepts := fitted.bottleneck:
@@ -70,8 +86,8 @@ class Runner:
         """Our bank under the fresh NEC 5 head that the rivals' banks get."""
 
         def measure() -> Result:
-            bank = torch.tensor(self.model(config).bank.vectors, device=self.device)
-            right, reached = self._short(lambda rows: rows @ bank.T, config.shots, config.seed)
+            probes = torch.tensor(np.stack(self.model(config).bank.probes), device=self.device)
+            right, reached = self._short(lambda rows: rows @ probes.T, config.shots, config.seed)
             return Result({"short_nec": reached}, {"short": right})
 
         key = {**self._key(config), "head": "short"}
@@ -82,7 +98,7 @@ class Runner:
         folder = self.store.place("models", self._key(config))
         if checkpoint.CHECKPOINT.is_in(folder):
             try:
-                return checkpoint.load(folder)
+                return load_model(folder)
             except HybridCBMError as error:
                 log.warning("Fitting it again: %s", error)
         log.info("%s", self.title(config))
@@ -92,72 +108,78 @@ class Runner:
         return model
 
     def title(self, config: Config) -> str:
+        """The data set, and the settings that differ from the study's."""
         usual = asdict(self.study.config)
         changed = [f"{name} {v}" for name, v in asdict(config).items() if v != usual[name]]
         return ", ".join([f"{self.study.name}: HybridCBM", *changed])
 
+    @cached_property
+    def release_key(self) -> Key:
+        """What else a result of the `fast` solver depends on: the release, and groups of copies.
+
+        The rivals and the `paper` solver stay as they are, so their results outlast a release.
+        """
+        return {"release": VERSION, "groups": digest_of(self.study.data, with_phrases=False)}
+
     def _key(self, config: Config) -> Key:
-        return {"data": self.study.digest, "config": asdict(config)}
+        settings = asdict(config)
+        del settings["regions"]  # It is off in each of the paper's experiments.
+        key = {"data": self.study.digest, "config": settings}
+        return key if config.solver == "paper" else {**key, **self.release_key}
 
     def _fit(self, config: Config) -> tuple[Model, Result]:
-        steps = {}
+        figures: dict[str, Any] = {}
 
         def progress(stage: str, done: int, total: int) -> None:
             if config.solver == "paper":
-                steps["steps"] = done
+                figures["steps"] = done
                 self.progress(stage, done, total)
 
         stopped = self.store.place("stopped", self._key(config))
         runtime = Runtime(progress, device=self.device, resume_dir=stopped)
         resumed, started = RESUME.is_in(stopped), time.process_time()
-        # Stored proposals were written with every training picture in view.
-        model = Pipeline(self.study.translator, runtime).fit(
-            self.study.data.without_proposals(), config
-        )
-        figures = {"seconds": None if resumed else time.process_time() - started}
+        pipeline = Pipeline(self.study.translator, runtime)
+        model = pipeline.fit(self.study.data, config, cross_validate=False)
+        figures["seconds"] = None if resumed else time.process_time() - started
         RESUME.remove(stopped)
-        held_out = self.study.held_out
-        right = model.logits(held_out.vectors).argmax(1) == held_out.labels
-        return model, Result(figures | steps | _sizes(model.head.weights), {"own": right})
+        right = model.logits(self.study.held_out).argmax(1) == self.study.held_out.labels
+        return model, Result(figures | _sizes(model.head.weights), {"own": right})
 
     def _fit_rival(
         self, name: str, seed: int, shots: int | None, *, searching: bool = False
-    ) -> tuple[Fitted, float]:
-        """The fit and its CPU time, with the tuning and the method that it builds on."""
+    ) -> _Timed:
+        """A method that is tuned once takes the first seed's settings, unless it is `searching`."""
         method, study = METHODS[name], self.study
         seed = seed if method.seeded or shots else 0
-        first = self.rival(name, 0, shots) if method.tuned_once and not searching else None
-        if first and first.failure:
-            raise HybridCBMError(first.failure)
+        tuned = self.rival(name, 0, shots) if method.tuned_once and not searching else None
+        if tuned and tuned.failure:
+            raise HybridCBMError(tuned.failure)
         if (name, shots, seed) in self._bases:
             return self._bases[name, shots, seed]
-        base, before = None, 0.0
-        if method.builds_on:
-            base, before = self._fit_rival(method.builds_on, seed, shots)
+        base = self._fit_rival(method.builds_on, seed, shots) if method.builds_on else None
         data = study.probe_data if method.before_projection else study.data
         task = Task(
-            data.without_proposals().for_fitting(shots, seed),
+            data.for_fitting(shots, seed),
             seed,
             self.device,
             study.translator,
-            lambda texts: study.embedder().phrases(texts),
-            base,
-            self.quick,
-            first.figures["settings"] if first else None,
+            embed=lambda texts: study.embedder().phrases(texts),
+            base=base.fitted if base else None,
+            quick=self.quick,
+            settings=tuned.figures["settings"] if tuned else None,
         )
         started = time.process_time()
         fitted = method.fit(task)
-        result = (
-            fitted,
-            first.figures["seconds"] if first else before + time.process_time() - started,
-        )
+        seconds = time.process_time() - started + (base.seconds if base else 0)
+        timed = _Timed(fitted, tuned.figures["seconds"] if tuned else seconds)
         if any(other.builds_on == name for other in METHODS.values()):
-            self._bases[name, shots, seed] = result
-        return result
+            self._bases[name, shots, seed] = timed
+        return timed
 
     def _short(self, scores: Readout, shots: int | None, seed: int) -> tuple[np.ndarray, float]:
         """Which pictures a fresh head at NEC 5 gets right, and the NEC that it reached."""
-        train = sample(self.study.data.splits["train"].few_shot(shots, seed))
+        train = self.study.data.splits["train"].few_shot(shots, seed)
+        train = train.take(slice(None, None, len(train) // _MOST_FOR_A_FRESH_HEAD + 1))
         seen, held_out = (self._read(scores, part.vectors) for part in (train, self.study.held_out))
         labels = torch.tensor(train.labels, device=self.device).long()
         as_they_are = torch.eye(seen.shape[1], device=self.device)
@@ -167,13 +189,16 @@ class Runner:
 
     @torch.no_grad()
     def _read(self, readout: Readout, vectors: np.ndarray) -> torch.Tensor:
-        parts = np.array_split(vectors, len(vectors) // _ROWS_A_BATCH + 1)
-        found = torch.cat([readout(torch.tensor(p, device=self.device).float()) for p in parts])
+        """What the readout gives for these embeddings, a batch at a time."""
+        batches = np.array_split(vectors, len(vectors) // _ROWS_A_BATCH + 1)
+        rows = (torch.tensor(batch, device=self.device).float() for batch in batches)
+        found = torch.cat(list(map(readout, rows)))
         if not found.isfinite().all():
             raise HybridCBMError("The fit gave NaN or infinity.")
         return found
 
 
 def _sizes(weights: np.ndarray) -> dict[str, Any]:
+    """How many concepts a head has, and how many of them a class uses on average."""
     used = np.abs(weights) > nec.NON_ZERO
     return {"concepts": weights.shape[1], "nec": float(used.sum(1).mean())}

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hybridcbm.research.published import Published
+from hybridcbm.research.published.figures import Published
 from hybridcbm.research.values import Value
 
 _HEADER = (
-    *("data", "solver", "encoder", "row", "column", "mean", "deviation", "seeds", "low", "high"),
-    *("text", "why_not", "paper", "paper_data", "paper_encoder"),
-)
+    "data solver encoder row column mean deviation seeds low high text why_not "
+    "paper paper_data paper_encoder"
+).split()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +43,35 @@ def csv_rows(report: Report) -> Iterator[Sequence[object]]:
     for table in report.tables:
         for row, columns in table.values.items():
             for column, value in columns.items():
-                numbers = value.mean, value.spread, len(value.seeds) or None
-                paper = table.published(row, column)
-                source = (table.paper.data, table.paper.encoder) if table.paper else ("", "")
-                cells = (
-                    *(table.data, table.solver, table.encoder, row, column, *numbers),
-                    *(*(value.interval or (None, None)), value.text, value.why_not, paper),
-                    *(source if paper is not None else ("", "")),
-                )
-                yield [
-                    round(c, 3) if isinstance(c, float) else "" if c is None else c for c in cells
-                ]
+                cells = _cells(table, row, column, value)
+                yield [_for_csv(cells.get(name)) for name in _HEADER]
+
+
+def _cells(table: Table, row: str, column: str, value: Value) -> dict[str, object]:
+    cells: dict[str, object] = {
+        "data": table.data,
+        "solver": table.solver,
+        "encoder": table.encoder,
+        "row": row,
+        "column": column,
+        "mean": value.mean,
+        "deviation": value.spread,
+        "seeds": len(value.seeds) or None,
+        "text": value.text,
+        "why_not": value.why_not,
+    }
+    if value.interval:
+        cells["low"], cells["high"] = value.interval
+    if table.paper and (figure := table.published(row, column)) is not None:
+        cells["paper"] = figure
+        cells["paper_data"], cells["paper_encoder"] = table.paper.data, table.paper.encoder
+    return cells
+
+
+def _for_csv(cell: object) -> object:
+    if cell is None:
+        return ""
+    return round(cell, 3) if isinstance(cell, float) else cell
 
 
 def markdown(report: Report) -> str:
@@ -70,6 +88,7 @@ def plain(text: str) -> str:
 
 
 def _section(table: Table) -> list[str]:
+    """One table's blocks of Markdown. Why a figure is missing goes in a numbered note."""
     columns = list(dict.fromkeys(name for row in table.values.values() for name in row))
     reasons: dict[str, int] = {}
 

@@ -8,6 +8,7 @@ from scipy.stats import bootstrap
 
 from hybridcbm.research.results import Result
 
+# With this many draws, the ends of an interval are steady to the decimal that is printed.
 _DRAWS = 5000
 
 

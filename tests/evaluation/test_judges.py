@@ -12,7 +12,13 @@ from helpers import COLOURS, refusal, run_cli, shape_picture, synthetic_data
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.evaluation.captions import caption_bleu
-from hybridcbm.evaluation.interpretability import precision_at_t, purity, semantics, separation
+from hybridcbm.evaluation.interpretability import (
+    precision_at_t,
+    purity,
+    semantics,
+    separation,
+    unnamed_share,
+)
 from hybridcbm.evaluation.judges import picture_judge, text_judge
 from hybridcbm.llm.base import INSTRUCTION
 from hybridcbm.llm.registry import language_model
@@ -27,7 +33,8 @@ SMALL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 @pytest.fixture
 def no_key(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    for name in ("OPENAI_API_KEY", "HYBRIDCBM_SERVER_KEY"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -44,7 +51,7 @@ def square():
     vectors = axes[[0, 2, 1, 3]]
     weights = np.array([[1, 3, -1, 1], [0, 1, 1, 0]], np.float32)
     head = Head(weights, np.zeros(2), np.zeros(4))
-    return Model(data, Config(), ConceptBank(entries, vectors, vectors), head, None)
+    return Model(data, Config(), ConceptBank(entries, vectors, vectors, tuple(vectors)), head, None)
 
 
 @pytest.fixture
@@ -67,6 +74,19 @@ def test_purity_and_separation_follow_the_equations(square):
     assert separation(square, "dynamic") is None
     with pytest.raises(HybridCBMError, match="static or dynamic"):
         purity(square, "both")
+
+
+def test_an_unnamed_concept_is_judged_by_its_guess_and_never_by_its_title(square):
+    def unnamed(*guesses):
+        concept = Concept("unnamed concept 1 of class0", (0,), "unnamed", other_names=guesses)
+        return replace(square, bank=square.bank.changed(3, concept))
+
+    with chat_server(lambda request: "yes") as server:
+        judge = text_judge("m", server.url)
+        assert semantics(unnamed("a guess"), "dynamic", judge, [0]).asked == 1
+        assert "no dynamic concepts" in semantics(unnamed(), "dynamic", judge, [0]).why_not
+    assert [request.text.endswith("have a guess?") for request in server.requests] == [True]
+    assert (unnamed_share(square), unnamed_share(unnamed())) == (0, 100)
 
 
 def test_a_fitted_model_gives_every_concept_to_a_class(model):
@@ -136,6 +156,7 @@ def test_answers_are_cached_by_the_content_of_the_picture(pictures, tmp_path):
             assert len(server.requests) == requests
 
 
+@pytest.mark.slow
 def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pictures):
     judge = picture_judge(SMALL_VLM)
     network, encodings = judge.model._network, []
@@ -154,6 +175,7 @@ def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pic
     assert quick[question] == pytest.approx(plain, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_real_sequence_to_sequence_judge(pictures):
     model = language_model("google/flan-t5-small")
     questions = ["Is the sky blue? Yes or no?", "Translate to German: good morning"]
@@ -163,6 +185,7 @@ def test_a_real_sequence_to_sequence_judge(pictures):
         model.verdicts(questions, pictures[0])
 
 
+@pytest.mark.slow
 def test_pickled_weights_are_refused(tmp_path):
     from transformers import GPT2Config
 
@@ -202,6 +225,7 @@ def test_bleu_is_taken_on_held_out_captions_only(tmp_path, pictures, data):
     assert scores.from_text is None and "held out" in scores.why_not
 
 
+@pytest.mark.slow
 def test_evaluate_scores_a_translator(tiny_encoder, tmp_path):
     path, out = tmp_path / "captions.txt", tmp_path / "translator"
     path.write_text("".join(f"a small grey thing{number}\n" for number in range(30)))

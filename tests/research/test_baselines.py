@@ -217,5 +217,6 @@ def test_the_probes_features_become_the_embedding_once_projected(request, photos
     assert encoder.encode_images(paths) == pytest.approx(embeddings, abs=0.01)
 
 
+@pytest.mark.slow
 def test_an_encoder_with_no_separate_projection_has_no_other_features(siglip):
     assert before_projection(siglip) is None

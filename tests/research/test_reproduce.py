@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from chat_server import chat_server
-from helpers import refusal, run_cli, synthetic_data
+from helpers import ROOT, refusal, run_cli, synthetic_data
 from PIL import Image
 
 from hybridcbm import Config
-from hybridcbm.cli.arguments import EXPERIMENTS
+from hybridcbm.cli.flags.reproducing import EXPERIMENTS
+from hybridcbm.model.pictures import joined
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.research import published
 from hybridcbm.research.baselines.registry import METHODS
+from hybridcbm.research.published import figures as published
 from hybridcbm.research.values import Outcome
 from hybridcbm.store import checkpoint
 
@@ -27,7 +28,7 @@ def figures(path):
 
 
 def stored(folder, data):
-    checkpoint.save(Pipeline().fit(data, Config(ratio=0)), folder)
+    checkpoint.save(Pipeline().fit(data, Config(ratio=0), cross_validate=False), folder)
     return folder
 
 
@@ -45,6 +46,7 @@ def quick(small, tmp_path_factory):
     return out, run_cli("reproduce", "--quick", "--data", small, "--out", out)
 
 
+@pytest.mark.slow
 def test_a_quick_run_writes_every_table_and_figure(quick):
     out, _ = quick
     for name in EXPERIMENTS:
@@ -56,6 +58,7 @@ def test_a_quick_run_writes_every_table_and_figure(quick):
     assert len(drawn) == 5 and all(picture.std() > 5 for picture in drawn)
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_reported_and_the_rest_go_on(quick):
     out, result = quick
     assert result.code == 1 and "Fits that failed: 1." in result.err
@@ -68,6 +71,7 @@ def test_a_failed_cell_is_reported_and_the_rest_go_on(quick):
     assert lines["'=small", "PCBM", "NEC reached"]["mean"] == "5.0"
 
 
+@pytest.mark.slow
 def test_unjudged_figures_say_why_beside_the_papers(quick):
     lines = figures(quick[0] / "interpretability.csv")
     purity, semantics, precision = (
@@ -79,6 +83,7 @@ def test_unjudged_figures_say_why_beside_the_papers(quick):
     assert "no text judge" in semantics["why_not"] and "no pictures" in precision["why_not"]
 
 
+@pytest.mark.slow
 def test_a_users_text_stays_text(quick):
     text = (quick[0] / "figures.md").read_text(encoding="utf-8")
     assert r"=SUM(1) \| \*\$x^\$\* \<b\>0" in text and AWKWARD not in text
@@ -101,6 +106,42 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert (tmp_path / "out" / "curves.csv").read_bytes() == first
     assert measured(shutil.copytree(small, tmp_path / "moved")) == []
     assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 5
+
+
+def test_results_of_the_last_release_are_reused_but_for_the_fast_solver(tmp_path):
+    """The cells are those that version 0.1.0 wrote for this very command."""
+    out = shutil.copytree(ROOT / "tests" / "research" / "results-1", tmp_path / "out")
+    flags = ["--data", ROOT / "tests" / "format-2" / "model", "--solver", "fast", "paper"]
+    result = run_cli(*CURVES, *flags, "--out", out)
+    assert result.code == 0, result.err
+    assert [line for line in result.err.splitlines() if line.startswith("model: ")] == [
+        "model: Teacher of the fast solver, shots 1, seed 0",
+        "model: HybridCBM, shots 1, epochs 20",
+        "model: HybridCBM, shots 1, selection random, epochs 20",
+    ]
+
+
+@pytest.mark.slow
+def test_a_cross_validated_model_gets_splits_and_is_seen_whole(trained_with_regions, tmp_path):
+    flags = ["--quick", "--methods", "probe", "--data", trained_with_regions, "--out", tmp_path]
+    result = run_cli("reproduce", "methods", *flags)
+    assert result.code == 0, result.err
+    (folder,) = (tmp_path / "models").iterdir()
+    model = checkpoint.load(folder)
+    groups = [set(split.groups.tolist()) for split in model.data.splits.values()]
+    assert all(groups) and len(set().union(*groups)) == sum(map(len, groups))
+    assert not model.has_regions and not model.folds
+
+
+def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
+    data = checkpoint.load(small).data
+    test = joined([data.splits["test"], data.splits["train"]])
+    leaky = stored(tmp_path / "leaky", replace(data, splits={**data.splits, "test": test}))
+    assert run_cli(*CURVES, "--data", small, "--data", leaky, "--out", tmp_path).code == 0
+    lines = figures(tmp_path / "curves.csv")
+    for row in ("Linear probe", "HybridCBM, submodular"):
+        assert lines["leaky", row, "1"]["mean"] == lines["'=small", row, "1"]["mean"]
+    assert "24 held-out pictures are left out" in (tmp_path / "curves.md").read_text("utf-8")
 
 
 def test_data_sets_and_seeds_are_averaged(small, tmp_path):
@@ -130,6 +171,7 @@ def test_no_choice_depends_on_the_test_pictures(small, tmp_path):
         assert float(lines["wrong", row, "accuracy"]["mean"]) < 30
 
 
+@pytest.mark.slow
 def test_judges_on_a_server_see_pictures_from_a_zip(photos, concepts, tiny_encoder, tmp_path):
     zipped = shutil.make_archive(tmp_path / "discs", "zip", photos)
     flags = ["--data", zipped, "--concepts", concepts, "--backbone", tiny_encoder, "--quick"]
@@ -158,8 +200,9 @@ def test_the_interval_is_paired():
 
 
 def test_the_papers_figures_add_up():
+    names = "cub cifar10 cifar100 imagenet food101 dtd flowers102 ucf101 aircraft ham10000 resisc45"
     for row, means in published.TABLE_1.values.items():
-        each = [published.table_7(name).values[row] for name in published._TABLE_7]
+        each = [published.table_7(name).values[row] for name in names.split()]
         for shots in each[0]:
             # Table 1 prints 57.58 where Table 7, and its own last column, give 57.85.
             printed = 57.85 if means[shots] == 57.58 else means[shots]

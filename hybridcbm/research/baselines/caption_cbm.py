@@ -14,7 +14,7 @@ def fit(task: Task) -> Fitted:
             "CaptionCBM needs a translator for this encoder: "
             "make one with `hybridcbm translator`, and give --translator."
         )
-    config = Config()
+    config = Config()  # Its concepts a class, and their ratio, are the paper's.
     sampled = task.data.splits["train"].few_shot(config.dynamic_per_class, task.seed)
     captions = set(task.translator.translate(sampled.vectors))
     known = task.data.candidates.plus(task.translator._memory)

@@ -7,18 +7,19 @@ from hybridcbm.evaluation.elastic_net import standardised
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
-
-_RANDOM_CONCEPTS = 512
+from hybridcbm.research.published.settings import LabelFree, RandomConcepts, ZeroShot
 
 
 def zero_shot(task: Task) -> Fitted:
     """The encoder alone: the class whose prompt is nearest to the picture."""
     prompts = task.tensor(unit(task.data.class_vectors))
-    return Fitted(lambda pictures: 100 * F.normalize(pictures, dim=1) @ prompts.T)
+    return Fitted(lambda pictures: ZeroShot.LOGIT_SCALE * F.normalize(pictures, dim=1) @ prompts.T)
 
 
 def random_concepts(task: Task) -> Fitted:
     """VLG-CBM's control: random directions, under Label-free CBM's head."""
-    shape = (_RANDOM_CONCEPTS, task.data.space.width)
+    shape = (RandomConcepts.COUNT, task.data.space.width)
     bank = task.tensor(np.random.default_rng(task.seed).standard_normal(shape))
-    return elastic_head(task, ("",) * len(bank), standardised(task.pictures, bank))
+    return elastic_head(
+        task, ("",) * len(bank), standardised(task.pictures, bank), LabelFree.L1_SHARE
+    )

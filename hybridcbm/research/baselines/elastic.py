@@ -8,7 +8,8 @@ from hybridcbm.evaluation.elastic_net import ElasticNet
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience
 
-_HALVINGS, _PATIENCE, _STEPS = 24, 3, 150
+# Both only bound the time: the validation pictures, or the objective, usually stop it sooner.
+_MOST_HALVINGS, _MOST_STEPS = 24, 150
 
 
 @torch.no_grad()
@@ -16,8 +17,8 @@ def elastic_head(
     task: Task,
     texts: tuple[str, ...],
     bank: Tensor,
+    l1_share: float,
     *,
-    l1_share: float = 0.99,
     one_against_rest: bool = False,
 ) -> Fitted:
     """Halve the strength, from an empty head, until the validation pictures stop gaining."""
@@ -32,11 +33,12 @@ def elastic_head(
             Bottleneck(texts, lambda pictures: pictures @ bank.T, weights[:, :-1]),
         )
 
-    weights, rate, strength = bank.new_zeros(task.class_count, len(bank) + 1), 1.0, net.strongest
-    best, patience = fitted(weights, strength), Patience(_PATIENCE)
-    for _ in range(_HALVINGS):
+    weights = bank.new_zeros(task.class_count, len(bank) + 1)
+    rate, strength = 1.0, net.strongest
+    best, patience = fitted(weights, strength), Patience(checks=3)
+    for _ in range(_MOST_HALVINGS):
         strength /= 2
-        weights, rate = net.solve(strength, weights, rate, task.steps(_STEPS))
+        weights, rate = net.solve(strength, weights, rate, task.steps(_MOST_STEPS))
         tried = fitted(weights, strength)
         if patience.is_best(task.merit(tried.logits)):
             best = tried

@@ -20,6 +20,8 @@ from hybridcbm.translator.model import Translator
 Readout = Callable[[Tensor], Tensor]
 # Validation accuracy, then minus the validation loss: a small split ties on accuracy.
 Merit = tuple[float, float]
+# Large products of pictures and phrases are taken in parts of this size, to bound the memory.
+SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,7 @@ class Task:
 
     @torch.no_grad()
     def merit(self, logits: Readout) -> Merit:
+        """How well a fit does on the validation pictures. One that gives NaN is the worst."""
         found = logits(self.held_out)
         labels = self.tensor(self.data.splits["val"].labels).long()
         if not found.isfinite().all():
@@ -107,9 +110,12 @@ class Task:
 
 @dataclass(frozen=True)
 class Method:
-    """One that is not `seeded` draws nothing at random, so one fit serves every seed.
+    """A rival, and how it is run.
 
-    One that is `tuned_once` takes its settings, and its fit time, from the first seed's search.
+    One that is not `seeded` draws nothing at random, so one fit serves every seed. One that is
+    `tuned_once` takes its settings, and its fit time, from the first seed's search. It starts from
+    the fit of the method that it `builds_on`. With `before_projection`, it gets the encoder's
+    features in place of the embeddings. One that `is_ours` may change with each release.
     """
 
     title: str
@@ -119,3 +125,4 @@ class Method:
     tuned_once: bool = False
     builds_on: str | None = None
     before_projection: bool = False
+    is_ours: bool = False

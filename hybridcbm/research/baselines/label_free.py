@@ -11,20 +11,23 @@ from hybridcbm.model.classes import spelling
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
-from hybridcbm.research.baselines.interface import Fitted, Task
+from hybridcbm.research.baselines.interface import SCORES_AT_ONCE, Fitted, Task
+from hybridcbm.research.published.settings import LabelFree
 
-_LONGEST, _LIKE_A_CLASS, _LIKE_ANOTHER, _LEAST_FIT = 30, 0.85, 0.9, 0.45
-_TOP_PICTURES, _LEAST_COSINE, _UNSEEN_SHARE = 5, 0.25, 0.1
-_STEPS, _STEPS_A_CHECK, _LEAST_GAIN, _RATE, _MOST_SCORES = 1000, 10, 1e-3, 1e-3, 2**23
+# The published cosine is for ViT-B/16, and RN50's and SigLIP's rarely reach it. So the fourth
+# filter drops at most this share of the phrases.
+_MOST_DROPPED = 0.1
+# A neuron starts near its optimum, so it is checked often, and stops once it gains so little.
+_STEPS_A_CHECK, _LEAST_GAIN = 10, 1e-3
 
 
 def fit(task: Task) -> Fitted:
     phrases = shown(task, distinct(task, task.candidates))
     neurons, fits = _project(task, task.tensor(unit(phrases.vectors)))
-    kept = (fits > _LEAST_FIT).nonzero()[:, 0].tolist()
-    return elastic_head(
-        task, _some(phrases, kept).texts, standardised(task.pictures, neurons[kept])
-    )
+    # Filter 5: a phrase's neuron must fit it on the validation pictures.
+    kept = (fits > LabelFree.LEAST_FIT).nonzero()[:, 0].tolist()
+    texts, bank = _remaining(phrases, kept).texts, standardised(task.pictures, neurons[kept])
+    return elastic_head(task, texts, bank, LabelFree.L1_SHARE)
 
 
 def distinct(task: Task, phrases: Phrases) -> Phrases:
@@ -35,24 +38,26 @@ def distinct(task: Task, phrases: Phrases) -> Phrases:
     rows = [
         row
         for row, text in enumerate(phrases.texts)
-        if len(text) <= _LONGEST and spelling(text) not in names and likeness[row] < _LIKE_A_CLASS
+        if len(text) <= LabelFree.MOST_CHARACTERS
+        and spelling(text) not in names
+        and likeness[row] < LabelFree.LIKE_A_CLASS
     ]
-    phrases = _some(phrases, rows)
+    phrases = _remaining(phrases, rows)
+    # Of two that are alike, the one more like the rest stays.
     vectors, kept = unit(phrases.vectors), np.zeros(len(phrases), bool)
     for row in np.argsort(-vectors @ vectors.mean(0), kind="stable"):
-        kept[row] = not (kept & (vectors @ vectors[row] >= _LIKE_ANOTHER)).any()
-    return _some(phrases, np.flatnonzero(kept).tolist())
+        kept[row] = not (kept & (vectors @ vectors[row] >= LabelFree.LIKE_ANOTHER_PHRASE)).any()
+    return _remaining(phrases, np.flatnonzero(kept).tolist())
 
 
 def shown(task: Task, phrases: Phrases) -> Phrases:
     """Filter 4: some training pictures must be near the phrase."""
     pictures = F.normalize(task.pictures, dim=1)
-    blocks = task.tensor(unit(phrases.vectors)).split(max(1, _MOST_SCORES // len(pictures)))
-    count = min(_TOP_PICTURES, len(pictures))
+    blocks = task.tensor(unit(phrases.vectors)).split(max(1, SCORES_AT_ONCE // len(pictures)))
+    count = min(LabelFree.TOP_PICTURES, len(pictures))
     top = torch.cat([(block @ pictures.T).topk(count).values.mean(1) for block in blocks])
-    # The published threshold is for ViT-B/16. RN50's and SigLIP's cosines rarely reach it.
-    kept = top >= top.quantile(_UNSEEN_SHARE).clamp(max=_LEAST_COSINE)
-    return _some(phrases, kept.nonzero()[:, 0].tolist())
+    kept = top >= top.quantile(_MOST_DROPPED).clamp(max=LabelFree.LEAST_COSINE)
+    return _remaining(phrases, kept.nonzero()[:, 0].tolist())
 
 
 def cos_cubed(outputs: Tensor, targets: Tensor) -> Tensor:
@@ -69,11 +74,11 @@ def _project(task: Task, texts: Tensor) -> tuple[Tensor, Tensor]:
 
     # One encoder gives both features and targets, so the phrase itself is nearly the optimum.
     neurons = texts.clone().requires_grad_()
-    optimizer = torch.optim.Adam([neurons], _RATE, fused=True)
+    optimizer = torch.optim.Adam([neurons], LabelFree.RATE, fused=True)
     best, best_fits = texts, fits(task.held_out).detach()
     # Interleaved, so that every batch holds every class.
-    batches = -(-len(task.pictures) * len(texts) // _MOST_SCORES)
-    for step in range(1, task.steps(_STEPS) + 1):
+    batches = -(-len(task.pictures) * len(texts) // SCORES_AT_ONCE)
+    for step in range(1, task.steps(LabelFree.STEPS) + 1):
         optimizer.zero_grad()
         (-fits(task.pictures[step % batches :: batches]).mean()).backward()
         optimizer.step()
@@ -85,7 +90,8 @@ def _project(task: Task, texts: Tensor) -> tuple[Tensor, Tensor]:
     return best, best_fits
 
 
-def _some(phrases: Phrases, rows: list[int]) -> Phrases:
+def _remaining(phrases: Phrases, rows: list[int]) -> Phrases:
+    """These rows, of which there must be at least one."""
     if not rows:
         raise HybridCBMError("Label-free CBM's filters left none of the candidates.")
     return phrases.take(rows)

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.research.baselines.interface import Fitted, Merit, Task
-
-_EXPONENTS, _HALVINGS, _ITERATIONS = (-6, -4, -2, 0, 2, 4, 6), 8, 1000
+from hybridcbm.research.published.settings import LinearProbe
 
 
 class Probe:
@@ -49,7 +48,7 @@ class Probe:
 
         weights = start
         # The curvature and the loss fall by orders of magnitude, so the scaling is taken twice.
-        for iterations in (10, self._task.steps(_ITERATIONS) - 10):
+        for iterations in (10, self._task.steps(LinearProbe.ITERATIONS) - 10):
             chances = (features @ weights.T).double().softmax(1)
             curvature = max(float((chances * (1 - chances)).mean()), 1e-12)
             size = float(objective(weights))
@@ -75,6 +74,7 @@ class Probe:
 
 
 def fit(task: Task) -> Fitted:
+    """Try a coarse range of C, and then halve the interval around the best one."""
     probe, merits = Probe(task), dict[float, Merit]()
 
     def merit(exponent: float) -> Merit:
@@ -82,8 +82,8 @@ def fit(task: Task) -> Fitted:
             merits[exponent] = task.merit(probe.at(exponent).logits)
         return merits[exponent]
 
-    peak = max(_EXPONENTS, key=merit)
+    peak = max(LinearProbe.EXPONENTS_OF_C, key=merit)
     ends = [peak - 1.0, peak + 1.0]
-    for _ in range(task.steps(_HALVINGS)):
+    for _ in range(task.steps(LinearProbe.HALVINGS)):
         ends = [max(ends, key=merit), math.fsum(ends) / 2]
     return probe.at(max(merits, key=merit))

@@ -8,37 +8,36 @@ from torch import Tensor
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
-from hybridcbm.research.baselines.tuning import Patience, epoch, search
-
-_EPOCHS, _BATCH = 20, 64
-
-_GRIDS = {"rate": (0.01, 10**0.5), "penalty": (0.001, 100.0)}
+from hybridcbm.research.baselines.tuning import Ladder, Patience, epoch, search
+from hybridcbm.research.published.settings import Pcbm
 
 
 def fit(task: Task) -> Fitted:
-    bank = task.candidates
-    return elastic_head(task, bank.texts, task.tensor(unit(bank.vectors)), one_against_rest=True)
+    bank = task.tensor(unit(task.candidates.vectors))
+    return elastic_head(task, task.candidates.texts, bank, Pcbm.L1_SHARE, one_against_rest=True)
 
 
 def fit_hybrid(task: Task) -> Fitted:
     """PCBM-h: a frozen PCBM, plus a linear map that goes round its concepts."""
     assert task.base is not None
     frozen = task.base.logits
-    given = frozen(task.pictures)
+    base_logits = frozen(task.pictures)
 
     def fitted(weights: Tensor, bias: Tensor) -> Fitted:
         weights, bias = weights.detach().clone(), bias.detach().clone()
         return Fitted(lambda pictures: frozen(pictures) + F.linear(pictures, weights, bias))
 
     def train(rate: float, penalty: float) -> Fitted:
-        weights = given.new_zeros(task.class_count, task.pictures.shape[1], requires_grad=True)
-        bias = given.new_zeros(task.class_count, requires_grad=True)
+        weights = base_logits.new_zeros(
+            task.class_count, task.pictures.shape[1], requires_grad=True
+        )
+        bias = base_logits.new_zeros(task.class_count, requires_grad=True)
         optimizer = torch.optim.Adam([weights, bias], rate, fused=True)
-        rng, patience = np.random.default_rng(task.seed), Patience(_EPOCHS)
+        rng, patience = np.random.default_rng(task.seed), Patience(Pcbm.EPOCHS)
         best = fitted(weights, bias)
-        for _ in range(task.steps(_EPOCHS)):
-            for rows in epoch(task, _BATCH, rng):
-                logits = given[rows] + F.linear(task.pictures[rows], weights, bias)
+        for _ in range(task.steps(Pcbm.EPOCHS)):
+            for rows in epoch(task, Pcbm.BATCH, rng):
+                logits = base_logits[rows] + F.linear(task.pictures[rows], weights, bias)
                 loss = F.cross_entropy(logits, task.labels[rows])
                 optimizer.zero_grad()
                 (loss + penalty * weights.square().mean()).backward()
@@ -48,4 +47,8 @@ def fit_hybrid(task: Task) -> Fitted:
                 best = tried
         return best
 
-    return search(task, train, _GRIDS)
+    ladders = {
+        "rate": Ladder(Pcbm.RATE, factor=10**0.5),
+        "penalty": Ladder(Pcbm.PENALTY, factor=100),
+    }
+    return search(task, train, ladders)

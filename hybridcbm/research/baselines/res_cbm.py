@@ -13,12 +13,13 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
-from hybridcbm.research.baselines.tuning import Patience, epoch, search
+from hybridcbm.research.baselines.tuning import Ladder, Patience, epoch, search
+from hybridcbm.research.published.settings import ResCbm
 
-_A_CLASS, _RESIDUALS, _BATCH, _MOST_KEPT_SCORES = 25, 10, 256, 2**27
-_EPOCHS, _PATIENCE, _ROUND_EPOCHS, _ROUND_PATIENCE = 50, 12, 20, 4
-_NOISE, _PULL, _NEIGHBOURS = 0.1, 0.1, 5
-_GRIDS = {"rate": (0.01, 10**0.5), "l1": (1e-5, 10.0)}
+# The authors' base banks are fixed lists. Ours is LaBo's choice of this many phrases a class.
+_BASE_A_CLASS = 25
+# Up to this many scores (half a gigabyte) are worked out once, and not again in each epoch.
+_MOST_KEPT_SCORES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,11 @@ class Network:
         return self.logits(pictures, pictures @ self.bank.T, joint=True)
 
     def logits(self, pictures: Tensor, scores: Tensor, *, joint: bool) -> Tensor:
-        """Each picture's scores are standardised across concepts. The joint pass frees no base."""
+        """The heads' output, on each picture's scores standardised across its concepts.
+
+        `scores` are those of the bank. A `joint` pass adds the residual group, and holds the base
+        still. Any other pass uses the base alone.
+        """
         vectors, weights, bias = (part.detach() if joint else part for part in self.base.parts)
         fixed, free = weights[:, : len(self.bank)], weights[:, len(self.bank) :]
         if joint:
@@ -69,25 +74,35 @@ class Network:
 
 def fit_residual(task: Task) -> Fitted:
     """The first stage, whose residual vectors have no names."""
-    bank, classes = task.tensor(unit(task.submodular(_A_CLASS).vectors)), task.class_count
-    noise = np.random.default_rng(task.seed).standard_normal((_RESIDUALS, bank.shape[1]))
+    bank, classes = task.tensor(unit(task.submodular(_BASE_A_CLASS).vectors)), task.class_count
+    noise = np.random.default_rng(task.seed).standard_normal((ResCbm.RESIDUALS, bank.shape[1]))
     start = Network(
         bank,
         Group(bank[:0], bank.new_zeros(classes, len(bank)), bank.new_zeros(classes)),
-        Group(task.tensor(noise), bank.new_zeros(classes, _RESIDUALS), bank.new_zeros(classes)),
+        Group(
+            task.tensor(noise), bank.new_zeros(classes, ResCbm.RESIDUALS), bank.new_zeros(classes)
+        ),
     )
 
     def train(rate: float, l1: float) -> Fitted:
-        rates = [(rate * 0.6 ** (done // 10),) * 2 for done in range(task.steps(_EPOCHS))]
-        return Fitted(_train(task, start, rates, l1, Patience(_PATIENCE))[0])
+        decays = _decays(task.steps(ResCbm.EPOCHS), ResCbm.DECAY, ResCbm.EPOCHS_A_DECAY)
+        rates = [(rate * decay, rate * decay) for decay in decays]
+        network, _ = _train(task, start, rates, l1, Patience(checks=12))
+        return Fitted(network)
 
-    return search(task, train, _GRIDS)
+    ladders = {"rate": Ladder(ResCbm.RATE, factor=10**0.5), "l1": Ladder(ResCbm.L1, factor=10)}
+    return search(task, train, ladders)
 
 
 def fit(task: Task) -> Fitted:
-    """Tuned settings may lean on the residual vectors, and then the published ones compete."""
+    """Both stages, after which every concept is a phrase.
+
+    Tuned settings may lean on the residual vectors. So if discovery loses accuracy, the published
+    settings are tried too, and the better fit is returned.
+    """
     assert task.base is not None
-    found, published = _discover(task, task.base), {k: first for k, (first, _) in _GRIDS.items()}
+    found = _discover(task, task.base)
+    published = {"rate": ResCbm.RATE, "l1": ResCbm.L1}
     lost = task.merit(found.logits)[0] < task.merit(task.base.logits)[0]
     if not lost or task.base.settings == published:
         return found
@@ -98,33 +113,36 @@ def fit(task: Task) -> Fitted:
 def _discover(task: Task, start_from: Fitted) -> Fitted:
     """Each round gives up one residual vector, and finds one phrase."""
     assert isinstance(start_from.logits, Network)
-    network, settings, phrases = start_from.logits, start_from.settings, task.submodular(_A_CLASS)
-    pool = _pool(task, phrases)
-    vectors, texts = task.tensor(unit(pool.vectors)), list(phrases.texts)
-    names, left = task.tensor(unit(task.data.class_vectors)), list(pool.texts)
+    network, settings = start_from.logits, start_from.settings
+    phrases = task.submodular(_BASE_A_CLASS)
+    texts, pool = list(phrases.texts), _pool(task, phrases)
+    unused_texts, unused = list(pool.texts), task.tensor(unit(pool.vectors))
+    names = task.tensor(unit(task.data.class_vectors))
     rng = np.random.default_rng([task.seed, 1])
-    halvings = (0.5 ** (done // 3) for done in range(task.steps(_ROUND_EPOCHS)))
-    rates = [(settings["rate"] * factor / 10, settings["rate"] * factor) for factor in halvings]
+    decays = _decays(
+        task.steps(ResCbm.ROUND_EPOCHS), ResCbm.ROUND_DECAY, ResCbm.ROUND_EPOCHS_A_DECAY
+    )
+    rate = settings["rate"]
+    rates = [(rate * decay / ResCbm.BASE_SLOWER_BY, rate * decay) for decay in decays]
 
     def pull(learner: Tensor) -> Tensor:
+        """A loss that draws the new vector towards its nearest unused phrases."""
         learner = F.normalize(learner, dim=1)[0]
-        nearest = (vectors @ learner.detach()).topk(min(_NEIGHBOURS, len(vectors))).indices
-        return _PULL * (1 - vectors[nearest] @ learner).sum()
+        nearest = (unused @ learner.detach()).topk(min(ResCbm.NEIGHBOURS, len(unused))).indices
+        return ResCbm.PULL * (1 - unused[nearest] @ learner).sum()
 
-    for _ in range(_RESIDUALS):
+    for _ in range(ResCbm.RESIDUALS):
         bank, base, residual = network.bank, network.base, network.residual
-        learner = bank.mean(0) + _NOISE * task.tensor(rng.standard_normal((1, bank.shape[1])))
+        learner = bank.mean(0) + ResCbm.NOISE * task.tensor(rng.standard_normal((1, bank.shape[1])))
         weights = torch.cat([base.weights, names @ F.normalize(learner, dim=1).T], 1)
         fewer = Group(residual.vectors[:-1], residual.weights[:, :-1], residual.bias)
         start = Network(bank, Group(learner, weights, base.bias), fewer)
-        network, learner = _train(
-            task, start, rates, settings["l1"], Patience(_ROUND_PATIENCE), pull
-        )
-        found = int((vectors @ learner[0]).argmax())
-        bank = torch.cat([bank, vectors[found, None]])
+        network, learner = _train(task, start, rates, settings["l1"], Patience(checks=4), pull)
+        found = int((unused @ learner[0]).argmax())
+        bank = torch.cat([bank, unused[found, None]])
         network = Network(bank, replace(network.base, vectors=bank[:0]), network.residual)
-        texts.append(left.pop(found))
-        vectors = torch.cat([vectors[:found], vectors[found + 1 :]])
+        texts.append(unused_texts.pop(found))
+        unused = torch.cat([unused[:found], unused[found + 1 :]])
 
     def scores(pictures: Tensor) -> Tensor:
         raw = F.normalize(pictures, dim=1) @ bank.T
@@ -133,13 +151,19 @@ def _discover(task: Task, start_from: Fitted) -> Fitted:
     return Fitted(network, settings, Bottleneck(tuple(texts), scores, network.base.weights))
 
 
+def _decays(epochs: int, factor: float, every: int) -> list[float]:
+    """What the rate is multiplied by in each epoch."""
+    return [factor ** (done // every) for done in range(epochs)]
+
+
 def _pool(task: Task, bank: Phrases) -> Phrases:
     """The phrases outside the bank: the other candidates, and those that the translator knows."""
     known = bank.plus(task.data.candidates)
     known = known.plus(task.translator._memory) if task.translator else known
-    if len(known) - len(bank) < _RESIDUALS:
+    if len(known) - len(bank) < ResCbm.RESIDUALS:
         raise HybridCBMError(
-            f"Discovery needs a translator, or {_RESIDUALS} candidates beyond {_A_CLASS} a class."
+            f"Discovery needs a translator, or {ResCbm.RESIDUALS} candidates "
+            f"beyond {_BASE_A_CLASS} a class."
         )
     return known.take(range(len(bank), len(known)))
 
@@ -147,13 +171,14 @@ def _pool(task: Task, bank: Phrases) -> Phrases:
 def _train(
     task: Task,
     start: Network,
-    rates: Sequence[tuple[float, ...]],
+    rates: Sequence[tuple[float, float]],
     l1: float,
     patience: Patience,
     pull: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Network, Tensor]:
-    """Two steps a batch, at each epoch's two rates.
+    """Each batch takes a step for the base, and then one for the residual group.
 
+    `rates` holds those two steps' rates, for each epoch.
     Returns the best network on validation, and the base vectors at the lowest training loss.
     """
     groups = start.base.copy(learning=True), start.residual.copy(learning=True)
@@ -165,7 +190,7 @@ def _train(
     best, learner, least = start, start.base.vectors, math.inf
     for pair in rates:
         total = 0.0
-        for rows in epoch(task, _BATCH, rng):
+        for rows in epoch(task, ResCbm.BATCH, rng):
             batch = pictures[rows]
             scores = batch @ start.bank.T if kept is None else kept[rows]
             for group, optimizer, rate in zip(groups, optimizers, pair, strict=True):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,21 +12,28 @@ from torch import Tensor
 
 from hybridcbm.research.baselines.interface import Fitted, Merit, Task
 
-# How many factors each setting is from its first value.
+# For each setting, how many rungs it is above its first value.
 Point = tuple[int, ...]
-_MOST_STEPS = 6
+# A search ends this far from a first value, even if it would go on gaining.
+_MOST_RUNGS = 6
 # The published schedules count epochs of large sets. A small set is passed over more often.
 FEWEST_STEPS_AN_EPOCH = 16
+# A loss counts as lower only under this share of the last one, or a run would creep on for ever.
 _REAL_GAIN = 0.99
 
 
-def search(
-    task: Task, fit: Callable[..., Fitted], grids: Mapping[str, tuple[float, float]]
-) -> Fitted:
-    """Tune each setting from its (first value, factor), in rounds until one brings no real gain.
+class Ladder(NamedTuple):
+    """The values that a setting may take: the `first`, times any whole power of `factor`."""
+
+    first: float
+    factor: float
+
+
+def search(task: Task, fit: Callable[..., Fitted], ladders: Mapping[str, Ladder]) -> Fitted:
+    """The best fit. Each setting moves along its ladder in turn, until a round brings no real gain.
 
     A setting is followed while either accuracy or loss gains, so that one noisy accuracy does not
-    end the search. Short of the limit on its steps, the best is thus never at a grid's edge.
+    end the search. The best thus lies between two worse values, unless its ladder has ended.
     """
     if task.settings is not None:
         return replace(fit(**task.settings), settings=task.settings)
@@ -36,8 +44,9 @@ def search(
         return max(merits, key=merits.__getitem__)
 
     def merit(point: Point) -> Merit:
+        """Fits the point if it is new. Only the best fit so far is kept."""
         if point not in merits:
-            pairs = zip(grids.items(), point, strict=True)
+            pairs = zip(ladders.items(), point, strict=True)
             settings = {name: first * factor**step for (name, (first, factor)), step in pairs}
             fits[point] = replace(fit(**settings), settings=settings)
             merits[point] = task.merit(fits[point].logits)
@@ -45,13 +54,13 @@ def search(
                 del fits[other]
         return merits[point]
 
-    merit((0,) * len(grids))
+    merit((0,) * len(ladders))
     settled: Merit = (-math.inf, -math.inf)
     while _gains(merits[best()], settled) and not task.quick:
         settled = merits[best()]
-        for axis, direction in product(range(len(grids)), (-1, 1)):
+        for axis, direction in product(range(len(ladders)), (-1, 1)):
             point = best()
-            while abs(point[axis] + direction) <= _MOST_STEPS:
+            while abs(point[axis] + direction) <= _MOST_RUNGS:
                 before = merit(point)
                 point = (*point[:axis], point[axis] + direction, *point[axis + 1 :])
                 if not _gains(merit(point), before):
@@ -72,6 +81,7 @@ class Patience:
         self._least_loss = math.inf
 
     def is_best(self, merit: Merit) -> bool:
+        """Note one more check, and say whether it is the best so far."""
         gained = _gains(merit, (self._best[0], -self._least_loss))
         self._idle = 0 if gained else self._idle + 1
         if gained:

@@ -1,10 +1,11 @@
 """Accuracy by the number of training pictures a class: Tables 1 and 7, Figures 3 and 6."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from hybridcbm.research import headings, plots, published
+from hybridcbm.research import headings, plots
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import OURS, PROBE, SELECTIONS, TEACHER, row
+from hybridcbm.research.published import figures as published
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome, Value
@@ -26,10 +27,7 @@ def run(plan: Plan) -> Report:
             paper = published.table_7(runner.study.name)
             tables.append(plan.table([runner], solver, _values(grid), paper))
         if len(grids) > 1:
-            pooled = {
-                name: {shots: Outcome.pooled([g[name][shots] for g in grids]) for shots in columns}
-                for name, columns in grids[0].items()
-            }
+            pooled = _pooled(grids)
             tables.append(plan.table(plan.runners, solver, _values(pooled), published.TABLE_1))
     columns = [headings.shots(shots) for shots in plan.shots]
     rows = (_SUBMODULAR, _RANDOM, PROBE, TEACHER, "Zero-shot")
@@ -56,8 +54,21 @@ def _measure(plan: Plan, runner: Runner, solver: str) -> Grid:
     return grid
 
 
+def _pooled(grids: Sequence[Grid]) -> Grid:
+    """The mean over data sets."""
+    return {
+        name: {shots: Outcome.pooled([grid[name][shots] for grid in grids]) for shots in columns}
+        for name, columns in grids[0].items()
+    }
+
+
 def _values(grid: Grid) -> dict[str, dict[str, Value]]:
-    values = {name: {k: each.accuracy for k, each in grid[name].items()} for name in grid}
+    """Each row's accuracy, and then two rows of differences."""
+    values = {
+        name: {shots: outcome.accuracy for shots, outcome in grid[name].items()} for name in grid
+    }
     for title, other in (("submodular less probe", PROBE), ("submodular less random", _RANDOM)):
-        values[title] = {k: each.less(grid[other][k]) for k, each in grid[_SUBMODULAR].items()}
+        values[title] = {
+            shots: outcome.less(grid[other][shots]) for shots, outcome in grid[_SUBMODULAR].items()
+        }
     return values

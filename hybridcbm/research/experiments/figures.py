@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.explain.contributions import explain, reading
+from hybridcbm.explain import wording
+from hybridcbm.explain.contributions import explain
+from hybridcbm.explain.sights import sights
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 from hybridcbm.research import plots
@@ -18,7 +20,8 @@ from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Value
 
-_CASES, _REASONS, _MOST_CLASSES = 3, 2, 200
+# A map of more classes than CUB has could not be read.
+_MOST_CLASSES = 200
 _LEGEND = (
     "The first seed's model. The table gives the mean absolute cosine, in percent, of each block "
     "of Figure 9 without its diagonal, and the cases of Figure 5. The maps show the concepts of "
@@ -46,6 +49,14 @@ def _draw(runner: Runner, solver: str, seed: int, paths: list[Path]) -> Rows:
     model, control = (
         runner.model(runner.config(solver=solver, seed=seed, selection=how)) for how in SELECTIONS
     )
+    figure_4, figure_5, figure_9 = paths
+    _correlation_maps(model, control, figure_4)
+    named = inspection.as_named_in_the_paper(model, runner)
+    return _cosines(model, figure_9) | _cases(runner, named, figure_5)
+
+
+def _correlation_maps(model: Model, control: Model, path: Path) -> None:
+    """The `control` has a random choice of static concepts."""
     names = unit(model.data.class_vectors[:_MOST_CLASSES])
     static, dynamic = _by_class(model, dynamic=False), _by_class(model, dynamic=True)
     banks = {
@@ -56,14 +67,17 @@ def _draw(runner: Runner, solver: str, seed: int, paths: list[Path]) -> Rows:
     maps = {f"{name}: concepts by classes": bank @ names.T for name, bank in banks.items()}
     maps["classes by classes"] = names @ names.T
     maps |= {f"{name}: concepts by concepts": bank @ bank.T for name, bank in banks.items()}
-    maps["weights: classes by static, then dynamic"] = model.head.weights[: len(names)][
-        :, static + dynamic
-    ]
-    plots.maps(paths[0], maps, across=4)
+    weights = model.head.weights[: len(names), static + dynamic]
+    maps["weights: classes by static, then dynamic"] = weights
+    plots.maps(path, maps, across=4)
 
+
+def _cosines(model: Model, path: Path) -> Rows:
+    """Draw the cosines between all concepts, and return each block's mean size."""
+    static, dynamic = _by_class(model, dynamic=False), _by_class(model, dynamic=True)
     whole = model.bank.vectors[static + dynamic]
     cosines, cut = whole @ whole.T, len(static)
-    plots.maps(paths[2], {"cosines of the static, then the dynamic concepts": cosines}, across=1)
+    plots.maps(path, {"cosines of the static, then the dynamic concepts": cosines}, across=1)
     sizes = 100 * np.abs(cosines)
     np.fill_diagonal(sizes, np.nan)
     blocks = {
@@ -71,11 +85,11 @@ def _draw(runner: Runner, solver: str, seed: int, paths: list[Path]) -> Rows:
         "dynamic with dynamic": sizes[cut:, cut:],
         "static with dynamic": sizes[:cut, cut:],
     }
-    values = {name: {"cosine": _mean(block)} for name, block in blocks.items()}
-    return values | _cases(runner, inspection.as_named_in_the_paper(model, runner), paths[1])
+    return {name: {"cosine": _mean(block)} for name, block in blocks.items()}
 
 
 def _by_class(model: Model, *, dynamic: bool) -> list[int]:
+    """The concepts of one kind, in the order of their classes."""
     owners = {
         row: min(concept.classes, default=0)
         for row, concept in enumerate(model.bank.entries)
@@ -90,16 +104,20 @@ def _mean(block: np.ndarray) -> Value:
 
 
 def _cases(runner: Runner, model: Model, path: Path) -> Rows:
+    """Draw a few test pictures with their leading concepts, and return those as text."""
     study, values, cases = runner.study, {}, []
-    for row in inspection.sampled_pictures(runner, inspection.sampled_classes(runner, _CASES)):
-        why = explain(model, study.held_out.vectors[row], _REASONS)
+    for row in inspection.sampled_pictures(runner, inspection.sampled_classes(runner, count=3)):
+        (sight,) = sights(model, study.held_out.take(slice(row, row + 1)))
+        why = explain(sight, top_k=2)
         truth = model.data.class_names[study.held_out.labels[row]]
         title = truth if truth == why.class_name else f"{truth}, taken for {why.class_name}"
         reasons = {
-            f"top {kind}": [f"{reading(each)} {each.concept.text}".strip() for each in listed]
+            f"top {kind}": list(map(wording.phrase, listed)) or ["none"]
             for kind, listed in (("static", why.static), ("dynamic", why.dynamic))
         }
-        values[f"case: {title}"] = {k: Value(text="; ".join(v)) for k, v in reasons.items()}
+        values[f"case: {title}"] = {
+            heading: Value(text="; ".join(phrases)) for heading, phrases in reasons.items()
+        }
         picture = (file := study.held_out.file(row)) and load_picture(file)
         cases.append((title, picture, reasons))
     plots.cases(path, cases)

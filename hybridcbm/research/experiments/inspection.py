@@ -21,19 +21,23 @@ JUDGED = (
     "A judged figure is the judge's share of yes, in percent. *Shuffled* gives each class the "
     "concepts of another, and *undecided* counts the replies that were neither yes nor no. With "
     "the `paper` solver a dynamic concept's name is the translator's greedy output, as in the "
-    "paper; with `fast` it is the model's provisional name."
+    "paper. With `fast` it is the model's name, or its best guess for a concept that it leaves "
+    "unnamed, so that leaving one unnamed gains nothing."
 )
 NO_PICTURES = "stored embeddings come with no pictures to show"
 
 
 def as_named_in_the_paper(model: Model, runner: Runner) -> Model:
-    """Our own naming picks among phrases true of the class, which would flatter even noise."""
+    """A model of the `paper` solver, with the translator's raw output for its names.
+
+    Our own naming picks among phrases that are true of the class, which would flatter even noise.
+    """
     rows, translator = np.flatnonzero(model.bank.is_dynamic), runner.study.translator
     if model.config.solver != "paper" or translator is None or len(rows) == 0:
         return model
     entries = list(model.bank.entries)
     for row, text in zip(rows, translator.translate(model.bank.vectors[rows]), strict=True):
-        entries[row] = replace(entries[row], text=text)
+        entries[row] = replace(entries[row], text=text, origin="provisional")
     return replace(model, bank=replace(model.bank, entries=tuple(entries)))
 
 
@@ -51,6 +55,8 @@ def sampled_pictures(runner: Runner, classes: Sequence[int]) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
+    """Each method gives some columns of a row, for the static or the dynamic concepts."""
+
     plan: Plan
     runner: Runner
     kind: str
@@ -68,21 +74,25 @@ class Inspection:
             headings.SEPARATION: value(interpretability.separation),
         }
 
+    def unnamed(self) -> dict[str, Value]:
+        """The share of the dynamic concepts, in percent, for which no name passed the check."""
+        if isinstance(self._models, str):
+            return {"unnamed": Value(why_not=self._models)}
+        shares = [interpretability.unnamed_share(model) for model in self._models]
+        return {"unnamed": _value(shares, "there are no dynamic concepts")}
+
     def semantics(self) -> dict[str, Value]:
-        judge, classes = (
-            self.plan.text_judge,
-            sampled_classes(self.runner, self.plan.judged_classes),
-        )
+        judge = self.plan.text_judge
+        classes = sampled_classes(self.runner, self.plan.judged_classes)
         return self._judged(
             headings.SEMANTICS,
             lambda model: interpretability.semantics(model, self.kind, judge, classes),
         )
 
     def precision(self) -> dict[str, Value]:
-        study, judge = self.runner.study, self.plan.picture_judge
-        if study.held_out.files is None:
+        held_out, judge = self.runner.study.held_out, self.plan.picture_judge
+        if held_out.files is None:
             return self._judged(headings.PRECISION, lambda _: Judged(why_not=NO_PICTURES))
-        held_out = study.held_out
         rows = sampled_pictures(self.runner, sampled_classes(self.runner, self.plan.judged_classes))
         shown = [(held_out.file(r), held_out.vectors[r], int(held_out.labels[r])) for r in rows]
         return self._judged(
@@ -120,5 +130,6 @@ class Inspection:
 
 
 def _value(found: Sequence[float | None], why_not: str) -> Value:
+    """One figure a seed, unless any is missing."""
     known = tuple(value for value in found if value is not None)
     return Value(known) if len(known) == len(found) else Value(why_not=why_not)

@@ -2,10 +2,12 @@
 
 from itertools import product
 
-from hybridcbm.research import headings, published
+from hybridcbm.research import headings
 from hybridcbm.research.experiments.inspection import JUDGED, Inspection
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import ACCURACY, LOSSES, PURITY, SELECTIONS, row
+from hybridcbm.research.published import figures as published
+from hybridcbm.research.published.settings import JUDGED_RATIOS
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome
 
@@ -17,6 +19,7 @@ _BY_LOSS = (
 
 
 def by_kind(plan: Plan) -> Report:
+    """Table 3."""
     off = {name: dict.fromkeys(weights, 0.0) for name, weights in LOSSES.items()}
     no_losses = next(iter(off.values()))
     rows = [("static", how, {"selection": how, **no_losses}) for how in SELECTIONS]
@@ -25,13 +28,18 @@ def by_kind(plan: Plan) -> Report:
     for runner, solver in product(plan.runners, plan.solvers):
         values = {}
         for kind, name, settings in rows:
-            look = Inspection(plan, runner, kind, {"solver": solver, **settings})
-            values[row(kind, name)] = look.geometry() | look.semantics() | look.precision()
+            inspection = Inspection(plan, runner, kind, {"solver": solver, **settings})
+            values[row(kind, name)] = (
+                inspection.geometry() | inspection.semantics() | inspection.precision()
+            )
+            if kind == "dynamic":
+                values[row(kind, name)] |= inspection.unnamed()
         tables.append(plan.table([runner], solver, values, published.TABLE_3))
     return Report("Interpretability (Table 3)", f"{_BY_KIND} {JUDGED} {plan.judges}", tables)
 
 
 def by_loss(plan: Plan) -> Report:
+    """Table 5."""
     tables = []
     for runner, solver in product(plan.runners, plan.solvers):
         values = {}
@@ -39,22 +47,25 @@ def by_loss(plan: Plan) -> Report:
             alone: Outcome | None = None
             for name, off in LOSSES.items():
                 settings = {"solver": solver, "selection": selection} | dict.fromkeys(off, 0.0)
-                look = Inspection(plan, runner, "dynamic", settings)
-                purity = look.geometry()[PURITY]  # It keeps the model, so it goes first.
+                inspection = Inspection(plan, runner, "dynamic", settings)
+                purity = inspection.geometry()[PURITY]  # First, so that one fit serves both.
                 outcome = plan.ours(runner, **settings)
-                gap = {"less cross-entropy alone": outcome.less(alone)} if alone else {}
-                alone = alone or outcome
-                line = {ACCURACY: outcome.accuracy, PURITY: purity} | look.precision() | gap
+                line = {ACCURACY: outcome.accuracy, PURITY: purity} | inspection.precision()
+                if alone is None:
+                    alone = outcome
+                else:
+                    line["less cross-entropy alone"] = outcome.less(alone)
                 values[row(selection, name)] = line
         tables.append(plan.table([runner], solver, values, published.TABLE_5))
     return Report("Loss ablation (Table 5)", f"{_BY_LOSS} {JUDGED} {plan.judges}", tables)
 
 
 def by_ratio_and_shots(plan: Plan) -> Report:
+    """Table 8."""
     tables = []
     for runner, solver in product(plan.runners, plan.solvers):
         values = {}
-        for shots, ratio in product(plan.shots, plan.ratios or headings.JUDGED_RATIOS):
+        for shots, ratio in product(plan.shots, plan.ratios or JUDGED_RATIOS):
             name = headings.row(f"shots {headings.shots(shots)}", f"ratio {headings.ratio(ratio)}")
             settings = {"solver": solver, "shots": shots, "ratio": ratio}
             values[name] = Inspection(plan, runner, "dynamic", settings).precision()

@@ -1,12 +1,13 @@
 """Every method on the same embeddings and candidates: Table 2."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hybridcbm.evaluation import nec
-from hybridcbm.research import published
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import ACCURACY, OURS
+from hybridcbm.research.published import figures as published
 from hybridcbm.research.results import Result
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
@@ -33,43 +34,59 @@ def run(plan: Plan) -> Report:
 
 
 def _compare(plan: Plan, runner: Runner, solver: str) -> dict[str, dict[str, Value]]:
+    """A row for each rival, and then ours."""
     configs = [runner.config(solver=solver, seed=seed) for seed in plan.seeds]
-    short = [
-        runner.ours_short(config) for config in configs
-    ]  # It keeps the model, so it goes first.
+    # First, so that one fit serves both.
+    short = [runner.ours_short(config) for config in configs]
     own = [runner.ours(config) for config in configs]
     ours, ours_short = Outcome.of(own), Outcome.of(short, "short")
 
-    def line(results: Sequence[Result], at_five: Sequence[Result], named: bool) -> dict[str, Value]:
-        outcome = Outcome.of(results)
-        values = {
-            "interpretable": Value(text="yes" if named else "no"),
-            ACCURACY: outcome.accuracy,
-            "less ours": outcome.less(ours),
-            "concepts": figure(results, "concepts", _NO_LAYER),
-            "NEC": figure(results, "nec", _NO_LAYER),
-        }
-        if at_five:
-            outcome = Outcome.of(at_five, "short", _NO_LAYER)
-            values["at NEC 5"] = outcome.accuracy
-            values["less ours at NEC 5"] = outcome.less(ours_short)
-            values["NEC reached"] = figure(at_five, "short_nec", _NO_LAYER)
-        values["fit time"] = figure(results, "seconds", "the fit was stopped and resumed")
-        if "steps" in results[0].figures:
-            values["steps"] = figure(results, "steps", "")
-        if settings := results[0].figures.get("settings"):
-            values["settings"] = Value(text=", ".join(f"{k} {v:.2g}" for k, v in settings.items()))
-        return values
-
-    rows = {OURS: line(own, short, named=True)}
-    del rows[OURS]["less ours"], rows[OURS]["less ours at NEC 5"]
-    if solver == "fast":
-        results = [
-            runner.ours(runner.config(solver=solver, seed=s, nec=nec.SHORT)) for s in plan.seeds
-        ]
-        rows[f"{OURS}, its own head at NEC 5"] = line(results, [], named=True)
-    rivals = {}
+    rows = {}
     for name in plan.methods:
-        results = [runner.rival(name, seed) for seed in plan.seeds]
-        rivals[METHODS[name].title] = line(results, results, METHODS[name].interpretable)
-    return rivals | rows
+        method, results = METHODS[name], [runner.rival(name, seed) for seed in plan.seeds]
+        rows[method.title] = (
+            _as_fitted(results, method.interpretable, less=ours)
+            | _at_nec_5(results, less=ours_short)
+            | _effort(results)
+        )
+    rows[OURS] = _as_fitted(own, interpretable=True) | _at_nec_5(short) | _effort(own)
+    if solver == "fast":
+        results = [runner.ours(replace(config, nec=nec.SHORT)) for config in configs]
+        line = _as_fitted(results, interpretable=True, less=ours) | _effort(results)
+        rows[f"{OURS}, its own head at NEC 5"] = line
+    return rows
+
+
+def _as_fitted(
+    results: Sequence[Result], interpretable: bool, less: Outcome | None = None
+) -> dict[str, Value]:
+    outcome = Outcome.of(results)
+    values = {
+        "interpretable": Value(text="yes" if interpretable else "no"),
+        ACCURACY: outcome.accuracy,
+    }
+    if less:
+        values["less ours"] = outcome.less(less)
+    values["concepts"] = figure(results, "concepts", _NO_LAYER)
+    values["NEC"] = figure(results, "nec", _NO_LAYER)
+    return values
+
+
+def _at_nec_5(results: Sequence[Result], less: Outcome | None = None) -> dict[str, Value]:
+    outcome = Outcome.of(results, "short", _NO_LAYER)
+    values = {"at NEC 5": outcome.accuracy}
+    if less:
+        values["less ours at NEC 5"] = outcome.less(less)
+    values["NEC reached"] = figure(results, "short_nec", _NO_LAYER)
+    return values
+
+
+def _effort(results: Sequence[Result]) -> dict[str, Value]:
+    """The time and the steps that the fits took, and the settings that tuning chose."""
+    values = {"fit time": figure(results, "seconds", "the fit was stopped and resumed")}
+    if "steps" in results[0].figures:
+        values["steps"] = figure(results, "steps", "")
+    if settings := results[0].figures.get("settings"):
+        chosen = (f"{name} {value:.2g}" for name, value in settings.items())
+        values["settings"] = Value(text=", ".join(chosen))
+    return values

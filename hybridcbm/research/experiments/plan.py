@@ -7,8 +7,8 @@ from typing import Any
 
 from hybridcbm.evaluation.judges import PictureJudge, TextJudge
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS
-from hybridcbm.research import headings
-from hybridcbm.research.published import Published
+from hybridcbm.research.published.figures import Published
+from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Outcome, Value
@@ -23,15 +23,16 @@ class Plan:
     seeds: Sequence[int]
     solvers: Sequence[str]
     methods: Sequence[str]
-    shots: Sequence[int | None] = headings.SHOTS
+    shots: Sequence[int | None] = SHOTS
     ratios: Sequence[float] | None = None
-    sizes: Sequence[int] = headings.SIZES
+    sizes: Sequence[int] = CONCEPTS_A_CLASS
     text_judge: TextJudge | None = None
     picture_judge: PictureJudge | None = None
     judges: str = ""
     judged_classes: int | None = None
 
     def ours(self, runner: Runner, **settings: Any) -> Outcome:
+        """HybridCBM with these settings, over the seeds."""
         return Outcome.of(
             [runner.ours(runner.config(seed=seed, **settings)) for seed in self.seeds]
         )
@@ -64,8 +65,13 @@ def _about(runner: Runner) -> str:
     source = "given with the data"
     if data.suggested:
         source = f"from the bundled vocabulary for {len(data.suggested)} classes"
+    copies = (
+        f"{study.left_out} held-out pictures are left out, as copies or unconfirmed. "
+        if study.left_out
+        else ""
+    )
     mode = "Embedded in the fast mode. " if data.space.mode == "fast" else ""
     return (
-        f"{mode}{len(data.class_names)} classes. Pictures: {counts}; scored on the "
-        f"{SPLIT_NAMES[study.split]} ones. {len(data.candidates)} candidates, {source}."
+        f"{mode}{len(data.class_names)} classes. Pictures: {counts}; scored on the test ones. "
+        f"{copies}{len(data.candidates)} candidates, {source}."
     )

@@ -7,14 +7,17 @@ from itertools import product
 from hybridcbm.model.classes import spelling
 from hybridcbm.research import headings
 from hybridcbm.research.headings import LOSSES, OURS, PROBE, SELECTIONS, row
+from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, JUDGED_RATIOS, RATIOS, SHOTS
 
 _LARGE, _SMALL = "CLIP ViT-L/14", "CLIP RN50"
 _CURVES = (PROBE, *(row(OURS, selection) for selection in SELECTIONS))
-_SHOTS = tuple(map(headings.shots, headings.SHOTS))
+_SHOTS = tuple(map(headings.shots, SHOTS))
 
 
 @dataclass(frozen=True, eq=False)
 class Published:
+    """One of the paper's tables: its `values` by row, then column, and their source."""
+
     data: str
     encoder: str
     values: Mapping[str, Mapping[str, float]]
@@ -83,8 +86,8 @@ TABLE_4 = Published(
     "10 data sets",
     _LARGE,
     _grid(
-        (row(selection, size) for selection, size in product(SELECTIONS, headings.SIZES)),
-        map(headings.ratio, headings.RATIOS),
+        (row(selection, size) for selection, size in product(SELECTIONS, CONCEPTS_A_CLASS)),
+        map(headings.ratio, RATIOS),
         (
             (83.21, 84.46, 85.45, 86.08, 86.34, 86.78),
             (84.27, 85.47, 86.28, 86.51, 86.87, 87.13),
@@ -173,7 +176,7 @@ TABLE_8 = Published(
     _grid(
         (
             row(f"shots {shots}", f"ratio {headings.ratio(share)}")
-            for shots, share in product(_SHOTS, headings.JUDGED_RATIOS)
+            for shots, share in product(_SHOTS, JUDGED_RATIOS)
         ),
         [headings.PRECISION],
         [
