@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm import editing
-from hybridcbm.concepts.lessons import chance_of, learn_lesson
+from hybridcbm.concepts.lessons import chance_of, taught_concept
 from hybridcbm.data.embedding import embedded
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.data.splits import grouped
+from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.answers import UNKNOWN, Answers
 from hybridcbm.model.bank import Concept, concept_id
-from hybridcbm.model.decisions import Answer, Box, Lesson, as_box
+from hybridcbm.model.decisions import Answer, Box, Decisions, Lesson, as_box
 from hybridcbm.model.pictures import FeatureSet, joined
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Model
@@ -31,48 +33,37 @@ def taught(
     present: Sequence[Shown],
     absent: Sequence[Shown],
 ) -> Model:
-    """`concept` is a new name, or the index of a concept to correct. Earlier answers still count."""
+    """The model with this concept, and with new weights.
+
+    `concept` is a name, or the index of a concept to correct. Earlier answers about it still count.
+    """
     model.data.require_pictures("a new concept needs them to get a weight")
     lesson = _lesson_for(pipeline, model, concept)
-    pairs = [each if isinstance(each, tuple) else (each, None) for each in (*present, *absent)]
-    examples = embedded([picture for picture, _ in pairs], pipeline.embedder, model.data.projection)
-    ids = examples.ids.tolist()
-    if both := set(ids[: len(present)]) & set(ids[len(present) :]):
-        raise HybridCBMError(
-            f"{examples.file(ids.index(both.pop()))} is given both with and without {lesson.text!r}."
-        )
-    answers = dict(lesson.answers)
-    for row, (picture, box) in enumerate(pairs):
-        answers[ids[row]] = Answer(
-            row < len(present), box and _as_seen(pipeline, picture, as_box(box))
-        )  # type: ignore[arg-type]
-    if len({answer.is_there for answer in answers.values()}) < 2:
-        raise HybridCBMError(
-            f"To learn {lesson.text!r} takes a picture with it, and one without it."
-        )
+    examples, answers = _read_examples(pipeline, model, lesson.text, present, absent)
+    answers = Answers.of(lesson.answers).updated(answers)
+    if answers.is_there.all() or not answers.is_there.any():
+        raise HybridCBMError(f"To learn {lesson.text!r} takes a picture with it and one without.")
 
-    lesson, decisions = replace(lesson, answers=answers), model.decisions.without(lesson.id)
-    known = joined([examples] if decisions.examples is None else [decisions.examples, examples])
-    known = replace(known.take(np.sort(np.unique(known.ids, return_index=True)[1])), files=None)
-    model = replace(
-        model, decisions=replace(decisions, lessons=(*decisions.lessons, lesson), examples=known)
-    )
-    banks = [learn_lesson(problem, lesson) for problem in pipeline.problems(model)]
+    lesson = replace(lesson, answers=answers)
+    model = replace(model, decisions=_with_lesson(model.decisions, lesson, examples))
+    banks = [taught_concept(problem, lesson) for problem in pipeline.problems(model)]
     model = editing.with_new_weights(pipeline, editing.with_concept(model, banks))
     log.info("%s", how_well_learnt(model, model.bank.ids.index(lesson.id)))
     return model
 
 
 def how_well_learnt(model: Model, index: int) -> str:
+    """A sentence or two about a taught concept, for its teacher."""
     concept = model.bank[index]
-    (lesson,) = (each for each in model.decisions.lessons if each.id == concept.id)
-    count = sum(answer.is_there for answer in lesson.answers.values())
-    learnt = f"Learnt {concept.text!r} from {count} pictures with it and {len(lesson.answers) - count} without."
+    answers = _answers_about(model, concept)
+    with_it, without = answers.is_there.sum(), (~answers.is_there).sum()
+    learnt = f"Learnt {concept.text!r} from pictures: {with_it} with it and {without} without."
     if concept.fidelity is None:
-        return f"{learnt} That is too few to tell how well."
+        return f"{learnt} That is too few different ones to tell how well."
     return (
         f"{learnt} Of two examples that were left out, one with it and one without, it picks the "
-        f"right one {concept.fidelity:.0%} of the time (the area under the ROC curve; chance is 50%)."
+        f"right one {concept.fidelity:.0%} of the time (the area under the ROC curve; chance is "
+        "50%)."
     )
 
 
@@ -82,10 +73,8 @@ def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> 
     None has an answer yet, and no two are copies.
     """
     concept = model.bank[index]
-    answered = [
-        id for each in model.decisions.lessons if each.id == concept.id for id in each.answers
-    ]
-    rows = np.flatnonzero(~np.isin(pictures.ids, answered))
+    is_answered = _answers_about(model, concept).about(pictures.ids) != UNKNOWN
+    rows = np.flatnonzero(~np.isin(pictures.groups, pictures.groups[is_answered]))
     rows = rows[:: len(rows) // _MOST_CONSIDERED + 1]
     scores = stored_scores(model.bank.take([index]), pictures.take(rows))[:, 0]
     in_order = rows[np.argsort(_sureness(concept, scores), kind="stable")]
@@ -99,28 +88,66 @@ def _sureness(concept: Concept, scores: np.ndarray) -> np.ndarray:
     return np.abs(scores - np.mean(concept.levels or scores))
 
 
+def _answers_about(model: Model, concept: Concept) -> Answers:
+    lessons = (each for each in model.decisions.lessons if each.id == concept.id)
+    return Answers.of(next((each.answers for each in lessons), {}))
+
+
 def _lesson_for(pipeline: Pipeline, model: Model, concept: str | int) -> Lesson:
-    bank = model.bank
+    """The lesson that this continues, or else a new one with no answers."""
+    bank, lessons = model.bank, {each.id: each for each in model.decisions.lessons}
     if isinstance(concept, str):
         text = editing.tidy_phrase(concept)
-        taken = [each.id for each in model.decisions.lessons]
-        return Lesson(
-            concept_id("taught", f"{text} {taken}"), text, pipeline.embedder.phrases([text])[0], {}
-        )
-    if earlier := next(
-        (each for each in model.decisions.lessons if each.id == bank[concept].id), None
-    ):
-        return earlier
+        for lesson in lessons.values():
+            if lesson.text.casefold() == text.casefold():
+                return lesson
+        # A concept that once had this name, and was renamed, keeps the id that came from it.
+        id = concept_id("taught", f"{text} {list(lessons)}")
+        return Lesson(id, text, pipeline.embedder.phrases([text])[0], {})
     old = bank[concept]
+    if old.id in lessons:
+        return lessons[old.id]
     name = bank.name_vectors[concept] if bank.name_vectors[concept].any() else bank.vectors[concept]
-    text = (
-        old.text.replace("unnamed concept", "corrected concept", 1) if old.is_unnamed else old.text
-    )
+    text = old.text.replace("unnamed", "corrected", 1) if old.is_unnamed else old.text
+    # A phrase is scored on blocks, so its probe says nothing about patches.
     return Lesson(old.id, text, name, {}, None if old.view == "blocks" else bank.probes[concept])
 
 
+def _read_examples(
+    pipeline: Pipeline, model: Model, name: str, present: Sequence[Shown], absent: Sequence[Shown]
+) -> tuple[FeatureSet, Answers]:
+    pairs = [_picture_and_box(each) for each in (*present, *absent)]
+    if not pairs:
+        raise HybridCBMError(f"There are no pictures to learn {name!r} from.")
+    examples = embedded([picture for picture, _ in pairs], pipeline.embedder, model.data.projection)
+    answers: dict[int, Answer] = {}
+    for row, (id, (picture, box)) in enumerate(zip(examples.ids.tolist(), pairs, strict=True)):
+        answer = Answer(row < len(present), box and _as_seen(pipeline, picture, box))
+        if answers.setdefault(id, answer).is_there != answer.is_there:
+            raise HybridCBMError(f"{picture} is given both with and without {name!r}.")
+    # The copies of one picture must stay together when examples are left out.
+    return grouped(examples, np.zeros(len(examples), bool)), Answers.of(answers)
+
+
+def _picture_and_box(shown: Shown) -> tuple[Picture, Box | None]:
+    picture, box = shown if isinstance(shown, tuple | list) and len(shown) == 2 else (shown, None)
+    if not isinstance(picture, PICTURE_TYPES):
+        raise HybridCBMError(
+            f"An example is a picture, or a pair of a picture and a box, and not {shown!r:.60}."
+        )
+    return picture, None if box is None else as_box(box)
+
+
 def _as_seen(pipeline: Pipeline, picture: Picture, box: Box) -> Box:
-    """As shares of what the encoder sees of the picture."""
+    """The box, as shares of the part of the picture that the encoder sees."""
     frame = pipeline.embedder.encoder.seen_box(load_picture(picture).size)
     left, top, right, bottom = ((np.array(box) - 0.5) / np.tile(frame, 2) + 0.5).tolist()
     return left, top, right, bottom
+
+
+def _with_lesson(decisions: Decisions, lesson: Lesson, examples: FeatureSet) -> Decisions:
+    """In place of what was known of its concept. Each example is kept once, without its path."""
+    decisions = decisions.without(lesson.id)
+    known = joined([examples] if decisions.examples is None else [decisions.examples, examples])
+    known = replace(known.take(np.sort(np.unique(known.ids, return_index=True)[1])), files=None)
+    return replace(decisions, lessons=(*decisions.lessons, lesson), examples=known)

@@ -1,0 +1,113 @@
+"""Finding the probe that tells pictures with a concept from pictures without it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.model.decisions import Box
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.regions import from_bytes, tensor
+
+# A trait of the subject, such as its shape, is read from this many patches.
+TRAIT_REACH = 24
+# Its probe leans this far towards the subject, so that the background cannot answer for it.
+_TOWARDS_SUBJECT = 0.8
+_ROUNDS, _SAMPLED = 2, 150
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Answered pictures. `inside` marks the regions in which each answer is to be looked for.
+
+    Several probes are found at once. `studied` is probes by pictures: who learns from which.
+    """
+
+    regions: Tensor
+    inside: Tensor
+    is_there: np.ndarray
+    studied: np.ndarray
+
+    def scores(self, probes: Tensor, reach: int) -> np.ndarray:
+        """Probes by pictures, as a model would score them: with no box to go by."""
+        matches = probes @ self.regions.mT
+        return matches.topk(min(reach, matches.shape[2]), sorted=False).values.mean(2).T.numpy()
+
+    def best_regions(self, probes: Tensor, reach: int) -> Tensor:
+        """Probes by pictures by features: the mean of the regions inside that match best."""
+        inside = self.inside[:, None]
+        matches = (probes @ self.regions.mT).masked_fill_(~inside, -torch.inf)
+        best = matches.topk(min(reach, matches.shape[2]), sorted=False).indices
+        shares = F.normalize(torch.zeros_like(matches).scatter_(2, best, 1) * inside, p=1, dim=2)
+        return (shares @ self.regions).transpose(0, 1)
+
+    def all_regions(self) -> Tensor:
+        """One by pictures by features: the mean of the regions inside."""
+        return (F.normalize(self.inside.float(), p=1)[:, None] @ self.regions).transpose(0, 1)
+
+    def differences(self, features: Tensor) -> Tensor:
+        """For each probe, the unit direction of a ridge regression from features to answers."""
+        studied = tensor(self.studied)[..., None]
+
+        def centred(values: Tensor) -> Tensor:
+            mean = (studied * values).sum(1, keepdim=True) / studied.sum(1, keepdim=True)
+            return studied * (values - mean)
+
+        rows, answers = centred(features), centred(tensor(self.is_there)[:, None])
+        # The two forms give one result, and the smaller system is the quicker.
+        is_wide = rows.shape[1] < rows.shape[2]
+        products = rows @ rows.mT if is_wide else rows.mT @ rows
+        ridge = rows.square().sum((1, 2)) / studied.sum((1, 2)) + 1e-9
+        products.diagonal(dim1=1, dim2=2).add_(ridge[:, None])
+        solved = torch.linalg.solve(products, answers if is_wide else rows.mT @ answers)
+        return F.normalize((rows.mT @ solved if is_wide else solved)[..., 0])
+
+
+def mark_probes(examples: Examples, reach: int, start: Tensor | None = None) -> Tensor:
+    """For something that may lie anywhere. Each round looks where the last one matched best.
+
+    `start` is the probe of a concept that is being corrected. It outweighs the first guess.
+    """
+    probes = examples.differences(examples.all_regions())
+    if start is not None:
+        probes = F.normalize(probes + 2 * F.normalize(start, dim=0))
+    for _ in range(_ROUNDS if reach > 1 else 0):
+        probes = F.normalize(probes + examples.differences(examples.best_regions(probes, reach)))
+    return probes
+
+
+def trait_probes(examples: Examples, subject: Tensor) -> Tensor:
+    """For something about the pictures' subject: how its own patches differ, and any mark on it."""
+    on_subject = examples.differences(examples.best_regions(subject[None], TRAIT_REACH))
+    marks = mark_probes(examples, TRAIT_REACH)
+    return F.normalize(on_subject + marks + _TOWARDS_SUBJECT * subject)
+
+
+def subject_direction(pictures: FeatureSet) -> Tensor:
+    """What the patches in the middle of these pictures have, and those at their rim lack.
+
+    A patch that matches it is on the subject, wherever in its own picture it lies.
+    """
+    patches = pictures.sample(_SAMPLED).patches
+    assert patches is not None
+    usual = from_bytes(patches).mean(0)
+    is_middle = regions_inside((0.29, 0.29, 0.71, 0.71), len(usual))
+    is_rim = ~regions_inside((0.07, 0.07, 0.93, 0.93), len(usual))
+    rim = usual[is_rim].sum(0) / is_rim.sum().clamp(min=1)
+    return F.normalize(usual[is_middle].mean(0) - rim, dim=0)
+
+
+def regions_inside(box: Box, count: int) -> Tensor:
+    """The cells of a square grid whose middles are in the box, and at least the nearest one."""
+    side = math.isqrt(count)
+    middles = (torch.arange(side) + 0.5) / side
+    left, top, right, bottom = box
+
+    def between(low: float, high: float) -> Tensor:
+        gaps = (middles - (low + high) / 2).abs()
+        return gaps <= max((high - low) / 2, float(gaps.min()))
+
+    return (between(top, bottom)[:, None] & between(left, right)).flatten()
