@@ -4,104 +4,42 @@ A name is chosen on one half of a class's pictures. It stays only if, on the oth
 out the same regions as the concept, and is seen in them.
 """
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.concepts.phrases import phrase_probes, restates
-from hybridcbm.concepts.presence import SEEN_FROM, PresenceCheck, directions
+from hybridcbm.concepts import vocabulary
+from hybridcbm.concepts.name_trial import NameTrial
+from hybridcbm.concepts.phrases import TWIN, assess, restates
+from hybridcbm.concepts.presence import LIKELY, credit, directions
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.bank import USUAL_FIDELITY, Concept, ConceptBank, Origin
 from hybridcbm.model.classes import words
 from hybridcbm.model.data import Phrases
-from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
-from hybridcbm.model.regions import Regions, tensor
+from hybridcbm.model.regions import tensor
 from hybridcbm.model.space import unit
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.spelling import LINKS, joints
 
-_SHORTLIST, _GUESSES, _BEAMS = 20, 3, 2
-
-
-@dataclass(frozen=True, eq=False)
-class _Study:
-    """Pictures on which one class's concepts are named. `chooses` marks the half that chooses."""
-
-    problem: Problem
-    pictures: FeatureSet
-    is_own: np.ndarray
-
-    @classmethod
-    def of(cls, problem: Problem, label: int) -> "_Study":
-        pictures, is_own = problem.study_of(label)
-        if problem.has_regions:  # Where a part lies can be asked only of pictures that have it.
-            pictures, is_own = pictures.take(is_own), is_own[is_own]
-        return cls(problem, pictures, is_own)
-
-    @cached_property
-    def chooses(self) -> Tensor:
-        """Every other group of the class's own pictures, and of the rest."""
-        turns = np.zeros(len(self.is_own), int)
-        for side in (self.is_own, ~self.is_own):
-            turns[side] = np.unique(self.pictures.groups[side], return_inverse=True)[1]
-        return torch.tensor(turns % 2 == 0)
-
-    @cached_property
-    def regions(self) -> Regions:
-        return self.pictures.regions()
-
-    def maps(self, concept: Concept, probe: np.ndarray) -> Tensor:
-        """Pictures by places: the concept's scores, on the blocks' grid if it has regions."""
-        scores = self.regions.of(concept.view) @ tensor(probe)
-        if concept.view != "patches":
-            return scores
-        side, coarse = (
-            math.isqrt(self.regions.of(view).shape[1]) for view in ("patches", "blocks")
-        )
-        return F.adaptive_avg_pool2d(scores.view(-1, side, side), coarse).flatten(1)
-
-    def name_maps(self, concept: Concept, vectors: np.ndarray) -> Tensor:
-        """Pictures by places by names."""
-        if concept.view == "whole" and self.problem.has_regions:
-            return self.regions.of("whole") @ directions(vectors, self.problem.data.reference).T
-        view = "blocks" if self.problem.has_regions else "whole"
-        return self.regions.of(view) @ phrase_probes(self.problem, vectors).T
-
-    def showing(self, maps: Tensor, among: Tensor) -> tuple[Tensor, Tensor]:
-        """The half of these own pictures that show the concept most, and the place in each."""
-        rows = (among & torch.tensor(self.is_own)).nonzero()[:, 0]
-        peaks, places = maps[rows].max(1)
-        best = peaks.topk(math.ceil(len(rows) / 2)).indices
-        return rows[best], places[best]
-
-    def described(self, concept: Concept, rows: Tensor, places: Tensor) -> Tensor:
-        """These regions, centred, in the space that text shares."""
-        projection = self.problem.data.projection
-        if concept.view == "whole" or projection is None:
-            return F.normalize(self.regions.whole[rows] - self.problem.moments.mean.cpu())
-        return projection.restored_blocks(self.regions.of("blocks")[rows, places])
+_SHORTLIST, _GUESSES, _BEAMS = 30, 3, 2
+# The cosine to one of the class's phrases that keeps a rose's petals from being "folded ears".
+_ON_THE_SUBJECT = 0.55
 
 
 def with_meanings(problem: Problem, bank: ConceptBank) -> ConceptBank:
-    """Give each newly learned concept its vector: for a part, the mean of the regions that show it."""
+    """Give each newly learned concept its vector. A part's is the mean of the regions that show it."""
     vectors = bank.vectors.copy()
-    for label, own in _by_class(bank, _to_name(bank)).items():
-        study = _Study.of(problem, label) if problem.has_regions else None
-        for index in own:
-            if study and bank[index].view == "patches":
-                maps = study.maps(bank[index], bank.probes[index])
-                vectors[index] = study.described(
-                    bank[index], *study.showing(maps, study.chooses)
-                ).mean(0)
-            else:
-                vectors[index] = bank.probes[index]
+    for label, own in _by_class(bank):
+        parts = [index for index in own if bank[index].view == "patches"]
+        for index in set(own) - set(parts):
+            vectors[index] = bank.probes[index]
+        trial = NameTrial(problem, label)
+        for index in parts:
+            vectors[index] = trial.meaning(trial.maps(bank[index], bank.probes[index]))
     return replace(bank, vectors=unit(vectors))
 
 
@@ -110,7 +48,9 @@ def written_names(bank: ConceptBank, translator: Translator, embedder: Embedder)
 
     def write() -> list[str]:
         known = set(translator._memory.texts)
-        beams = translator.propose(bank.vectors[_to_name(bank)], _BEAMS)
+        beams = translator.propose(
+            bank.vectors[[index for _, own in _by_class(bank) for index in own]], _BEAMS
+        )
         written = dict.fromkeys(text for texts in beams for text in texts)
         return [text for text in written if text not in known and _reads_well(text, translator)]
 
@@ -120,51 +60,49 @@ def written_names(bank: ConceptBank, translator: Translator, embedder: Embedder)
 
 @torch.no_grad()
 def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -> ConceptBank:
-    """Name the learned concepts from the candidates and these `names`. A user's names stay."""
+    """Name the learned concepts from the candidates and the translator's `names`.
+
+    A name that the user gave stays, and no two concepts of a class get the same one.
+    """
     pool = problem.once("names", lambda: problem.data.candidates.plus(names), names.texts)
     every = problem.once(
         "name directions", lambda: directions(pool.vectors, problem.data.reference), names.texts
     )
+    # A fold does not keep its concepts' meanings.
+    meanings = bank.vectors if bank.vectors.any() else with_meanings(problem, bank).vectors
+    nearest = (tensor(meanings) @ every.T).topk(min(_SHORTLIST, len(pool))).indices
     entries, name_vectors = list(bank.entries), bank.name_vectors.copy()
-    for label, own in _by_class(bank, _to_name(bank)).items():
-        study = _Study.of(problem, label)
+    is_static = bank.names.membership(problem.class_count) & ~bank.is_dynamic
+    for label, own in _by_class(bank):
+        trial, class_name = NameTrial(problem, label), problem.data.class_names[label]
+        shortlist = pool.take(
+            _shortlist(problem, label, nearest[own].flatten(), pool, every).tolist()
+        )
         taken = problem.decisions.barred(problem.data.class_ids[label])
-        taken |= {
-            each.text.casefold()
-            for each in bank.entries
-            if not each.is_dynamic and label in each.classes
-        }
-        maps = [study.maps(bank[index], bank.probes[index]) for index in own]
-        looks = [
-            study.described(bank[index], *study.showing(each, study.chooses)).mean(0)
-            for index, each in zip(own, maps, strict=True)
-        ]
-        nearest = (torch.stack(looks) @ every.T).topk(min(3 * _SHORTLIST, len(pool))).indices
-        for number, (index, scores, rows) in enumerate(zip(own, maps, nearest, strict=True), 1):
-            rows = rows[~restates(problem, label, every[rows])].tolist()
-            shortlist = pool.take(
-                [row for row in rows if pool.texts[row].casefold() not in taken][:_SHORTLIST]
+        taken |= {bank[index].text.casefold() for index in np.flatnonzero(is_static[label])}
+        for number, index in enumerate(own, 1):
+            maps = trial.maps(bank[index], bank.probes[index])
+            is_free = torch.tensor(
+                [text.casefold() not in taken for text in shortlist.texts], dtype=torch.bool
             )
-            guesses, fidelity = _guesses(study, bank[index], scores, shortlist)
-            title = f"unnamed concept {number} of {problem.data.class_names[label]}"
+            guesses, fidelity = _guesses(trial, bank[index], maps, shortlist, is_free)
             concept = replace(
                 bank[index],
-                text=title,
                 origin="unnamed",
                 other_names=guesses.texts[:_GUESSES],
                 fidelity=None,
                 fidelity_split=None,
             )
             if concept.view == "whole" and problem.has_regions:
-                concept = replace(
-                    concept, text=f"overall look of {problem.data.class_names[label]}"
-                )
-            elif fidelity is not None:
+                concept = replace(concept, text=f"overall look of {class_name}")
+            elif fidelity is None:
+                concept = replace(concept, text=f"unnamed concept {number} of {class_name}")
+            else:
                 concept = replace(
                     concept,
                     text=guesses.texts[0],
                     origin=origin,
-                    other_names=guesses.texts[1 : 1 + _GUESSES],
+                    other_names=guesses.texts[1:],
                     fidelity=fidelity,
                     fidelity_split="train",
                 )
@@ -176,71 +114,65 @@ def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -
 @torch.no_grad()
 def fidelity_of(problem: Problem, bank: ConceptBank, index: int) -> float | None:
     """How closely the concept's present name follows it."""
-    concept = bank[index]
-    if not concept.classes:
+    if not bank[index].classes:
         return None
-    study = _Study.of(problem, concept.classes[0])
-    name_maps = study.name_maps(concept, bank.name_vectors[index : index + 1])
-    return round(float(_correlations(study.maps(concept, bank.probes[index]), name_maps)[0]), 4)
+    trial = NameTrial(problem, bank[index].classes[0])
+    maps = trial.maps(bank[index], bank.probes[index])
+    everywhere = torch.ones(len(maps), dtype=torch.bool)
+    return round(
+        float(trial.fidelities(bank[index], maps, bank.names.take([index]), everywhere)), 4
+    )
+
+
+def _shortlist(
+    problem: Problem, label: int, nearest: Tensor, pool: Phrases, every: Tensor
+) -> Tensor:
+    """Rows of the pool to try: the class's own phrases, and those `nearest` that are on its subject."""
+    assessed = assess(problem, label)
+    own = torch.tensor(assessed.rows)[~assessed.is_doubtful]
+    # With no place in which to check a name, it must say what one of the class's phrases says.
+    least = _ON_THE_SUBJECT if problem.has_regions else TWIN
+    is_plain = torch.tensor(
+        [pool.texts[row] in vocabulary.plain_texts() for row in nearest.tolist()], dtype=torch.bool
+    )
+    nearest = nearest[
+        (every[nearest] @ every[own].T > least).any(1) | (is_plain & problem.has_regions)
+    ]
+    rows = torch.cat([own, nearest]).unique()
+    return rows[~restates(problem, label, every[rows])]
 
 
 def _guesses(
-    study: _Study, concept: Concept, maps: Tensor, shortlist: Phrases
+    trial: NameTrial, concept: Concept, maps: Tensor, shortlist: Phrases, is_free: Tensor
 ) -> tuple[Phrases, float | None]:
-    """The names, best first, and the first one's fidelity if it passes the check."""
-    if len(shortlist) == 0:
-        return shortlist, None
-    chooses, name_maps = study.chooses, study.name_maps(concept, shortlist.vectors)
-    merit = _correlations(maps[chooses], name_maps[chooses])
-    order = (merit * _chances_there(study, concept, maps, shortlist, chooses)).argsort(
-        descending=True, stable=True
-    )
-    guesses, best = shortlist.take(order.tolist()), int(order[0])
-    if not study.is_own[~chooses.numpy()].any():
-        return guesses, None
-    fidelity = float(_correlations(maps[~chooses], name_maps[~chooses])[best])
-    is_there = _chances_there(study, concept, maps, shortlist, ~chooses)[best] >= SEEN_FROM
-    least = study.problem.config.min_fidelity
-    passes = is_there and fidelity >= (USUAL_FIDELITY if least is None else least)
-    return guesses, round(fidelity, 4) if passes else None
+    """The best few names, and the first one's fidelity if it passes the check."""
+    if not is_free.any():
+        return shortlist.take([]), None
+
+    def on(half: Tensor) -> tuple[Tensor, Tensor]:
+        """Each name's fidelity, and its chance to be true of the concept's regions."""
+        fidelities = trial.fidelities(concept, maps, shortlist, half)
+        if concept.view != "patches":
+            return fidelities, torch.ones(len(shortlist))
+        return fidelities, trial.chances(maps, shortlist, half) * credit(shortlist.texts)
+
+    merit = torch.mul(*on(trial.chooses)).masked_fill(~is_free, -torch.inf)
+    best = merit.topk(min(1 + _GUESSES, int(is_free.sum()))).indices.tolist()
+    if not trial.can_check:
+        return shortlist.take(best), None
+    fidelity, chance = (float(each[best[0]]) for each in on(~trial.chooses))
+    least = trial.problem.config.min_fidelity
+    passes = chance >= LIKELY and fidelity >= (USUAL_FIDELITY if least is None else least)
+    return shortlist.take(best), round(fidelity, 4) if passes else None
 
 
-def _chances_there(
-    study: _Study, concept: Concept, maps: Tensor, names: Phrases, among: Tensor
-) -> Tensor:
-    """That each name is seen where the concept is. With one region there is no such place."""
-    reference = study.problem.data.reference
-    if concept.view == "whole" or reference is None:
-        return torch.ones(len(names))
-    check = PresenceCheck(reference, names.vectors)
-    return check.in_blocks(
-        check.margins(study.described(concept, *study.showing(maps, among)))
-    ).mean(0)
-
-
-def _correlations(maps: Tensor, name_maps: Tensor) -> Tensor:
-    """Over places within each picture, if it has several, and else over pictures."""
-    axis = 1 if maps.shape[1] > 1 else 0
-    own, theirs = (
-        maps - maps.mean(axis, keepdim=True),
-        name_maps - name_maps.mean(axis, keepdim=True),
-    )
-    return F.normalize(own.flatten(), dim=0) @ F.normalize(theirs.flatten(0, 1), dim=0)
-
-
-def _to_name(bank: ConceptBank) -> list[int]:
-    return [
-        at
-        for at, each in enumerate(bank.entries)
-        if each.is_dynamic and each.origin != "grounded" and not each.edit
-    ]
-
-
-def _by_class(bank: ConceptBank, indices: Sequence[int]) -> dict[int, list[int]]:
+def _by_class(bank: ConceptBank) -> Iterator[tuple[int, list[int]]]:
+    """Each class with those of its learned concepts that neither the user nor grounding has named."""
     members: dict[int, list[int]] = {}
-    for index in indices:
-        members.setdefault(bank[index].classes[0], []).append(index)
-    return members
+    for index, concept in enumerate(bank.entries):
+        if concept.is_dynamic and concept.origin != "grounded" and not concept.edit:
+            members.setdefault(concept.classes[0], []).append(index)
+    return iter(members.items())
 
 
 def _reads_well(text: str, translator: Translator) -> bool:

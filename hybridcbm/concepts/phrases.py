@@ -9,10 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.concepts.choice import pick, telling
-from hybridcbm.concepts.presence import BLOCK_REACH, UNSEEN_BELOW, PresenceCheck, directions
+from hybridcbm.concepts.presence import (
+    BLOCK_REACH,
+    LIKELY,
+    SEEN_FROM,
+    UNSEEN_BELOW,
+    PresenceCheck,
+    credit,
+    directions,
+)
 from hybridcbm.model.bank import Concept, ConceptBank, concept_id
 from hybridcbm.model.data import Phrases
-from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import from_bytes, tensor
 from hybridcbm.model.scoring import best_mean, stored_scores
@@ -20,10 +27,10 @@ from hybridcbm.model.space import unit
 
 # Of a long list, only those that the class's whole pictures raise most are looked for in regions.
 _SHORTLIST = 100
-# A phrase must be found in this share of the class's pictures, and go with the class this well.
-_FOUND_IN, _LEAST_TELLING = 0.33, 0.1
+# The least correlation of a phrase's score with being of the class.
+_LEAST_TELLING = 0.1
 # Cosines between phrases: to the class's name, for one that restates it; and to a twin.
-_RESTATES, _TWIN = 0.25, 0.7
+_RESTATES, TWIN = 0.28, 0.7
 
 Verdict = Literal["used", "not found", "true of every class", "twin", "outdone", "removed"]
 
@@ -112,7 +119,7 @@ def verdicts(problem: Problem, bank: ConceptBank, weights: np.ndarray) -> list[d
                 verdict = "not found"
             elif at is not None and not assessed.earns_a_place[at]:
                 verdict = "true of every class"
-            elif at is not None and used and likeness[at].max() > _TWIN:
+            elif at is not None and used and likeness[at].max() > TWIN:
                 verdict, answer["twin_of"] = "twin", texts[int(likeness[at].argmax())]
             answers.append(answer | {"verdict": verdict})
     return answers
@@ -122,7 +129,7 @@ def why_it_cannot_count(problem: Problem, label: int, concept: ConceptBank) -> V
     """For one phrase that the user added, and that got no weight."""
     study, is_own = problem.study_of(label)
     how_telling = float(telling(tensor(stored_scores(concept, study)), is_own)[0])
-    if how_telling < 0 or not is_found(problem, study.take(is_own), concept.vectors).all():
+    if how_telling < 0 or not _is_found(problem, label, concept.names, False).all():
         return "not found"
     return "true of every class" if how_telling < _LEAST_TELLING else "outdone"
 
@@ -133,40 +140,51 @@ def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
     return phrase_directions @ name > _RESTATES
 
 
-def is_found(problem: Problem, pictures: FeatureSet, vectors: np.ndarray) -> Tensor:
-    """Whether each phrase may be in enough of these pictures. One region gives nowhere to look."""
+def _is_found(problem: Problem, label: int, phrases: Phrases, are_suggested: bool) -> Tensor:
+    """Whether each phrase is in the class's pictures. One region gives nowhere to look.
+
+    The user knows their subject, so a phrase of theirs passes unless most pictures clearly lack it.
+    One from the vocabulary must be seen in most of them, and not in most of the others.
+    """
     projection, reference = problem.data.projection, problem.data.reference
-    if projection is None or reference is None or pictures.blocks is None:
-        return torch.ones(len(vectors), dtype=torch.bool)
-    blocks = projection.restored_blocks(from_bytes(pictures.blocks))
-    chances = PresenceCheck(reference, vectors)(tensor(pictures.vectors), blocks)
-    return (chances >= UNSEEN_BELOW).float().mean(0) >= _FOUND_IN
+    if projection is None or reference is None or len(phrases) == 0:
+        return torch.ones(len(phrases), dtype=torch.bool)
+    study, is_own = problem.study_of(label)
+    looked_at = np.flatnonzero(is_own | (are_suggested & (np.arange(len(study)) % 3 == 0)))
+    some, is_own = study.take(looked_at), is_own[looked_at]
+    assert some.blocks is not None
+    blocks = projection.restored_blocks(from_bytes(some.blocks))
+    chances = PresenceCheck(reference, phrases.vectors)(tensor(some.vectors), blocks)
+    if not are_suggested:
+        return chances.quantile(2 / 3, dim=0) >= UNSEEN_BELOW
+    own, others = (
+        (chances[side] * credit(phrases.texts)).quantile(0.5, dim=0) for side in (is_own, ~is_own)
+    )
+    return (own >= SEEN_FROM) & (others < LIKELY)
 
 
 def _assess(problem: Problem, label: int) -> Assessment:
     data, rows = problem.data, np.flatnonzero(problem.open_candidates[label])
-    study, is_own = problem.study_of(label)
     if len(rows) > _SHORTLIST:
         every = problem.once(
             "directions", lambda: directions(data.candidates.vectors, data.reference)
         )
         lift = every[rows] @ problem.moments.offsets[label].cpu()
         rows = np.sort(rows[lift.topk(_SHORTLIST).indices.numpy()])
-    vectors = data.candidates.vectors[rows]
-    regions = (
-        from_bytes(study.blocks) if study.blocks is not None else tensor(study.vectors)[:, None]
-    )
-    scores = best_mean(regions @ phrase_probes(problem, vectors).T, BLOCK_REACH)
+    phrases, (study, is_own) = data.candidates.take(rows.tolist()), problem.study_of(label)
+    regions = tensor(study.vectors)[:, None] if study.blocks is None else from_bytes(study.blocks)
+    scores = best_mean(regions @ phrase_probes(problem, phrases.vectors).T, BLOCK_REACH)
     how_telling, profiles = telling(scores, is_own)
-    found = is_found(problem, study.take(is_own), vectors) & (
-        problem.has_regions | (how_telling > 0)
-    )
-    own, doubtful = directions(vectors, data.reference), set(data.doubtful)
-    is_doubtful = torch.tensor(
-        [data.candidates.texts[row] in doubtful for row in rows], dtype=torch.bool
-    )
+    is_found = _is_found(problem, label, phrases, label in data.suggested)
+    own = directions(phrases.vectors, data.reference)
     return Assessment(
-        rows, how_telling, found, restates(problem, label, own), is_doubtful, own, profiles
+        rows=rows,
+        telling=how_telling,
+        is_found=is_found if problem.has_regions else how_telling > 0,
+        restates=restates(problem, label, own),
+        is_doubtful=torch.tensor(np.isin(phrases.texts, data.doubtful)),
+        directions=own,
+        profiles=profiles,
     )
 
 
@@ -188,5 +206,5 @@ def _chosen(problem: Problem, label: int) -> list[int]:
     # With no dynamic concept, a class takes the best phrases that there are.
     if not config.dynamic_per_class:
         tiers = [sound, assessed.earns_a_place, torch.ones_like(sound)]
-    picks = pick(assessed.telling, assessed.directions, tiers, count, config, twin_from=_TWIN)
+    picks = pick(assessed.telling, assessed.directions, tiers, count, config, twin_from=TWIN)
     return assessed.rows[picks].tolist()

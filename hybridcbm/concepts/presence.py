@@ -1,5 +1,7 @@
 """Whether what a phrase says can be seen in a picture. docs/reasons.md has the method."""
 
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,10 +15,15 @@ from hybridcbm.model.scoring import best_mean
 
 # A phrase is seen from the first chance up, and not seen below the second. Between, it is unknown.
 SEEN_FROM, UNSEEN_BELOW = 0.6, 0.25
+# Words are put to a class or a concept only if they are more likely true of it than not.
+LIKELY = 0.5
 # A phrase is scored on its two best blocks, since one block alone matches things by accident.
 BLOCK_REACH = 2
 # A region that other phrases describe well says less for this one.
 _BEST_RIVALS, _RIVALS_SAY = 5, 0.5
+# The encoder rewards a phrase that is nearly right. So of phrases that nobody chose for these
+# pictures, each word beyond two is one more claim that may be false.
+_PLAIN_LENGTH, _A_FURTHER_WORD = 2, 0.8
 
 
 class PresenceCheck(nn.Module):
@@ -50,6 +57,12 @@ def directions(phrase_vectors: np.ndarray, reference: Reference | None) -> Tenso
     if reference is None:
         return F.normalize(tensor(phrase_vectors))
     return centred(tensor(phrase_vectors), _average_phrase(reference))
+
+
+def credit(texts: Sequence[str]) -> Tensor:
+    """The factor on the chance of each phrase that the product itself proposed."""
+    lengths = torch.tensor([len(re.split(r"[\s-]+", text)) for text in texts])
+    return _A_FURTHER_WORD ** (lengths - _PLAIN_LENGTH).clamp(min=0)
 
 
 def is_seen(chance: float | None) -> bool | None:

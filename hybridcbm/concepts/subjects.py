@@ -1,21 +1,23 @@
 """What each class's pictures are of, and the bundled phrases that suit that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
+import torch
 from scipy.stats import zscore
 
 from hybridcbm.concepts import vocabulary
-from hybridcbm.concepts.presence import directions
+from hybridcbm.concepts.presence import PresenceCheck, credit, directions
 from hybridcbm.concepts.vocabulary import PLAIN
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
+from hybridcbm.model.trained import uses_regions
 
-# Training then keeps only those of these that it finds in the class's pictures.
-_SUGGESTED = 30
+# With regions, training keeps only those that it finds in the pictures, so it may be offered more.
+_SUGGESTED, _SUGGESTED_TO_LOOK_FOR, _LOOKED_AT = 12, 40, 12
 # How far the best subject must stand out from the others, in standard deviations.
 _CLEAR, _NEARLY, _TELLING = 2.4, 0.8, 3
 # The class's name counts only if it describes the pictures about as well as a subject does.
@@ -63,22 +65,40 @@ def suggest(
     data: TrainingData, topic_of: Mapping[int, str], embedder: Embedder, config: Config
 ) -> dict[int, list[str]]:
     """For these classes, the phrases of their topics that describe them best."""
-    topics = dict.fromkeys(topic_of.values())
-    texts = tuple(dict.fromkeys(text for topic in topics for text in vocabulary.topics()[topic]))
+    has_regions, topics = uses_regions(data, config), vocabulary.topics()
+    offered = {topic: topics[topic] + topics[PLAIN] * has_regions for topic in topic_of.values()}
+    texts = tuple(dict.fromkeys(text for own in offered.values() for text in own))
     vectors = directions(
         embedder.phrases(texts, "Embedding the vocabulary"), data.reference
     ).numpy()
-    if data.has_pictures:
+    if not data.has_pictures:
+        level = directions(data.class_vectors, data.reference).numpy() @ vectors.T
+    elif has_regions:
+        level = _chances(data, config, texts, embedder.phrases(texts))
+    else:
         level = _class_means(data, config) @ vectors.T
         level -= level.mean(0) / 3  # What all classes show alike tells none apart.
-    else:
-        level = directions(data.class_vectors, data.reference).numpy() @ vectors.T
-    inside = {topic: np.flatnonzero(np.isin(texts, vocabulary.topics()[topic])) for topic in topics}
+    count = _SUGGESTED_TO_LOOK_FOR if has_regions else _SUGGESTED
 
-    def best(label: int, rows: np.ndarray) -> list[str]:
-        return [texts[row] for row in rows[np.argsort(-level[label, rows])[:_SUGGESTED]]]
+    def best(label: int, topic: str) -> list[str]:
+        rows = np.flatnonzero(np.isin(texts, offered[topic]))
+        return [texts[row] for row in rows[np.argsort(-level[label, rows])[:count]]]
 
-    return {label: best(label, inside[topic]) for label, topic in topic_of.items()}
+    return {label: best(label, topic) for label, topic in topic_of.items()}
+
+
+def _chances(
+    data: TrainingData, config: Config, texts: Sequence[str], vectors: np.ndarray
+) -> np.ndarray:
+    """Classes by phrases: the mean chance that the phrase is true of one of the class's pictures."""
+    assert data.reference and data.projection
+    check = PresenceCheck(data.reference, vectors)
+    train = data.splits["train"].few_shot(min(config.shots or _LOOKED_AT, _LOOKED_AT), config.seed)
+    means = []
+    for label in range(len(data.class_names)):
+        own = train.take(train.labels == label).regions()
+        means.append(check(own.whole, data.projection.restored_blocks(own.of("blocks"))).mean(0))
+    return (torch.stack(means) * credit(texts)).numpy()
 
 
 def _class_means(data: TrainingData, config: Config) -> np.ndarray:

@@ -30,6 +30,11 @@ def topics() -> dict[str, list[str]]:
     return found
 
 
+@cache
+def plain_texts() -> frozenset[str]:
+    return frozenset(topics()[PLAIN])
+
+
 def texts() -> list[str]:
     return list(dict.fromkeys(text for listed in topics().values() for text in listed))
 
@@ -66,7 +71,7 @@ def knowing_it(embedder: Embedder) -> Embedder:
 
 def plain_phrases(space: EmbeddingSpace) -> Phrases | None:
     """Those that suit any subject, if they were embedded for this encoder."""
-    ahead, plain = embedded_ahead(space), set(topics()[PLAIN])
+    ahead, plain = embedded_ahead(space), plain_texts()
     return ahead and ahead.take([row for row, text in enumerate(ahead.texts) if text in plain])
 
 
