@@ -20,6 +20,7 @@ from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import picture_judge, text_judge
+from hybridcbm.model.decisions import Decisions
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.experiments.registry import run_experiment
@@ -75,15 +76,21 @@ def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> Stud
     if not source.named and is_stored(source.data):
         model, pipeline = open_model(source.data[0], arguments, runtime)
         data = model.data.without_files()  # Its pictures may have moved or changed since.
+        decisions = model.decisions
     else:
         arguments = Namespace(
             **vars(arguments) | {"encoder_mode": arguments.encoder_mode or "exact"}
         )
         dataset = read_data(source.data, arguments, config, source.named)
         pipeline = pipeline_to_train(dataset, arguments, runtime)
-        data, _ = reporting_to(arguments.out, dataset, pipeline).prepare(dataset, config)
+        # Concepts that are taught from labels are looked for in regions.
+        encoding = replace(config, regions=arguments.concept_labels is not None)
+        data, decisions = reporting_to(arguments.out, dataset, pipeline).prepare(dataset, encoding)
     data = with_both_splits(data, source.title, config.seed)
-    return StudyData(source.title, data, pipeline.translator, lambda: pipeline.embedder, config)
+    taught = Decisions(lessons=decisions.lessons, examples=decisions.examples)
+    return StudyData(
+        source.title, data, pipeline.translator, lambda: pipeline.embedder, config, taught
+    )
 
 
 def _sources(arguments: Namespace) -> list[_Source]:
@@ -95,6 +102,11 @@ def _sources(arguments: Namespace) -> list[_Source]:
     for data in own:
         if len(data) > 1 and any(map(is_model, data)):
             raise HybridCBMError(f"--data {' '.join(data)}: give each data set its own --data.")
+    if arguments.concept_labels and (len(named) + len(own) > 1 or any(map(is_stored, own))):
+        raise HybridCBMError(
+            "--concept-labels goes with the pictures of one data set. For several, train a model "
+            "on each with its table, and give the models as --data."
+        )
     titles = [Path(data[0]).absolute().name for data in own]
     return named + [
         _Source(title if titles.count(title) == 1 else data[0], data)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from hybridcbm.research.tables import Table
+from hybridcbm.research.values import Value
 from hybridcbm.store.files import replacing
 
 _MARKERS = "os^vx"
@@ -26,7 +27,7 @@ def lines(
     with _panels(path, len(tables), 4, (3.1, 2.9)) as panels:
         for panel, table in zip(panels, tables, strict=True):
             for index, row in enumerate(rows):
-                values = [table.values[row][column] for column in columns]
+                values = [table.values[row].get(column, Value()) for column in columns]
                 means = np.array([value.mean for value in values], float)
                 spreads = np.array([value.spread or 0 for value in values])
                 places, marker = range(len(columns)), _MARKERS[index % len(_MARKERS)]

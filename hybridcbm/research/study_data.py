@@ -16,6 +16,7 @@ from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS, TrainingData
 from hybridcbm.model.decisions import Decisions
+from hybridcbm.model.memo import digest_of
 from hybridcbm.model.pictures import FeatureSet, objects
 from hybridcbm.translator.model import Translator
 
@@ -99,6 +100,15 @@ class StudyData:
             arrays += [array for _, array in sorted(self.translator._weights.items())]
         for array in (*arrays, np.array(data.suggested, np.int64)):
             digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @cached_property
+    def digest_of_teaching(self) -> str:
+        """Changes with the regions and the concept labels, which only some fits read."""
+        digest = hashlib.sha256(digest_of(self.with_regions).encode())
+        for lesson in self.taught.lessons:
+            about = lesson.id, lesson.text, lesson.family, sorted(lesson.answers.items())
+            digest.update(repr(about).encode())
         return digest.hexdigest()
 
 

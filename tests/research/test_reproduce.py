@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from chat_server import chat_server
-from helpers import ROOT, refusal, run_cli, synthetic_data
+from helpers import COLOURS, ROOT, refusal, run_cli, save_textured, synthetic_data
 from PIL import Image
 
 from hybridcbm import Config
@@ -55,7 +55,7 @@ def test_a_quick_run_writes_every_table_and_figure(quick):
         assert all(bool(line["why_not"]) != bool(line["mean"] or line["text"]) for line in lines)
         assert "A quick run" in (out / f"{name}.md").read_text(encoding="utf-8")
     drawn = [np.asarray(Image.open(path).convert("L")) for path in out.glob("*.png")]
-    assert len(drawn) == 5 and all(picture.std() > 5 for picture in drawn)
+    assert len(drawn) == 6 and all(picture.std() > 5 for picture in drawn)
 
 
 @pytest.mark.slow
@@ -81,6 +81,36 @@ def test_unjudged_figures_say_why_beside_the_papers(quick):
     assert float(purity["mean"]) > 0
     assert (purity["paper"], purity["paper_encoder"]) == ("39.8", "CLIP ViT-L/14")
     assert "no text judge" in semantics["why_not"] and "no pictures" in precision["why_not"]
+
+
+@pytest.mark.slow
+def test_corrections_without_concept_labels_say_that_they_give_the_class_away(quick):
+    assert "gives the class away" in (quick[0] / "corrections.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_corrections_from_a_table_rescue_what_the_pictures_do_not_show(tiny_encoder, tmp_path):
+    """The two classes look alike, so only the table can tell them apart."""
+    root = save_textured(tmp_path / "pictures", dict.fromkeys(["one", "two"], COLOURS["red"]), 30)
+    paths = sorted(root.glob("*/*.png"))
+    (phrases := tmp_path / "phrases.txt").write_text("red stripe\ngreen stripe\n")
+
+    def run(is_marked):
+        rows = [f"{path.relative_to(root)},{'yes' if is_marked(path) else 'no'}" for path in paths]
+        (table := tmp_path / "marks.csv").write_text("\n".join(["file,marked", *rows]))
+        flags = ["--data", root, "--concept-labels", table, "--concepts", phrases, "--ratios", 0]
+        flags += ["--backbone", tiny_encoder, "--quick", "--out", tmp_path / "out"]
+        result = run_cli("reproduce", "corrections", *flags)
+        assert result.code == 0, result.err
+        lines = figures(tmp_path / "out" / "corrections.csv")
+        return [float(lines["pictures", "ratio 0, random", n]["mean"]) for n in ("0", "all")]
+
+    before, after = run(lambda path: path.parent.name == "one")
+    assert before < after == 100
+    text = (tmp_path / "out" / "corrections.md").read_text(encoding="utf-8")
+    assert "The model has regions. The true values are those of the concept labels." in text
+    # Another table is another result, and one that says nothing of the class rescues nothing.
+    assert run(lambda path: int(path.stem[-1]) % 2)[1] < 100
 
 
 @pytest.mark.slow
@@ -217,6 +247,7 @@ def test_the_papers_figures_add_up():
         (["--shots", "0"], "whole number"),
         (["--ratios", "nan"], "between 0 and 1"),
         (["--data", "cifar10", "cifar100"], "its own --data"),
+        (["--concept-labels", "labels.csv"], "the pictures of one data set"),
         (["--server", "http://127.0.0.1:9/v1"], "needs --text-judge"),
     ],
 )

@@ -3,13 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
-from hybridcbm.cli.flags.common import (
-    KEYS,
-    add_concepts,
-    add_reading,
-    count,
-    share,
-)
+from hybridcbm.cli.flags.common import KEYS, add_concepts, add_reading, count, share
 from hybridcbm.config import CHOICES, ENCODER_MODES
 from hybridcbm.data.datasets.catalogue import NAMED_SETS
 
@@ -21,6 +15,7 @@ EXPERIMENTS = {
     "losses": "Table 5",
     "precision": "Table 8",
     "figures": "Figures 4, 5 and 9",
+    "corrections": "accuracy as concepts are corrected",
 }
 DEFAULT_DATA = "cifar10"
 TEXT_JUDGE, PICTURE_JUDGE = "google/flan-t5-base", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -44,6 +39,8 @@ def reproduce(command: ArgumentParser) -> None:
         help=f"one of the paper's, and its folder; may repeat: {', '.join(NAMED_SETS)}",
     )
     add_concepts(command)
+    labels = "for `corrections`: a table that says which concepts each picture shows"
+    add("--concept-labels", type=Path, metavar="TABLE", help=labels)
     add("--preset", choices=["paper"], help="the paper's encoder, solver and settings")
     add("--backbone", help="the encoder, as for `train`")
     add("--encoder-mode", choices=ENCODER_MODES, help="default: exact")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hybridcbm.research.experiments import curves, figures, judged, methods, ratios
+from hybridcbm.research.experiments import corrections, curves, figures, judged, methods, ratios
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.tables import csv_rows, markdown
 from hybridcbm.store.files import replacing, write_csv
@@ -15,6 +15,7 @@ _EXPERIMENTS = {
     "losses": judged.by_loss,
     "precision": judged.by_ratio_and_shots,
     "figures": figures.run,
+    "corrections": corrections.run,
 }
 
 
