@@ -210,17 +210,35 @@ def accuracy(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
+    """How closely an export's script agrees with the package, on a spread of pictures."""
     folder, *sources = arguments.data
-    paths = sorted(map(str, Path(folder).rglob("*.jpg")))[:24]
+    paths = sorted(map(str, Path(folder).rglob("*.jpg")))
+    paths = paths[:: max(1, len(paths) // arguments.pictures)][: arguments.pictures]
     for source in sources:
         model = HybridCBM.from_pretrained(source)
         with tempfile.TemporaryDirectory() as out:
             model.export(out)
+            megabytes = (Path(out) / "model.onnx").stat().st_size / 1e6
             command = [arguments.python, "-E", f"{out}/predict.py", *paths]
-            lines = subprocess.check_output(command).splitlines()
-        found = np.array([json.loads(line)["probabilities"] for line in lines])
+            answers = list(map(json.loads, subprocess.check_output(command).splitlines()))
+        found = np.array([answer["probabilities"] for answer in answers])
         gap = np.abs(found - model.predict_proba(paths)).max()
-        print(f"{source} ({model.backbone}, {model.encoder_mode}): the largest gap is {gap:.1e}")
+        agreements = defaultdict(list)
+        for answer, why in zip(answers, model.explain(paths, top_k=10), strict=True):
+            for key in ("class_name", "out_of_scope", "needs_review"):
+                agreements[key].append(answer[key] == getattr(why, key))
+            order = [reason["index"] for reason in answer["reasons"]]
+            agreements["order of reasons"].append(order == [e.index for e in why.reasons[:10]])
+            by_index = {evidence.index: evidence.to_dict() for evidence in why.evidence}
+            for reason in answer["reasons"]:
+                theirs = by_index.get(reason["index"], {})
+                for key in ("box", "seen"):
+                    if reason[key] is not None or theirs.get(key) is not None:
+                        agreements[key].append(reason[key] == theirs.get(key))
+        print(f"{source} ({model.backbone}, {model.encoder_mode}, {megabytes:.0f} MB)")
+        print(f"  the largest gap in a probability is {gap:.1e}")
+        for key, same in agreements.items():
+            print(f"  the same {key}: {sum(same)} of {len(same)}", flush=True)
 
 
 if __name__ == "__main__":
@@ -237,7 +255,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--backbone", default=DEFAULT_BACKBONE, help="for regions, blocks, operators"
     )
-    parser.add_argument("--pictures", type=int, default=32, help="for pictures, regions, blocks")
+    parser.add_argument("--pictures", type=int, default=32, help="how many are used")
     parser.add_argument("--python", default=sys.executable, help="for exports: one without torch")
     arguments = parser.parse_args()
     processor = torch.cpu.get_capabilities()

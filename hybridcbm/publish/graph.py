@@ -1,4 +1,4 @@
-"""A model and its encoder as one ONNX graph, traced from the layers that the package itself runs."""
+"""A model and its encoder as one ONNX graph, traced from the package's own layers."""
 
 from typing import TYPE_CHECKING
 
