@@ -27,6 +27,7 @@ SOLVERS = {
 CHOICES: dict[str, Collection[str]] = {"selection": ("submodular", "random"), "solver": SOLVERS}
 
 _WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}
+_SWITCHES = ("grounded", "regions", "balanced", "as_published")
 _SHARES = ("ratio", "margin", "min_fidelity", "needed_accuracy")
 _WEIGHTS = ("discriminability", "orthogonality", "alignment", "alpha", "beta")
 _POSITIVE = ("score_scale", "concept_lr", "head_lr")
@@ -71,6 +72,10 @@ class Config:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise self._refusal(name, " or ".join(choices))
+        for name in _SWITCHES:
+            if getattr(self, name) not in (True, False):
+                raise self._refusal(name, "True or False")
+            object.__setattr__(self, name, bool(getattr(self, name)))
         for name, least in _WHOLE.items():
             self._check(name, Integral, least, 2**31, f"a whole number from {least} up")
         for name in _SHARES:

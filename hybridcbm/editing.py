@@ -1,10 +1,9 @@
 """A user's edits. Each gives a new model, and goes into the record that later fits apply."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,18 +13,22 @@ from hybridcbm.concepts.notices import warn_of_idle_phrases
 from hybridcbm.concepts.phrases import phrase_bank
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.review import reviewed
-from hybridcbm.model.bank import ConceptBank, combined, concept_id
+from hybridcbm.model import fit_edits
+from hybridcbm.model.bank import Concept, ConceptBank, concept_id
 from hybridcbm.model.classes import match
-from hybridcbm.model.data import Phrases, picture_names
-from hybridcbm.model.decisions import Kept, Relabel, Removal
+from hybridcbm.model.data import Phrases, named_pictures
+from hybridcbm.model.decisions import Decisions, Kept, Relabel, Removal, Retired
+from hybridcbm.model.fit_edits import in_every_fit
 from hybridcbm.model.folds import compact
 from hybridcbm.model.scoring import stored_scores
-from hybridcbm.model.trained import Fit, Fold, Head, Model
+from hybridcbm.model.trained import Fold, Model
 from hybridcbm.pipeline import Pipeline
 
 LONGEST_PHRASE = 200
 # A phrase with no class is for those that raise it at least this much of what the best one does.
-_NEARLY_AS_SHOWN, _MOST_SCORED = 0.8, 2000
+_NEARLY_AS_SHOWN = 0.8
+# This many pictures give a new concept's mean score closely enough.
+_MOST_SCORED = 2000
 
 
 def tidy_phrase(text: str) -> str:
@@ -37,44 +40,22 @@ def tidy_phrase(text: str) -> str:
 
 def renamed(pipeline: Pipeline, model: Model, index: int, text: str) -> Model:
     """No prediction changes. The concept is kept from now on, so that the name stays true of it."""
-    text, old, decisions = tidy_phrase(text), model.bank[index], model.decisions
+    text, old = tidy_phrase(text), model.bank[index]
     name_vectors = model.bank.name_vectors.copy()
     name_vectors[index] = pipeline.embedder.phrases([text])[0]
     bank = replace(model.bank, name_vectors=name_vectors)
     if old.origin == "taught":
-        lessons = (
-            replace(each, text=text, name_vector=name_vectors[index]) if each.id == old.id else each
-            for each in decisions.lessons
-        )
-        return replace(
-            model,
-            bank=bank.changed(index, replace(old, text=text)),
-            decisions=replace(decisions, lessons=tuple(lessons)),
-        )
-    fidelity = (
-        fidelity_of(pipeline.problem(model), bank, index) if model.data.has_pictures else None
-    )
-    former = old.former_text or (None if old.is_unnamed else old.text)
-    split = None if fidelity is None else "train"
-    bank = bank.changed(
-        index,
-        replace(
-            old,
-            text=text,
-            edit="renamed",
-            former_text=former,
-            fidelity=fidelity,
-            fidelity_split=split,
-        ),
-    )
-    kept = Kept.of(bank, index, model.data.class_ids)
-    # A grounded concept is its name for now, but the record holds what was learnt, if it has that.
-    if earlier := next((each for each in decisions.kept if each.concept.id == old.id), None):
-        as_learnt = {name: getattr(earlier.concept, name) for name in ("origin", "view", "reach")}
-        kept = replace(
-            earlier, concept=replace(bank[index], **as_learnt), name_vector=kept.name_vector
-        )
-    return replace(model, bank=bank, decisions=decisions.keeping(kept))
+        bank = bank.changed(index, replace(old, text=text))
+        decisions = _with_lesson_renamed(model.decisions, bank, index)
+    else:
+        new = replace(old, text=text, edit="renamed", former_text=old.former_text or old.text)
+        new = replace(new, fidelity=None, fidelity_split=None)
+        if model.data.has_pictures:
+            fidelity = fidelity_of(pipeline.problem(model), bank, index)
+            new = replace(new, fidelity=fidelity, fidelity_split="train")
+        bank = bank.changed(index, new)
+        decisions = _keeping(replace(model, bank=bank), index)
+    return _retiring(replace(model, bank=bank, decisions=decisions), old)
 
 
 def without(model: Model, indices: Sequence[int], label: int | None = None) -> Model:
@@ -82,134 +63,61 @@ def without(model: Model, indices: Sequence[int], label: int | None = None) -> M
 
     With a `label`, a concept that several classes share goes only from that class.
     """
-    bank, class_ids, decisions = model.bank, model.data.class_ids, model.decisions
-    shared = {
-        at
-        for at in indices
-        if label is not None and set(bank[at].classes) - {label} and bank[at].origin != "taught"
-    }
-    gone = set(indices) - shared
-    if len(gone) == len(bank):
+    chosen = list(dict.fromkeys(indices))
+    shared = [index for index in chosen if _is_shared(model.bank[index], label)]
+    gone = [index for index in chosen if index not in shared]
+    if len(gone) == len(model.bank):
         raise HybridCBMError("A model needs at least one concept.")
 
-    def less(fit: Fit) -> Fit:
-        own, weights = fit.bank, fit.head.weights.copy()
-        for at in (
-            at for at, each in enumerate(own.entries) if each.id in {bank[i].id for i in shared}
-        ):
-            own = own.changed(
-                at,
-                replace(
-                    own[at],
-                    classes=tuple(k for k in own[at].classes if k != label) or own[at].classes,
-                ),
-            )
-            weights[label, at] = 0
-        gone_ids = {bank[at].id for at in gone}
-        return Fit(own, replace(fit.head, weights=weights)).take(
-            [at for at, id in enumerate(own.ids) if id not in gone_ids]
-        )
-
-    after, removals = less(model.fit), list(decisions.removals)
-    for at in dict.fromkeys(indices):
-        concept = bank[at]
-        decisions = decisions.without(concept.id)
-        if at in shared and concept.edit:
-            decisions = decisions.keeping(
-                Kept.of(after.bank, after.bank.ids.index(concept.id), class_ids)
-            )
-        texts = tuple(filter(None, (concept.phrase, concept.former_text)))
-        alike = (
-            each for each in after.bank.entries if each.text.casefold() == concept.text.casefold()
-        )
-        spared = tuple({class_ids[k]: None for each in alike for k in each.classes})
-        removal = Removal(texts, spared)
-        if concept.is_dynamic and concept.origin != "grounded":
-            own = tuple(class_ids[k] for k in concept.classes)
-            removal = Removal(texts, spared, own, concept.view, bank.probes[at])
-        removals.append(removal)
-    folds = tuple(Fold(held_out, less(fit)) for held_out, fit in model.folds)
-    decisions = replace(decisions, removals=tuple(removals))
-    return reviewed(
-        replace(
-            model,
-            bank=after.bank,
-            head=after.head,
-            folds=folds,
-            decisions=decisions,
-            measured=_unmeasured(model),
-        )
-    )
+    after = model
+    for index in shared:
+        assert label is not None
+        after = _taken_from_class(after, model.bank[index], label)
+    ids = {model.bank[index].id for index in gone}
+    after = in_every_fit(after, lambda fit: fit_edits.without_concepts(fit, ids))
+    for index in gone:
+        concept, decisions = model.bank[index], after.decisions
+        removals = (*decisions.removals, _removal(model, index))
+        after = replace(after, decisions=replace(decisions.without(concept.id), removals=removals))
+        after = _retiring(after, concept)
+    # The accuracy that a model without pictures carries is no longer its own.
+    measured = {name: figure for name, figure in model.measured.items() if name != "accuracy"}
+    return reviewed(replace(after, measured=measured))
 
 
 def with_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[int]) -> Model:
-    """A static concept, with no weight until the head is refitted.
+    """With a static concept, which has no weight until the head is refitted.
 
     With no `labels`, it is for the classes that show it most. One that the model has already is
     given to these classes as well.
     """
     model.data.require_pictures("a new concept needs them to get a weight")
-    text, problem, bank = tidy_phrase(text), pipeline.problem(model), model.bank
-    twin = next(
-        (
-            at
-            for at, each in enumerate(bank.entries)
-            if not each.is_dynamic and each.text.casefold() == text.casefold()
-        ),
-        None,
-    )
-    if twin is not None and (
-        set(labels) <= set(bank[twin].classes) or bank[twin].origin == "taught"
-    ):
-        raise HybridCBMError(f"The model has the static concept {text!r} already.")
-    if twin is None:
-        new = phrase_bank(problem, Phrases.open_to_all([text], pipeline.embedder.phrases([text])))
-        labels = labels or _showing_most(model, new)
-        taken = [each.concept.id for each in model.decisions.kept]
-        new = new.changed(0, replace(new[0], id=concept_id("added", f"{text} {taken}")))
-    else:
-        new = bank.take([twin])
-    classes = tuple(sorted({*new[0].classes, *labels}))
-    new = with_levels(
-        new.changed(0, replace(new[0], classes=classes, edit=new[0].edit or "added")),
-        model.training_pictures,
-    )
-    decisions = model.decisions.keeping(Kept.of(new, 0, model.data.class_ids))
-    return with_concept(replace(model, decisions=decisions), [new] * (1 + len(model.folds)))
+    text = tidy_phrase(text)
+    for index, concept in enumerate(model.bank.entries):
+        if not concept.is_dynamic and concept.text.casefold() == text.casefold():
+            return _given_to_classes(model, index, labels)
+
+    phrase = Phrases.open_to_all([text], pipeline.embedder.phrases([text]))
+    new = phrase_bank(pipeline.problem(model), phrase)
+    classes = tuple(sorted(set(labels or _showing_most(model, new))))
+    # A renamed concept keeps the id of its first text, which may now be added once more.
+    id = concept_id("added", f"{text} {[each.concept.id for each in model.decisions.kept]}")
+    new = new.changed(0, replace(new[0], id=id, classes=classes, edit="added"))
+    new = with_levels(new, model.training_pictures)
+    model = with_concept(model, [new] * (1 + len(model.folds)))
+    return replace(model, decisions=_keeping(model, model.bank.ids.index(id)))
 
 
 def with_concept(model: Model, banks: Sequence[ConceptBank]) -> Model:
-    """Put one concept into the model and each of its folds, in place of any with its id."""
+    """Put one concept into the model and each of its folds, in place of any with its id.
+
+    `banks` hold it as the model has it, and then as each fold does. It has no weight yet.
+    """
     train = model.training_pictures.sample(_MOST_SCORED)
-
-    def put(fit: Fit, new: ConceptBank) -> Fit:
-        if len(new) == 0:
-            return fit
-        new = new if fit.bank.vectors.shape[1] else new.only_for_scoring()
-        same = [at for at, id in enumerate(fit.bank.ids) if id == new[0].id]
-        is_as_before = len(same) == 1 and np.array_equal(
-            fit.bank.probes[same[0]], new.probes[0].astype(fit.bank.probes[same[0]].dtype)
-        )
-        column = (
-            fit.head.weights[:, same]
-            if is_as_before
-            else np.zeros((len(fit.head.bias), 1), np.float32)
-        )
-        mean = fit.head.score_means[same] if is_as_before else stored_scores(new, train).mean(0)
-        head = Head(
-            np.hstack([fit.head.weights, column]),
-            fit.head.bias,
-            np.concatenate([fit.head.score_means, mean]),
-        )
-        both = Fit(combined([fit.bank, new]), head)
-        rows = np.setdiff1d(np.arange(len(both.bank)), same)
-        return both.take(rows[np.argsort(both.bank.is_dynamic[rows], kind="stable")])
-
-    bank, head = put(model.fit, banks[0])
-    folds = (
-        Fold(ids, compact(put(fit, new)))
-        for (ids, fit), new in zip(model.folds, banks[1:], strict=True)
-    )
+    bank, head = fit_edits.with_one_more(model.fit, banks[0], train)
+    folds = []
+    for (held_out, fit), new in zip(model.folds, banks[1:], strict=True):
+        folds.append(Fold(held_out, compact(fit_edits.with_one_more(fit, new, train))))
     return replace(model, bank=bank, head=head, folds=tuple(folds))
 
 
@@ -224,50 +132,108 @@ def with_needed_accuracy(model: Model, needed: float | None) -> Model:
     return reviewed(replace(model, config=replace(model.config, needed_accuracy=needed)))
 
 
-def relabelled(model: Model, labels: dict[int, int]) -> Model:
+def relabelled(model: Model, labels: Mapping[int, int]) -> Model:
     """`labels` are classes by picture id. The model must be fitted again before it is used."""
-    data, relabels = model.data, dict(model.decisions.relabels)
-    splits = {}
-    for name, split in data.splits.items():
-        own, guessed = split.labels.copy(), ~split.is_confirmed
-        for row in np.flatnonzero(np.isin(split.ids, list(labels))).tolist():
+    class_ids, relabels, splits = model.data.class_ids, dict(model.decisions.relabels), {}
+    for name, split in model.data.splits.items():
+        new_labels, is_chosen = split.labels.copy(), np.isin(split.ids, list(labels))
+        for row in np.flatnonzero(is_chosen).tolist():
             id = int(split.ids[row])
-            was = relabels[id].was if id in relabels else data.class_ids[own[row]]
-            own[row], guessed[row], relabels[id] = (
-                labels[id],
-                False,
-                Relabel(was, data.class_ids[labels[id]]),
-            )
-        splits[name] = replace(split, labels=own, guessed=guessed)
-    return replace(
-        model,
-        data=replace(data, splits=splits),
-        decisions=replace(model.decisions, relabels=relabels),
-    )
+            was = relabels[id].was if id in relabels else class_ids[split.labels[row]]
+            relabels[id] = Relabel(was, class_ids[labels[id]])
+            new_labels[row] = labels[id]
+        splits[name] = replace(split, labels=new_labels, guessed=~(split.is_confirmed | is_chosen))
+    decisions = replace(model.decisions, relabels=relabels)
+    return replace(model, data=replace(model.data, splits=splits), decisions=decisions)
 
 
-def labels_by_id(model: Model, relabel: dict[str, str]) -> dict[int, int]:
+def labels_by_id(model: Model, relabel: Mapping[str, str]) -> dict[int, int]:
     """From class names by picture. A picture goes by its path, or by the end of that."""
-    names, labels = picture_names(model.data), {}
+    pictures, labels = named_pictures(model.data), {}
     for wanted, name in relabel.items():
-        ends = Path(wanted).parts
-        ids = [id for id, own in names.items() if own in (wanted, os.path.abspath(wanted))]  # noqa: PTH100
-        ids = ids or [id for id, own in names.items() if Path(own).parts[-len(ends) :] == ends]
+        in_full, end = (wanted, os.path.abspath(wanted)), Path(wanted).parts  # noqa: PTH100
+        ids = {id for id, own in pictures if own in in_full}
+        ids = ids or {id for id, own in pictures if Path(own).parts[-len(end) :] == end}
         if len(ids) != 1:
             raise HybridCBMError(f"{len(ids)} of the model's pictures are called {wanted}.")
         if (label := match(name, model.data.class_names, wanted)) is None:
             raise HybridCBMError(f"The model has no class {name!r}.")
-        labels[ids[0]] = label
+        labels[ids.pop()] = label
     return labels
+
+
+def _keeping(model: Model, index: int) -> Decisions:
+    """The model's record, with this concept's present name and classes in it."""
+    kept = Kept.of(model.bank, index, model.data.class_ids)
+    # Grounding has replaced what was learnt only for now, so the record goes on holding that.
+    if earlier := model.decisions.kept_as(kept.concept.id):
+        learnt = earlier.concept
+        concept = replace(kept.concept, origin=learnt.origin, view=learnt.view, reach=learnt.reach)
+        kept = replace(kept, concept=concept, vector=earlier.vector, probe=earlier.probe)
+    return model.decisions.keeping(kept)
+
+
+def _with_lesson_renamed(decisions: Decisions, bank: ConceptBank, index: int) -> Decisions:
+    name = {"text": bank[index].text, "name_vector": bank.name_vectors[index]}
+    lessons = (
+        replace(each, **name) if each.id == bank[index].id else each for each in decisions.lessons
+    )
+    return replace(decisions, lessons=tuple(lessons))
+
+
+def _retiring(model: Model, old: Concept) -> Model:
+    """No later fit may use the words of `old`, which the model has just lost.
+
+    If other concepts of the model go by the same words, only the classes of `old` lose them.
+    """
+    words = old.text.casefold()
+    namesakes = [each for each in model.bank.entries if each.text.casefold() == words]
+    retired = Retired(old.text)
+    if namesakes:
+        chosen_by_fit = {label for each in namesakes if not each.edit for label in each.classes}
+        losers = (label for label in old.classes if label not in chosen_by_fit)
+        retired = Retired(old.text, tuple(model.data.class_ids[label] for label in losers))
+    decisions = replace(model.decisions, retired=(*model.decisions.retired, retired))
+    return replace(model, decisions=decisions)
+
+
+def _removal(model: Model, index: int) -> Removal:
+    """A learned concept is known by what it matches, since a later fit may name it otherwise."""
+    id, class_ids = model.bank[index].id, model.data.class_ids
+    removed = model.decisions.kept_as(id) or Kept.of(model.bank, index, class_ids)
+    concept = removed.concept
+    is_learned = concept.is_dynamic and concept.origin != "grounded"
+    probe = removed.probe if is_learned else None
+    return Removal(id, concept.text, removed.class_ids, concept.view, probe)
+
+
+def _is_shared(concept: Concept, label: int | None) -> bool:
+    """Whether classes besides this one have it. A taught concept is no class's own."""
+    return label is not None and concept.origin != "taught" and bool(set(concept.classes) - {label})
+
+
+def _taken_from_class(model: Model, concept: Concept, label: int) -> Model:
+    model = in_every_fit(model, lambda fit: fit_edits.taken_from_class(fit, [concept.id], label))
+    decisions = model.decisions
+    if concept.edit:
+        decisions = _keeping(model, model.bank.ids.index(concept.id))
+    removal = Removal(concept.id, concept.text, (model.data.class_ids[label],))
+    decisions = replace(decisions, removals=(*decisions.removals, removal))
+    return _retiring(replace(model, decisions=decisions), replace(concept, classes=(label,)))
+
+
+def _given_to_classes(model: Model, index: int, labels: Sequence[int]) -> Model:
+    concept = model.bank[index]
+    if set(labels) <= set(concept.classes) or concept.origin == "taught":
+        raise HybridCBMError(f"The model has the static concept {concept.text!r} already.")
+    model = in_every_fit(model, lambda fit: fit_edits.given_to_classes(fit, concept.id, labels))
+    marked = replace(model.bank[index], edit=concept.edit or "added")
+    model = replace(model, bank=model.bank.changed(index, marked))
+    return replace(model, decisions=_keeping(model, index))
 
 
 def _showing_most(model: Model, concept: ConceptBank) -> list[int]:
     train = model.training_pictures.few_shot(max(1, _MOST_SCORED // len(model.data.class_names)), 0)
     scores = stored_scores(concept, train)[:, 0]
     lift = np.bincount(train.labels, scores) / np.bincount(train.labels) - scores.mean()
-    return np.flatnonzero(lift >= _NEARLY_AS_SHOWN * lift.max()).tolist()
-
-
-def _unmeasured(model: Model) -> dict[str, Any]:
-    """An accuracy that was stored is no longer this model's. The probe's still holds."""
-    return {name: value for name, value in model.measured.items() if name == "probe"}
+    return np.flatnonzero(lift >= min(lift.max(), _NEARLY_AS_SHOWN * lift.max())).tolist()

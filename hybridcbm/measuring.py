@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.data.assembly import tags_of
-from hybridcbm.data.embedding import rows_of, with_regions
-from hybridcbm.data.growing import known_as
-from hybridcbm.data.readers.listing import Listing
+from hybridcbm.data.class_matching import known_as
+from hybridcbm.data.embedding import labelled, readable, with_regions
+from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.splits import grouped
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import accuracy_of, accuracy_on, probe_accuracy
+from hybridcbm.evaluation.accuracy import accuracy_on
 from hybridcbm.evaluation.held_out import HeldOut, Trial, for_the_figure
+from hybridcbm.evaluation.probe import own_probe_accuracy, probe_accuracy
 from hybridcbm.evaluation.reports import full_report
-from hybridcbm.model.classes import Class, shown_names, some
+from hybridcbm.model.classes import Class, some
 from hybridcbm.model.data import SPLITS
 from hybridcbm.model.pictures import FeatureSet, joined
 from hybridcbm.model.trained import Model
@@ -28,79 +28,108 @@ log = logging.getLogger(__name__)
 
 
 def report_of(model: Model) -> dict[str, Any]:
-    model.data.require_pictures("has nothing to be measured on. Give it labelled pictures (--data)")
-    held_out, accuracy = for_the_figure(model), accuracy_of(model)
-    if held_out is None or accuracy is None:
+    """What `evaluate` says of the model's own held-out pictures."""
+    model.data.require_pictures("has nothing to be measured on. Give --data")
+    if (held_out := for_the_figure(model)) is None:
         raise HybridCBMError(
             "No picture of this model could be held out, so it has nothing to be measured on. "
-            "Give it other labelled pictures (--data)."
+            "Give --data, with other labelled pictures."
         )
+    accuracy = replace(accuracy_on(model, held_out), probe=own_probe_accuracy(model, held_out))
     return full_report(model, held_out, accuracy)
 
 
 def report_on(
-    model: Model, listing: Listing, classes: Sequence[Class], embedder: Embedder
+    model: Model,
+    listing: Listing,
+    classes: Sequence[Class],
+    embedder: Embedder,
+    embeddings: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """On the listing's most held-out split, or all of it. Skipped files are added to the listing."""
-    given = {example.split for example in listing.examples}
+    """On the listing's most held-out split, or all of it. Skipped files are added to the listing.
+
+    `embeddings` stand in for the listing's pictures.
+    """
+    given = {example.split for example in listing.examples if not example.is_guessed}
+    if not given:
+        raise HybridCBMError(f"{listing.source} has only a model's guesses, which test nothing.")
     split = next((split for split in reversed(SPLITS) if split in given), None)
-    pictures = _embedded(
-        model,
-        replace(listing, examples=[e for e in listing.examples if e.split == split]),
-        classes,
-        embedder,
-    )
+    label_of = known_as(classes, model.data, listing.source)
+    rows = _rows_to_measure(model, listing, classes, label_of, split)
+    pictures = _embedded(model, listing, rows, label_of, embedder, embeddings)
     unseen = _never_learnt_from(model, pictures)
     if len(unseen) == 0:
         raise HybridCBMError(
-            f"The model learnt from all {len(pictures)} pictures of {listing.source}, or from copies "
-            "of them, so they cannot test it. Without --data, `evaluate` gives its held-out figure."
+            f"The model learnt from all {len(pictures)} pictures of {listing.source}, or from "
+            "copies of them, so they cannot test it. Without --data, `evaluate` gives its accuracy "
+            "on held-out pictures."
         )
-    held_out = HeldOut(
-        "test", [Trial(model.fit, model.training_pictures, unseen)], len(pictures) - len(unseen)
-    )
+    trial = Trial(model.fit, model.training_pictures, unseen)
+    held_out = HeldOut("test", [trial], left_out=len(pictures) - len(unseen))
     probe = probe_accuracy(model, held_out) if model.data.has_pictures else None
-    report = full_report(model, held_out, replace(accuracy_on(model, held_out), probe=probe))
-    return report | {"split": split or plain_split(Path(listing.source).name) or "all"}
+    name = split or plain_split(Path(listing.source).name)
+    # Whatever their folder is called, these are no training pictures.
+    name = name if name in ("val", "test") else "all"
+    accuracy = replace(accuracy_on(model, held_out), probe=probe, split=name)
+    return full_report(model, held_out, accuracy)
+
+
+def _rows_to_measure(
+    model: Model,
+    listing: Listing,
+    classes: Sequence[Class],
+    label_of: dict[str, int],
+    split: str | None,
+) -> list[int]:
+    """Of the examples in this split that a person put into one of the model's classes."""
+
+    def counts(example: Example) -> bool:
+        if example.split == split and example.code not in label_of:
+            listing.skip(example.picture, f"the model has no class {example.code!r}")
+        return example.split == split and example.code in label_of and not example.is_guessed
+
+    if unknown := [each.name for each in classes if each.code not in label_of]:
+        log.warning("Unknown to the model, and left out of the figures: %s.", some(unknown))
+    if guessed := sum(example.is_guessed for example in listing.examples):
+        log.warning("%d pictures are where a model put them, so they are left out.", guessed)
+    if not (rows := [row for row, example in enumerate(listing.examples) if counts(example)]):
+        raise HybridCBMError(
+            f"{listing.source} has none of the model's classes: it has "
+            f"{some([each.name for each in classes])}, and they are {some(model.data.class_names)}."
+        )
+    return rows
 
 
 def _embedded(
-    model: Model, listing: Listing, classes: Sequence[Class], embedder: Embedder
+    model: Model,
+    listing: Listing,
+    rows: list[int],
+    label_of: dict[str, int],
+    embedder: Embedder,
+    embeddings: np.ndarray | None,
 ) -> FeatureSet:
-    data, names = model.data, shown_names(classes)
-    label_of = {
-        each.code: known_as(each, name, data, listing.source)
-        for each, name in zip(classes, names, strict=True)
-    }
-    if unknown := [each.name for each in classes if label_of[each.code] is None]:
-        log.warning("Unknown to the model, and left out of the figures: %s.", some(unknown))
-    examples = [each for each in listing.examples if label_of[each.code] is not None]
-    for each in (each for each in listing.examples if label_of[each.code] is None):
-        listing.skip(each.picture, f"the model has no class {each.code!r}")
-    if not examples:
-        raise HybridCBMError(
-            f"{listing.source} has none of the model's classes: it has {some(names)}, and they are "
-            f"{some(data.class_names)}."
-        )
-    files, projection = (
-        [each.picture for each in examples],
-        data.projection if model.has_regions else None,
-    )
-    found = embedder.readable_pictures(files, regions=projection is not None)
-    for row, cause in sorted(found.failures.items()):
-        listing.skip(files[row], cause)
-    readable = np.setdiff1d(np.arange(len(files)), list(found.failures))
-    if len(readable) == 0:
-        raise HybridCBMError(f"{listing.source} has no readable picture.")
-    labels = np.array([label_of[each.code] for each in examples], np.int64)
-    pictures = replace(rows_of(found, files), labels=labels, tags=tags_of(examples)).take(readable)
-    return with_regions(pictures, embedder, projection)
+    chosen = replace(listing, examples=[listing.examples[row] for row in rows])
+    given = None if embeddings is None else embeddings[rows]
+    chosen, pictures = readable(chosen, embedder, model.has_regions, given)
+    listing.skipped = chosen.skipped
+    pictures = labelled(pictures, chosen.examples, label_of, model.data.class_ids)
+    if model.normalises:
+        pictures = pictures.normalised()
+    return with_regions(pictures, embedder, model.data.projection if model.has_regions else None)
 
 
 def _never_learnt_from(model: Model, pictures: FeatureSet) -> FeatureSet:
-    known = joined([model.data.splits["train"], model.data.splits["val"]])
-    if pictures.patches is None:
-        known = replace(known, patches=None, blocks=None)
-    groups = grouped(joined([known, pictures]), np.zeros(len(known) + len(pictures), bool)).groups
-    learnt_from, own = groups[: len(model.data.splits["train"])], groups[len(known) :]
-    return replace(pictures, groups=own).take(~np.isin(own, learnt_from))
+    """Without those that are, or belong with, a training picture or an example of a concept."""
+    examples = model.decisions.examples
+    learnt = [model.training_pictures, *([] if examples is None else [examples])]
+    if not model.has_regions:
+        learnt = [each.without_regions() for each in learnt]
+    together = joined([*learnt, pictures])
+    groups = grouped(together, np.zeros(len(together), bool)).groups
+    of_learnt, own = np.split(groups, [len(together) - len(pictures)])
+    # The model's own held-out pictures may be known to belong with one through a third.
+    data = model.data
+    known = joined([data.splits[split].without_regions() for split in SPLITS])
+    tainted = known.ids[np.isin(known.groups, model.training_pictures.groups)]
+    is_unseen = ~np.isin(own, of_learnt) & ~np.isin(pictures.ids, tainted)
+    return replace(pictures, groups=own).take(is_unseen)

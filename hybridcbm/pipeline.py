@@ -21,13 +21,14 @@ from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.evaluation.review import reviewed
 from hybridcbm.model.bank import ConceptBank, Origin
-from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, Phrases, TrainingData
+from hybridcbm.model.data import SPLIT_NAMES, Phrases, TrainingData
 from hybridcbm.model.decisions import Decisions
-from hybridcbm.model.folds import compact, standing_for
+from hybridcbm.model.fit_edits import static_first, with_distinct_ids
+from hybridcbm.model.folds import compact, folds_of, standing_for, with_pictures_to_stop_by
 from hybridcbm.model.memo import Memo, digest_of
 from hybridcbm.model.moments import require_finite
 from hybridcbm.model.problem import Problem
-from hybridcbm.model.scope import fit_scope
+from hybridcbm.model.scope import Scope, fit_scope
 from hybridcbm.model.trained import Fit, Fold, Model, uses_regions
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.solvers.base import solver_for, why_not_kept
@@ -70,7 +71,8 @@ class Pipeline:
         data, decisions = self.prepare(dataset, config, earlier)
         if not data.has_pictures:
             return zero_shot_model(data, config, self.embedder)
-        check_names = dataset.embedded is None if check_names is None else check_names
+        if check_names is None:
+            check_names = dataset.embedded is None
         model = self.fit(data, config, decisions, check_names)
         report_on_phrases(self.problem(model), model)
         return model
@@ -84,11 +86,12 @@ class Pipeline:
         self.runtime.processes.on_main(lambda: self.report_skipped(skipped))
         if dataset.answers:
             decisions = with_lessons(decisions, dataset.answers, data, self.embedder)
-        if known and known.has_pictures:
-            return with_earlier_phrases(
-                data, known, dataset.candidates, self.embedder, config
-            ), decisions
-        return self.with_phrases(data, dataset.candidates, config), decisions
+        if earlier and earlier.is_untested:  # Its suggestions were made without seeing a picture.
+            known = earlier.data.without_suggestions()
+        elif not (known and known.has_pictures):
+            return self.with_phrases(data, dataset.candidates, config), decisions
+        data = with_earlier_phrases(data, known, dataset.candidates, self.embedder, config)
+        return data, decisions
 
     def with_phrases(
         self, data: TrainingData, candidates: Candidates, config: Config
@@ -105,46 +108,35 @@ class Pipeline:
     ) -> Model:
         """Choose phrases, discover dynamic concepts, learn the head, and name what was discovered.
 
-        Unless there are enough validation pictures, all of that is done for each fold too. With
-        `check_names`, the translator's decoder writes names, which need the encoder.
+        Unless there are enough validation pictures, each fold is solved too, to measure the model
+        by. With `check_names`, the translator's decoder writes names, which need the encoder.
         """
-        problem = self._problem(data, config, decisions or Decisions())
-        problem.once("finite", lambda: _require_finite(data))
-        _warn_of_what_is_left_out(problem)
-        is_small = len(problem.data.splits["val"]) < ENOUGH_HELD_OUT
-        problems = [problem, *(problem.folds() if cross_validate and is_small else ())]
-        fit, *fold_fits = solver_for(config).solve(problems, self.runtime)
+        whole = self._problem(data, config, decisions or Decisions())
+        whole.once("finite", lambda: _require_finite(data))
+        _warn_of_what_is_left_out(whole)
+        problems = [whole, *(folds_of(whole) if cross_validate else ())]
 
-        fit = fit.take(np.argsort(fit.bank.is_dynamic, kind="stable"))
-        bank = self.runtime.processes.on_main(lambda: naming.with_meanings(problem, fit.bank))
-        if check_names and self.translator and bank.dynamic_indices:
-            data = replace(
-                data, proposals=naming.written_names(bank, self.translator, self.embedder)
-            )
-        bank = self._named(problem, bank, data.proposals, check_names)
+        ready = list(map(with_pictures_to_stop_by, problems))
+        fit, *fold_fits = solver_for(config).solve(ready, self.runtime)
+        bank, head = static_first(with_distinct_ids(fit))
+        bank = self.runtime.processes.on_main(lambda: naming.with_meanings(whole, bank))
 
-        scope = problem.once(
-            "scope",
-            lambda: fit_scope(
-                problem.data.splits["train"], data, problem.decisions.ignored("whole")
-            ),
-        )
-        source = self.translator._source if self.translator else None
-        model = Model(
-            data, config, bank, fit.head, source, scope, data.is_normalised, None, problem.decisions
-        )
-        model = _with_fits(
-            model,
-            problems,
-            [Fit(bank, fit.head), *(standing_for(bank, each) for each in fold_fits)],
-        )
+        model = Model(data, config, bank, head, None, _scope(whole), data.is_normalised)
+        model = self._with_names(replace(model, decisions=whole.decisions), check_names)
+        fold_fits = [standing_for(model.bank, each) for each in fold_fits]
+        model = _with_fits(model, problems, [model.fit, *fold_fits])
         return self.ground(model) if config.grounded else reviewed(model)
 
     def retrain(self, model: Model, config: Config, check_names: bool = False) -> Model:
         """Fit afresh to the stored pictures, under the user's decisions."""
-        return replace(
-            self.fit(model.data, config, model.decisions, check_names), measured=model.measured
-        )
+        new = self.fit(model.data, config, model.decisions, check_names)
+        return replace(new, measured=model.measured)
+
+    def rename(self, model: Model, check_names: bool = False) -> Model:
+        """Name the learned concepts anew, from this translator. No prediction changes."""
+        is_same = model.translator == (self.translator._source if self.translator else None)
+        data = model.data if is_same else model.data.without_proposals()
+        return self._with_names(replace(model, data=data), check_names)
 
     def refit_head(self, model: Model) -> Model:
         """Fit new weights to the concepts as they are, with the solver that trained the model."""
@@ -156,36 +148,22 @@ class Pipeline:
         model = replace(model, config=replace(model.config, grounded=True))
         problems = self.problems(model)
         banks = [grounded(problems[0], model.bank)]
-        for problem, (_, fold) in zip(problems[1:], model.folds, strict=True):
+        for problem, fold in zip(problems[1:], model.folds, strict=True):
             # A fold names its concepts itself: the model's names were chosen on its pictures too.
-            blank = np.zeros((len(fold.bank), model.data.space.width), np.float32)
-            bank = replace(fold.bank, vectors=blank, name_vectors=blank)
-            banks.append(
-                grounded(
-                    problem, self._named(problem, bank, model.data.proposals, False), model.bank
-                )
-            )
+            blank = np.zeros((len(fold.fit.bank), model.data.space.width), np.float32)
+            bank = replace(fold.fit.bank, vectors=blank, name_vectors=blank)
+            bank = self._named(problem, bank, model.data.proposals, are_checked=False)
+            banks.append(grounded(problem, bank, model.bank))
         return self._with_new_heads(model, problems, banks)
-
-    def rename(self, model: Model, check_names: bool = False) -> Model:
-        """Name the learned concepts anew, from this translator. No prediction changes."""
-        source = self.translator._source if self.translator else None
-        data = model.data if source == model.translator else model.data.without_proposals()
-        if check_names and self.translator and model.bank.dynamic_indices:
-            data = replace(
-                data, proposals=naming.written_names(model.bank, self.translator, self.embedder)
-            )
-        bank = self._named(self.problem(model), model.bank, data.proposals, check_names)
-        return replace(model, data=data, bank=bank, translator=source)
 
     def problem(self, model: Model) -> Problem:
         return self._problem(model.data, model.config, model.decisions)
 
     def problems(self, model: Model) -> list[Problem]:
         """The model's own, and then those of its folds."""
-        own = self.problem(model)
-        ids = own.data.splits["train"].ids
-        return [own, *(own.without(np.isin(ids, fold.held_out)) for fold in model.folds)]
+        whole = self.problem(model)
+        ids = whole.data.splits["train"].ids
+        return [whole, *(whole.without(np.isin(ids, fold.held_out)) for fold in model.folds)]
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -193,35 +171,42 @@ class Pipeline:
         return self.load_embedder()
 
     def _problem(self, data: TrainingData, config: Config, decisions: Decisions) -> Problem:
+        """Problems that agree in all of `key` share the work that no other setting changes."""
         data.require_pictures("fitting needs them")
-        device, repairs = self.runtime.device, tuple(each.id for each in decisions.repairs)
-        settings = (
-            config.shots,
-            config.seed,
-            config.balanced,
-            config.solver,
-            uses_regions(data, config),
+        key = (
+            digest_of(data.without_proposals()),
+            (config.shots, config.seed, config.balanced, config.solver, uses_regions(data, config)),
+            tuple(repair.id for repair in decisions.repairs),
+            self.runtime.device,
         )
-        shared = self.memo.get(
-            (digest_of(data.without_proposals()), settings, repairs, device), dict
-        )
-        return Problem.of(data, config, device, decisions, shared)
+        return Problem.of(data, config, self.runtime.device, decisions, self.memo.get(key, dict))
+
+    def _with_names(self, model: Model, check_names: bool) -> Model:
+        data, translator = model.data, self.translator
+        if check_names and translator and model.bank.dynamic_indices:
+            written = naming.written_names(model.bank, translator, self.embedder)
+            data = replace(data, proposals=written)
+        bank = self._named(self.problem(model), model.bank, data.proposals, check_names)
+        source = translator._source if translator else None
+        return replace(model, data=data, bank=bank, translator=source)
 
     def _named(
         self, problem: Problem, bank: ConceptBank, proposals: Phrases, are_checked: bool
     ) -> ConceptBank:
-        origin: Origin = "checked" if are_checked else "provisional"
+        """Without a translator, only the candidates can serve as names."""
+        origin: Origin = "nearest candidate"
+        names = proposals.take([])
         if self.translator:
-            plain = vocabulary.plain_phrases(problem.data.space) or proposals.take([])
+            origin = "checked" if are_checked else "provisional"
+            plain = vocabulary.plain_phrases(problem.data.space) or names
             names = self.translator._memory.plus(proposals).plus(plain)
-        else:
-            names, origin = proposals.take([]), "nearest candidate"
         return self.runtime.processes.on_main(lambda: naming.named(problem, bank, names, origin))
 
     def _with_new_heads(
         self, model: Model, problems: Sequence[Problem], banks: Sequence[ConceptBank]
     ) -> Model:
-        fits = solver_for(model.config).refit_head(problems, banks, self.runtime)
+        ready = list(map(with_pictures_to_stop_by, problems))
+        fits = solver_for(model.config).refit_head(ready, banks, self.runtime)
         return reviewed(_with_fits(model, problems, fits))
 
 
@@ -233,6 +218,11 @@ def _with_fits(model: Model, problems: Sequence[Problem], fits: Sequence[Fit]) -
         folds.append(Fold(problem.left_out.ids, compact(fit)))
     bank = with_levels(bank, problems[0].data.splits["train"])
     return replace(model, bank=bank, head=head, folds=tuple(folds))
+
+
+def _scope(problem: Problem) -> Scope:
+    train, ignored = problem.data.splits["train"], problem.decisions.ignored("whole")
+    return problem.once("scope", lambda: fit_scope(train, problem.data, ignored))
 
 
 def _warn_of_what_is_left_out(problem: Problem) -> None:

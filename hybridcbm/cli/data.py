@@ -30,17 +30,18 @@ from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
 from hybridcbm.store import checkpoint
 from hybridcbm.store.archive import holds
-from hybridcbm.store.files import write_csv
+from hybridcbm.store.files import require_replaceable, write_csv
 from hybridcbm.store.sources import bundled
 from hybridcbm.translator.model import TRANSLATOR, find_translator, translator_of
 
 log = logging.getLogger(__name__)
+SKIPPED, _SKIPPED_COLUMNS = "skipped.csv", ("file", "cause")
 _LISTED = 20
 
 
 def pipeline_to_train(dataset: Dataset, arguments: Namespace, runtime: Runtime) -> Pipeline:
     """Says what was understood of the data, and loads the encoder and the translator."""
-    log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
+    _describe(dataset)
     usual = PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE
     pictures = [each.picture for each in dataset.listing.examples]
     embedder = _embedder(arguments.backbone or usual, arguments.encoder_mode, pictures, runtime)
@@ -77,11 +78,13 @@ def read_data(
 
 
 def read_more(model: Model, arguments: Namespace) -> Dataset:
-    """Pictures to add to a model."""
+    """Pictures to add to a model. It says what was understood of them."""
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     listing = source_of(arguments.data, arguments).read()
     classes = classes_of(listing, arguments.classes)
-    return _with_flags(Dataset.adding_to(model.data, listing, classes, concept_files), arguments)
+    dataset = Dataset.adding_to(model.data, listing, classes, concept_files)
+    _describe(dataset)
+    return _with_flags(dataset, arguments)
 
 
 def gather_pictures(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
@@ -102,6 +105,10 @@ def gather_pictures(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]
     return pictures, skipped
 
 
+def _describe(dataset: Dataset) -> None:
+    log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
+
+
 def _with_flags(dataset: Dataset, arguments: Namespace) -> Dataset:
     dataset = replace(dataset, candidates=replace(dataset.candidates, about=arguments.about))
     if table := getattr(arguments, "concept_labels", None):
@@ -110,8 +117,9 @@ def _with_flags(dataset: Dataset, arguments: Namespace) -> Dataset:
 
 
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
-    columns = Columns(arguments.path_column, arguments.label_column, arguments.group_by)
-    return DataSource(data, arguments.pictures, columns, arguments.classes, arguments.class_level)
+    columns = Columns(arguments.path_column, arguments.label_column)
+    others = arguments.classes, arguments.class_level, arguments.group_by
+    return DataSource(data, arguments.pictures, columns, *others)
 
 
 def require_no_reading_flags(named: str, data: Sequence[str], arguments: Namespace) -> None:
@@ -154,11 +162,17 @@ def report_skipped(
     skipped: Sequence[Skipped], folder: Path | None = None, earlier: Sequence[Skipped] = ()
 ) -> None:
     """A long list goes to a file in `folder`, if there is one, with those reported `earlier`."""
-    for line in skipped_lines(skipped, _LISTED if folder else None):
+    path = folder / SKIPPED if folder and len(earlier) + len(skipped) > _LISTED else None
+    try:
+        if path:
+            require_replaceable(path, ",".join(_SKIPPED_COLUMNS), "list of skipped files")
+    except HybridCBMError:  # The user's own file of that name stays, and all are listed here.
+        path, skipped = None, [*earlier[_LISTED:], *skipped]
+    for line in skipped_lines(skipped, _LISTED if path else None):
         log.warning("%s", line)
-    if folder and len(earlier) + len(skipped) > _LISTED:
-        write_csv(folder / "skipped.csv", [("file", "cause"), *earlier, *skipped])
-        log.warning("%s lists all that was skipped.", folder / "skipped.csv")
+    if path:
+        write_csv(path, [_SKIPPED_COLUMNS, *earlier, *skipped])
+        log.warning("%s lists all that was skipped.", path)
 
 
 def reporting_to(folder: Path, dataset: Dataset, pipeline: Pipeline) -> Pipeline:
@@ -167,7 +181,7 @@ def reporting_to(folder: Path, dataset: Dataset, pipeline: Pipeline) -> Pipeline
 
 
 def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model, Pipeline]:
-    """A model to fit again, with the encoder, the translator and the phrases that the flags give."""
+    """A model to fit again, with the encoder, translator and phrases that the flags give."""
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
     if source_of([name], arguments) != DataSource([name]):
         raise HybridCBMError(f"{name} is a model, so the flags for reading pictures do not apply.")
@@ -184,7 +198,9 @@ def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model
 
     @cache
     def load_embedder() -> Embedder:
-        found = _embedder(arguments.backbone or model.data.space.encoder, "exact", (), runtime)
+        # Only pictures gain by the fast mode, which takes a while to prepare.
+        mode = model.data.space.mode if getattr(arguments, "regions", None) else "exact"
+        found = _embedder(arguments.backbone or model.data.space.encoder, mode, (), runtime)
         found.encoder.space.require(model.data.space, f"Each embedding in {name}")
         return found
 

@@ -3,7 +3,6 @@
 import json
 from argparse import Namespace
 from contextlib import closing
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +55,7 @@ def _on_data(model: Model, arguments: Namespace) -> dict[str, Any]:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    lines = Accuracy(**{each.name: report[each.name] for each in fields(Accuracy)}).lines
+    lines = Accuracy.from_json(report).lines
     for key, line in _LINES.items():
         if report[key] is None:
             lines.append(f"  {line.split(':')[0]}: not measured, for want of concepts or pictures")
@@ -70,9 +69,7 @@ def _as_text(report: dict[str, Any]) -> str:
             lines.append(f"  {title}: {at_five:.1f}% and {mean:.1f}%{short}")
     if measured := [each for each in report["concepts"] if each["pictures"]]:
         lines.append("Taught concepts, on held-out pictures")
-        lines += [
-            "  {accuracy:5.1f}% of {pictures:<4}  {concept}".format(**each) for each in measured
-        ]
+        lines += ["  {accuracy:5.1f}% of {pictures:<4}  {concept}".format(**e) for e in measured]
     return "\n".join([*lines, *_by_class(report)])
 
 
@@ -90,13 +87,12 @@ def _by_class(report: dict[str, Any]) -> list[str]:
         lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
     if len(confusions) > _CONFUSIONS_SHOWN:
         lines.append(f"  --json lists all {len(confusions)}.")
-    if files := [
-        each for each in report["wrong"] if not each["picture"].rpartition(" ")[2].isdecimal()
-    ]:
+    # A picture whose file is not known goes by a number, which would tell a reader nothing.
+    files = [each for each in report["wrong"] if not each["picture"].split()[-1].isdecimal()]
+    if files:
         lines.append(f"Wrong pictures ({len(files)}; --json lists all)")
-        lines += [
-            "  {picture}: {label}, taken for {taken_for}".format(**e) for e in files[:_FILES_SHOWN]
-        ]
+    for each in files[:_FILES_SHOWN]:
+        lines.append("  {picture}: {label}, taken for {taken_for}".format(**each))
     return lines
 
 

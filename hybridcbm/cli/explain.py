@@ -14,7 +14,7 @@ from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import checker
 from hybridcbm.explain import wording
-from hybridcbm.explain.contributions import Explanation, explain
+from hybridcbm.explain.contributions import Evidence, Explanation, explain
 from hybridcbm.explain.sights import sights_of
 from hybridcbm.loading import load_model
 from hybridcbm.model.classes import match, some
@@ -41,10 +41,8 @@ def run(arguments: Namespace) -> None:
     if not (readable := [each for row, each in enumerate(pictures) if row not in failures]):
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
 
-    explained = []
-    for picture, sight in zip(
-        readable, sights_of(model, readable, replace(embedder, progress=silent)), strict=True
-    ):
+    explained, seen = [], sights_of(model, readable, replace(embedder, progress=silent))
+    for picture, sight in zip(readable, seen, strict=True):
         opinion = partial(judge.confirms, picture) if judge else None
         explained.append((picture, explain(sight, versus=versus, opinion=opinion)))
     if out:
@@ -73,14 +71,18 @@ def _as_text(picture: Picture, why: Explanation) -> str:
     if why.versus:
         lines.append(f"  Why {why.class_name}, and not {why.versus}:")
     shown = sorted(why.evidence[:_MOST_LINES], key=lambda each: -each.contribution)
-    for each in shown:
-        place = each.box and each.score > 0 and "at {:.2f} {:.2f} {:.2f} {:.2f}".format(*each.box)
-        notes = ", ".join(
-            filter(None, (wording.sighting(each), wording.trust_note(each.concept), place))
-        )
-        text = wording.phrase(each) + f"  [{notes}]" * bool(notes)
-        lines.append(f"  {each.contribution:+6.2f}  {wording.kind(each.concept):7}  {text}")
-    lines += [f"  And {rest}." for rest in [wording.cut_off(why, shown)] if rest]
-    return "\n".join(
-        [*lines, f"  {why.bias:+6.2f}  bias", f"  {why.logit:+6.2f}  logit, their sum"]
-    )
+    lines += map(_term, shown)
+    if rest := wording.cut_off(why, shown):
+        lines.append(f"  And {rest}.")
+    lines += [f"  {why.bias:+6.2f}  bias", f"  {why.logit:+6.2f}  logit, their sum"]
+    return "\n".join(lines)
+
+
+def _term(evidence: Evidence) -> str:
+    notes = [wording.sighting(evidence), wording.trust_note(evidence.concept)]
+    if evidence.box and evidence.score > 0:
+        notes.append("at {:.2f} {:.2f} {:.2f} {:.2f}".format(*evidence.box))
+    text = wording.phrase(evidence)
+    if any(notes):
+        text += f"  [{', '.join(filter(None, notes))}]"
+    return f"  {evidence.contribution:+6.2f}  {wording.kind(evidence.concept):7}  {text}"

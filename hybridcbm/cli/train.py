@@ -3,8 +3,8 @@
 import logging
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
@@ -13,20 +13,22 @@ import numpy as np
 
 from hybridcbm.cli import push
 from hybridcbm.cli.data import (
+    SKIPPED,
     is_stored,
     open_model,
     pipeline_for,
     pipeline_to_train,
     read_data,
     read_more,
-    report_skipped,
     reporting_to,
     skipped_lines,
 )
 from hybridcbm.cli.flags.training import SETTINGS
 from hybridcbm.concepts.notices import report_on_phrases
 from hybridcbm.config import DEFAULT_MODEL, Config
+from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.datasets.catalogue import paper_settings
+from hybridcbm.data.growing import settings_to_grow
 from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
@@ -39,37 +41,36 @@ from hybridcbm.runtime.processes import Processes, Runtime
 from hybridcbm.runtime.progress import ProgressBars, silent
 from hybridcbm.runtime.training_loop import RESUME
 from hybridcbm.store import checkpoint
-from hybridcbm.store.files import require_writable
+from hybridcbm.store.files import locked, require_writable
 
 log = logging.getLogger(__name__)
+_RUNS = Path("runs")
 _NOT_WITH_FROM = ("dataset", "backbone", "encoder_mode", "preset", "translator", "dry_run")
 
 
 def run(arguments: Namespace) -> None:
     config, named = _config(Config(), arguments), arguments.dataset
     sources = arguments.data or ([] if named or arguments.classes else [DEFAULT_MODEL])
-    if arguments.earlier and (
-        not arguments.data or any(vars(arguments)[f] for f in _NOT_WITH_FROM)
-    ):
-        flags = ", ".join("--" + name.replace("_", "-") for name in _NOT_WITH_FROM)
+    has_other_flags = any(vars(arguments)[name] for name in _NOT_WITH_FROM)
+    if arguments.earlier and (has_other_flags or not arguments.data):
+        flags = _as_flags(_NOT_WITH_FROM)
         raise HybridCBMError(f"--from needs pictures as --data, and takes none of {flags}.")
     if arguments.dry_run:
         print(*_dry_run(sources, arguments, config), "Nothing was encoded or saved.", sep="\n")
         return
 
-    title = named or (Path(sources[0]).resolve().stem if sources else "first")
-    title = f"{Path(arguments.earlier).resolve().stem}-more" if arguments.earlier else title
+    title = _title(sources, arguments)
     with launched(arguments.out or _new_folder(title)) as runtime:
         on_main = runtime.processes.on_main
         on_main(lambda: push.check(arguments))
+        on_main(lambda: _warn_of_replaced_work(arguments.out, arguments.earlier, sources))
         if arguments.earlier:
             model = _extended(arguments, runtime)
         elif not named and is_stored(sources):
             model = _fitted_again(sources[0], arguments, runtime)
         else:
             model = _trained(sources, arguments, config, runtime)
-        # Another run may have taken the folder meanwhile.
-        out = on_main(lambda: _finish(model, arguments.out or _new_folder(title), runtime))
+        out = on_main(lambda: _finish(model, arguments.out, title, runtime))
         on_main(lambda: push.after_training(model, out, arguments))
 
 
@@ -99,31 +100,75 @@ def _fitted_again(name: str, arguments: Namespace, runtime: Runtime) -> Model:
     config = _config(model.config, arguments)
     push.check_encoder(model.data.space, arguments)
     _warn_of_what_is_lacking(pipeline, model.data.space.encoder, config, arguments)
-    warn_of_unequal_classes(
-        model.data.class_names, np.bincount(model.data.splits["train"].labels), config
-    )
+    counts = np.bincount(model.data.splits["train"].labels)
+    warn_of_unequal_classes(model.data.class_names, counts, config)
+    model = _with_regions_if_asked(model, config, arguments, pipeline)
     model = pipeline.retrain(model, config, bool(arguments.check_names))
     report_on_phrases(pipeline.problem(model), model)
     return model
 
 
 def _extended(arguments: Namespace, runtime: Runtime) -> Model:
+    assert runtime.resume_dir
     model = load_model(arguments.earlier)
-    model.data.require_pictures("training needs them")
+    config = _config(settings_to_grow(model), arguments)
     push.check_encoder(model.data.space, arguments)
     dataset = read_more(model, arguments)
-    log.info("%s", "\n".join(dataset.summary))
-    report_skipped(dataset.listing.skipped)
-    pipeline = replace(pipeline_for(model, runtime), report_skipped=report_skipped)
-    return pipeline.train(dataset, _config(model.config, arguments), model, arguments.check_names)
+    pipeline = reporting_to(runtime.resume_dir, dataset, pipeline_for(model, runtime))
+    _warn_of_what_is_lacking(pipeline, model.data.space.encoder, config, arguments)
+    model = _with_regions_if_asked(model, config, arguments, pipeline)
+    return pipeline.train(dataset, config, model, arguments.check_names)
+
+
+def _with_regions_if_asked(
+    model: Model, config: Config, arguments: Namespace, pipeline: Pipeline
+) -> Model:
+    """A model without regions stays so by default, since programs may give it embeddings."""
+    data = model.data
+    if not config.regions or config.solver != "fast" or data.projection is not None:
+        return model
+    if arguments.regions:
+        return with_regions_added(model, lambda: pipeline.embedder)
+    if data.splits["train"].files is not None and not data.is_of_thumbnails:
+        log.info("This model has no regions. --regions reads its pictures again, and adds them.")
+    return model
+
+
+def _title(sources: list[str], arguments: Namespace) -> str:
+    """What the folder is called if the user names none."""
+    if arguments.earlier:
+        return f"{Path(arguments.earlier).resolve().stem}-more"
+    return arguments.dataset or (sources and Path(sources[0]).resolve().stem) or "first"
 
 
 def _new_folder(title: str) -> Path:
-    """The first of runs/TITLE, runs/TITLE-2 and so on that holds no model. A stopped run's serves."""
-    folders = (Path("runs") / (title if n == 1 else f"{title}-{n}") for n in count(1))
-    return next(
-        each for each in folders if not (checkpoint.CHECKPOINT.is_in(each) or each.is_file())
-    )
+    """The first of runs/TITLE, runs/TITLE-2 and so on that holds only what a stopped run leaves."""
+
+    def is_free(folder: Path) -> bool:
+        if not folder.is_dir():
+            return not folder.exists() and not folder.is_symlink()
+        names = (path.name for path in folder.iterdir())
+        return all(RESUME.owns(name) or name == SKIPPED or name[0] == "." for name in names)
+
+    folders = (_RUNS / (title if number == 1 else f"{title}-{number}") for number in count(1))
+    return next(filter(is_free, folders))
+
+
+def _warn_of_replaced_work(out: Path | None, earlier: str | None, sources: list[str]) -> None:
+    starts = [Path(name).resolve() for name in ([earlier] if earlier else sources)]
+    if out is None or not checkpoint.CHECKPOINT.is_in(out) or out.resolve() in starts:
+        return
+    with suppress(HybridCBMError):  # A damaged model holds nothing that could be kept.
+        if decided := checkpoint.load(out).decisions.count:
+            log.warning(
+                "The model in %s holds %d of your edits and repairs, which go when it is replaced. "
+                "To keep them, stop now, and train with --from %s.",
+                *(out, decided, shlex.quote(str(out))),
+            )
+
+
+def _as_flags(names: Iterable[str]) -> str:
+    return ", ".join("--" + name.replace("_", "-") for name in names)
 
 
 def _config(base: Config, arguments: Namespace) -> Config:
@@ -138,8 +183,7 @@ def _warn_of_what_is_lacking(
 ) -> None:
     other = "paper solver" if config.solver == "fast" else "fast solver"
     if idle := [name for name in SETTINGS[other] if getattr(arguments, name) not in (None, False)]:
-        flags = ", ".join("--" + name.replace("_", "-") for name in idle)
-        log.warning("Only the %s takes %s, so this fit does not.", other, flags)
+        log.warning("Only the %s takes %s, so this fit does not.", other, _as_flags(idle))
     if pipeline.translator is None and config.dynamic_per_class:
         log.info(
             "No translator for this encoder: names are the nearest candidates. To make one, run\n"
@@ -164,8 +208,9 @@ def _dry_run(sources: list[str], arguments: Namespace, config: Config) -> list[s
     return dataset.summary + skipped_lines(dataset.listing.skipped)
 
 
-def _finish(model: Model, out: Path, runtime: Runtime) -> Path:
-    checkpoint.save(model, out)  # First, since the probe can take a while.
+def _finish(model: Model, named: Path | None, title: str, runtime: Runtime) -> Path:
+    """Save the model and say how good it is. Returns its folder."""
+    out = _save(model, named, title)  # First, since the probe can take a while.
     RESUME.remove(runtime.resume_dir or out)
     config, dynamic = model.config, int(model.bank.is_dynamic.sum())
     counts = f"{len(model.data.class_names)} classes; {len(model.bank) - dynamic} static"
@@ -176,4 +221,14 @@ def _finish(model: Model, out: Path, runtime: Runtime) -> Path:
         most = f"up to {config.static_per_class} and {config.dynamic_per_class} a class"
         print(f"{counts} and {dynamic} dynamic concepts ({most})", *accuracy_lines(model), sep="\n")
     print(f"Saved to {out}")
+    return out
+
+
+def _save(model: Model, named: Path | None, title: str) -> Path:
+    if named:
+        checkpoint.save(model, named)
+        return named
+    _RUNS.mkdir(exist_ok=True)
+    with locked(_RUNS):  # Another run may want the same folder, or have taken it meanwhile.
+        checkpoint.save(model, out := _new_folder(title))
     return out

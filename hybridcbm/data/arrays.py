@@ -64,13 +64,7 @@ def dataset_of(
         raise HybridCBMError(
             f"y needs one label for each of the {count} inputs: it is {given.shape}."
         )
-    rows = [row for row, label in enumerate(given.tolist()) if _is_label(label, names)]
-    if len(rows) < count:
-        first = min(set(range(count)).difference(rows))
-        message = "%d inputs have no label, and are left out. The first is y[%d], which is %r."
-        log.warning(message, count - len(rows), first, given.tolist()[first])
-    if not rows:
-        raise HybridCBMError("y has no labels.")
+    rows = _labelled_rows(given.tolist(), names)
     known = given[rows]
     if given.dtype == object and len({type(label) for label in known}) == 1:
         known = np.array(known.tolist())
@@ -80,7 +74,7 @@ def dataset_of(
         raise HybridCBMError(
             "y mixes labels of different kinds, such as text and numbers."
         ) from error
-    plain = [label.item() if isinstance(label, np.generic) else label for label in labels.tolist()]
+    plain = list(map(_plain, labels.tolist()))
     are_unnamed_numbers = names is None and all(type(label) is int for label in plain)
     files = None if candidates is None else _concept_files(candidates)
     if names is None and earlier:
@@ -113,7 +107,7 @@ def dataset_of(
         message = "The labels are numbers, so the classes are taken to be %s. %s"
         log.warning(message, some([each.name for each in classes]), _NAME_THE_NUMBERS)
     if pictures is None:
-        dataset = replace(dataset, embedded=x if len(rows) == count else np.asarray(x)[rows])
+        dataset = replace(dataset, embedded=_rows(x, rows))
     return dataset, labels
 
 
@@ -138,26 +132,58 @@ def _renumbering_would_reorder(earlier: TrainingData | None) -> bool:
     return names != sorted(names)
 
 
-def listing_of(x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class]]:
-    """Labelled pictures for a model that exists. `y` holds its labels or names, or new ones."""
-    if (pictures := as_pictures(settled(x))) is None:
-        raise HybridCBMError("This takes pictures or their paths, and not embeddings.")
-    labels = np.asarray(y, object).tolist()
-    if np.shape(labels) != (len(pictures),):
-        raise HybridCBMError(f"y needs one label for each of the {len(pictures)} pictures.")
-    rows = zip(pictures, labels, group_names(groups, len(pictures)), strict=True)
-    examples = [Example(p, str(label), group=g) for p, label, g in rows if _is_label(label, None)]
-    listing = Listing("X", examples, wanted_splits=("val",))
+def listing_of(x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class], np.ndarray | None]:
+    """Labelled inputs for a model that exists, and their embeddings if that is what they are.
+
+    `y` holds the model's labels or its classes' names, or new ones.
+    """
+    x, labels = settled(x), np.asarray(y, object).tolist()
+    pictures = as_pictures(x)
+    inputs = pictures or [f"embedding {row}" for row in range(len(x))]
+    if np.shape(labels) != (len(inputs),):
+        raise HybridCBMError(f"y needs one label for each of the {len(inputs)} inputs.")
+    rows = _labelled_rows(labels, None)
+    owners = group_names(groups, len(inputs))
+    examples = [Example(inputs[row], str(labels[row]), group=owners[row]) for row in rows]
+    # The caller keeps their own test pictures, unless the model has a test split to keep up.
+    listing = Listing("X", examples)
+    label_of = {str(labels[row]): _plain(labels[row]) for row in rows}
     codes = listing.codes()
-    return listing, [Class(*pair) for pair in zip(codes, readable(codes), strict=True)]
+    classes = [
+        Class(code, name, label=label_of[code] if isinstance(label_of[code], Label) else None)
+        for code, name in zip(codes, readable(codes), strict=True)
+    ]
+    return listing, classes, None if pictures else _rows(x, rows)
 
 
 def group_names(groups: Any, count: int) -> list[str | None]:
     if groups is None:
         return [None] * count
-    if len(given := np.asarray(groups, object).tolist()) != count:
+    given = np.asarray(groups, object).tolist()
+    if np.shape(given) != (count,):
         raise HybridCBMError(f"`groups` needs one entry for each of the {count} inputs.")
+    # pandas makes 7.0 of the group 7 in any column that has an empty cell.
+    given = [int(each) if isinstance(each, float) and each.is_integer() else each for each in given]
     return [str(each).casefold() if _is_label(each, None) else None for each in given]
+
+
+def _labelled_rows(labels: list[Any], names: Any) -> list[int]:
+    rows = [row for row, label in enumerate(labels) if _is_label(label, names)]
+    if not rows:
+        raise HybridCBMError("y has no labels.")
+    if len(rows) < len(labels):
+        first = min(set(range(len(labels))).difference(rows))
+        message = "%d inputs have no label, and are left out. The first is y[%d], which is %r."
+        log.warning(message, len(labels) - len(rows), first, labels[first])
+    return rows
+
+
+def _rows(embeddings: Any, rows: list[int]) -> Any:
+    return embeddings if len(rows) == len(embeddings) else np.asarray(embeddings)[rows]
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
 
 
 def _is_label(label: Any, names: Any) -> bool:

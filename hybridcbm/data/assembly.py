@@ -10,21 +10,20 @@ from PIL import Image
 from hybridcbm import limits
 from hybridcbm.concepts.reference import reference_for
 from hybridcbm.config import Config
-from hybridcbm.data.copies import family
-from hybridcbm.data.dataset import Dataset, first_skipped, trainable
-from hybridcbm.data.embedding import fit_projection, rows_of, with_regions
-from hybridcbm.data.growing import merged_classes, merged_pictures, with_relabels
+from hybridcbm.data.class_matching import merged_classes, report_on_classes
+from hybridcbm.data.dataset import Dataset, trainable
+from hybridcbm.data.embedding import fit_projection, labelled, readable, with_regions
+from hybridcbm.data.growing import Twins, joined_to, with_relabels
 from hybridcbm.data.name_check import warn_of_contradicted_names
-from hybridcbm.data.readers.listing import Example, Listing, Skipped
-from hybridcbm.data.splits import draw_splits, grouped, report_copies, splits_to_draw
+from hybridcbm.data.readers.listing import Listing, Skipped
+from hybridcbm.data.splits import UNPLACED, Pool, placed, report_copies
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.thumbnails import are_thumbnails
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, shown_names, some
 from hybridcbm.model.data import SPLITS, Phrases, TrainingData
 from hybridcbm.model.decisions import Decisions
-from hybridcbm.model.pictures import FeatureSet, id_of, objects
-from hybridcbm.model.space import as_embeddings
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.runtime.progress import silent
 
 log = logging.getLogger(__name__)
@@ -38,67 +37,62 @@ def assemble(
     earlier: TrainingData | None,
     decisions: Decisions,
 ) -> tuple[TrainingData, Decisions, list[Skipped]]:
-    """The data, with no candidates yet, and the pictures that turned out to be unreadable."""
-    adds = earlier is not None and earlier.has_pictures
-    files = [each.picture for each in dataset.listing.examples]
-    thumbnails = (
-        earlier.is_of_thumbnails
-        if earlier and adds
-        else dataset.embedded is None and are_thumbnails(files)
-    )
-    projection = earlier and earlier.projection
-    has_regions = projection is not None or (
-        not adds and not thumbnails and _may_have_regions(dataset, embedder, config)
-    )
-    listing, listed = _readable(dataset, embedder, has_regions, must_be_trainable=not adds)
+    """The data, with no candidates yet, and the pictures that turned out to be unreadable.
 
-    codes = {each.code for each in listing.examples}
-    given = [each for each in dataset.classes if each.code in codes or not listing.examples]
-    classes, places = merged_classes(earlier, given, listing.source)
-    listed = replace(
-        listed, labels=np.array([places[each.code] for each in listing.examples], np.int64)
+    The `earlier` data gives its classes' identities, and its pictures if it has any.
+    """
+    grown = earlier if earlier and earlier.has_pictures else None
+    is_of_thumbnails = grown.is_of_thumbnails if grown else _are_thumbnails(dataset)
+    projection = earlier.projection if earlier else None
+    if projection and dataset.embedded is not None:
+        raise HybridCBMError("This model's pictures have regions, so it takes no bare embeddings.")
+    has_regions = projection is not None or (
+        not grown and not is_of_thumbnails and _may_have_regions(dataset, embedder, config)
     )
-    listed, decisions = with_relabels(listed, [str(each.id) for each in classes], decisions)
-    sides = objects([each.split for each in listing.examples])
+
+    listing, pictures = readable(dataset.listing, embedder, has_regions, dataset.embedded)
+    if not grown:
+        listing, pictures = _of_trainable_classes(listing, pictures, dataset.classes)
+    elif grown.is_normalised:
+        pictures = pictures.normalised()
+    twins = Twins.of(grown, pictures) if grown else None
+    classes, places = _classes(dataset, listing, earlier, twins, decisions)
+    class_ids = [str(each.id) for each in classes]
+    if twins:
+        decisions = decisions.with_picture_ids(twins.new_ids(pictures))
+    pictures = labelled(pictures, listing.examples, places, class_ids)
+    pictures, decisions = with_relabels(pictures, class_ids, decisions)
+    sides = np.array([each.split or UNPLACED for each in listing.examples], object)
 
     reference = earlier.reference if earlier and projection else reference_for(embedder)
     if has_regions and projection is None:
-        assert reference
-        training = listed.take(sides != "test")
-        projection = embedder.processes.on_main(
-            lambda: fit_projection(training, embedder, reference)
-        )
-    pictures, is_new = with_regions(listed, embedder, projection), np.ones(len(listed), bool)
-    if earlier and adds:
-        pictures, sides, is_new = merged_pictures(earlier, pictures, sides, shown_names(classes))
-    if len(pictures):
-        groups, sides = embedder.processes.on_main(
-            lambda: _placed(pictures, sides, is_new, listing, config)
-        )
-        classes, pictures = _without_empty(classes, replace(pictures, groups=groups), sides)
+        seen = pictures.take(sides != "test")
+        projection = embedder.processes.on_main(lambda: fit_projection(seen, embedder, reference))
+    pool = Pool(with_regions(pictures, embedder, projection), sides, np.ones(len(sides), bool))
+    if grown and twins:
+        pool = joined_to(grown, pool, twins, shown_names(classes))
+    if len(pool.pictures):
+        pool = placed(pool, listing, config.seed, embedder.processes)
+        classes, pool = _without_untrained(classes, pool)
     elif earlier:
-        classes = [classes[at] for at in places.values()]
+        classes = [classes[places[each.code]] for each in dataset.classes]
 
-    # By content, so that neither the files' names nor their order changes the model.
-    order = np.lexsort((pictures.ids, pictures.labels))
-    order = order[pictures.labels[order] >= 0]
     prompts = _prompts(classes, earlier, embedder)
-    nothing = Phrases.open_to_all([], prompts[:0])
-    blanks = [Image.new("RGB", (32, 32), colour) for colour in _BLANKS]
+    no_phrases = Phrases.open_to_all([], prompts[:0])
     data = TrainingData(
-        embedder.encoder.space if earlier is None else earlier.space,
+        earlier.space if earlier else embedder.encoder.space,
         shown_names(classes),
         prompts,
-        {split: pictures.take(order[sides[order] == split]) for split in SPLITS},
-        candidates=nothing,
-        proposals=earlier.proposals if earlier else nothing,
+        {split: pool.split(split) for split in SPLITS},
+        candidates=no_phrases,
+        proposals=earlier.proposals if earlier else no_phrases,
         class_codes=tuple(each.code for each in classes),
         class_ids=tuple(str(each.id) for each in classes),
         labels=tuple(each.label for each in classes if each.label is not None),
-        blanks=replace(embedder, progress=silent).pictures(blanks),
+        blanks=_blanks(embedder),
         reference=reference,
         projection=projection,
-        is_of_thumbnails=thumbnails,
+        is_of_thumbnails=is_of_thumbnails,
         is_public=listing.is_public and earlier is None,
     )
     report_copies(data)
@@ -106,101 +100,73 @@ def assemble(
     return data, decisions, listing.skipped[len(dataset.listing.skipped) :]
 
 
+def _are_thumbnails(dataset: Dataset) -> bool:
+    pictures = [each.picture for each in dataset.listing.examples]
+    return dataset.embedded is None and are_thumbnails(pictures)
+
+
 def _may_have_regions(dataset: Dataset, embedder: Embedder, config: Config) -> bool:
-    count = len(dataset.listing.examples)
+    count, most = len(dataset.listing.examples), limits.PICTURES_WITH_REGIONS
     if not (config.regions and config.solver == "fast" and count and dataset.embedded is None):
         return False
-    if count > limits.PICTURES_WITH_REGIONS:
-        log.warning(
-            "With over %s pictures, each is one region.", f"{limits.PICTURES_WITH_REGIONS:,}"
-        )
-    return count <= limits.PICTURES_WITH_REGIONS and embedder.encoder.has_regions
+    if count > most:
+        log.warning("With over %s pictures, each is one region.", f"{most:,}")
+    return count <= most and embedder.encoder.has_regions
 
 
-def _readable(
-    dataset: Dataset, embedder: Embedder, regions: bool, must_be_trainable: bool
+def _of_trainable_classes(
+    listing: Listing, pictures: FeatureSet, classes: Sequence[Class]
 ) -> tuple[Listing, FeatureSet]:
-    """The listing without what cannot be read, and a row for each example that is left."""
-    examples = dataset.listing.examples
-    listing = replace(dataset.listing, skipped=list(dataset.listing.skipped))
-    if dataset.embedded is None:
-        found = embedder.readable_pictures([each.picture for each in examples], regions=regions)
-        rows, failures = rows_of(found, [each.picture for each in examples]), found.failures
-    else:
-        vectors = as_embeddings(dataset.embedded, embedder.encoder.space).astype(np.float16)
-        rows, failures = FeatureSet(vectors, np.zeros(len(vectors), np.int64)), {}
-    for row, cause in sorted(failures.items()):
-        listing.skip(examples[row].picture, cause)
-    listing.examples = [each for row, each in enumerate(examples) if row not in failures]
-    if examples and not listing.examples:
-        raise HybridCBMError(f"{listing.source} has no readable picture.{first_skipped(listing)}")
-    if must_be_trainable:
-        listing, _ = trainable(listing, dataset.classes)
-    row_of, kept = {id(each): row for row, each in enumerate(examples)}, listing.examples
-    rows = rows.take(np.array([row_of[id(each)] for each in kept], int))
-    notes = objects([each.notes for each in kept]) if any(each.notes for each in kept) else None
-    guessed = np.array([each.is_guessed for each in kept], bool)
-    return listing, replace(rows, tags=tags_of(kept), notes=notes, guessed=guessed)
+    """A class may have lost its last training picture, as unreadable."""
+    usable, kept = trainable(listing, classes)
+    codes = {each.code for each in kept}
+    return usable, pictures.take(np.array([each.code in codes for each in listing.examples], bool))
 
 
-def tags_of(examples: Sequence[Example]) -> np.ndarray:
-    """For each: the user's group, and the photo that its file's name says it is a version of."""
-    tags = np.zeros((len(examples), 2), np.int64)
-    for own, each in zip(tags, examples, strict=True):
-        original = None if isinstance(each.picture, Image.Image) else family(str(each.picture))
-        own[:] = (
-            id_of(each.group) if each.group else 0,
-            id_of(f"{each.code}/{original}") if original else 0,
-        )
-    return tags
+def _classes(
+    dataset: Dataset,
+    listing: Listing,
+    earlier: TrainingData | None,
+    twins: Twins | None,
+    decisions: Decisions,
+) -> tuple[list[Class], dict[str, int]]:
+    """All the classes, and the place of each listed code among them."""
+    codes = [each.code for each in listing.examples]
+    in_use = set(codes)
+    listed = [each for each in dataset.classes if each.code in in_use or not codes]
+    shares = twins.shares(codes, list(decisions.relabels)) if twins else {}
+    classes, places = merged_classes(earlier, listed, listing.source, shares)
+    if earlier and twins:
+        report_on_classes(earlier, listed, classes, shares)
+    return classes, places
 
 
-def _placed(
-    pictures: FeatureSet, sides: np.ndarray, is_new: np.ndarray, listing: Listing, config: Config
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each picture's group and split. One with no split joins its group, or else is for training."""
-    groups = grouped(pictures, sides == "test").groups
-    is_placed = np.array([side is not None for side in sides], bool)
-    side_of: dict[int, str] = {}
-    for split in reversed(SPLITS):
-        side_of |= dict.fromkeys(groups[sides == split].tolist(), split)
-    sides = sides.copy()
-    sides[~is_placed] = [side_of.get(group, "train") for group in groups[~is_placed].tolist()]
-    sides[~pictures.is_confirmed & is_new] = "train"
-    may_move = is_new & (sides == "train") & pictures.is_confirmed
-    if drawn := splits_to_draw(listing, sides, config, int(may_move.sum())):
-        sides = draw_splits(sides, pictures.labels, groups, may_move, drawn, config.seed)
-    return groups, sides
-
-
-def _without_empty(
-    classes: Sequence[Class], pictures: FeatureSet, sides: np.ndarray
-) -> tuple[list[Class], FeatureSet]:
-    """Without the classes that have no training picture. Their other pictures get the label -1."""
-    is_kept = np.bincount(pictures.labels[sides == "train"], minlength=len(classes)) > 0
-    if lost := [each.name for each, kept in zip(classes, is_kept, strict=True) if not kept]:
+def _without_untrained(classes: Sequence[Class], pool: Pool) -> tuple[list[Class], Pool]:
+    """Without the classes that have no training picture, and without their other pictures."""
+    labels = pool.pictures.labels
+    is_trained = np.bincount(labels[pool.sides == "train"], minlength=len(classes)) > 0
+    if lost := [each.name for label, each in enumerate(classes) if not is_trained[label]]:
         log.warning("Left out, for want of a training picture: %s.", some(lost))
-    places = np.where(is_kept, is_kept.cumsum() - 1, -1)
-    kept = [each for each, kept in zip(classes, is_kept, strict=True) if kept]
-    return kept, replace(pictures, labels=places[pictures.labels])
+    pictures = replace(pool.pictures, labels=(is_trained.cumsum() - 1)[labels])
+    sides = np.where(is_trained[labels], pool.sides, UNPLACED)
+    kept = [each for label, each in enumerate(classes) if is_trained[label]]
+    return kept, replace(pool, pictures=pictures, sides=sides)
 
 
 def _prompts(
     classes: Sequence[Class], earlier: TrainingData | None, embedder: Embedder
 ) -> np.ndarray:
     """An earlier class keeps its prompt, which may name its parent, unless it has been renamed."""
-    known = (
-        {}
-        if earlier is None
-        else dict(
-            zip(
-                zip(earlier.class_ids, earlier.class_names, strict=True),
-                earlier.class_vectors,
-                strict=True,
-            )
-        )
-    )
-    keys = [(str(each.id), each.name) for each in classes]
-    new = [each.prompt for each, key in zip(classes, keys, strict=True) if key not in known]
-    vectors = iter(embedder.phrases(new, "Embedding class names"))
-    return np.stack([known[key] if key in known else next(vectors) for key in keys])
+    known = {}
+    if earlier:
+        for each, vector in zip(earlier.classes, earlier.class_vectors, strict=True):
+            known[each.id, each.name] = vector
+    new = [each for each in classes if (each.id, each.name) not in known]
+    vectors = embedder.phrases([each.prompt for each in new], "Embedding class names")
+    known |= {(each.id, each.name): vector for each, vector in zip(new, vectors, strict=True)}
+    return np.stack([known[each.id, each.name] for each in classes])
+
+
+def _blanks(embedder: Embedder) -> np.ndarray:
+    pictures = [Image.new("RGB", (32, 32), colour) for colour in _BLANKS]
+    return replace(embedder, progress=silent).pictures(pictures)

@@ -9,7 +9,8 @@ import numpy as np
 from hybridcbm import limits
 from hybridcbm.concepts.candidates import ByClass, Candidates
 from hybridcbm.config import Config
-from hybridcbm.data.growing import merged_classes
+from hybridcbm.data.class_matching import merged_classes
+from hybridcbm.data.embedding import first_skipped
 from hybridcbm.data.readers.concept_labels import ConceptLabels
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.other_tasks import anomaly_layout
@@ -58,7 +59,7 @@ class Dataset:
         classes: Sequence[Class],
         concept_files: Sequence[tuple[object, ByClass]] = (),
     ) -> "Dataset":
-        """More for an earlier model. It may be one class, and its files may name the earlier ones."""
+        """More for an earlier model. It may be one class, and its phrases may be for any."""
         merged, _ = merged_classes(earlier, classes, listing.source)
         limits.require_at_most(len(merged), limits.CLASSES, "classes", listing.source)
         summary = [f"{listing.source}: {len(classes)} classes, {len(listing.examples)} pictures"]
@@ -90,11 +91,3 @@ def trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list
         else:
             usable.skip(example.picture, "its class has no training picture")
     return usable, kept
-
-
-def first_skipped(listing: Listing) -> str:
-    if not listing.skipped:
-        return ""
-    return " {} files were skipped, such as {}: {}.".format(
-        len(listing.skipped), *listing.skipped[-1]
-    )

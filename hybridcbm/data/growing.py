@@ -1,66 +1,70 @@
-"""Joining new pictures and classes to those of an earlier model."""
+"""Joining newly listed pictures to those of an earlier model.
+
+A listed picture that the model has already is called known, and the model's row is its twin.
+"""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybridcbm.data.readers.listing import is_integer
-from hybridcbm.model.classes import Class, match, readable, shown_names
+from hybridcbm.config import Config
+from hybridcbm.data.splits import UNPLACED, Pool
 from hybridcbm.model.data import SPLITS, TrainingData
 from hybridcbm.model.decisions import Decisions
 from hybridcbm.model.pictures import FeatureSet, joined
 from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
-_SAME_EMBEDDING, _LISTED = 0.9999, 20
+# Cosines between two embeddings of one picture: by one encoder, and by its fast and exact modes.
+_SAME_EMBEDDING, SAME_IN_ANOTHER_MODE = 0.9999, 0.98
+_LISTED = 20
 
 
-def merged_classes(
-    earlier: TrainingData | None, listed: Sequence[Class], where: str
-) -> tuple[list[Class], dict[str, int]]:
-    """The earlier classes and then the new ones, and the place of each listed code among them."""
-    classes, places = earlier.classes if earlier else [], dict[str, int]()
-    for each, name in zip(listed, shown_names(listed), strict=True):
-        at = known_as(each, name, earlier, where) if earlier else None
-        if at is None:
-            at = len(classes)
-            classes.append(
-                replace(each, id=each.id or _unused(each.code, [own.id for own in classes]))
-            )
-        elif each.id:
-            classes[at] = replace(each, label=classes[at].label)
-        places[each.code] = at
-    if earlier is None:
-        return classes, places
-    # A code now means what it means in the new data: folders may have been renumbered.
-    code_of = {at: code for code, at in places.items()}
-    for at, each in enumerate(classes):
-        code = code_of.get(at) or _unused(each.code, list(places))
-        classes[at] = replace(
-            each, code=code, label=_label(each, classes) if earlier.labels else None
-        )
-    return classes, places
+@dataclass(frozen=True, eq=False)
+class Twins:
+    """`rows` are the known ones among the listed pictures, and `old_rows` their twins in `old`."""
+
+    old: FeatureSet
+    rows: np.ndarray
+    old_rows: np.ndarray
+
+    @classmethod
+    def of(cls, earlier: TrainingData, listed: FeatureSet) -> "Twins":
+        old = joined([earlier.splits[split].without_regions() for split in SPLITS])
+        row_of = {id: row for row, id in reversed(list(enumerate(old.ids.tolist())))}
+        twins = np.array([row_of.get(id, -1) for id in listed.ids.tolist()], int)
+        twins[twins < 0] = _twins_by_embedding(old, listed.take(twins < 0))
+        return cls(old, np.flatnonzero(twins >= 0), twins[twins >= 0])
+
+    def new_ids(self, listed: FeatureSet) -> dict[int, int]:
+        """By their earlier ids, the ids that the known pictures have now."""
+        before, now = self.old.ids[self.old_rows], listed.ids[self.rows]
+        return dict(zip(before.tolist(), now.tolist(), strict=True))
+
+    def shares(self, codes: Sequence[str], relabelled: Sequence[int]) -> dict[str, np.ndarray]:
+        """By listed code: for each earlier class, the share of its pictures under this code.
+
+        A picture that the user relabelled says nothing, since its folder is known to be wrong.
+        """
+        counts = ~np.isin(self.old.ids, relabelled)
+        sizes = np.bincount(self.old.labels, counts).clip(min=1)
+        their_codes, shares = np.array(codes, object)[self.rows], {}
+        for code in set(their_codes):
+            is_here = np.isin(self.old.ids, self.old.ids[self.old_rows[their_codes == code]])
+            shares[code] = np.bincount(self.old.labels, counts & is_here) / sizes
+        return shares
 
 
-def known_as(own: Class, shown: str, data: TrainingData, where: str) -> int | None:
-    """Which of the model's classes this is. By name first: another file may number them otherwise."""
-    if own.id:
-        return data.class_ids.index(own.id) if own.id in data.class_ids else None
-    labels = [str(label) for label in data.labels]
-    if not own.chosen and own.code in labels:
-        return labels.index(own.code)
-    for name in (shown, own.name):
-        if (at := match(name, data.class_names, where)) is not None:
-            return at
-    has_own_name = own.name != readable([own.code])[0]
-    is_renumbered = has_own_name and (own.chosen or is_integer(own.code))
-    return (
-        data.class_codes.index(own.code)
-        if own.code in data.class_codes and not is_renumbered
-        else None
-    )
+def settings_to_grow(model: Model) -> Config:
+    """Those of the model, if more pictures can be added to it."""
+    if model.is_untested:  # With no picture it could have no dynamic concept, but now it can.
+        return replace(model.config, ratio=Config().ratio)
+    model.data.require_pictures("adding to them needs them")
+    return model.config
 
 
 def with_relabels(
@@ -68,94 +72,102 @@ def with_relabels(
 ) -> tuple[FeatureSet, Decisions]:
     """A label that the user corrected stays so, unless they have since moved the file."""
     labels, relabels = listed.labels.copy(), dict(decisions.relabels)
-    for row in np.flatnonzero(np.isin(listed.ids, list(relabels))).tolist():
+    for row in np.flatnonzero(np.isin(listed.ids, list(relabels)) & listed.is_confirmed).tolist():
         id, given = int(listed.ids[row]), class_ids[labels[row]]
         was, now = decisions.relabels[id]
         if given == was and now in class_ids:
             labels[row] = class_ids.index(now)
         elif given != now:
-            log.warning(
-                "%s has moved to another class, which replaces your correction.", listed.file(row)
-            )
+            message = "%s has moved to another class, which replaces your correction."
+            log.warning(message, listed.file(row))
             relabels.pop(id, None)
     return replace(listed, labels=labels), replace(decisions, relabels=relabels)
 
 
-def merged_pictures(
-    earlier: TrainingData, listed: FeatureSet, sides: np.ndarray, names: Sequence[str]
-) -> tuple[FeatureSet, np.ndarray, np.ndarray]:
-    """All the pictures, the split of each, and which are new. `sides` has None for no given split.
+def joined_to(earlier: TrainingData, listed: Pool, twins: Twins, names: Sequence[str]) -> Pool:
+    """The earlier pictures and the listed ones. A known picture takes its twin's place.
 
-    A known picture takes its new label, but once learnt from it is never tested on.
+    It has its new label, but once it has been learnt from it is never tested on.
     """
-    old = earlier.pictures
-    old_sides = np.repeat(SPLITS, [len(earlier.splits[split]) for split in SPLITS]).astype(object)
-    twins = _twins(old, listed)
-    is_known = twins >= 0
-    # Of a file that lies in two classes, the row that agrees with the model is the known one.
-    agrees = is_known & (old.labels[twins] == listed.labels)
-    moved = np.flatnonzero(is_known & ~np.isin(listed.ids, listed.ids[agrees]))
-    if len(moved):
-        log.warning("%d known pictures are now in another class:", len(moved))
-    for row in moved[:_LISTED].tolist():
-        log.warning(
-            "  %s: %s, and was %s",
-            listed.file(row),
-            names[listed.labels[row]],
-            names[old.labels[twins[row]]],
-        )
+    old = twins.old
+    old_sides = np.repeat(SPLITS, [len(earlier.splits[split]) for split in SPLITS])
+    # A model's guess never replaces a person's label.
+    is_overruled = ~listed.pictures.is_confirmed[twins.rows] & old.is_confirmed[twins.old_rows]
+    is_wanted = ~np.isin(np.arange(len(listed.pictures)), twins.rows[is_overruled])
+    twins = Twins(old, twins.rows[~is_overruled], twins.old_rows[~is_overruled])
+    is_new = is_wanted & ~np.isin(np.arange(len(listed.pictures)), twins.rows)
+    log.info("New to the model: %d pictures.", is_new.sum())
+    _report_moves(listed.pictures, twins, names)
 
-    sides, trained = sides.copy(), 0
-    for row in np.flatnonzero(is_known).tolist():
-        before = old_sides[twins[row]]
-        trained += before == "train" and sides[row] in ("val", "test")
-        sides[row] = min(before, sides[row] or before, key=SPLITS.index)
-    if trained:
-        log.warning(
-            "%d held-out pictures were learnt from before, so they stay training pictures.", trained
-        )
-    log.info("New to the model: %d pictures.", (~is_known).sum())
-    if old.tags is not None and listed.tags is not None:  # A group outlasts a run that names none.
-        listed = replace(
-            listed,
-            tags=np.where(is_known[:, None] & (listed.tags == 0), old.tags[twins], listed.tags),
-        )
-    if listed.guessed is not None:
-        listed = replace(listed, guessed=listed.guessed & ~(agrees & old.is_confirmed[twins]))
-    stays = ~np.isin(old.ids, old.ids[twins[is_known]])
-    is_new = np.concatenate([np.zeros(stays.sum(), bool), ~is_known])
-    return joined([old.take(stays), listed]), np.concatenate([old_sides[stays], sides]), is_new
+    pictures = _with_earlier_tags(listed.pictures, twins)
+    sides = _no_later_than_before(listed.sides, twins.rows, old_sides[twins.old_rows])
+    stays = ~np.isin(old.ids, old.ids[twins.old_rows])
+    staying = [earlier.splits[split].take(stays[old_sides == split]) for split in SPLITS]
+    return Pool(
+        joined([*staying, pictures.take(is_wanted)]),
+        np.concatenate([old_sides[stays], sides[is_wanted]]),
+        np.concatenate([np.zeros(stays.sum(), bool), is_new[is_wanted]]),
+        len(earlier.class_names),
+    )
 
 
-def _twins(old: FeatureSet, listed: FeatureSet) -> np.ndarray:
-    """For each listed picture, its row among the old ones, or -1."""
-    row_of = {id: row for row, id in reversed(list(enumerate(old.ids.tolist())))}
-    twins = np.array([row_of.get(id, -1) for id in listed.ids.tolist()], int)
-    # Pictures that were stored without a sketch were stored without their files' ids too.
-    bare = np.arange(len(old)) if old.sketches is None else np.flatnonzero(~old.sketches.any(1))
-    if len(bare):
-        known = unit(old.vectors[bare])
-        for row in np.flatnonzero(twins < 0).tolist():
-            likeness = known @ unit(listed.vectors[row])
-            twins[row] = bare[likeness.argmax()] if likeness.max() > _SAME_EMBEDDING else -1
+def _twins_by_embedding(old: FeatureSet, listed: FeatureSet) -> np.ndarray:
+    """Rows of `old`, or -1. Without a sketch, a picture was never known by its file."""
+    candidates = np.arange(len(old))
+    if old.sketches is not None and listed.sketches is not None:
+        candidates = np.flatnonzero(~old.sketches.any(1))
+    twins = np.full(len(listed), -1)
+    if len(candidates) == 0:
+        return twins
+    known = unit(old.vectors[candidates])
+    for row in range(len(listed)):
+        likeness = known @ unit(listed.vectors[row])
+        nearest = candidates[likeness.argmax()]
+        files = old.file(nearest), listed.file(row)
+        is_namesake = None not in files and len({os.path.basename(str(f)) for f in files}) == 1  # noqa: PTH119
+        if likeness.max() > (SAME_IN_ANOTHER_MODE if is_namesake else _SAME_EMBEDDING):
+            twins[row] = nearest
     return twins
 
 
-def _unused(text: str, taken: Sequence[str | None]) -> str:
-    while text in taken:
-        text += "+"
-    return text
+def _report_moves(listed: FeatureSet, twins: Twins, names: Sequence[str]) -> None:
+    was: Mapping[int, int] = dict(zip(twins.rows, twins.old.labels[twins.old_rows], strict=True))
+    # A file that lies in two classes has not moved, if one of them is the class that it had.
+    unmoved = {listed.ids[row] for row, label in was.items() if listed.labels[row] == label}
+    moved = [row for row in was if listed.ids[row] not in unmoved]
+    if moved:
+        log.warning("%d known pictures are now in another class:", len(moved))
+    for row in moved[:_LISTED]:
+        now = names[listed.labels[row]]
+        log.warning("  %s: %s, and was %s", listed.file(row), now, names[was[row]])
+    if len(moved) > _LISTED:
+        log.warning("  and %d more", len(moved) - _LISTED)
 
 
-def _label(own: Class, classes: Sequence[Class]) -> str | int | float | bool:
-    """A new class of a model with labels gets one of their kind."""
-    if own.label is not None:
-        return own.label
-    labels = [each.label for each in classes if each.label is not None]
-    if isinstance(labels[0], str):
-        return _unused(own.code, list(map(str, labels)))
-    if is_integer(own.code) and int(own.code) not in labels:
-        return int(own.code)
-    label = int(max(labels)) + 1
-    log.info("The new class %r gets the label %d.", own.name, label)
-    return label
+def _with_earlier_tags(listed: FeatureSet, twins: Twins) -> FeatureSet:
+    """A picture's group outlasts a run that names none."""
+    assert listed.tags is not None
+    old, tags = twins.old, listed.tags.copy()
+    old_tags = np.zeros((len(old), tags.shape[1]), np.int64) if old.tags is None else old.tags
+    tags[twins.rows] = np.where(tags[twins.rows], tags[twins.rows], old_tags[twins.old_rows])
+    is_relisted = np.isin(old.ids, old.ids[twins.old_rows])
+    if listed.tags[:, 0].any() and (ungrouped := (~is_relisted & (old_tags[:, 0] == 0)).sum()):
+        log.warning(
+            "%d of the model's pictures were given no group, so the new groups cannot include "
+            "them. To give them one, list them in --data as well.",
+            ungrouped,
+        )
+    return replace(listed, tags=tags)
+
+
+def _no_later_than_before(sides: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """A known picture may move towards the training split, and never away from it."""
+    sides, held_back = sides.copy(), 0
+    for row, was in zip(rows.tolist(), before.tolist(), strict=True):
+        if sides[row] == UNPLACED or SPLITS.index(sides[row]) > SPLITS.index(was):
+            held_back += was == "train" and sides[row] != UNPLACED
+            sides[row] = was
+    if held_back:
+        message = "%d held-out pictures were learnt from before, so they stay training pictures."
+        log.warning(message, held_back)
+    return sides

@@ -3,20 +3,55 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hybridcbm.config import Config
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
 from hybridcbm.model.pictures import FeatureSet, id_of
+from hybridcbm.runtime.processes import Processes
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE, _KEPT_FOR_TRAINING, _LISTED = 0.15, 2, 5
+UNPLACED = ""
+# A drawn split takes this share of each class, but leaves it this many pictures to learn from.
+_HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
+_LISTED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Pictures on their way into splits. `sides` names each one's split, or is `UNPLACED`.
+
+    A picture `is_new` unless an earlier model had it. That model's classes come first, and
+    `earlier_classes` counts them.
+    """
+
+    pictures: FeatureSet
+    sides: np.ndarray
+    is_new: np.ndarray
+    earlier_classes: int = 0
+
+    def split(self, name: str) -> FeatureSet:
+        """In the order of their content, so that neither names nor order change the model."""
+        order = np.lexsort((self.pictures.ids, self.pictures.labels))
+        return self.pictures.take(order[self.sides[order] == name])
+
+
+def placed(pool: Pool, listing: Listing, seed: int, processes: Processes) -> Pool:
+    """With every picture in a group and in a split."""
+    groups = processes.on_main(lambda: grouped(pool.pictures, pool.sides == "test").groups)
+    pool = replace(pool, pictures=replace(pool.pictures, groups=groups))
+    sides, labels = _following_their_groups(pool), pool.pictures.labels
+    is_free = pool.is_new & (sides == "train") & pool.pictures.is_confirmed
+    given = {each.split for each in listing.examples}
+    for split in (each for each in listing.wanted_splits if each not in given):
+        may_move = is_free & _may_be_drawn(pool, listing, split, int(is_free.sum()))
+        sides = draw_splits(sides, labels, groups, may_move, [split], seed)
+    return replace(pool, sides=sides)
 
 
 def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
@@ -33,16 +68,9 @@ def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
     return replace(pictures, groups=groups)
 
 
-def splits_to_draw(
-    listing: Listing, sides: np.ndarray, config: Config, free: int | None = None
-) -> list[str]:
-    """Of a small set none is drawn, since it is cross-validated. `free` pictures may be drawn."""
-    free = int((sides == "train").sum()) if free is None else free
-    # The paper's solver needs validation pictures to stop by, and is too slow to fit five times.
-    is_needed = listing.is_split_at_any_size or config.solver == "paper"
-    if not (is_needed or _HELD_OUT_SHARE * free >= ENOUGH_HELD_OUT):
-        return []
-    return [split for split in listing.wanted_splits if split not in set(sides)]
+def is_large(listing: Listing, count: int) -> bool:
+    """Whether splits are drawn from this many pictures. Fewer are cross-validated."""
+    return listing.is_split_at_any_size or _HELD_OUT_SHARE * count >= ENOUGH_HELD_OUT
 
 
 def draw_splits(
@@ -88,28 +116,54 @@ def report_copies(data: TrainingData) -> None:
     """Say which held-out pictures will not be counted, and how many others were grouped."""
     first_in: dict[int, tuple[str, int]] = {}
     for split in SPLITS:
-        own = data.splits[split]
-        twins = [
-            (row, first_in[group])
-            for row, group in enumerate(own.groups.tolist())
-            if group in first_in
-        ]
-        if twins:
-            message = "%d of the %s pictures repeat an earlier split's picture or group, and are left out of the accuracy:"
-            log.warning(message, len(twins), SPLIT_NAMES[split])
-        for row, (earlier, twin) in twins[:_LISTED] if own.files is not None else ():
+        pictures, groups = data.splits[split], data.splits[split].groups.tolist()
+        repeats = [row for row, group in enumerate(groups) if group in first_in]
+        if repeats:
             log.warning(
-                "  %s and %s",
-                own.file(row),
-                data.splits[earlier].file(twin) or "an earlier picture",
+                "%d of the %s pictures repeat a picture or a group of an earlier split, and are "
+                "left out of the accuracy.",
+                *(len(repeats), SPLIT_NAMES[split]),
             )
-        first_in = {group: (split, row) for row, group in enumerate(own.groups.tolist())} | first_in
+        for row in repeats[:_LISTED] if pictures.files is not None else ():
+            earlier, its_row = first_in[groups[row]]
+            original = data.splits[earlier].file(its_row) or f"a {SPLIT_NAMES[earlier]} picture"
+            log.warning("  %s and %s", pictures.file(row), original)
+        first_in = {group: (split, row) for row, group in enumerate(groups)} | first_in
     sizes = np.unique(data.splits["train"].groups, return_counts=True)[1]
     if (sizes > 1).any():
         message = (
             "%d training pictures are copies or siblings, in %d groups. No group is ever split."
         )
         log.info(message, sizes[sizes > 1].sum(), (sizes > 1).sum())
+
+
+def _following_their_groups(pool: Pool) -> np.ndarray:
+    """A picture with no split is for training, unless an earlier model held its group out."""
+    groups, labels, sides = pool.pictures.groups, pool.pictures.labels, pool.sides.copy()
+    is_unplaced = sides == UNPLACED
+    for split in ("test", "val"):
+        is_held_out = np.isin(groups, groups[(pool.sides == split) & ~pool.is_new])
+        sides[is_unplaced & is_held_out] = split
+    is_trained_on = np.isin(groups, groups[pool.sides == "train"])
+    sides[(sides == UNPLACED) | (is_unplaced & is_trained_on)] = "train"
+    # A guess can test nothing.
+    sides[~pool.pictures.is_confirmed] = "train"
+    # Held-out pictures may have been moved into a new class, which needs them to learn from.
+    is_of_new_class = labels >= pool.earlier_classes
+    sides[is_of_new_class & ~pool.is_new & ~np.isin(labels, labels[sides == "train"])] = "train"
+    return sides
+
+
+def _may_be_drawn(pool: Pool, listing: Listing, split: str, count: int) -> np.ndarray | bool:
+    """Which of `count` new pictures a split may take. A model that grows keeps its splits.
+
+    So a cross-validated model stays so, and another gets some of each new class into its splits.
+    """
+    if pool.earlier_classes == 0:
+        return is_large(listing, count)
+    if not (pool.sides[~pool.is_new] == split).any():
+        return False
+    return is_large(listing, count) or pool.pictures.labels >= pool.earlier_classes
 
 
 def _groups(pictures: FeatureSet) -> np.ndarray:

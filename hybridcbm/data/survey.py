@@ -12,7 +12,7 @@ import numpy as np
 from hybridcbm.config import Config
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.split_names import paired_splits, plain_split
-from hybridcbm.data.splits import draw_splits, splits_to_draw
+from hybridcbm.data.splits import draw_splits, is_large
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
@@ -56,7 +56,8 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
     digests = list(map(_digest, examples)) if listing.wanted_splits else []
     _warn_of_copies(examples, digests)
     sides = np.array([each.split or "train" for each in examples], object)
-    if drawn := splits_to_draw(listing, sides, config):
+    drawn = [split for split in listing.wanted_splits if split not in set(sides)]
+    if drawn and is_large(listing, int((sides == "train").sum())):
         # Copies are known only once they are encoded, so a few pictures may yet change sides.
         groups = [
             id_of(each.group or digest) for each, digest in zip(examples, digests, strict=True)

@@ -69,9 +69,9 @@ class Answers(State):
     def needs_review(self, X: Inputs) -> np.ndarray:
         """For each input, whether it is out of scope, or too unsure for `needed_accuracy`."""
         model = self._model
-        return np.concatenate(
-            [model.needs_review(each) for each in self._batches(X, model.has_regions)]
-        )
+        batches = self._batches(X, model.has_regions)
+        marks = [model.needs_review(each) for each in batches if len(each)]
+        return np.concatenate([np.zeros(0, bool), *marks])
 
     def explain(
         self,
@@ -116,28 +116,24 @@ class Answers(State):
         """
         texts = list(map(tidy_phrase, [phrases] if isinstance(phrases, str) else phrases))
         bank, vectors, rows = self.concepts, self._phrase_vectors(texts), []
-        taught = {
-            each.text.casefold(): at for at, each in enumerate(bank.entries) if each.calibration
-        }
-        columns = {
-            at: taught[text.casefold()]
-            for at, text in enumerate(texts)
-            if text.casefold() in taught
-        }
+        taught = {c.text.casefold(): at for at, c in enumerate(bank.entries) if c.calibration}
+        columns = [at for at, text in enumerate(texts) if text.casefold() in taught]
+        indices = [taught[texts[at].casefold()] for at in columns]
         for sight, opinion in self._sights(X, checker, server):
             if (chances := sight.presence(vectors)) is None:
                 raise HybridCBMError(
                     "This model cannot check phrases. Train it again from its pictures."
                 )
-            known = sight.concept_presence(list(columns.values())) if columns else {}
-            chances[list(columns)] = [known[index] for index in columns.values()]
+            known = sight.concept_presence(indices) if indices else {}
+            chances[columns] = [known[index] for index in indices]
             rows.append(with_opinion(chances, texts, opinion) if opinion else chances)
         return np.array(rows).reshape(len(rows), len(texts))
 
     def heat_map(self, picture: Picture, concept: Which | None = None) -> np.ndarray:
-        """A small grid over the picture: the concept's scores, or with none, the whole decision's."""
+        """A small grid over the picture: the concept's scores, or else the whole decision's."""
         index = None if concept is None else self._concept(concept)
-        (sight,) = sights(self._model, self._encoder.encode_regions([picture]))
+        pictures = self._pictures([picture], "heat_map")
+        (sight,) = sights(self._model, self._encoder.encode_regions(pictures))
         if index is not None:
             return over_the_whole(sight.heat(index), sight.frame)
         label = int(self._model.head.logits(sight.scores[None]).argmax())
@@ -162,14 +158,14 @@ class Answers(State):
         if judge:
             raise HybridCBMError("A checker looks at pictures, and these are embeddings.")
         for batch in self._batches(x, model.has_regions):
-            yield from ((sight, None) for sight in sights(model, batch))
+            if len(batch):
+                yield from ((sight, None) for sight in sights(model, batch))
 
     def _phrase_vectors(self, texts: list[str]) -> np.ndarray:
         """The model's own phrases need no encoder."""
         bank, data = self.concepts, self._model.data
-        known = bank.names.take(np.flatnonzero(bank.name_vectors.any(1)).tolist()).plus(
-            data.candidates
-        )
+        embedded = np.flatnonzero(bank.name_vectors.any(1)).tolist()
+        known = bank.names.take(embedded).plus(data.candidates)
         if set(texts) <= set(known.texts):
             return known.vectors[[known.texts.index(text) for text in texts]]
         return Embedder(self._encoder, known=known).phrases(texts)

@@ -1,4 +1,4 @@
-"""How a `HybridCBM` is changed. Each method returns a new model, and leaves the old one as it was."""
+"""How a `HybridCBM` is changed. Each method returns a new model, and leaves the old one alone."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,21 +6,21 @@ from typing import Any, Self
 
 from hybridcbm import editing, teaching
 from hybridcbm.concepts.notices import own_verdicts
-from hybridcbm.data.arrays import listing_of
+from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.embedding import embedded
+from hybridcbm.data.growing import settings_to_grow
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.estimator.state import Inputs, State, Which, all_of, pictures_in, require_known
+from hybridcbm.estimator.state import Inputs, State, Which, all_of, require_known
 from hybridcbm.teaching import Shown
 
 
 class Changes(State):
     def rename_concept(self, concept: Which, name: str) -> Self:
         """It predicts the same, and later fits keep the concept under this name."""
-        return self._with(
-            editing.renamed(self._pipeline(), self._model, self._concept(concept), name)
-        )
+        index = self._concept(concept)
+        return self._with(editing.renamed(self._pipeline(), self._model, index, name))
 
     def remove_concepts(self, *concepts: Which, of: Which | None = None) -> Self:
         """A phrase stands for every concept that has it. With `of`, only that class loses them."""
@@ -44,25 +44,22 @@ class Changes(State):
         Each may be a pair of a picture and a box. The name or index of a concept that the model has
         corrects that one. Its `fidelity` then says how well it did on examples that were left out.
         """
-        is_known = not isinstance(name, str) or name in self.concepts.texts
-        shown = [
-            [each] if isinstance(each, PICTURE_TYPES) else list(each) for each in (present, absent)
-        ]
-        concept = self._concept(name) if is_known else name
-        return self._with(teaching.taught(self._pipeline(), self._model, concept, *shown))  # type: ignore[arg-type]
+        is_new = isinstance(name, str) and name not in self.concepts.texts
+        concept = name if is_new else self._concept(name)
+        shown = self._shown(present), self._shown(absent)
+        return self._with(teaching.taught(self._pipeline(), self._model, concept, *shown))
 
     def to_ask_about(
         self, concept: Which, X: Inputs | None = None, count: int = 8
     ) -> list[Picture]:
-        """The pictures whose answer would teach the concept most: of `X`, or of the training ones."""
+        """The pictures whose answer would teach it most: of `X`, or else of the training ones."""
         model, index = self._model, self._concept(concept)
         pictures = model.data.splits["train"]
         if X is not None:
-            pictures = embedded(
-                pictures_in(X, "to_ask_about"), self._pipeline().embedder, model.data.projection
-            )
-        files = (pictures.file(row) for row in teaching.worth_asking(model, index, pictures, count))
-        return [file for file in files if file is not None]
+            files, embedder = self._pictures(X, "to_ask_about"), self._pipeline().embedder
+            pictures = embedded(files, embedder, model.data.projection)
+        rows = teaching.worth_asking(model, index, pictures, count)
+        return [pictures.file(row) for row in rows if pictures.file(row) is not None]
 
     def phrase_verdicts(self) -> list[dict[str, str]]:
         """For each of your phrases: its `phrase`, its `class`, and the `verdict` on it."""
@@ -73,17 +70,28 @@ class Changes(State):
         return self._with(editing.with_new_weights(self._pipeline(), self._model))
 
     def refit(self, **settings: Any) -> Self:
-        """Trained afresh on the stored pictures, with these `Config` fields changed."""
+        """Trained afresh on the stored pictures, with these `Config` fields changed.
+
+        `regions=True` reads the pictures again, if the model was trained without regions.
+        """
         require_known(settings)
-        return self._with(self._pipeline().retrain(self._model, replace(self.config, **settings)))
+        model, pipeline, config = self._model, self._pipeline(), replace(self.config, **settings)
+        if settings.get("regions") and config.solver == "fast":
+            model = with_regions_added(model, lambda: pipeline.embedder)
+        return self._with(pipeline.retrain(model, config))
 
     def extend(self, X: Inputs, y: Any, groups: Any = None) -> Self:
-        """Trained afresh with these pictures as well, which may be of new classes."""
-        model = self._model
-        model.data.require_pictures("adding to them needs them")
-        dataset = Dataset.adding_to(model.data, *listing_of(X, y, groups))
-        return self._with(self._pipeline().train(dataset, model.config, model, self.check_names))
+        """Trained afresh with these inputs as well, which may be of new classes."""
+        model, config = self._model, settings_to_grow(self._model)
+        listing, classes, rows = self._labelled(X, y, groups)
+        dataset = replace(Dataset.adding_to(model.data, listing, classes), embedded=rows)
+        return self._with(self._pipeline().train(dataset, config, model, self.check_names))
 
     def ground(self) -> Self:
         """Every concept is its phrase, and the head is refitted."""
         return self._with(self._pipeline().ground(self._model))
+
+    def _shown(self, examples: Iterable[Shown] | Picture) -> list[Shown]:
+        shown: list[Shown] = [examples] if isinstance(examples, PICTURE_TYPES) else list(examples)
+        self._pictures([each[0] if isinstance(each, tuple) else each for each in shown], "Teaching")
+        return shown

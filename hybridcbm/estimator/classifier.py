@@ -11,7 +11,7 @@ import torch
 from sklearn.base import ClassifierMixin, TransformerMixin
 
 from hybridcbm.config import Config
-from hybridcbm.data.arrays import dataset_of, listing_of, settled
+from hybridcbm.data.arrays import dataset_of, settled
 from hybridcbm.data.readers.concept_labels import read_concept_labels
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
@@ -78,14 +78,15 @@ class HybridCBM(ClassifierMixin, TransformerMixin, Answers, Changes, Sorting, Au
         `concept_labels` is a table that says which concepts each picture shows.
         """
         X, config = settled(X), Config(**{name: getattr(self, name) for name in SETTINGS})
-        dataset, labels = dataset_of(
-            X, y, groups, self.classes, self.candidates, config, self._loaded
-        )
+        names, phrases = self.classes, self.candidates
+        dataset, labels = dataset_of(X, y, groups, names, phrases, config, self._loaded)
         dataset = replace(dataset, candidates=replace(dataset.candidates, about=self.about))
         if concept_labels is not None:
-            dataset = replace(
-                dataset, answers=read_concept_labels(Path(concept_labels), dataset.listing)
-            )
+            answers = read_concept_labels(Path(concept_labels), dataset.listing)
+            dataset = replace(dataset, answers=answers)
+        if self._fitted and (decided := self._fitted.decisions.count):
+            message = "fit starts afresh, without your %d edits and repairs. extend keeps them."
+            log.warning(message, decided)
         log.info("%s", "\n".join(dataset.summary))
         examples = dataset.listing.examples if dataset.embedded is None else []
         embedder = self._embedder([each.picture for each in examples])
@@ -99,10 +100,14 @@ class HybridCBM(ClassifierMixin, TransformerMixin, Answers, Changes, Sorting, Au
         return self
 
     def evaluate(self, X: Inputs | None = None, y: Any = None) -> dict[str, Any]:
-        """What `hybridcbm evaluate --json` prints: of the model's held-out pictures, or of these."""
+        """What `hybridcbm evaluate --json` prints: of the model's held-out pictures, or of these.
+
+        Inputs that the model learnt from, and their copies, are left out.
+        """
         if X is None:
             return report_of(self._model)
-        return report_on(self._model, *listing_of(X, y, None), Embedder(self._encoder))
+        listing, classes, rows = self._labelled(X, y, None)
+        return report_on(self._model, listing, classes, Embedder(self._encoder), rows)
 
     def _embedder(self, pictures: Sequence[Picture]) -> Embedder:
         name, data, known = os.fspath(self.backbone), self._loaded, None

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
@@ -12,7 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from hybridcbm.config import DEFAULT_BACKBONE, Config
-from hybridcbm.data.arrays import as_pictures, settled
+from hybridcbm.data.arrays import as_pictures, listing_of, settled
+from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
@@ -21,6 +22,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain.sights import encoded_batches
 from hybridcbm.model import trained
 from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.classes import Class
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.memo import Memo
 from hybridcbm.model.space import as_embeddings
@@ -122,7 +124,7 @@ class State(BaseEstimator):
     def _with(self, model: Model) -> Self:
         made = self.__sklearn_clone__().set_params(**asdict(model.config))
         made._fitted, made.classes_, made._uses_cache = model, self.classes_, self._uses_cache
-        if model.data.class_ids != self._model.data.class_ids:
+        if model.data.classes != self._model.data.classes:
             made.classes_ = np.array(model.data.labels or model.data.class_names)
         return made
 
@@ -147,11 +149,31 @@ class State(BaseEstimator):
         if (pictures := as_pictures(x)) is not None:
             yield from encoded_batches(pictures, Embedder(self._encoder), regions, self._uses_cache)
             return
-        if regions and len(x):
-            self._model.regions(np.zeros((1, self._model.data.space.width)))  # It says why not.
+        rows = self._embeddings(x)
+        yield from np.array_split(rows, len(rows) // _EMBEDDINGS_A_BATCH + 1)
+
+    def _embeddings(self, x: Any) -> np.ndarray:
+        """The caller's array, checked. A model with regions takes none."""
+        if not _is_empty(x):
+            self._refuse_embeddings_for_regions()
         rows = as_embeddings(x, self._model.data.space)
         self._model.require_usual_length(rows)
-        yield from np.array_split(rows, len(rows) // _EMBEDDINGS_A_BATCH + 1)
+        return rows
+
+    def _pictures(self, x: Any, purpose: str) -> list[Picture]:
+        """For a method that no model answers from embeddings."""
+        x = settled(x)
+        if as_pictures(x) is None and not _is_empty(x):
+            self._refuse_embeddings_for_regions()
+        return pictures_in(x, purpose)
+
+    def _labelled(self, x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class], Any]:
+        """The inputs with their classes, and their embeddings if that is what they are."""
+        listing, classes, rows = listing_of(x, y, groups)
+        return listing, classes, None if rows is None else self._embeddings(rows)
+
+    def _refuse_embeddings_for_regions(self) -> None:
+        self._model.regions(np.ones((1, self._model.data.space.width)))
 
     def _concept(self, which: Which) -> int:
         return one_of(which, self.concepts.texts, "concept")
@@ -159,8 +181,9 @@ class State(BaseEstimator):
     def _class(self, which: Which) -> int:
         labels, codes = self.classes_.tolist(), self._model.data.class_codes
         if isinstance(which, str):
-            is_a_code = which in codes and which not in self.class_names
-            return one_of(which, codes if is_a_code else self.class_names, "class")
+            for names in (self.class_names, list(map(str, labels)), codes):
+                if which in names:
+                    return one_of(which, names, "class")
         if which in labels and labels.index(which) != which:
             advice = f"A number is an index. For the class with the label {which}, give '{which}'."
             if which not in range(len(labels)):
@@ -173,8 +196,8 @@ class State(BaseEstimator):
 
 def pictures_in(x: Any, purpose: str) -> list[Picture]:
     x = settled(x)
-    if (pictures := as_pictures(x)) is None and len(x):
-        raise HybridCBMError(f"{purpose} takes pictures or their paths, and these are embeddings.")
+    if (pictures := as_pictures(x)) is None and not _is_empty(x):
+        raise HybridCBMError(f"{purpose} takes pictures or their paths, and no embeddings.")
     return pictures or []
 
 
@@ -196,3 +219,7 @@ def one_of(which: Which, names: Sequence[str], what: str) -> int:
 def require_known(settings: Mapping[str, Any]) -> None:
     if unknown := sorted(settings.keys() - SETTINGS.keys()):
         raise HybridCBMError(f"There is no setting {unknown[0]!r}. They are {', '.join(SETTINGS)}.")
+
+
+def _is_empty(x: Any) -> bool:
+    return isinstance(x, Sized) and len(x) == 0

@@ -1,34 +1,35 @@
 """The one accuracy that every front end shows."""
 
-import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import norm
-from sklearn.linear_model import LogisticRegression
 
-from hybridcbm.evaluation.held_out import HeldOut, for_choosing, for_the_figure
-from hybridcbm.model.memo import Memo, digest_of
+from hybridcbm.evaluation.held_out import HeldOut, for_the_figure
+from hybridcbm.evaluation.probe import own_probe_accuracy, with_probe_accuracy
+from hybridcbm.model.classes import some
 from hybridcbm.model.trained import Model
 
-NOT_MEASURED = "Accuracy: not measured, since no picture could be held out."
+NOT_MEASURED = (
+    "Accuracy: not measured, since no picture could be held out. That takes a class with two "
+    "pictures that are not copies or of one group."
+)
 _Z = float(norm.ppf(0.975))
-_PROBE_STRENGTHS = (1.0, 10.0, 100.0)
-# Pictures times classes, beyond which the probe would take many times as long as the model.
-_MOST_FOR_A_PROBE = 5_000_000
 _WHICH = {
     "test": "test pictures",
     "val": "validation pictures",
     "cross-validation": "pictures, cross-validated",
 }
-_probes = Memo(8)
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """In percent. `probe` is a linear probe's on the same pictures, and `to_review` the share marked.
+    """In percent, with a linear probe's on the same pictures, and the share marked for review.
 
-    `left_out` counts the held-out pictures that were not counted, as copies of training pictures.
+    `left_out` counts the held-out pictures that the model learnt from, or from whose copies it did.
+    `in_no_fold` counts those that cross-validation never held out. The figure says nothing of the
+    `unmeasured_classes`.
     """
 
     split: str
@@ -38,11 +39,22 @@ class Accuracy:
     probe: float | None = None
     to_review: float | None = None
     left_out: int = 0
+    in_no_fold: int = 0
+    unmeasured_classes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, report: dict[str, Any]) -> Self:
+        """From a stored figure, or from a report that holds one."""
+        own = {each.name: report[each.name] for each in fields(cls) if each.name in report}
+        for name in ("accuracy_interval", "unmeasured_classes"):
+            own[name] = tuple(own.get(name, ()))
+        return cls(**own)
 
     @property
     def headline(self) -> str:
-        interval = "95% interval {:.1f} to {:.1f}".format(*self.accuracy_interval)
-        return f"Accuracy: {self.accuracy:.1f}% of {self.pictures} {_WHICH.get(self.split, 'pictures')} ({interval})."
+        low, high = self.accuracy_interval
+        which = f"{self.pictures} {_WHICH.get(self.split, 'pictures')}"
+        return f"Accuracy: {self.accuracy:.1f}% of {which} (95% interval {low:.1f} to {high:.1f})."
 
     @property
     def lines(self) -> list[str]:
@@ -50,23 +62,30 @@ class Accuracy:
         if self.probe is not None:
             lines.append(f"A plain linear probe gets {self.probe:.1f}% of the same pictures.")
         if self.left_out:
-            lines.append(f"Left out, as copies or siblings of training pictures: {self.left_out}.")
+            lines.append(
+                f"Left out, as training pictures or their copies or siblings: {self.left_out}."
+            )
+        if self.in_no_fold:
+            lines.append(
+                f"Pictures that no fold held out, and that do not count: {self.in_no_fold}."
+            )
+        if names := self.unmeasured_classes:
+            which = f"{len(names)} classes: {some(names)}" if len(names) > 1 else some(names)
+            lines.append(f"With no held-out picture, the figure says nothing of {which}.")
         if self.to_review is not None:
-            lines.append(f"Marked for a person to review: {self.to_review:.0f}% of them.")
+            lines.append(f"Marked for a person to review: {self.to_review:.0f}% of the pictures.")
         return lines
 
 
 def accuracy_of(model: Model, with_probe: bool = True) -> Accuracy | None:
+    """None if no picture could be held out. A model without pictures may carry its figure."""
     if not model.data.has_pictures:
         stored = model.measured.get("accuracy")
-        return stored and Accuracy(
-            **stored | {"accuracy_interval": tuple(stored["accuracy_interval"])}
-        )
+        return Accuracy.from_json(stored) if stored else None
     if (held_out := for_the_figure(model)) is None:
         return None
-    return replace(
-        accuracy_on(model, held_out), probe=_known_probe(model, held_out) if with_probe else None
-    )
+    probe = own_probe_accuracy(model, held_out) if with_probe else None
+    return replace(accuracy_on(model, held_out), probe=probe)
 
 
 def accuracy_lines(model: Model) -> list[str]:
@@ -75,33 +94,41 @@ def accuracy_lines(model: Model) -> list[str]:
 
 
 def accuracy_on(model: Model, held_out: HeldOut) -> Accuracy:
+    """Without the probe's figure."""
     pictures, share = held_out.pictures, float(held_out.is_right.mean())
     to_review = None
     if model.review_below is not None:
         is_unsure = held_out.chances.max(1) < model.review_below
         to_review = 100 * float((is_unsure | model.out_of_scope(pictures)).mean())
-    # Copies tell no more than one of them does.
-    interval = wilson_interval(share, len(np.unique(pictures.groups)))
+    names, measured = model.data.class_names, set(pictures.labels.tolist())
     return Accuracy(
-        held_out.method, len(pictures), 100 * share, interval, None, to_review, held_out.left_out
+        split=held_out.method,
+        pictures=len(pictures),
+        accuracy=100 * share,
+        # Copies tell no more than one of them does.
+        accuracy_interval=wilson_interval(share, len(np.unique(pictures.groups))),
+        to_review=to_review,
+        left_out=held_out.left_out,
+        in_no_fold=held_out.in_no_fold,
+        unmeasured_classes=tuple(name for k, name in enumerate(names) if k not in measured),
     )
 
 
 def with_figures(model: Model) -> Model:
     """The model, ready to be stored so that the probe is not fitted again."""
-    if not model.data.has_pictures or (accuracy := accuracy_of(model)) is None:
-        return model
-    return replace(
-        model, measured={"probe": [_probe_key(model), accuracy.probe], "accuracy": asdict(accuracy)}
-    )
+    held_out = for_the_figure(model) if model.data.has_pictures else None
+    return with_probe_accuracy(model, held_out) if held_out else model
+
+
+def as_stored(accuracy: Accuracy | None) -> dict[str, Any]:
+    """The `measured` of a model that is about to lose its pictures."""
+    return {"accuracy": asdict(accuracy)} if accuracy else {}
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
     """The 95% interval of a share, in percent. It stays honest on a dozen pictures."""
-    middle, reach = (
-        share + _Z**2 / (2 * count),
-        _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2),
-    )
+    middle = share + _Z**2 / (2 * count)
+    reach = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     low, high = (np.array([middle - reach, middle + reach]) / (1 + _Z**2 / count)).clip(0, 1)
     return 100 * float(low), 100 * float(high)
 
@@ -130,53 +157,9 @@ def is_measurable_change(before: Model, after: Model) -> bool:
 
 
 def change_line(before: Model, after: Model) -> str:
+    """The new accuracy, and whether it differs from the old by more than chance."""
     old, new = (accuracy_of(each, with_probe=False) for each in (before, after))
     if old is None or new is None:
         return new.headline if new else NOT_MEASURED
-    verdict = (
-        "a measurable change" if is_measurable_change(before, after) else "no measurable change"
-    )
-    return f"{new.headline} It was {old.accuracy:.1f}%: {verdict}."
-
-
-def probe_accuracy(model: Model, held_out: HeldOut) -> float | None:
-    """Of L2 logistic regression on the embeddings, with the strength that is best where one may choose."""
-    if len(model.training_pictures) * len(model.data.class_names) > _MOST_FOR_A_PROBE:
-        return None
-    chooser = for_choosing(model)
-    if chooser is None:
-        return _probe_with(held_out, _PROBE_STRENGTHS[1])
-    tried = {strength: _probe_with(chooser, strength) for strength in _PROBE_STRENGTHS}
-    best = max(tried, key=tried.__getitem__)
-    return _probe_with(held_out, best) if held_out.method == "test" else tried[best]
-
-
-def _probe_with(held_out: HeldOut, strength: float) -> float:
-    right = 0
-    for _, train, pictures in held_out.trials:
-        rows = train.vectors.astype(np.float32)
-        mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) / 4
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # It warns of many classes, and of slow ends.
-            probe = LogisticRegression(C=strength, max_iter=200).fit(
-                (rows - mean) / scale, train.labels
-            )
-        if len(pictures):
-            right += int(
-                (probe.predict((pictures.vectors - mean) / scale) == pictures.labels).sum()
-            )
-    return 100 * right / len(held_out.pictures)
-
-
-def _probe_key(model: Model) -> str:
-    return f"{digest_of(model.data, with_phrases=False)} {model.config.shots} {model.config.seed} {len(model.folds)}"
-
-
-def _known_probe(model: Model, held_out: HeldOut) -> float | None:
-    key, stored = _probe_key(model), model.measured.get("probe")
-    return (
-        stored[1]
-        if stored and stored[0] == key
-        else _probes.get(key, lambda: probe_accuracy(model, held_out))
-    )
+    verdict = "a" if is_measurable_change(before, after) else "no"
+    return f"{new.headline} It was {old.accuracy:.1f}%: {verdict} measurable change."

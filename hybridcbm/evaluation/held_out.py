@@ -14,28 +14,37 @@ Method = Literal["test", "val", "cross-validation"]
 
 
 class Trial(NamedTuple):
-    """A fit, the pictures that it learnt from, and others."""
+    """A fit, all the model's training pictures, and the pictures that this fit is tried on."""
 
     fit: Fit
-    train: FeatureSet
+    all_train: FeatureSet
     pictures: FeatureSet
+
+    @property
+    def train(self) -> FeatureSet:
+        """Those that this fit learnt from. For a fold this is a copy, so ask only when need be."""
+        return self.all_train.take(~np.isin(self.all_train.groups, self.pictures.groups))
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """`left_out` counts the pictures that were meant for this, but have a copy in training."""
+    """`left_out` counts the pictures that were meant for this, but that the model learnt from.
+
+    `in_no_fold` counts the training pictures that cross-validation never held out.
+    """
 
     method: Method
     trials: Sequence[Trial]
     left_out: int = 0
+    in_no_fold: int = 0
 
     @cached_property
     def pictures(self) -> FeatureSet:
-        return joined([replace(each.pictures, patches=None, blocks=None) for each in self.trials])
+        return joined([trial.pictures.without_regions() for trial in self.trials])
 
     @cached_property
     def chances(self) -> np.ndarray:
-        return np.concatenate([softmax(each.fit.logits(each.pictures)) for each in self.trials])
+        return np.concatenate([softmax(trial.fit.logits(trial.pictures)) for trial in self.trials])
 
     @property
     def is_right(self) -> np.ndarray:
@@ -44,10 +53,8 @@ class HeldOut:
 
 def for_the_figure(model: Model) -> HeldOut | None:
     """The test split, or else all that `for_choosing` has. None if nothing could be held out."""
-    test = model.data.unseen("test")
-    if (examples := model.decisions.examples) is not None:
-        test = test.take(~np.isin(test.ids, examples.ids))
-    left_out = int(model.data.splits["test"].is_confirmed.sum()) - len(test)
+    test = _never_taught_from(model, model.data.unseen("test"))
+    left_out = len(model.data.splits["test"]) - len(test)
     if len(test):
         return HeldOut("test", [Trial(model.fit, model.training_pictures, test)], left_out)
     rest = for_choosing(model)
@@ -55,14 +62,25 @@ def for_the_figure(model: Model) -> HeldOut | None:
 
 
 def for_choosing(model: Model) -> HeldOut | None:
-    """The folds' pictures and the validation split. Settings may be chosen on these."""
-    train, val, trials = model.training_pictures, model.data.unseen("val"), []
-    for held_out, fit in model.folds:
-        is_held = np.isin(train.ids, held_out)
-        learnt_from = replace(train, sketches=None).take(~is_held)
-        trials.append(Trial(fit, learnt_from, train.take(is_held & train.is_confirmed)))
-    trials += [Trial(model.fit, train, val)] * (len(val) > 0)
-    left_out = int(model.data.splits["val"].is_confirmed.sum()) - len(val)
-    return (
-        HeldOut("cross-validation" if model.folds else "val", trials, left_out) if trials else None
-    )
+    """The folds' pictures and the validation pictures. Settings may be chosen on these."""
+    train, config = model.training_pictures, model.config
+    trials = [
+        Trial(fit, train, train.take(np.isin(train.ids, held_out) & train.is_confirmed))
+        for held_out, fit in model.folds
+    ]
+    in_no_fold = int(train.is_confirmed.sum()) - sum(len(trial.pictures) for trial in trials)
+    val = _never_taught_from(model, model.data.validation(config.shots, config.seed))
+    left_out = max(0, len(model.data.splits["val"]) - len(val))
+    if len(val):
+        trials.append(Trial(model.fit, train, val))
+    if model.folds:
+        return HeldOut("cross-validation", trials, left_out, in_no_fold)
+    return HeldOut("val", trials, left_out) if trials else None
+
+
+def _never_taught_from(model: Model, pictures: FeatureSet) -> FeatureSet:
+    """Without the groups of those that the user gave as examples of a concept."""
+    if (examples := model.decisions.examples) is None:
+        return pictures
+    used = pictures.groups[np.isin(pictures.ids, examples.ids)]
+    return pictures.take(~np.isin(pictures.groups, used))

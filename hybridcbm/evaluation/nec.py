@@ -18,12 +18,18 @@ SHORT = 5
 TARGETS = (SHORT, 10, 15, 20, 25, 30)
 NON_ZERO = 1e-5
 _L1_SHARE = 0.99
-_PATH_LENGTH, _PATH_RANGE, _STEPS = 50, 500, 25
+# The penalty falls by a factor of `_PATH_RANGE` over the path, with some steps at each point.
+PATH_LENGTH, _PATH_RANGE, _STEPS = 50, 500, 25
 
 
 @torch.no_grad()
 def predictions_by_nec(
-    pictures: Tensor, labels: Tensor, bank: Tensor, held_out: Tensor, targets: Sequence[int]
+    pictures: Tensor,
+    labels: Tensor,
+    bank: Tensor,
+    held_out: Tensor,
+    targets: Sequence[int],
+    path_length: int = PATH_LENGTH,
 ) -> dict[int, tuple[np.ndarray, float]]:
     """For each target: the classes predicted for `held_out`, and the NEC really reached."""
     net = ElasticNet.of(pictures, labels, standardised(pictures, bank), _L1_SHARE)
@@ -40,12 +46,12 @@ def predictions_by_nec(
 
     weights, rate = bank.new_zeros(classes, len(bank) + 1), 1.0
     results: dict[int, tuple[np.ndarray, float]] = {}
-    for point in range(1, _PATH_LENGTH + 1):
-        strength = strongest * math.pow(_PATH_RANGE, -point / _PATH_LENGTH)
+    for point in range(1, path_length + 1):
+        strength = strongest * math.pow(_PATH_RANGE, -point / path_length)
         weights, rate = net.solve(strength, weights, rate, _STEPS)
         reached = float((weights[:, :-1].abs() > NON_ZERO).sum()) / classes
         for target in targets:
-            if target not in results and (reached >= target or point == _PATH_LENGTH):
+            if target not in results and (reached >= target or point == path_length):
                 results[target] = pruned(weights, target)
         if len(results) == len(targets):
             break

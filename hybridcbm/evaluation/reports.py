@@ -1,5 +1,6 @@
 """All that `evaluate` reports: mistakes, reasons, names, and the length of the head."""
 
+import json
 from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import torch
 
 from hybridcbm.concepts.lessons import chance_of
-from hybridcbm.concepts.presence import directions
+from hybridcbm.concepts.presence import BLOCK_REACH, directions
 from hybridcbm.evaluation import nec
 from hybridcbm.evaluation.accuracy import Accuracy, wilson_interval
 from hybridcbm.evaluation.held_out import HeldOut, Trial
 from hybridcbm.explain.contributions import explain
 from hybridcbm.explain.sights import sights
+from hybridcbm.model.answers import UNKNOWN, YES, Answers
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import picture_names
 from hybridcbm.model.pictures import FeatureSet, joined
@@ -21,13 +23,19 @@ from hybridcbm.model.regions import tensor
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Model
 
-_CALIBRATION_BINS, _MOST_EXPLAINED, _MOST_SAMPLED = 10, 500, 10_000
+_CALIBRATION_BINS = 10
+# Means are taken over at most this many pictures. Explaining one is slower than scoring it.
+_MOST_EXPLAINED, _MOST_SAMPLED = 500, 10_000
+_LEADING_REASONS = 3
 
 
 def full_report(model: Model, held_out: HeldOut, accuracy: Accuracy) -> dict[str, Any]:
+    """It holds only what JSON can. The NEC figures need the training pictures."""
     report = asdict(accuracy) | mistakes_report(model, held_out) | names_report(model, held_out)
     report |= reasons_report(model, held_out) | {"concepts": taught_report(model, held_out)}
-    return report | (sparsity_report(model, held_out) if model.data.has_pictures else {})
+    if model.data.has_pictures:
+        report |= sparsity_report(model, held_out)
+    return json.loads(json.dumps(report))
 
 
 def calibration_error(chances: np.ndarray, labels: np.ndarray) -> float:
@@ -40,40 +48,20 @@ def calibration_error(chances: np.ndarray, labels: np.ndarray) -> float:
 
 def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
     """Each class's recall, every confusion, the commonest first, and every wrong picture."""
-    names, pictures, is_right = model.data.class_names, held_out.pictures, held_out.is_right
-    labels, predicted = pictures.labels, held_out.chances.argmax(1)
-    counts = np.bincount(labels, minlength=len(names)).tolist()
-    rights = np.bincount(labels[is_right], minlength=len(names)).tolist()
-    confusions = Counter(
-        zip(labels[~is_right].tolist(), predicted[~is_right].tolist(), strict=True)
-    )
-    places = picture_names(model.data) if pictures.files is None else {}
+    pictures, classes = held_out.pictures, _recall_by_class(model, held_out)
+    wrong = _wrong_pictures(model, held_out)
+    confusions = Counter((each["label"], each["taken_for"]) for each in wrong)
+    recalls = [each["recall"] for each in classes if each["pictures"]]
     return {
-        "balanced_accuracy": 100
-        * float(np.mean([r / n for r, n in zip(rights, counts, strict=True) if n])),
-        "calibration_error": calibration_error(held_out.chances, labels),
+        "balanced_accuracy": float(np.mean(recalls)),
+        "calibration_error": calibration_error(held_out.chances, pictures.labels),
         "nec": float((np.abs(model.head.weights) > nec.NON_ZERO).sum(1).mean()),
         "out_of_scope": _percent(model.out_of_scope(pictures.sample(_MOST_SAMPLED))),
-        "wrong": [
-            {
-                "picture": str(pictures.file(row) or places.get(int(pictures.ids[row]), row)),
-                "label": names[labels[row]],
-                "taken_for": names[predicted[row]],
-            }
-            for row in np.flatnonzero(~is_right).tolist()
-        ],
-        "classes": [
-            {
-                "class": name,
-                "pictures": count,
-                "recall": 100 * right / count if count else None,
-                "interval": wilson_interval(right / count, count) if count else None,
-            }
-            for name, count, right in zip(names, counts, rights, strict=True)
-        ],
+        "wrong": wrong,
+        "classes": classes,
         "confusions": [
-            {"class": names[label], "taken_for": names[other], "pictures": count}
-            for (label, other), count in confusions.most_common()
+            {"class": name, "taken_for": other, "pictures": count}
+            for (name, other), count in confusions.most_common()
         ],
     }
 
@@ -81,7 +69,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
 def reasons_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
     """How far the encoder's own check confirms the reasons for the predicted classes."""
     whys = [explain(sight) for sight in sights(model, _some(held_out, _MOST_EXPLAINED))]
-    leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:3]])
+    leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:_LEADING_REASONS]])
     in_favour = [sum(max(each.contribution, 0) for each in why.evidence) for why in whys]
     absent = [sum(each.contribution for each in why.absent) for why in whys]
     return {
@@ -92,21 +80,23 @@ def reasons_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
 
 
 def taught_report(model: Model, held_out: HeldOut) -> list[dict[str, Any]]:
-    """Each taught concept's accuracy, on the held-out pictures for which the user gave an answer."""
-    rows = []
-    for lesson in model.decisions.lessons:
-        verdicts: list[bool] = []
-        for fit, _, pictures in held_out.trials:
-            answered = pictures.take(np.isin(pictures.ids, list(lesson.answers)))
-            if lesson.id in fit.bank.ids:
-                bank = fit.bank.take([fit.bank.ids.index(lesson.id)])
-                is_there = chance_of(bank[0], stored_scores(bank, answered)[:, 0]) >= 0.5
-                verdicts += (
-                    is_there == [lesson.answers[id].is_there for id in answered.ids.tolist()]
-                ).tolist()
-        accuracy = _percent(np.array(verdicts)) if verdicts else None
-        rows.append({"concept": lesson.text, "pictures": len(verdicts), "accuracy": accuracy})
-    return rows
+    """Each taught concept's accuracy, on the held-out pictures that have an answer for it."""
+    lessons = {each.id: each for each in model.decisions.lessons}
+    verdicts: dict[str, list[bool]] = {id: [] for id in lessons}
+    for fit, _, pictures in held_out.trials:
+        bank = fit.bank.take(at for at, each in enumerate(fit.bank.entries) if each.calibration)
+        for concept, scores in zip(bank.entries, stored_scores(bank, pictures).T, strict=True):
+            said = Answers.of(lessons[concept.id].answers).about(pictures.ids)
+            is_right = (chance_of(concept, scores) >= 0.5) == (said == YES)
+            verdicts[concept.id] += is_right[said != UNKNOWN].tolist()
+    return [
+        {
+            "concept": lessons[id].text,
+            "pictures": len(own),
+            "accuracy": _percent(np.array(own)) if own else None,
+        }
+        for id, own in verdicts.items()
+    ]
 
 
 def names_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
@@ -124,79 +114,113 @@ def names_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
         values = (own * named).sum(0) / scale.clip(min=1e-20)
         return float(np.average(values, weights=counts)) if counts.any() else None
 
-    names_only = [_names_only(model, each) for each in held_out.trials if len(each.train)]
+    names_only = None
+    if model.data.has_pictures:
+        names_only = _percent(
+            np.concatenate([_names_only(model, each) for each in held_out.trials])
+        )
+    of_dynamic = float(evidence[bank.is_dynamic].sum())
     return {
         "mean_fidelity": mean_correlation(np.zeros(len(some))),
         "within_class_fidelity": mean_correlation(some.labels),
-        "names_only_accuracy": _percent(np.concatenate(names_only)) if names_only else None,
-        "dynamic_share": 100 * float(evidence @ bank.is_dynamic / evidence.sum())
-        if evidence.any()
-        else None,
+        "names_only_accuracy": names_only,
+        "dynamic_share": 100 * of_dynamic / float(evidence.sum()) if evidence.any() else None,
     }
 
 
 def sparsity_report(model: Model, held_out: HeldOut) -> dict[str, dict[str, float]]:
-    """The NEC figures of this bank, and of as many random concepts."""
-    rng, report = np.random.default_rng(model.config.seed), {}
-    for name in ("bank", "random_bank"):
-        right, reached = dict.fromkeys(nec.TARGETS, 0), []
-        for (bank, _), train, pictures in held_out.trials:
-            if name == "random_bank":
-                bank = replace(
-                    bank,
-                    probes=tuple(
-                        rng.standard_normal(len(each), np.float32) for each in bank.probes
-                    ),
-                )
-            train = train.sample(_MOST_SAMPLED)
-            seen, unseen = (tensor(stored_scores(bank, each)) for each in (train, pictures))
-            found = nec.predictions_by_nec(
-                seen, torch.tensor(train.labels).long(), torch.eye(len(bank)), unseen, nec.TARGETS
-            )
-            for target, (predicted, own) in found.items():
-                right[target] += int((predicted == pictures.labels).sum())
-                reached.append(own)
-        percent = {target: 100 * count / len(held_out.pictures) for target, count in right.items()}
-        report[name] = {
-            "accuracy_at_nec_5": percent[nec.SHORT],
-            "mean_accuracy_nec_5_to_30": float(np.mean(list(percent.values()))),
-            "highest_nec_reached": max(reached),
+    """The NEC figures of the model's concepts, and of as many random ones."""
+    rng = np.random.default_rng(model.config.seed)
+
+    def at_random(bank: ConceptBank) -> ConceptBank:
+        probes = (rng.standard_normal(len(each), np.float32) for each in bank.probes)
+        return replace(bank, probes=tuple(probes))
+
+    banks = [trial.fit.bank for trial in held_out.trials]
+    return {
+        "bank": _nec_figures(held_out, banks),
+        "random_bank": _nec_figures(held_out, list(map(at_random, banks))),
+    }
+
+
+def _nec_figures(held_out: HeldOut, banks: list[ConceptBank]) -> dict[str, float]:
+    # Folds share the points of one path, so that they take no longer than a test split does.
+    path_length = nec.PATH_LENGTH // len(banks)
+    right, reached = dict.fromkeys(nec.TARGETS, 0), [0.0]
+    for trial, bank in zip(held_out.trials, banks, strict=True):
+        if len(bank) == 0:
+            continue
+        train = trial.train.sample(_MOST_SAMPLED)
+        seen, unseen = (tensor(stored_scores(bank, each)) for each in (train, trial.pictures))
+        labels, as_they_are = torch.tensor(train.labels).long(), torch.eye(len(bank))
+        found = nec.predictions_by_nec(seen, labels, as_they_are, unseen, nec.TARGETS, path_length)
+        for target, (predicted, its_nec) in found.items():
+            right[target] += int((predicted == trial.pictures.labels).sum())
+            reached.append(its_nec)
+    percent = {target: 100 * count / len(held_out.pictures) for target, count in right.items()}
+    return {
+        "accuracy_at_nec_5": percent[nec.SHORT],
+        "mean_accuracy_nec_5_to_30": float(np.mean(list(percent.values()))),
+        "highest_nec_reached": max(reached),
+    }
+
+
+def _recall_by_class(model: Model, held_out: HeldOut) -> list[dict[str, Any]]:
+    rows, is_right, pictures = [], held_out.is_right, held_out.pictures
+    for label, name in enumerate(model.data.class_names):
+        is_own = pictures.labels == label
+        row = {"class": name, "pictures": int(is_own.sum()), "recall": None, "interval": None}
+        if is_own.any():
+            share, distinct = float(is_right[is_own].mean()), len(set(pictures.groups[is_own]))
+            row |= {"recall": 100 * share, "interval": wilson_interval(share, distinct)}
+        rows.append(row)
+    return rows
+
+
+def _wrong_pictures(model: Model, held_out: HeldOut) -> list[dict[str, str]]:
+    """A picture goes by its file, or else by its place in the model."""
+    names, pictures = model.data.class_names, held_out.pictures
+    places = picture_names(model.data)
+    return [
+        {
+            "picture": str(
+                pictures.file(row) or places.get(int(pictures.ids[row]), f"input {row}")
+            ),
+            "label": names[pictures.labels[row]],
+            "taken_for": names[held_out.chances[row].argmax()],
         }
-    return report
+        for row in np.flatnonzero(~held_out.is_right).tolist()
+    ]
 
 
 def _as_names(model: Model, bank: ConceptBank) -> ConceptBank:
     """Each learned concept becomes the name of the model's concept that it stands for."""
-    projection = model.data.projection if model.has_regions else None
     names = directions(model.bank.name_vectors, model.data.reference).numpy()
-    names = names @ projection.block_axes if projection else names
+    scoring: dict[str, Any] = {"view": "whole", "reach": 1}
+    if model.has_regions and model.data.projection:
+        names = names @ model.data.projection.block_axes
+        scoring = {"view": "blocks", "reach": BLOCK_REACH}
     name_of = dict(zip(model.bank.ids, names, strict=True))
     entries, probes = list(bank.entries), list(bank.probes)
-    for at in bank.dynamic_indices:
-        if bank[at].id in name_of and bank[at].origin != "grounded":
-            entries[at] = replace(
-                bank[at], view="blocks" if projection else "whole", reach=2 if projection else 1
-            )
-            probes[at] = name_of[bank[at].id]
+    for index in bank.dynamic_indices:
+        if (concept := bank[index]).id in name_of and concept.origin != "grounded":
+            entries[index], probes[index] = replace(concept, **scoring), name_of[concept.id]
     return replace(bank, entries=tuple(entries), probes=tuple(probes))
 
 
 def _names_only(model: Model, trial: Trial) -> np.ndarray:
-    """Which pictures are right with each concept swapped for its name, at the same mean and spread."""
+    """Which pictures are right if names stand in for concepts, at their mean and spread."""
     (bank, head), train = trial.fit, trial.train.sample(_MOST_SAMPLED)
     names = _as_names(model, bank)
     scores, name_scores = stored_scores(bank, train), stored_scores(names, train)
     stretch = scores.std(0) / np.maximum(name_scores.std(0), 1e-12)
-    swapped = scores.mean(0) + stretch * (
-        stored_scores(names, trial.pictures) - name_scores.mean(0)
-    )
-    return head.logits(swapped).argmax(1) == trial.pictures.labels
+    centred = stored_scores(names, trial.pictures) - name_scores.mean(0)
+    return head.logits(scores.mean(0) + stretch * centred).argmax(1) == trial.pictures.labels
 
 
 def _some(held_out: HeldOut, most: int) -> FeatureSet:
-    return joined(
-        [each.pictures.sample(max(1, most // len(held_out.trials))) for each in held_out.trials]
-    )
+    share = max(1, most // len(held_out.trials))
+    return joined([trial.pictures.sample(share) for trial in held_out.trials])
 
 
 def _less_group_means(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

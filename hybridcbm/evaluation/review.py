@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import beta
 
 from hybridcbm.evaluation.held_out import HeldOut, for_choosing
+from hybridcbm.model.data import ENOUGH_HELD_OUT
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
@@ -25,10 +26,13 @@ def reviewed(model: Model) -> Model:
     held_out = for_choosing(model)
     below = threshold(held_out, needed) if held_out else EVERYTHING
     if below == EVERYTHING:
+        count = len(np.unique(held_out.pictures.groups)) if held_out else 0
         message = (
             "%d held-out pictures cannot show %g%% accuracy, so every answer is marked for review."
         )
-        log.warning(message, len(held_out.pictures) if held_out else 0, 100 * needed)
+        if model.data.has_pictures and not model.folds and count < ENOUGH_HELD_OUT:
+            message += " `hybridcbm train --data MODEL` cross-validates on all that it can."
+        log.warning(message, count, 100 * needed)
     return replace(model, review_below=below)
 
 
@@ -38,10 +42,8 @@ def threshold(held_out: HeldOut, needed: float) -> float:
     _, groups, sizes = np.unique(held_out.pictures.groups, return_inverse=True, return_counts=True)
     order = np.argsort(-confidence)
     counts = 1 / sizes[groups][order]
-    right, wrong = (
-        np.cumsum(counts * held_out.is_right[order]),
-        np.cumsum(counts * ~held_out.is_right[order]),
-    )
+    is_right = held_out.is_right[order]
+    right, wrong = np.cumsum(counts * is_right), np.cumsum(counts * ~is_right)
     is_enough = beta.ppf(1 - _ASSURANCE, right + 1e-9, wrong + 1) >= needed
     # Equally sure answers are all marked, or none is.
     is_enough[:-1] &= np.diff(confidence[order]) < 0
@@ -53,7 +55,6 @@ def review_table(held_out: HeldOut, also: float | None) -> list[dict[str, Any]]:
     rows, count = [], len(np.unique(held_out.pictures.groups))
     for level in sorted({*LEVELS, also or LEVELS[0]}):
         share = 100 * float((held_out.chances.max(1) < threshold(held_out, level)).mean())
-        rows.append(
-            {"accuracy": level, "to_review": share if level**count <= 1 - _ASSURANCE else None}
-        )
+        could_be_shown = level**count <= 1 - _ASSURANCE
+        rows.append({"accuracy": level, "to_review": share if could_be_shown else None})
     return rows

@@ -159,6 +159,14 @@ class TrainingData:
     def without_proposals(self) -> "TrainingData":
         return replace(self, proposals=self.proposals.take([]))
 
+    def without_suggestions(self) -> "TrainingData":
+        """With only the candidates that the user gave."""
+        listed = self.candidates.classes
+        own = tuple(tuple(k for k in labels if k not in self.suggested) for labels in listed)
+        rows = [row for row, labels in enumerate(listed) if own[row] or not labels]
+        candidates = replace(self.candidates, classes=own).take(rows)
+        return replace(self, candidates=candidates, suggested=())
+
     def without_files(self) -> "TrainingData":
         splits = {name: replace(own, files=None, notes=None) for name, own in self.splits.items()}
         return replace(self, splits=splits)
@@ -172,19 +180,31 @@ class TrainingData:
         earlier = [self.splits[each].groups for each in SPLITS[: SPLITS.index(split)]]
         own = self.splits[split]
         is_unseen = ~np.isin(own.groups, np.concatenate(earlier)) & own.is_confirmed
-        return own if is_unseen.all() else own.take(is_unseen)
+        return own.take(is_unseen)
+
+    def validation(self, shots: int | None, seed: int) -> FeatureSet:
+        """The validation split. With none, the training pictures that `shots` leaves over serve."""
+        if shots is None or len(self.splits["val"]):
+            return self.unseen("val")
+        train = self.splits["train"]
+        used = train.groups[train.ranks(seed) < shots]
+        return train.take(~np.isin(train.groups, used) & train.is_confirmed)
 
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
         """What a solver may see: the sampled training pictures, and no test picture."""
         train = self.splits["train"].few_shot(shots, seed)
-        splits = {"train": train, "val": self.unseen("val"), "test": train.take(slice(0))}
+        splits = {"train": train, "val": self.validation(shots, seed), "test": train.take(slice(0))}
         return replace(self, splits=splits)
 
 
-def picture_names(data: TrainingData) -> dict[int, str]:
-    """By id: each picture's file, or else its place."""
-    return {
-        id: f"{SPLIT_NAMES[name]} picture {row}" if (file := split.file(row)) is None else str(file)
+def named_pictures(data: TrainingData) -> list[tuple[int, str]]:
+    """Each picture's id, with its file or else its place. Files with equal content share an id."""
+    return [
+        (id, str(split.file(row) or f"{SPLIT_NAMES[name]} picture {row}"))
         for name, split in data.splits.items()
         for row, id in enumerate(split.ids.tolist())
-    }
+    ]
+
+
+def picture_names(data: TrainingData) -> dict[int, str]:
+    return dict(named_pictures(data))

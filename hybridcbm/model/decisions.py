@@ -1,4 +1,4 @@
-"""What a user has decided about a model. It is kept apart from any one fit, and each fit applies it.
+"""What a user has decided about a model. It is kept apart from any one fit, and each applies it.
 
 Classes, concepts and pictures are known here by their ids, never by their text or their place.
 """
@@ -55,16 +55,20 @@ class Kept:
 
 @dataclass(frozen=True, eq=False)
 class Removal:
-    """Words that must not come back, except for the `spared` classes, which have them on their own.
+    """A concept that the user removed. If it was learned, its classes must not learn it again."""
 
-    For a learned concept, its classes must not learn its `probe` again either.
-    """
-
-    texts: tuple[str, ...]
-    spared: tuple[str, ...] = ()
+    concept_id: str
+    text: str
     class_ids: tuple[str, ...] = ()
     view: View = "whole"
     probe: np.ndarray | None = None
+
+
+class Retired(NamedTuple):
+    """Words that the user removed or replaced. No fit gives them to these classes, or to any."""
+
+    text: str
+    class_ids: tuple[str, ...] | None = None
 
 
 class Answer(NamedTuple):
@@ -130,17 +134,27 @@ class Decisions:
     relabels: Mapping[int, Relabel] = field(default_factory=dict)
     repairs: tuple[Repair, ...] = ()
     dismissed: tuple[str, ...] = ()
+    retired: tuple[Retired, ...] = ()
+
+    @property
+    def count(self) -> int:
+        """How many concepts, labels and repairs the user has decided on."""
+        return sum(map(len, (self.kept, self.removals, self.lessons, self.relabels, self.repairs)))
 
     def barred(self, class_id: str) -> set[str]:
         """The phrases, in lower case, that no fit may give this class by itself."""
-        texts = [
-            text for each in self.removals if class_id not in each.spared for text in each.texts
-        ]
+        texts = [text for text, among in self.retired if among is None or class_id in among]
         texts += [lesson.text for lesson in self.lessons]
         for each in self.kept:
-            if class_id in each.class_ids or not each.concept.is_dynamic:
-                texts += [each.concept.text, each.concept.former_text or ""]
+            concept = each.concept
+            if class_id in each.class_ids:
+                texts += [concept.text, concept.former_text or concept.text]
+            elif not concept.is_dynamic:  # Its first phrase would be this very concept again.
+                texts.append(concept.former_text or concept.text)
         return {text.casefold() for text in texts}
+
+    def kept_as(self, concept_id: str) -> Kept | None:
+        return next((each for each in self.kept if each.concept.id == concept_id), None)
 
     def ignored(self, view: View) -> list[np.ndarray]:
         """The directions that repairs have taken out of this view."""
@@ -156,3 +170,13 @@ class Decisions:
     def keeping(self, kept: Kept) -> "Decisions":
         others = (each for each in self.kept if each.concept.id != kept.concept.id)
         return replace(self, kept=(*others, kept))
+
+    def with_picture_ids(self, new_ids: Mapping[int, int]) -> "Decisions":
+        """For pictures that were known by their embeddings, and now are by their files."""
+
+        def following(repair: Repair) -> Repair:
+            ids = [new_ids.get(id, id) for id in repair.pictures.ids.tolist()]
+            return replace(repair, pictures=replace(repair.pictures, ids=np.array(ids, np.int64)))
+
+        relabels = {new_ids.get(id, id): each for id, each in self.relabels.items()}
+        return replace(self, relabels=relabels, repairs=tuple(map(following, self.repairs)))

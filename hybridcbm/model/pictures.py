@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.regions import Regions, from_bytes, tensor
+from hybridcbm.model.space import unit
 
 _ROWS_A_PASS = 8192
 
@@ -49,8 +50,19 @@ class FeatureSet:
         return len(self.labels)
 
     def take(self, rows: np.ndarray | slice) -> "FeatureSet":
-        """`rows` are numbers, a mask or a slice."""
-        return FeatureSet(*(each if each is None else each[rows] for each in vars(self).values()))
+        """`rows` are numbers, a mask or a slice. A slice, or a mask of all, copies nothing."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
+        columns = {name: each[rows] for name, each in vars(self).items() if each is not None}
+        return FeatureSet(**columns)
+
+    def without_regions(self) -> "FeatureSet":
+        """Light to copy, for work that needs only the embeddings and the labels."""
+        return replace(self, patches=None, blocks=None)
+
+    def normalised(self) -> "FeatureSet":
+        """For a model that learnt from embeddings of unit length."""
+        return replace(self, vectors=unit(self.vectors).astype(self.vectors.dtype))
 
     def file(self, row: int) -> Any:
         return None if self.files is None else self.files[row]
@@ -78,7 +90,7 @@ class FeatureSet:
         return ranks
 
     def sample(self, most: int) -> "FeatureSet":
-        """Evenly spaced."""
+        """At most that many, evenly spaced."""
         return self.take(slice(None, None, max(1, -(-len(self) // most))))
 
     def folds(self, count: int, seed: int) -> np.ndarray:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import with_figures
+from hybridcbm.model.classes import some
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.publish.model_card import model_card
-from hybridcbm.publish.privacy import is_of_public_data, without_pictures
+from hybridcbm.publish.privacy import is_of_public_data, thin_classes, without_pictures
 from hybridcbm.store import checkpoint
 from hybridcbm.store.hub import Repository
 from hybridcbm.store.sources import is_hub_id, is_path
@@ -18,8 +19,12 @@ from hybridcbm.translator.model import BUNDLED, TRANSLATOR, Translator
 
 log = logging.getLogger(__name__)
 _HELD_BACK = (
-    "Nothing that shows your pictures goes with the model. The upload predicts and explains, but it "
+    "No embedding of your pictures goes with the model. The upload predicts and explains, but it "
     "cannot be retrained, taught, audited or measured again. --embeddings sends what that needs."
+)
+_OF_THIN_CLASSES = (
+    "What the model learnt of %s rests on very few pictures, so the upload flags fewer pictures as "
+    "out of scope than your own copy does."
 )
 
 
@@ -38,10 +43,12 @@ def push_model(model: Model, repo: str, private: bool, embeddings: bool | None) 
     card = model_card(model, repo, embeddings)
     if embeddings and model.data.has_pictures:
         count = sum(map(len, model.data.splits.values()))
-        log.warning("Pushing what the encoder made of %d pictures, and not the pictures.", count)
+        log.warning("Pushing the embeddings of %d pictures, and not the pictures.", count)
     elif model.data.has_pictures:
-        model = without_pictures(model)
         log.warning(_HELD_BACK)
+        if thin := thin_classes(model):
+            log.warning(_OF_THIN_CLASSES, some(thin))
+        model = without_pictures(model)
 
     formats = [checkpoint.CHECKPOINT]
     with tempfile.TemporaryDirectory() as staging:
@@ -51,7 +58,7 @@ def push_model(model: Model, repo: str, private: bool, embeddings: bool | None) 
             model = replace(model, translator=checkpoint.BESIDE)
             formats.append(TRANSLATOR)
         checkpoint.save(model, Path(staging))
-        if not embeddings and not repository.is_private:
+        if not model.data.has_pictures:
             _warn_of_history(repository, Path(staging))
         return repository.push(
             Path(staging),
@@ -75,12 +82,15 @@ def public_encoder(space: EmbeddingSpace) -> str:
 
 
 def _warn_of_history(repository: Repository, staging: Path) -> None:
-    ours = {path.name for path in staging.iterdir()}
-    if any(name.startswith("pictures-") and name not in ours for name in repository.files()):
+    """`staging` holds the empty file that every model without pictures has."""
+    others = repository.files_in_history() - {path.name for path in staging.iterdir()}
+    if any(name.startswith("pictures-") for name in others):
         log.warning(
-            "An earlier commit of %s holds pictures' embeddings, and they stay public in its "
-            "history. To remove them, run huggingface_hub.super_squash_history(%r).",
-            *(repository.name,) * 2,
+            "An earlier commit of %s may hold pictures' embeddings, and they stay in its history, "
+            "%s. To remove them, run huggingface_hub.super_squash_history(%r).",
+            repository.name,
+            "for all who may read it" if repository.is_private else "which is public",
+            repository.name,
         )
 
 

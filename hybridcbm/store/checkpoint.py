@@ -1,7 +1,7 @@
 """A model as a folder. docs/formats.md describes it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 
 from hybridcbm.config import Config
 from hybridcbm.model.data import SPLITS, Phrases, Reference, TrainingData
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import Projection
 from hybridcbm.model.scope import Scope
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Fold, Model
 from hybridcbm.store import local_pictures, migrations, records
+from hybridcbm.store.consistency import require_consistent
 from hybridcbm.store.formats import Arrays, Format
 from hybridcbm.store.records import prefixed, under
 from hybridcbm.store.sources import lasting_name, locate
@@ -28,14 +30,14 @@ _LISTS = ("class_names", "class_codes", "class_ids", "labels", "suggested", "dou
 
 
 def save(model: Model, folder: Path) -> None:
-    data, scope = model.data, model.scope
-    concepts, own = records.packed_fit(model.fit)
+    data = model.data
+    concepts, fit_arrays = records.packed_fit(model.fit)
     decisions, record = records.packed_decisions(model.decisions)
     folds = []
-    for at, fold in enumerate(model.folds):
-        its_concepts, arrays = records.packed_fit(fold.fit)
+    for number, fold in enumerate(model.folds):
+        its_concepts, its_arrays = records.packed_fit(fold.fit)
         folds.append(its_concepts)
-        record |= prefixed(f"fold{at}", arrays | {"held_out": fold.held_out})
+        record |= prefixed(f"fold{number}", its_arrays | {"held_out": fold.held_out})
     manifest = {
         "space": asdict(data.space),
         "translator": model.translator,
@@ -45,7 +47,7 @@ def save(model: Model, folder: Path) -> None:
         "is_public": data.is_public,
         "normalises": model.normalises,
         "review_below": model.review_below,
-        "scope": scope and [scope.least_to_mean, scope.least_to_name],
+        "scope": model.scope and [model.scope.least_to_mean, model.scope.least_to_name],
         "measured": model.measured,
         "concepts": concepts,
         "folds": folds,
@@ -53,74 +55,90 @@ def save(model: Model, folder: Path) -> None:
         "candidates": list(zip(data.candidates.texts, data.candidates.classes, strict=True)),
         "proposals": list(zip(data.proposals.texts, data.proposals.classes, strict=True)),
     }
-    own |= prefixed(
-        "scope", {"class_means": scope.class_means, "centre": scope.centre} if scope else {}
-    )
-    own |= prefixed("projection", vars(data.projection) if data.projection else {})
-    own |= {} if data.blanks is None else {"blanks": data.blanks}
-    phrases = {
-        "classes": data.class_vectors,
-        "candidates": data.candidates.vectors,
-        "proposals": data.proposals.vectors,
+    groups = {
+        "model": fit_arrays | _other_arrays(model),
+        "pictures": _picture_arrays(data),
+        "phrases": _phrase_arrays(data),
+        "record": record,
     }
-    phrases |= prefixed("reference", vars(data.reference) if data.reference else {})
-    pictures: dict[str, np.ndarray] = {}
-    for split in SPLITS:
-        pictures |= prefixed(split, records.packed_pictures(data.splits[split]))
-    CHECKPOINT.write(
-        folder, manifest, {"model": own, "pictures": pictures, "phrases": phrases, "record": record}
-    )
+    CHECKPOINT.write(folder, manifest, groups)
     local_pictures.remember(data, folder)
 
 
 def load(source: str | os.PathLike[str]) -> Model:
+    """As it was stored. `loading.load_model` also fills in what an earlier format lacks."""
+    return load_with_version(source)[0]
+
+
+def load_with_version(source: str | os.PathLike[str]) -> tuple[Model, int]:
     folder = locate(source, CHECKPOINT)
     with CHECKPOINT.read(folder) as (manifest, groups):
-        if manifest["version"] < CHECKPOINT.version:
+        if (version := manifest["version"]) < CHECKPOINT.version:
             manifest, groups = migrations.from_version_2(manifest, groups)
-        own, record = groups["model"], groups["record"]
-        folds = (
-            Fold(
-                record[f"fold{at}.held_out"], records.fit_from(concepts, under(f"fold{at}", record))
-            )
-            for at, concepts in enumerate(manifest["folds"])
-        )
-        scope = None
-        if manifest["scope"]:
-            least_to_mean, least_to_name = manifest["scope"]
-            scope = Scope(
-                own["scope.class_means"], least_to_mean, least_to_name, own["scope.centre"]
-            )
+        bank, head = records.fit_from(manifest["concepts"], groups["model"])
         translator = manifest["translator"]
-        return Model(
-            local_pictures.recall(_data(manifest, groups), folder),
-            Config(**manifest["config"]),
-            *records.fit_from(manifest["concepts"], own),
-            lasting_name(source, folder, pinned=True) if translator == BESIDE else translator,
-            scope,
-            manifest["normalises"],
-            manifest["review_below"],
-            records.decisions_from(manifest["decisions"], record),
-            tuple(folds),
-            manifest["measured"],
+        if translator == BESIDE:
+            translator = lasting_name(source, folder, pinned=True)
+        model = Model(
+            data=local_pictures.recall(_data(manifest, groups), folder),
+            config=Config(**manifest["config"]),
+            bank=bank,
+            head=head,
+            translator=translator,
+            scope=_scope(manifest["scope"], groups["model"]),
+            normalises=manifest["normalises"],
+            review_below=manifest["review_below"],
+            decisions=records.decisions_from(manifest["decisions"], groups["record"]),
+            folds=_folds(manifest["folds"], groups["record"]),
+            measured=manifest["measured"],
         )
+        require_consistent(model)
+        return model, version
+
+
+def _other_arrays(model: Model) -> dict[str, np.ndarray]:
+    """What predicting needs besides the concepts and the head."""
+    data, scope = model.data, model.scope
+    arrays = {} if data.blanks is None else {"blanks": data.blanks}
+    if scope:
+        arrays |= prefixed("scope", {"class_means": scope.class_means, "centre": scope.centre})
+    return arrays | prefixed("projection", vars(data.projection) if data.projection else {})
+
+
+def _picture_arrays(data: TrainingData) -> dict[str, np.ndarray]:
+    """Every model without pictures has the same empty file, which a push can tell by its name."""
+    arrays: dict[str, np.ndarray] = {}
+    for split in SPLITS if data.has_pictures else ():
+        arrays |= prefixed(split, records.packed_pictures(data.splits[split]))
+    return arrays
+
+
+def _phrase_arrays(data: TrainingData) -> dict[str, np.ndarray]:
+    return {
+        "classes": data.class_vectors,
+        "candidates": data.candidates.vectors,
+        "proposals": data.proposals.vectors,
+        **prefixed("reference", vars(data.reference) if data.reference else {}),
+    }
 
 
 def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> TrainingData:
     def phrases(name: str) -> Phrases:
         texts = tuple(text for text, _ in manifest[name])
-        return Phrases(
-            texts, groups["phrases"][name], tuple(tuple(own) for _, own in manifest[name])
-        )
+        classes = tuple(tuple(labels) for _, labels in manifest[name])
+        return Phrases(texts, groups["phrases"][name], classes)
 
-    reference, projection = (
-        under("reference", groups["phrases"]),
-        under("projection", groups["model"]),
-    )
+    def pictures(split: str) -> FeatureSet:
+        if groups["pictures"]:
+            return FeatureSet(**under(split, groups["pictures"]))
+        return FeatureSet(groups["phrases"]["classes"][:0], np.zeros(0, np.int64))
+
+    reference = under("reference", groups["phrases"])
+    projection = under("projection", groups["model"])
     return TrainingData(
         space=EmbeddingSpace(**manifest["space"]),
         class_vectors=groups["phrases"]["classes"],
-        splits={split: records.pictures_from(under(split, groups["pictures"])) for split in SPLITS},
+        splits={split: pictures(split) for split in SPLITS},
         candidates=phrases("candidates"),
         proposals=phrases("proposals"),
         blanks=groups["model"].get("blanks"),
@@ -130,3 +148,18 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         is_public=manifest["is_public"],
         **{name: tuple(manifest[name]) for name in _LISTS},
     )
+
+
+def _scope(thresholds: Sequence[Any] | None, arrays: Arrays) -> Scope | None:
+    if thresholds is None:
+        return None
+    least_to_mean, least_to_name = thresholds
+    return Scope(arrays["scope.class_means"], least_to_mean, least_to_name, arrays["scope.centre"])
+
+
+def _folds(concepts_by_fold: Sequence[Any], record: Arrays) -> tuple[Fold, ...]:
+    folds = []
+    for number, concepts in enumerate(concepts_by_fold):
+        arrays = under(f"fold{number}", record)
+        folds.append(Fold(arrays["held_out"], records.fit_from(concepts, arrays)))
+    return tuple(folds)

@@ -23,6 +23,10 @@ from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.store.files import commit, locked
 
 Arrays = Mapping[str, np.ndarray]
+_SIGNS_OF_DAMAGE = (
+    *(OSError, SafetensorError, RuntimeError, OverflowError),
+    *(ValueError, TypeError, IndexError, AttributeError),
+)
 
 
 @dataclass(frozen=True)
@@ -55,16 +59,13 @@ class Format:
                 head = {"format": self.kind, "version": self.version, "sha256": checksums}
                 text = json.dumps({**head, **fields}, allow_nan=False, separators=(",", ":"))
                 (staging / self.manifest).write_text(text + "\n", encoding="ascii")
-                names = [*(_file_name(*pair) for pair in checksums.items()), self.manifest]
-                for name, checksum in zip(names, [*checksums.values(), None], strict=True):
+                files = {_file_name(*pair): pair[1] for pair in checksums.items()}
+                for name, checksum in files.items():
                     # Windows forbids replacing a file that a loaded model has mapped.
-                    if not (
-                        checksum
-                        and (folder / name).is_file()
-                        and _checksum(folder / name) == checksum
-                    ):
+                    if not ((folder / name).is_file() and _checksum(folder / name) == checksum):
                         commit(staging / name, folder / name)
-                self._sweep(folder, keep=names)
+                commit(staging / self.manifest, folder / self.manifest)
+                self._sweep(folder, keep=[*files, self.manifest])
         except (OSError, SafetensorError) as error:
             raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
@@ -161,5 +162,5 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         yield
     except KeyError as error:
         raise HybridCBMError(f"{path} is damaged: it lacks {error}.") from error
-    except (OSError, ValueError, TypeError, IndexError, RuntimeError, SafetensorError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise HybridCBMError(f"{path} is damaged: {first_line(error)}.") from error

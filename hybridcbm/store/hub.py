@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -84,6 +84,17 @@ class Repository:
     def files(self) -> list[str]:
         with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
             return client.list_repo_files(self.name, repo_type=self.kind)
+
+    def files_in_history(self) -> set[str]:
+        """Of every commit. Where the commits cannot be listed, those of the latest one."""
+        names = set(self.files())
+        with suppress(HybridCBMError), _explained(str):
+            for commit in client.list_repo_commits(self.name, repo_type=self.kind)[1:]:
+                revision = commit.commit_id
+                names.update(
+                    client.list_repo_files(self.name, revision=revision, repo_type=self.kind)
+                )
+        return names
 
     def push(self, folder: Path, card: str, replaces: Callable[[str], bool], message: str) -> str:
         """Commit a folder that holds nothing but what is to go. Returns the address."""

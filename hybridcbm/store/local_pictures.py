@@ -21,9 +21,12 @@ FILE, _VERSION = "local-pictures.json", 2
 
 
 def remember(data: TrainingData, folder: Path) -> None:
-    known = {name: split for name, split in data.splits.items() if split.files is not None}
-    paths = {name: [_place(file) for file in split.files] for name, split in known.items()}  # type: ignore[union-attr]
-    notes = {name: split.notes.tolist() for name, split in known.items() if split.notes is not None}
+    paths, notes = {}, {}
+    for name, split in data.splits.items():
+        if split.files is not None:
+            paths[name] = [_place(file) for file in split.files]
+        if split.notes is not None:
+            notes[name] = split.notes.tolist()
     if any(paths.get("train", ())):
         fields = {"version": _VERSION, "embeddings": _digest(data), "notes": notes, **paths}
         with replacing(folder / FILE) as file:
@@ -31,20 +34,29 @@ def remember(data: TrainingData, folder: Path) -> None:
 
 
 def recall(data: TrainingData, folder: Path) -> TrainingData:
-    """The data with its files. A list from an earlier model in this folder is not used."""
+    """The data with its files. A list that is damaged, or is another model's, is not used."""
     try:
         fields = json.loads((folder / FILE).read_bytes())
         if fields["version"] > _VERSION or fields["embeddings"] != _digest(data):
             return data
-        found = {}
-        for name, split in data.splits.items():
-            if len(fields.get(name, ())) == len(split) > 0:
-                notes = fields.get("notes", {}).get(name)
-                files = objects(fields[name])
-                found[name] = replace(split, files=files, notes=notes and objects(notes))
-    except (OSError, ValueError, KeyError, TypeError):
+        splits = {
+            name: replace(
+                split,
+                files=_column(fields.get(name), str, len(split)),
+                notes=_column(fields.get("notes", {}).get(name), dict, len(split)),
+            )
+            for name, split in data.splits.items()
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return data
-    return replace(data, splits={**data.splits, **found})
+    return replace(data, splits=splits)
+
+
+def _column(cells: Any, kind: type, count: int) -> np.ndarray | None:
+    """None unless there is a cell of this kind, or an empty one, for each picture."""
+    if not isinstance(cells, list) or len(cells) != count:
+        return None
+    return objects(cells) if all(each is None or isinstance(each, kind) for each in cells) else None
 
 
 def _place(file: Any) -> str | None:

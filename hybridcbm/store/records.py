@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from hybridcbm.model.answers import Answers
 from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.decisions import Answer, Decisions, Kept, Lesson, Relabel, Removal, Repair
+from hybridcbm.model.decisions import Decisions, Kept, Lesson, Relabel, Removal, Repair, Retired
 from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.regions import View
 from hybridcbm.model.trained import Fit, Head
 from hybridcbm.store.formats import Arrays
 
@@ -32,10 +34,6 @@ def packed_pictures(pictures: FeatureSet) -> dict[str, np.ndarray]:
     }
 
 
-def pictures_from(arrays: Mapping[str, Any]) -> FeatureSet:
-    return FeatureSet(**arrays)
-
-
 def packed_fit(fit: Fit) -> tuple[list[Json], dict[str, np.ndarray]]:
     """Probes differ in length with their view, so they lie end to end."""
     bank = fit.bank
@@ -57,66 +55,77 @@ def concept_from(fields: Json) -> Concept:
 
 
 def packed_decisions(decisions: Decisions) -> tuple[Json, dict[str, np.ndarray]]:
-    arrays: dict[str, np.ndarray] = {}
-
-    def packed(name: str, own: Json) -> Json:
-        """Its arrays are put aside, under this name."""
-        arrays.update(prefixed(name, {k: v for k, v in own.items() if isinstance(v, np.ndarray)}))
-        return {k: v for k, v in own.items() if not isinstance(v, np.ndarray)}
-
-    kept = [vars(each) | {"concept": asdict(each.concept)} for each in decisions.kept]
-    lessons = [vars(each) | {"answers": list(each.answers.items())} for each in decisions.lessons]
-    repairs = [
-        {"id": each.id, "description": each.description, "class_ids": each.class_ids}
-        | prefixed("pictures", packed_pictures(each.pictures))
-        | prefixed("ignored", dict(each.ignored.items()))
-        for each in decisions.repairs
-    ]
-    lists = {
-        "kept": kept,
-        "removals": map(vars, decisions.removals),
-        "lessons": lessons,
-        "repairs": repairs,
-    }
+    """Each record's arrays are put aside, under its kind and its number."""
     fields: Json = {
-        kind: [packed(f"{kind}{at}", own) for at, own in enumerate(each)]
-        for kind, each in lists.items()
-    }
-    if decisions.examples is not None:
-        arrays |= prefixed("examples", packed_pictures(decisions.examples))
-    return fields | {
         "relabels": list(decisions.relabels.items()),
         "dismissed": decisions.dismissed,
-    }, arrays
+        "retired": decisions.retired,
+    }
+    arrays: dict[str, np.ndarray] = {}
+    if decisions.examples is not None:
+        arrays = prefixed("examples", packed_pictures(decisions.examples))
+    records = {
+        "kept": [vars(each) | {"concept": asdict(each.concept)} for each in decisions.kept],
+        "removals": [vars(each) for each in decisions.removals],
+        "lessons": [_packed_lesson(each) for each in decisions.lessons],
+        "repairs": [_packed_repair(each) for each in decisions.repairs],
+    }
+    for kind, listed in records.items():
+        fields[kind] = []
+        for number, record in enumerate(listed):
+            own = {name: each for name, each in record.items() if isinstance(each, np.ndarray)}
+            arrays |= prefixed(f"{kind}{number}", own)
+            fields[kind].append({name: each for name, each in record.items() if name not in own})
+    return fields, arrays
 
 
 def decisions_from(fields: Json, arrays: Arrays) -> Decisions:
-    def each_of(kind: str) -> list[Json]:
-        return [
-            _with_tuples(own) | under(f"{kind}{at}", arrays) for at, own in enumerate(fields[kind])
-        ]
-
-    def answers(pairs: Sequence[Any]) -> dict[int, Answer]:
-        return {id: Answer(is_there, box and tuple(box)) for id, (is_there, box) in pairs}
-
-    def repair(own: Json) -> Repair:
-        pictures, ignored = pictures_from(under("pictures", own)), under("ignored", own)
-        return Repair(own["id"], own["description"], pictures, ignored, own["class_ids"])  # type: ignore[arg-type]
+    def records(kind: str) -> list[Json]:
+        listed = enumerate(fields[kind])
+        return [_with_tuples(each) | under(f"{kind}{number}", arrays) for number, each in listed]
 
     examples = under("examples", arrays)
     return Decisions(
-        kept=tuple(
-            Kept(**own | {"concept": concept_from(own["concept"])}) for own in each_of("kept")
-        ),
-        removals=tuple(Removal(**own) for own in each_of("removals")),
-        lessons=tuple(
-            Lesson(**own | {"answers": answers(own["answers"])}) for own in each_of("lessons")
-        ),
-        examples=pictures_from(examples) if examples else None,
+        kept=tuple(map(_kept_from, records("kept"))),
+        removals=tuple(Removal(**each) for each in records("removals")),
+        lessons=tuple(map(_lesson_from, records("lessons"))),
+        examples=FeatureSet(**examples) if examples else None,
         relabels={id: Relabel(*classes) for id, classes in fields["relabels"]},
-        repairs=tuple(map(repair, each_of("repairs"))),
+        repairs=tuple(map(_repair_from, records("repairs"))),
         dismissed=tuple(fields["dismissed"]),
+        retired=tuple(
+            Retired(text, None if among is None else tuple(among))
+            for text, among in fields.get("retired", ())
+        ),
     )
+
+
+def _kept_from(record: Json) -> Kept:
+    return Kept(concept_from(record.pop("concept")), **record)
+
+
+def _packed_lesson(lesson: Lesson) -> Json:
+    answers = Answers.of(lesson.answers)
+    record = {name: each for name, each in vars(lesson).items() if name != "answers"}
+    return record | vars(answers) | {"boxes": list(answers.boxes.items())}
+
+
+def _lesson_from(record: Json) -> Lesson:
+    boxes = {id: tuple(box) for id, box in record.pop("boxes")}
+    answers = Answers(record.pop("ids"), record.pop("is_there"), boxes)
+    return Lesson(**record, answers=answers)
+
+
+def _packed_repair(repair: Repair) -> Json:
+    record: Json = {"id": repair.id, "description": repair.description}
+    record |= prefixed("pictures", packed_pictures(repair.pictures))
+    return record | prefixed("ignored", dict(repair.ignored.items()))
+
+
+def _repair_from(record: Json) -> Repair:
+    pictures = FeatureSet(**under("pictures", record))
+    ignored = cast(dict[View, np.ndarray], under("ignored", record))
+    return Repair(record["id"], record["description"], pictures, ignored)
 
 
 def _with_tuples(fields: Json) -> Json:

@@ -4,12 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.cli.flags.common import (
-    MODEL,
-    PICTURES,
-    add_checker,
-    add_reading,
-)
+from hybridcbm.cli.flags.common import MODEL, PICTURES, add_checker, add_reading
 
 
 def explain(command: ArgumentParser) -> None:
@@ -39,6 +34,8 @@ def edit(command: ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "append", "default": []}
     add("--rename", nargs=2, metavar=("CONCEPT", "NAME"), help="by text or number", **many)
     add("--remove", metavar="CONCEPT", help="by text or number", **many)
+    shared = "take a concept that classes share from one of them"
+    add("--remove-from", nargs=2, metavar=("CONCEPT", "CLASS"), help=shared, **many)
     add("--add", nargs="+", metavar=("PHRASE", "CLASS"), help="a static concept", **many)
     shown = "a concept, from a folder of pictures that show it and one of pictures that do not"
     add("--teach", nargs=3, metavar=("NAME", "WITH", "WITHOUT"), help=shown, **many)

@@ -1,0 +1,57 @@
+"""Giving regions to the pictures of a model that was trained without them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from hybridcbm import limits
+from hybridcbm.concepts.reference import reference_for
+from hybridcbm.data.embedding import fit_projection, with_regions
+from hybridcbm.data.growing import SAME_IN_ANOTHER_MODE
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.space import unit
+from hybridcbm.model.trained import Model
+
+log = logging.getLogger(__name__)
+_CANNOT = "This model has no regions, and cannot be given them:"
+_INSTEAD = "Train a new model from the pictures."
+
+
+def with_regions_added(model: Model, load_embedder: Callable[[], Embedder]) -> Model:
+    """Its pictures are read again from their files. It must be fitted again before it is used."""
+    data, decisions = model.data, model.decisions
+    if data.projection is not None or not data.has_pictures:
+        return model
+    if data.is_of_thumbnails or data.splits["train"].files is None:
+        log.warning("This model has only thumbnails or embeddings, so it stays without regions.")
+        return model
+    embedder = load_embedder()
+    if not embedder.encoder.has_regions:
+        raise HybridCBMError(f"{_CANNOT} the encoder {data.space.encoder} has none.")
+    if decisions.repairs or decisions.examples is not None:
+        cause = "its repairs or taught concepts would be lost, since they rest on whole pictures"
+        raise HybridCBMError(f"{_CANNOT} {cause}. {_INSTEAD}")
+    count = sum(map(len, data.splits.values()))
+    limits.require_at_most(count, limits.PICTURES_WITH_REGIONS, "pictures for regions", "The model")
+    for pictures in data.splits.values():
+        _encode_again(pictures, embedder)
+    reference, train = reference_for(embedder), data.splits["train"]
+    projection = embedder.processes.on_main(lambda: fit_projection(train, embedder, reference))
+    splits = {name: with_regions(own, embedder, projection) for name, own in data.splits.items()}
+    data = replace(data, splits=splits, reference=reference, projection=projection)
+    return replace(model, data=data)
+
+
+def _encode_again(pictures: FeatureSet, embedder: Embedder) -> None:
+    """This puts their regions in the cache. Each file must still be the picture that it was."""
+    files = [pictures.file(row) for row in range(len(pictures))]
+    if any(file is None for file in files):
+        raise HybridCBMError(f"{_CANNOT} it does not know where its pictures are. {_INSTEAD}")
+    found = embedder.readable_pictures(files, regions=True)
+    is_same = (unit(found.vectors) * unit(pictures.vectors)).sum(1) > SAME_IN_ANOTHER_MODE
+    for row in sorted({*found.failures, *np.flatnonzero(~is_same).tolist()}):
+        raise HybridCBMError(f"{_CANNOT} {files[row]} is gone or has changed. {_INSTEAD}")
