@@ -6,6 +6,7 @@ out the same regions as the concept, and is seen in them.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import torch
@@ -80,7 +81,7 @@ def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -
         )
         taken = problem.decisions.barred(problem.data.class_ids[label])
         taken |= {bank[index].text.casefold() for index in np.flatnonzero(is_static[label])}
-        for number, index in enumerate(own, 1):
+        for index in own:
             maps = trial.maps(bank[index], bank.probes[index])
             is_free = torch.tensor(
                 [text.casefold() not in taken for text in shortlist.texts], dtype=torch.bool
@@ -93,10 +94,13 @@ def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -
                 fidelity=None,
                 fidelity_split=None,
             )
-            if concept.view == "whole" and problem.has_regions:
+            if concept.is_overall_look:
                 concept = replace(concept, text=f"overall look of {class_name}")
             elif fidelity is None:
-                concept = replace(concept, text=f"unnamed concept {number} of {class_name}")
+                titles = (f"unnamed concept {number} of {class_name}" for number in count(1))
+                concept = replace(
+                    concept, text=next(t for t in titles if t.casefold() not in taken)
+                )
             else:
                 concept = replace(
                     concept,
@@ -107,7 +111,7 @@ def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -
                     fidelity_split="train",
                 )
             entries[index], name_vectors[index] = concept, guesses.vectors[0] if len(guesses) else 0
-            taken.add(concept.phrase.casefold())
+            taken |= {concept.phrase.casefold(), concept.text.casefold()}
     return replace(bank, entries=tuple(entries), name_vectors=name_vectors)
 
 

@@ -55,6 +55,11 @@ class Concept:
         return self.origin == "unnamed" and self.edit is None
 
     @property
+    def is_overall_look(self) -> bool:
+        """Whether it stands for the whole picture, in a model whose other concepts have places."""
+        return self.id.startswith("look-") and self.view == "whole"
+
+    @property
     def phrase(self) -> str:
         """The text that its name's embedding was made from: for an unnamed one, the best guess."""
         return self.other_names[0] if self.is_unnamed and self.other_names else self.text

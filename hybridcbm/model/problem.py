@@ -171,13 +171,9 @@ class Problem:
 
     def _altered(self, repair: Repair) -> FeatureSet:
         """Each takes its original's class and group. It goes with it when that is held out."""
-        own, altered, ids = self.data.splits["train"], repair.pictures, self.data.class_ids
+        own, altered = self.data.splits["train"], repair.pictures
         if not self.has_regions:
             altered = replace(altered, patches=None, blocks=None)
-        if not repair.knows_originals:
-            labels = np.array([ids.index(k) if k in ids else -1 for k in repair.class_ids])
-            altered = replace(altered, labels=labels[altered.labels])
-            return altered.take(altered.labels >= 0)
         row_of = {id: row for row, id in enumerate(own.ids.tolist())}
         altered = altered.take(np.isin(altered.ids, own.ids))
         rows = np.array([row_of[id] for id in altered.ids.tolist()], int)

@@ -14,6 +14,7 @@ from torch import Tensor
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Fit
+from hybridcbm.solvers.fast.weights import overall_looks
 from hybridcbm.solvers.fast.whole import teacher_of, with_overall_looks
 
 _FACTORS = [2 ** (step / 3) for step in range(-12, 7)]
@@ -42,18 +43,28 @@ def calibrated(problems: Sequence[Problem], fits: Sequence[Fit], may_add_looks: 
 
     A fold goes by the other folds' pictures and never by its own, so its figure stays fair.
     """
-    answers = [_answers(*pair, may_add_looks) for pair in zip(problems, fits, strict=True)]
+    has_looks = [
+        overall_looks(problem, fit.bank).any() for problem, fit in zip(problems, fits, strict=True)
+    ]
+    asks_teacher = may_add_looks or any(has_looks)
+    answers = [_answers(*pair, asks_teacher) for pair in zip(problems, fits, strict=True)]
     results = []
     for at, (problem, (bank, head)) in enumerate(zip(problems, fits, strict=True)):
         others = (each for other, each in enumerate(answers) if at == 0 or other != at)
-        factors = _factors(
-            problem, _Answers(*map(torch.cat, zip(*others, strict=True))), may_add_looks
-        )
+        evidence = _Answers(*map(torch.cat, zip(*others, strict=True)))
+        factors = _best(problem, evidence, [_Factors(own, 0) for own in _FACTORS], _Factors(1, 0))
+        if may_add_looks or has_looks[at]:
+            both = _best_mix(problem, evidence)
+            factors = (
+                both if has_looks[at] or _needs_looks(problem, evidence, factors, both) else factors
+            )
         fit = Fit(
             bank, replace(head, weights=factors.own * head.weights, bias=factors.own * head.bias)
         )
         results.append(
-            with_overall_looks(problem, fit, factors.teachers) if factors.teachers else fit
+            with_overall_looks(problem, fit, factors.teachers, may_add_looks)
+            if factors.teachers
+            else fit
         )
     return results
 
@@ -65,20 +76,26 @@ def _answers(problem: Problem, fit: Fit, with_teacher: bool) -> _Answers:
     return _Answers(own, teachers, torch.tensor(pictures.labels).long())
 
 
-def _factors(problem: Problem, answers: _Answers, may_add_looks: bool) -> _Factors:
-    alone = _best(problem, answers, [_Factors(own, 0) for own in _FACTORS], usual=_Factors(1, 0))
-    if not may_add_looks:
-        return alone
+def _trust_in_parts(problem: Problem) -> float:
     shots = float(np.median(np.bincount(problem.data.splits["train"].labels)))
-    trust = min(1, shots / _FEWEST_FOR_PARTS)
-    mixes = [_Factors(*pair) for pair in product(_FACTORS[::2], repeat=2)]
-    both = _best(problem, answers, mixes, usual=_Factors(trust**2 / 2, 1 - trust / 2))
-    if trust < 1 or len(answers.labels) == 0:
-        return both
-    # A part can be checked by eye and a look cannot, so a look must gain more than chance would.
+    return min(1, shots / _FEWEST_FOR_PARTS)
+
+
+def _best_mix(problem: Problem, answers: _Answers) -> _Factors:
+    trust, mixes = (
+        _trust_in_parts(problem),
+        [_Factors(*pair) for pair in product(_FACTORS[::2], repeat=2)],
+    )
+    return _best(problem, answers, mixes, usual=_Factors(trust**2 / 2, 1 - trust / 2))
+
+
+def _needs_looks(problem: Problem, answers: _Answers, alone: _Factors, both: _Factors) -> bool:
+    """A part can be checked by eye and a look cannot, so looks must gain more than chance would."""
+    if _trust_in_parts(problem) < 1 or len(answers.labels) == 0:
+        return True
     before, after = (each.logits(answers).argmax(1) == answers.labels for each in (alone, both))
     gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
-    return both if gained - lost > 2 * math.sqrt(gained + lost) else alone
+    return gained - lost > 2 * math.sqrt(gained + lost)
 
 
 def _best(

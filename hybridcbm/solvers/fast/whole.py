@@ -10,13 +10,14 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.model.bank import combined, learned_bank
+from hybridcbm.model.bank import combined, concept_id, learned_bank
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import tensor
+from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Fit, Head
 from hybridcbm.solvers.fast.discovery import removed_probes
 from hybridcbm.solvers.fast.teacher import Teacher, fit_teacher
-from hybridcbm.solvers.fast.weights import score_means
+from hybridcbm.solvers.fast.weights import overall_looks, score_means
 
 
 def teacher_of(problem: Problem) -> Teacher:
@@ -57,31 +58,39 @@ def may_have_overall_looks(problem: Problem) -> bool:
     return problem.has_regions and problem.config.dynamic_per_class > 0 and not any(removed)
 
 
-def with_overall_looks(problem: Problem, fit: Fit, factor: float) -> Fit:
-    """Add the teacher's logits, times this factor. A look takes the place of the weakest part."""
-    rows, bank, weights = factor * _teachers_rows(problem), fit.bank, fit.head.weights.copy()
-    probes, lengths = F.normalize(rows).numpy(), rows.norm(dim=1).numpy()
-    added, leaving = [], []
+def with_overall_looks(problem: Problem, fit: Fit, factor: float, may_add: bool) -> Fit:
+    """Add the teacher's logits, times this factor, through each class's overall look."""
+    fit = _with_a_look_each(problem, fit) if may_add else fit
+    rows, probes = factor * _teachers_rows(problem), list(fit.bank.probes)
+    weights, means = fit.head.weights.copy(), fit.head.score_means.copy()
+    for index in np.flatnonzero(overall_looks(problem, fit.bank)):
+        (label,) = fit.bank[index].classes
+        _make_room(weights[label], problem.config.nec)
+        probes[index], weights[label, index] = unit(rows[label].numpy()), rows[label].norm()
+        means[index] = probes[index] @ problem.moments.mean.cpu().numpy()
+    bias = fit.head.bias + factor * teacher_of(problem).bias.cpu().numpy()
+    return Fit(replace(fit.bank, probes=tuple(probes)), Head(weights, bias, means))
+
+
+def _with_a_look_each(problem: Problem, fit: Fit) -> Fit:
+    """A new look is still blank. It takes the place of its class's weakest part."""
+    bank, width, looks, leaving = fit.bank, problem.data.space.width, [], []
     for label, own in enumerate(bank.names.membership(problem.class_count) & bank.is_dynamic):
         dynamic = np.flatnonzero(own).tolist()
-        if named := [index for index in dynamic if bank[index].view == "whole"]:
-            weights[label, named] = lengths[label] / len(named)  # The user has kept this look.
+        if any(bank[index].is_overall_look for index in dynamic):
             continue
         parts = [index for index in dynamic if not bank[index].edit]
         if parts and len(dynamic) >= problem.config.dynamic_per_class:
-            leaving.append(min(parts, key=weights[label].__getitem__))
-            weights[label, leaving[-1]] = 0
-        _make_room(weights[label], problem.config.nec)
-        added.append(label)
-
-    looks = [learned_bank(label, probes[[label]], "whole", probes.shape[1]) for label in added]
-    means = probes[added] @ problem.moments.mean.cpu().numpy()
-    head = Head(
-        np.hstack([weights, np.diag(lengths)[:, added]]),
-        fit.head.bias + factor * teacher_of(problem).bias.cpu().numpy(),
-        np.concatenate([fit.head.score_means, means]),
+            leaving.append(min(parts, key=fit.head.weights[label].__getitem__))
+        look = learned_bank(label, np.zeros((1, width), np.float32), "whole", width)
+        looks.append(
+            look.changed(0, replace(look[0], id=concept_id("look", problem.data.class_ids[label])))
+        )
+    weights, means = (
+        np.pad(fit.head.weights, ((0, 0), (0, len(looks)))),
+        np.pad(fit.head.score_means, (0, len(looks))),
     )
-    both = Fit(combined([bank, *looks]), head)
+    both = Fit(combined([bank, *looks]), Head(weights, fit.head.bias, means))
     return both.take(np.setdiff1d(np.arange(len(both.bank)), leaving))
 
 
