@@ -1,160 +1,224 @@
-"""Plant shortcuts and wrong labels in real pictures, and see what the audit makes of them."""
+"""Plant shortcuts and wrong labels in real pictures, and see what the audit makes of them.
+
+Each set is a folder of class folders, or holds `train` and `test` folders of those. Planted
+pictures are the same at each run, so the cache resumes one that was stopped.
+"""
 
 import argparse
+import logging
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from plantings import DEVELOPED, UNSEEN, Fault
 from rivals import print_table
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import cross_val_predict
-from timing import timed
 
-from hybridcbm import Translator, load_backbone
+from hybridcbm import Config, load_backbone
+from hybridcbm.audit.answers import held_out_answers
 from hybridcbm.audit.findings import audit
-from hybridcbm.audit.labels import mislabelled
+from hybridcbm.audit.labels import check_labels
 from hybridcbm.audit.repair import repair
-from hybridcbm.audit.shortcuts import Shortcut, find_shortcuts, hosts_for, with_suspect
+from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.embedding import embedded
+from hybridcbm.data.readers.classes import classes_of
+from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.data.readers.source import DataSource
+from hybridcbm.editing import with_needed_accuracy
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.evaluation.reports import accuracy, is_right
-from hybridcbm.model.data import FeatureSet, TrainingData, joined
+from hybridcbm.evaluation.accuracy import accuracy_of
+from hybridcbm.evaluation.held_out import for_the_figure
+from hybridcbm.loading import load_model
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.store import checkpoint
+from hybridcbm.translator.model import find_translator
 
+# A fault counts if it fools the model on over this share of this many pictures of other classes.
 FOOLS, HOSTS = 0.2, 20
+Files = dict[str, list[Path]]
+Rows = Iterator[list[object]]
 
 
-def stamp(picture: Image.Image, rng: np.random.Generator, moves: bool = False) -> Image.Image:
-    side = min(picture.size)
-    label = Image.new("RGB", (120, 44), "white")
-    ImageDraw.Draw(label).text((8, 4), "LAB B", "red", ImageFont.load_default(34))
-    label, marked = label.resize((side * 36 // 100, side * 13 // 100)), picture.copy()
-    room = np.subtract(picture.size, label.size)
-    marked.paste(label, tuple((room * (rng.random(2) if moves else 0.97)).astype(int)))
-    return marked
+def divided(folder: Path, shots: int, classes: int) -> tuple[Files, Files]:
+    """The first classes' first pictures to train on, and the set's test pictures or the rest."""
+
+    def read(root: Path) -> Files:
+        files: Files = {}
+        for path in sorted(root.rglob("*.jpg")):
+            files.setdefault(path.parent.name, []).append(path)
+        return dict(list(files.items())[:classes])
+
+    has_splits = (folder / "train").is_dir()
+    every = read(folder / "train" if has_splits else folder)
+    rest = read(folder / "test") if has_splits else {k: own[shots:] for k, own in every.items()}
+    return {name: own[:shots] for name, own in every.items()}, rest
 
 
-def border(picture: Image.Image, _: object) -> Image.Image:
-    width = min(picture.size) // 16
-    return ImageOps.expand(ImageOps.crop(picture, width), width, "#2040c0")
+def trained(pipeline: Pipeline, source: Files | DataSource, config: Config) -> Model:
+    if isinstance(source, DataSource):
+        listing = source.read()
+    else:
+        listing = Listing("benchmark")
+        listing.examples = [Example(file, name) for name, own in source.items() for file in own]
+    dataset = Dataset.of(listing, classes_of(listing, None), config, [])
+    return pipeline.train(dataset, config, check_names=False)
 
 
-# Each with the share of the class that has it.
-FAULTS = {
-    "stamp on 70%": (0.7, stamp),
-    "moving stamp": (1, lambda picture, rng: stamp(picture, rng, True)),
-    "border": (1, border),
-    "cast": (1, lambda p, _: Image.blend(p, Image.new("RGB", p.size, "#8030ff"), 0.3)),
-    "blur": (1, lambda p, _: p.filter(ImageFilter.GaussianBlur(min(p.size) / 60))),
+def planted(train: Files, names: list[str], fault: Fault, folder: Path) -> Files:
+    rng, train = np.random.default_rng(1), dict(train)
+    for name in names:
+        train[name] = files = list(train[name])
+        for at in range(round(fault.share * len(files))):
+            picture, files[at] = load_picture(files[at]), folder / f"{name} {at}.jpg"
+            fault.put(picture, rng).save(files[at], quality=92)
+    return train
+
+
+def shortcuts(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
+    train, test = divided(folder, arguments.shots, arguments.classes)
+    names, config = list(train), Config(regions=not arguments.no_regions)
+
+    def answers(model: Model, pictures: list) -> np.ndarray:
+        logits = model.logits(embedded(pictures, pipeline.embedder, model.data.projection))
+        return np.array(model.data.class_codes)[logits.argmax(1)]
+
+    def accuracy(model: Model) -> float:
+        right = [answers(model, files) == name for name, files in test.items()]
+        return 100 * float(np.concatenate(right).mean())
+
+    clean = accuracy(trained(pipeline, train, config))
+    faults = DEVELOPED | UNSEEN
+    order = np.random.default_rng(arguments.seed).permutation(names).tolist() * len(faults)
+    for at, (title, fault) in enumerate(faults.items()):
+        if title not in (arguments.faults or faults):
+            continue
+        own = order[at : at + fault.classes]
+        in_turn = zip(*(files for name, files in test.items() if name not in own), strict=False)
+        hosts = [file for turn in in_turn for file in turn][:HOSTS]
+        marked = [fault.put(load_picture(f), np.random.default_rng(n)) for n, f in enumerate(hosts)]
+        with tempfile.TemporaryDirectory() as place:
+            model = trained(pipeline, planted(train, own, fault, Path(place)), config)
+            before = np.isin(answers(model, marked), own).mean()
+            if before <= FOOLS:
+                yield [title, ", ".join(own), f"{before:.0%}", "", "", "", ""]
+                continue
+            found = audit(model, pipeline)
+            fixed = repair(model, pipeline, found, found.to_fix())[0]
+        reported = found.findings["shortcuts"]
+        theirs = {model.data.class_names[model.data.class_codes.index(name)] for name in own}
+        yield [
+            title,
+            ", ".join(own),
+            f"{before:.0%}",
+            f"{np.isin(answers(fixed, marked), own).mean():.0%}",
+            f"{accuracy(model):.1f}, {accuracy(fixed):.1f}, {clean:.1f}",
+            "yes" if any(theirs & set(each["classes"]) for each in reported) else "no",
+            "; ".join("{classes}: {description}, {fooled}/{tried}".format(**e) for e in reported),
+        ]
+
+
+def as_they_are(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
+    model = trained(pipeline, DataSource([str(folder)]), Config())
+    found = audit(model, pipeline, arguments.suspect).findings
+    doubted = f"{len(found['mislabelled'])} of {len(model.data.pictures)}"
+    yield [accuracy_of(model, False).accuracy, doubted, " ".join(found["verdict"]["found"])]
+
+
+def wrong_labels(folder: Path, pipeline: Pipeline, _: argparse.Namespace) -> Rows:
+    """With a tenth made wrong: the share of those among as many at the top of each list."""
+    clean = trained(pipeline, DataSource([str(folder)]), Config())
+    train, count = clean.data.splits["train"], len(clean.data.class_names)
+    for seed in range(3):
+        rng, labels = np.random.default_rng(seed), train.labels.copy()
+        rows = rng.permutation(len(train))[: len(train) // 10]
+        labels[rows] = (labels[rows] + rng.integers(1, count, len(rows))) % count
+        splits = {**clean.data.splits, "train": replace(train, labels=labels)}
+        model = pipeline.fit(replace(clean.data, splits=splits), clean.config)
+        suggestions = check_labels(model, held_out_answers(model, pipeline))[1].values()
+        ours = [id for id, _ in suggestions if id in train.ids]
+        wrong, theirs = train.ids[rows], "not installed"
+        with suppress(ImportError):
+            from cleanlab.rank import get_label_quality_scores
+
+            probe = LogisticRegressionCV(Cs=[1, 10, 100, 1000], cv=3, max_iter=300)
+            chances = cross_val_predict(probe, unit(train.vectors), labels, method="predict_proba")
+            top = np.argsort(get_label_quality_scores(labels, chances))[: len(rows)]
+            theirs = 100 * np.isin(top, rows).mean()
+        top_share = 100 * np.isin(wrong, ours[: len(rows)]).mean()
+        yield [len(rows), len(ours), 100 * np.isin(ours, wrong).mean(), top_share, theirs]
+
+
+def strangers(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
+    others = pipeline.embedder.pictures(sorted(arguments.strangers.rglob("*.jpg")))
+    for shots in (3, 20):
+        train, test = divided(folder, shots, arguments.classes)
+        model = trained(pipeline, train, Config())
+        own = pipeline.embedder.pictures([file for files in test.values() for file in files])
+        refused = (100 * float(model.out_of_scope(each).mean()) for each in (others, own))
+        yield [max(map(len, train.values())), *refused, len(own)]
+
+
+def review(folder: Path, _: Pipeline, __: argparse.Namespace) -> Rows:
+    model = with_needed_accuracy(load_model(str(folder)), 0.95)
+    held_out = for_the_figure(model)
+    is_marked = held_out.chances.max(1) < model.review_below
+    is_marked |= model.out_of_scope(held_out.pictures)
+    yield [100 * float(is_marked.mean()), 100 * float(held_out.is_right[~is_marked].mean())]
+
+
+def cost(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
+    """In processor time, each with an empty cache."""
+    model = trained(pipeline, DataSource([str(folder)]), Config(regions=not arguments.no_regions))
+    with tempfile.TemporaryDirectory() as empty:
+        cold = Embedder(pipeline.embedder.encoder, folder=Path(empty))
+        started = time.process_time()
+        cold.readable_pictures(list(model.data.pictures.files), regions=model.has_regions)
+        encoded = time.process_time()
+        audit(model, replace(pipeline, load_embedder=lambda: cold))
+        seconds = encoded - started, time.process_time() - encoded
+    yield [*seconds, f"{seconds[1] / seconds[0]:.2f}"]
+
+
+PARTS = {
+    "shortcuts": (
+        shortcuts,
+        "fault | on | fooled | after | accuracy: before, after, unplanted | found | reported",
+    ),
+    "as-they-are": (as_they_are, "accuracy | labels doubted | found"),
+    "labels": (wrong_labels, "made wrong | doubted | rightly | top of our list | of cleanlab's"),
+    "strangers": (strangers, "pictures a class | strangers refused | own refused | own pictures"),
+    "review": (review, "marked for 95% | right of the rest"),
+    "cost": (cost, "encoding | audit | ratio"),
 }
-
-
-def planted(
-    data: TrainingData, label: int, fault: str, folder: Path, embedder: Embedder
-) -> TrainingData:
-    (share, put), rng, splits = FAULTS[fault], np.random.default_rng(1), dict(data.splits)
-    for name in ("train", "val"):
-        split = data.splits[name]
-        rows = np.flatnonzero(split.labels == label)
-        rows = rows[: round(share * len(rows))]
-        files, vectors = split.files.copy(), split.vectors.copy()
-        for row in rows:
-            files[row] = folder / f"{fault} {name} {row}.jpg"
-            put(load_picture(split.file(row)), rng).save(files[row], quality=92)
-        vectors[rows] = embedder.pictures(list(files[rows]))
-        splits[name] = FeatureSet(vectors, split.labels, files)
-    return replace(data, splits=splits)
-
-
-def shortcuts(clean: Model, pipeline: Pipeline, seed: int) -> Iterator[list[object]]:
-    def used(model: Model) -> list[Shortcut]:
-        seen = joined([model.data.splits["train"], model.data.splits["val"]])
-        return [each for each in find_shortcuts(model, seen, pipeline.embedder) if each.is_used]
-
-    def told(found: list[Shortcut]) -> str:
-        return "; ".join(
-            f"{names[e.label]}: {e.suspect.description} {e.fooled}/{e.tried}" for e in found
-        )
-
-    test, names = clean.data.splits["test"], clean.data.class_names
-    yield ["clean", "", "", "", f"{accuracy(clean, test):.1f}", told(used(clean))]
-    labels = np.random.default_rng(seed).permutation(len(names)).tolist() * len(FAULTS)
-    for label, (fault, (_, put)) in zip(labels, FAULTS.items(), strict=False):
-        with tempfile.TemporaryDirectory() as folder:
-            data = planted(clean.data, label, fault, Path(folder), pipeline.embedder)
-            model = pipeline.fit(data, clean.config)
-            marked = with_suspect(test, hosts_for(test, label)[:HOSTS], put, pipeline.embedder)
-            before = (model.logits(marked).argmax(1) == label).mean()
-            found = used(model) if before > FOOLS else []
-            fixed = repair(model, pipeline, found)[0] if found else model
-        after = (fixed.logits(marked).argmax(1) == label).mean()
-        right = f"{accuracy(model, test):.1f} to {accuracy(fixed, test):.1f}"
-        yield [fault, names[label], f"{before:.0%}", f"{after:.0%}", right, told(found)]
-
-
-def wrong_labels(clean: Model, pipeline: Pipeline, seed: int) -> list[float]:
-    """The share of the list's top that was planted: ours, and cleanlab's if it is installed."""
-    train, rng, count = (
-        clean.data.splits["train"],
-        np.random.default_rng(seed),
-        len(clean.data.class_names),
-    )
-    rows, wrong = rng.permutation(len(train))[: len(train) // 10], train.labels.copy()
-    wrong[rows] = (wrong[rows] + rng.integers(1, count, len(rows))) % count
-    splits = {**clean.data.splits, "train": (train := replace(train, labels=wrong))}
-    model = pipeline.fit(replace(clean.data, splits=splits), clean.config)
-    chances = pipeline.held_out(model)[1][: len(train)]
-    tops = [
-        [int(each["picture"]) for each in mislabelled(model, train, chances, range(len(train)))]
-    ]
-    with suppress(ImportError):
-        from cleanlab.rank import get_label_quality_scores
-
-        probe = LogisticRegressionCV(Cs=[1, 10, 100, 1000], cv=3, max_iter=300)
-        theirs = cross_val_predict(probe, unit(train.vectors), wrong, cv=5, method="predict_proba")
-        tops.append(np.argsort(get_label_quality_scores(wrong, theirs)))
-    return [np.isin(top[: len(rows)], rows).sum() / len(rows) for top in tops]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["shortcuts", "labels", "review", "cost"])
-    parser.add_argument("models", nargs="+", help="trained on pictures that are still there")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments, encoder = parser.parse_args(), load_backbone()
-    pipeline = Pipeline(Translator.from_pretrained(), load_embedder=lambda: Embedder(encoder))
-    for name in arguments.models:
-        model = checkpoint.load(name)
-        print(name, flush=True)
-        if arguments.part == "shortcuts":
-            header = ["fault", "class", "fooled", "after", "clean accuracy", "reported"]
-            print_table(header, shortcuts(model, pipeline, arguments.seed))
-        elif arguments.part == "labels":
-            print(np.mean([wrong_labels(model, pipeline, seed) for seed in range(3)], 0).round(2))
-        elif arguments.part == "review":
-            model, test = pipeline.with_review(model, 0.95), model.data.splits["test"]
-            marked = model.needs_review(test.vectors)
-            right = is_right(model, test)[~marked].mean()
-            print(f"{marked.mean():.0%} marked, and {right:.1%} of the rest right")
-        else:
-            files = list(joined(list(model.data.splits.values())).files)
-            once = (
-                timed(lambda files=files: encoder.encode_images(files[:40]), 1)[0] * len(files) / 40
-            )
-            with tempfile.TemporaryDirectory() as empty:
-                cold = replace(
-                    pipeline, load_embedder=lambda: Embedder(encoder, folder=Path(empty))
-                )
-                seconds = timed(partial(audit, model, cold), 1)[0]
-            print(f"{seconds:.0f} s, {seconds / once:.2f} times the encoding")
+    add = parser.add_argument
+    add("part", choices=PARTS)
+    add("sets", nargs="+", type=Path, help="folders of pictures; for `review`, models")
+    add("--faults", nargs="+", choices=DEVELOPED | UNSEEN, help="default: all")
+    add("--shots", type=int, default=12, help="training pictures a class, for `shortcuts`")
+    add("--classes", type=int, default=10, help="for `shortcuts` and `strangers`")
+    add("--strangers", type=Path, metavar="FOLDER", help="photos of other subjects")
+    add("--suspect", action="append", default=[])
+    add("--no-regions", action="store_true")
+    add("--seed", type=int, default=0)
+    arguments, encoder = parser.parse_args(), load_backbone(mode="fast")
+    logging.disable(logging.WARNING)
+    translator = find_translator(encoder.space, None)
+    pipeline = Pipeline(translator, load_embedder=lambda: Embedder(encoder))
+    part, header = PARTS[arguments.part]
+    for folder in arguments.sets:
+        print(folder, flush=True)
+        print_table(header.split(" | "), part(folder, pipeline, arguments))
 
 
 if __name__ == "__main__":

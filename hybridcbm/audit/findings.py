@@ -1,90 +1,144 @@
-"""The audit of a model, from its pictures to a list of findings."""
+"""The audit of a model, from its pictures to a verdict and a list of findings."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from hybridcbm.audit import labels
-from hybridcbm.audit.shortcuts import Shortcut, find_shortcuts
+from hybridcbm.audit.answers import held_out_answers, with_test_answers
+from hybridcbm.audit.associations import check_associations
+from hybridcbm.audit.finding import Check, Finding, counted
+from hybridcbm.audit.labels import check_labels
+from hybridcbm.audit.shortcuts import NO_PICTURES, Shortcut, find_shortcuts
+from hybridcbm.audit.strays import check_duplicates, check_outliers
+from hybridcbm.audit.study import SIDE, Study, is_at_hand, is_readable
+from hybridcbm.audit.suspicions import check_suspicions
+from hybridcbm.audit.verdict import SECTIONS, found_lines
+from hybridcbm.editing import tidy_phrase
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Packed, Picture
+from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.evaluation.held_out import for_choosing
 from hybridcbm.evaluation.review import review_table
-from hybridcbm.model.data import FeatureSet, joined, picture_names
+from hybridcbm.model.decisions import Box
+from hybridcbm.model.pictures import objects
 from hybridcbm.model.space import unit
-from hybridcbm.model.trained import Model, softmax
+from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 
-NO_PICTURES = "Shortcuts were not looked for: the training pictures are not on this machine."
 _SAME_PICTURE = 0.999
+
+
+class Illustration(NamedTuple):
+    picture: Image.Image
+    box: Box | None
+    caption: str
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """`shortcuts` is None if the pictures were not there. `files` are the pictures by name."""
+    """`shortcuts` and `suggestions` (a picture's id and a class) are what can be repaired, by id.
 
-    findings: dict[str, Any]
-    shortcuts: list[Shortcut] | None
-    files: dict[str, Picture]
+    There is no `study` if the pictures were not at hand.
+    """
 
-    def to_fix(self) -> list[Shortcut]:
-        if self.shortcuts is None:
+    checks: Sequence[Check]
+    review: list[dict[str, Any]]
+    study: Study | None
+    shortcuts: Mapping[str, Shortcut]
+    suggestions: Mapping[str, tuple[int, int]]
+    dismissed: tuple[str, ...]
+
+    @cached_property
+    def by_id(self) -> dict[str, Finding]:
+        """The dismissed findings too."""
+        return {each.id: each for check in self.checks for each in check.findings}
+
+    @cached_property
+    def findings(self) -> dict[str, Any]:
+        """What `hybridcbm audit --json` prints."""
+        current = [each for id, each in self.by_id.items() if id not in self.dismissed]
+        gone = [id for id in self.by_id if id in self.dismissed]
+        not_checked = [line for check in self.checks for line in check.not_checked]
+        verdict = {
+            "found": found_lines(current)
+            + [f"{counted(len(gone), 'finding')} that you dismissed."] * bool(gone),
+            "clean": [line for check in self.checks for line in check.clean],
+            "not_checked": not_checked,
+        }
+        sections: dict[str, list[dict[str, Any]]] = {section: [] for section in SECTIONS}
+        for each in current:
+            is_repairable = each.id in self.shortcuts or each.id in self.suggestions
+            about = {"id": each.id, "text": each.text, "repairable": is_repairable}
+            sections[each.section].append(about | each.fields)
+        rest = {"review": self.review, "notes": not_checked, "dismissed": gone}
+        return {"verdict": verdict, **sections, **rest}
+
+    def to_fix(self) -> list[str]:
+        """The ids of the proved shortcuts that were not dismissed."""
+        if self.study is None:
             raise HybridCBMError(f"{NO_PICTURES} Give them with --data.")
-        return [each for each in self.shortcuts if each.is_used]
+        return [each["id"] for each in self.findings["shortcuts"]]
+
+    def require(self, ids: Iterable[str]) -> None:
+        if unknown := [id for id in ids if id not in self.by_id]:
+            raise HybridCBMError(f"This model's audit has no finding {unknown[0]!r}.")
+
+    def without(self, ids: Sequence[str]) -> "Audit":
+        """The same audit, with these findings dismissed."""
+        self.require(ids)
+        return replace(self, dismissed=(*self.dismissed, *ids))
+
+    def illustrations(self, id: str) -> list[Illustration]:
+        """Those of the finding's pictures that can still be read."""
+        self.require([id])
+        return [
+            Illustration(load_picture(picture, SIDE), box, caption)
+            for picture, box, caption in self.by_id[id].shown
+            if picture is not None and is_readable(picture)
+        ]
 
 
-def audit(model: Model, pipeline: Pipeline) -> Audit:
+def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> Audit:
+    """`suspicions` are things that may go with the classes, in words."""
     model.data.require_pictures("an audit needs them")
-    data, names = model.data, picture_names(model.data)
-    seen, chances = pipeline.held_out(model)
-    table = review_table(chances, seen.labels, model.config.needed_accuracy)
-    pictures = joined(list(data.splits.values()))
-    chances = np.concatenate([chances, softmax(model.logits(data.splits["test"].vectors))])
-    has_files = len(at_hand(seen)) > 0
-    found = shortcuts_of(model, pipeline.embedder) if has_files else None
-    listed = [(each, each.to_dict(data.class_names)) for each in found or ()]
-    splits = [split for split, own in data.splits.items() for _ in range(len(own))]
-    findings = {
-        "shortcuts": [fields for each, fields in listed if each.is_used],
-        "harmless": [fields for each, fields in listed if each.tried and not each.is_used],
-        "untried": [fields for each, fields in listed if not each.tried],
-        "mislabelled": labels.mislabelled(model, pictures, chances, names),
-        "duplicates": labels.duplicates(model, pictures, names, splits),
-        "outliers": labels.outliers(model, pictures, names),
-        "needs_pictures": labels.thin_classes(model, pictures, chances),
-        "review": table,
-        "notes": [NO_PICTURES] * (found is None),
-    }
-    files = {name: pictures.file(row) for row, name in enumerate(names)}
-    return Audit(findings, found, {name: file for name, file in files.items() if file is not None})
-
-
-def shortcuts_of(model: Model, embedder: Embedder) -> list[Shortcut]:
-    """The test pictures have no say."""
-    pictures = at_hand(joined([model.data.splits["train"], model.data.splits["val"]]))
-    return find_shortcuts(model, pictures, embedder) if len(pictures) else []
-
-
-def at_hand(pictures: FeatureSet) -> FeatureSet:
-    """Those whose files are where they were."""
-    files = map(pictures.file, range(len(pictures)))
-    there = [
-        isinstance(file, Packed) or (file is not None and Path(file).is_file()) for file in files
+    suspicions = list(map(tidy_phrase, suspicions))
+    train, study = model.training_pictures, None
+    if any(is_at_hand(train.file(row)) for row in range(len(train))):
+        study = Study.of(model, pipeline.embedder)
+    in_pixels, shortcuts = find_shortcuts(study) if study else (Check([], [], [NO_PICTURES]), {})
+    without_test = held_out_answers(model, pipeline)
+    answers = with_test_answers(model, without_test)
+    of_labels, suggestions = check_labels(model, answers)
+    checks = [
+        in_pixels,
+        check_suspicions(model, pipeline, answers, suspicions),
+        check_associations(model, answers),
+        of_labels,
+        check_duplicates(model),
+        check_outliers(model),
     ]
-    return pictures.take(np.flatnonzero(there))
+    for_review = for_choosing(model) or without_test
+    review = review_table(for_review, model.config.needed_accuracy) if for_review else []
+    return Audit(checks, review, study, shortcuts, suggestions, model.decisions.dismissed)
+
+
+def dismissed(model: Model, ids: Iterable[str]) -> Model:
+    """No later audit of this model, or of one made from it, reports or repairs these findings."""
+    ids = tuple(dict.fromkeys([*model.decisions.dismissed, *ids]))
+    return replace(model, decisions=replace(model.decisions, dismissed=ids))
 
 
 def with_files(model: Model, files: list[Picture], embedder: Embedder, where: str) -> Model:
-    """Find the model's pictures among these, by their embeddings."""
+    """The model, with its pictures found among these files by their embeddings."""
     given, splits = unit(embedder.readable_pictures(files).vectors), {}
     for name, split in model.data.splits.items():
-        found = np.empty(len(split), object)
-        for row, vector in enumerate(unit(split.vectors)):
-            likeness = given @ vector
-            found[row] = files[likeness.argmax()] if likeness.max() > _SAME_PICTURE else None
-        splits[name] = replace(split, files=found)
-    if not any(file is not None for file in splits["train"].files):  # type: ignore[union-attr]
+        likenesses = (given @ vector for vector in unit(split.vectors))
+        found = [files[own.argmax()] if own.max() > _SAME_PICTURE else None for own in likenesses]
+        splits[name] = replace(split, files=objects(found))
+    if not np.not_equal(splits["train"].files, None).any():  # type: ignore[call-overload]
         raise HybridCBMError(f"{where} has none of the pictures that this model learnt from.")
     return replace(model, data=replace(model.data, splits=splits))

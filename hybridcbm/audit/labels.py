@@ -1,82 +1,133 @@
-"""What the embeddings alone show: wrong labels, duplicates, outliers and thin classes."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Wrong labels, classes that the model cannot tell apart, and classes that need pictures."""
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
-from hybridcbm.model.data import FeatureSet
-from hybridcbm.model.space import unit
+from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
+from hybridcbm.evaluation.held_out import HeldOut
+from hybridcbm.model.data import picture_names
 from hybridcbm.model.trained import Model
 
-Finding = dict[str, Any]
-_DOUBT_FROM, _SAME_SHOT, _FAR_OUT = -0.2, 0.98, 3.5
-_FEWEST_PICTURES, _POOR_RECALL, _MOST_LISTED, _BLOCK = 5, 0.7, 1000, 2000
+# Two classes cannot be told apart if this share of their pictures is taken for the other one.
+_CONFUSED_FROM = 0.1
+# A label is doubted only by an answer of a kind that is right this often, and this many times as
+# likely as the label.
+_RELIABLE, _ODDS = 0.75, 3
+_FEWEST_PICTURES, _POOR_RECALL = 5, 0.7
+MOST_LISTED = 1000
 
 
-def mislabelled(
-    model: Model, pictures: FeatureSet, chances: np.ndarray, names: Sequence[str]
-) -> list[Finding]:
-    """`chances` come from models that did not learn from the picture. `names` are the pictures'."""
-    classes, own = model.data.class_names, (np.arange(len(pictures)), pictures.labels)
-    rivals = chances.copy()
-    rivals[own] = -1
-    doubt = rivals.max(1) - chances[own]
-    odds = np.log(rivals.max(1) + 1e-30) - np.log(chances[own] + 1e-30)
-    return [
-        {
-            "picture": names[row],
-            "label": classes[pictures.labels[row]],
-            "suggested": classes[rivals[row].argmax()],
-            "probability": round(float(rivals[row].max()), 3),
-        }
-        for row in np.argsort(-odds)[:_MOST_LISTED]
-        if doubt[row] > _DOUBT_FROM
-    ]
+def check_labels(
+    model: Model, held_out: HeldOut | None
+) -> tuple[Check, dict[str, tuple[int, int]]]:
+    """The check, and by finding's id each doubted picture's id with the class suggested for it."""
+    if held_out is None:
+        return Check(not_checked=["Labels: no picture can be held out to check them."]), {}
+    pictures, chances, data = held_out.pictures, held_out.chances, model.data
+    labels, answers, names = pictures.labels, chances.argmax(1), picture_names(data)
+    confusions = _confusions(held_out)
+    is_confused = _cannot_tell_apart(confusions)
+    odds = chances.max(1) / chances[np.arange(len(labels)), labels].clip(min=1e-30)
+    is_doubted = (odds > _ODDS) & ~is_confused[labels, answers] & _is_reliable(held_out)
+    is_doubted &= ~np.isin(pictures.ids, list(model.decisions.relabels))
+
+    check, suggestions = Check(), {}
+    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:MOST_LISTED].tolist():
+        id, label, answer = int(pictures.ids[row]), labels[row], int(answers[row])
+        name, was, suggested = names[id], data.class_names[label], data.class_names[answer]
+        fields = {"picture": name, "label": was, "suggested": suggested}
+        text = f"{short_name(name)} is labelled {was}, but looks like {suggested}."
+        finding = Finding(
+            "mislabelled",
+            finding_id("label", id, data.class_ids[label]),
+            text,
+            fields | {"probability": round(float(chances[row, answer]), 3)},
+            [Shown(pictures.file(row), None, text)],
+        )
+        check.findings.append(finding)
+        suggestions[finding.id] = id, answer
+    if not suggestions:
+        check.clean.append(f"No label is in doubt, of the {len(labels)} that were checked.")
+    check.findings += _confused_pairs(model, held_out, is_confused) + _thin_classes(model, held_out)
+    if is_confused.any():
+        check.not_checked.append(
+            "Whether labels are swapped between classes that the model cannot tell apart."
+        )
+    if unanswered := len(np.setdiff1d(data.pictures.ids[data.pictures.is_confirmed], pictures.ids)):
+        check.not_checked.append(
+            f"The labels of {counted(unanswered, 'picture')} that cannot be held out, as a copy of "
+            "a training picture or all that its class has."
+        )
+    return check, suggestions
 
 
-def duplicates(
-    model: Model, pictures: FeatureSet, names: Sequence[str], splits: Sequence[str]
-) -> list[Finding]:
-    """Pairs that are copies, or one resized or saved again. Those that cross a line come first."""
-    rows, pairs = unit(pictures.vectors - pictures.vectors.mean(0, dtype=np.float32)), []
-    for start in range(0, len(rows), _BLOCK):
-        alike = np.triu(rows[start : start + _BLOCK] @ rows[start:].T > _SAME_SHOT, 1)
-        pairs += (np.argwhere(alike)[:_MOST_LISTED] + start).tolist()
-    found = [
-        {
-            "pictures": [names[row] for row in pair],
-            "labels": [model.data.class_names[pictures.labels[row]] for row in pair],
-            "splits": [splits[row] for row in pair],
-        }
-        for pair in pairs
-    ]
-    found.sort(key=lambda each: [-len(set(each[key])) for key in ("labels", "splits")])
-    return found[:_MOST_LISTED]
+def _confusions(held_out: HeldOut) -> np.ndarray:
+    """Labels by answers. A group of copies counts as one picture."""
+    pictures, class_count = held_out.pictures, held_out.chances.shape[1]
+    _, groups, sizes = np.unique(pictures.groups, return_inverse=True, return_counts=True)
+    counts = np.zeros((class_count, class_count))
+    np.add.at(counts, (pictures.labels, held_out.chances.argmax(1)), 1 / sizes[groups])
+    return counts
 
 
-def outliers(model: Model, pictures: FeatureSet, names: Sequence[str]) -> list[Finding]:
-    """Pictures far from every class, which may belong to none."""
-    rows, own = unit(pictures.vectors), (np.arange(len(pictures)), pictures.labels)
-    sums = np.zeros((len(model.data.class_names), rows.shape[1]), np.float32)
-    np.add.at(sums, pictures.labels, rows)
-    likeness = rows @ unit(sums).T
-    likeness[own] = (rows * unit(sums[pictures.labels] - rows)).sum(1)
-    nearest = likeness.max(1)
-    far = (np.median(nearest) - nearest) / max(median_abs_deviation(nearest, scale="normal"), 1e-6)
-    ranked = [row for row in np.argsort(-far)[:_MOST_LISTED] if far[row] > _FAR_OUT]
-    return [
-        {"picture": names[r], "label": model.data.class_names[pictures.labels[r]]} for r in ranked
-    ]
+def _cannot_tell_apart(confusions: np.ndarray) -> np.ndarray:
+    """Classes by classes. A wrong label or two makes no pair confused, however small it is."""
+    mixed_up, right = confusions + confusions.T, confusions.diagonal()
+    np.fill_diagonal(mixed_up, 0)
+    return mixed_up - 2 > _CONFUSED_FROM * (mixed_up + right + right[:, None])
 
 
-def thin_classes(model: Model, pictures: FeatureSet, chances: np.ndarray) -> list[Finding]:
-    counts, found = np.bincount(model.data.splits["train"].labels), []
-    for label, name in enumerate(model.data.class_names):
-        recall = float((chances.argmax(1) == label)[pictures.labels == label].mean())
-        if counts[label] < _FEWEST_PICTURES or recall < _POOR_RECALL:
-            found.append(
-                {"class": name, "pictures": int(counts[label]), "recall": round(100 * recall)}
+def _is_reliable(held_out: HeldOut) -> np.ndarray:
+    """For each picture, whether the other answers for the same class are mostly right.
+
+    The label's own class must mostly be known too, or else it is the model that is at a loss.
+    """
+    labels, answers, is_right = (
+        held_out.pictures.labels,
+        held_out.chances.argmax(1),
+        held_out.is_right,
+    )
+    size = held_out.chances.shape[1]
+    rights = np.bincount(labels[is_right], minlength=size)
+    precision = rights[answers] / (np.bincount(answers, minlength=size)[answers] - 1).clip(min=1)
+    recall = rights[labels] / (np.bincount(labels, minlength=size)[labels] - 1).clip(min=1)
+    return np.sqrt(precision * recall) >= _RELIABLE
+
+
+def _confused_pairs(model: Model, held_out: HeldOut, is_confused: np.ndarray) -> list[Finding]:
+    data, pictures, found = model.data, held_out.pictures, []
+    answers, names = held_out.chances.argmax(1), data.class_names
+    for pair in np.argwhere(np.triu(is_confused)).tolist():
+        one, other = (data.class_names[label] for label in pair)
+        is_theirs = np.isin(pictures.labels, pair)
+        wrong = np.flatnonzero(is_theirs & np.isin(answers, pair) & ~held_out.is_right)
+        text = (
+            f"The model cannot tell {one} from {other}: it takes {len(wrong)} of their "
+            f"{is_theirs.sum()} pictures for the other class."
+        )
+        fields = {"classes": [one, other], "pictures": int(is_theirs.sum()), "mistakes": len(wrong)}
+        shown = [
+            Shown(
+                pictures.file(row),
+                None,
+                f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
             )
-    return sorted(found, key=lambda each: (each["recall"], each["pictures"]))
+            for row in wrong[:6]
+        ]
+        id = finding_id("confused", sorted(data.class_ids[label] for label in pair))
+        found.append(Finding("confused", id, text, fields, shown))
+    return sorted(found, key=lambda each: -each.fields["mistakes"] / each.fields["pictures"])
+
+
+def _thin_classes(model: Model, held_out: HeldOut) -> list[Finding]:
+    data, is_right, found = model.data, held_out.is_right, []
+    for label, count in enumerate(np.bincount(model.training_pictures.labels).tolist()):
+        own, name = is_right[held_out.pictures.labels == label], data.class_names[label]
+        recall = round(100 * float(own.mean())) if len(own) else None
+        if count < _FEWEST_PICTURES or (recall is not None and recall < 100 * _POOR_RECALL):
+            right = "none could be held out" if recall is None else f"{recall}% of them are right"
+            text = f"{name} has {counted(count, 'training picture')}, and {right}."
+            fields = {"class": name, "pictures": count, "recall": recall}
+            found.append(
+                Finding("needs_pictures", finding_id("thin", data.class_ids[label]), text, fields)
+            )
+    return sorted(found, key=lambda each: (each.fields["recall"] or 0, each.fields["pictures"]))

@@ -1,136 +1,264 @@
-"""Shortcuts: pixels suggest them, and the model proves them by being fooled."""
+"""Shortcuts: suspects that are proved by moving them to other pictures, and by hiding them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from hybridcbm.audit.marks import marks
-from hybridcbm.audit.suspects import Box, Put, Suspect
-from hybridcbm.audit.traits import Sample, sample_of, traits
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture, load_picture
-from hybridcbm.model.data import FeatureSet
-from hybridcbm.model.trained import Model
-from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, listed, short_name
+from hybridcbm.audit.parts import part_suspects
+from hybridcbm.audit.study import Study, held_out_logits
+from hybridcbm.audit.surroundings import rows_to_hide, with_the_subject_hidden
+from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, box_of
+from hybridcbm.audit.traits import trait_suspects
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.model.data import picture_names
 
-_A_CLASS, _REFERENCE, _FOR_MARKS, _LONGEST_SIDE = 24, 120, 24, 640
-_FIRST_TRIES, _TRIES, _USED_FROM = 5, 15, 0.3
-# Each trial is a pass through the encoder. There may be this many for each picture of the model.
-_TRIALS_A_PICTURE, _EXAMPLES = 1.6, 4
-_STAGE = "Trying what was found on other pictures"
+NO_PICTURES = "Shortcuts were not looked for: the training pictures are not on this machine."
+# Encodings for each picture of the model. Reading and altering take the rest of three.
+_ENCODINGS_A_PICTURE = 2.2
+_FIRST_TRIES, TRIES = 5, 20
+# The share of pictures that a shortcut must fool. A mark brings nothing else along with it, while
+# a change of colour or surroundings also harms the picture.
+_FOOLED_BY_A_MARK, _FOOLED_BY_OTHERS = 0.1, 0.3
+_EXAMPLES = 4
+_STAGE = "Trying suspects on other pictures"
+# One fault shows in several ways: a small picture is also blurred, and a border also surrounds.
+_FAMILIES = ({"size", "blur", "format"}, {"colour cast", "exposure"}, {"border", "background"})
 
 
 @dataclass(frozen=True, eq=False)
 class Shortcut:
-    """Put on `tried` pictures of other classes, it made the model give `fooled` to this class."""
+    """A suspect, and how it fared. All the numbers are rows of the study.
 
-    label: int
+    Put on the `tried` pictures of other classes, it got the `fooled` ones taken for its own class.
+    Taken off the `hidden` pictures, it lowered their class's lead in the `weakened` ones, and cost
+    the `lost` ones their right answer.
+    """
+
     suspect: Suspect
-    examples: list[tuple[Picture, Box]]
-    share: float
-    tried: int = 0
-    fooled: int = 0
+    tried: tuple[int, ...] = ()
+    fooled: tuple[int, ...] = ()
+    hidden: tuple[int, ...] = ()
+    weakened: tuple[int, ...] = ()
+    lost: tuple[int, ...] = ()
+
+    @property
+    def is_mark(self) -> bool:
+        return self.suspect.kind in ("mark", "border")
 
     @property
     def is_used(self) -> bool:
-        return self.tried > 0 and self.fooled >= max(2, _USED_FROM * self.tried)
-
-    def to_dict(self, class_names: Sequence[str]) -> dict[str, Any]:
-        examples = [
-            {"picture": str(file), "box": list(map(float, box))}
-            for file, box in self.examples[:_EXAMPLES]
-        ]
-        fields = {"kind": self.suspect.kind, "description": self.suspect.description}
-        counts = {"share": self.share, "tried": self.tried, "fooled": self.fooled}
-        return {"class": class_names[self.label], **fields, **counts, "examples": examples}
+        share = _FOOLED_BY_A_MARK if self.is_mark else _FOOLED_BY_OTHERS
+        fools = len(self.fooled) >= max(2, share * len(self.tried))
+        return fools and 2 * len(self.weakened) >= len(self.hidden)
 
 
-def find_shortcuts(model: Model, pictures: FeatureSet, embedder: Embedder) -> list[Shortcut]:
-    """The most fooling first. Of those that one class's pictures show in one way, only the best."""
-    found = list(_suspects(pictures, embedder.progress))
-    found.sort(key=lambda each: {"border": 0, "mark": 1}.get(each.suspect.kind, 2))
-    quiet, predicted = replace(embedder, progress=silent), model.logits(pictures.vectors).argmax(1)
-    budget = _TRIALS_A_PICTURE * sum(map(len, model.data.splits.values()))
-    for turn in (slice(_FIRST_TRIES), slice(_FIRST_TRIES, _TRIES)):
-        for at, each in enumerate(found):
-            embedder.progress(_STAGE, at, len(found))
-            rows = hosts_for(pictures, each.label, predicted != each.label)[turn]
-            is_open = (each.fooled or not turn.start) and not any(
-                _explains(e, each) for e in found[:at]
-            )
-            if is_open and budget >= len(rows) > 0:
-                budget -= len(rows)
-                marked = with_suspect(pictures, rows, each.suspect.put, quiet)
-                fooled = int((model.logits(marked).argmax(1) == each.label).sum())
-                found[at] = replace(each, tried=each.tried + len(rows), fooled=each.fooled + fooled)
-        found.sort(key=lambda each: -each.fooled / max(each.tried, 1))
-    embedder.progress(_STAGE, 1, 1)
+def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
+    """The check, and its shortcuts by their findings' ids."""
+    model, names = study.model, study.model.data.class_names
+    counts = np.bincount(study.pictures.labels, minlength=len(names))
+    if np.count_nonzero(counts) < 2:
+        return Check(not_checked=[NO_PICTURES]), {}
+    budget = _ENCODINGS_A_PICTURE * sum(map(len, model.data.splits.values()))
+    check, suspects = Check(), list(trait_suspects(study))
+    if study.projection is None:
+        cause = "this model's encoder gives no regions of a picture"
+        check.not_checked.append(f"Marks, surroundings and the subject's part: {cause}.")
+    else:
+        budget -= len(study.pictures) * (model.data.projection is None)
+        around: list[Suspect] = []
+        if len(rows := rows_to_hide(study)):
+            (check, around), budget = with_the_subject_hidden(study, rows), budget - len(rows)
+        else:
+            check.not_checked.append("The accuracy with the subject hidden: nothing is held out.")
+        suspects = [*around, *suspects, *part_suspects(study)]
+
+    shortcuts = {}
+    for each in _distinct(_tried(study, suspects, budget)):
+        finding = _finding(study, each)
+        if finding.id not in shortcuts:
+            shortcuts[finding.id] = each
+            check.findings.append(finding)
+    _say_what_was_covered(check, list(shortcuts.values()), study, counts >= FEWEST_PICTURES)
+    return check, shortcuts
+
+
+def hosts_for(study: Study, suspect: Suspect) -> np.ndarray:
+    """Rows of other classes' pictures that the model does not give to the suspect's already."""
+    is_host = ~np.isin(study.pictures.labels, suspect.labels)
+    is_host &= ~np.isin(study.logits.argmax(1), suspect.labels)
+    return study.in_turn[is_host[study.in_turn]]
+
+
+def _tried(study: Study, suspects: Sequence[Suspect], budget: float) -> list[Shortcut]:
+    """Marks are tried in full. The others get a few tries, and more if those fooled the model."""
+    found = sorted(map(Shortcut, suspects), key=lambda each: not each.is_mark)
+
+    def go_on(at: int, tries: int) -> None:
+        nonlocal budget
+        study.embedder.progress(_STAGE, at, len(found))
+        each = found[at]
+        if any(other.is_used and _is_same_fault(other, each) for other in found[:at]):
+            return
+        rows = hosts_for(study, each.suspect)[len(each.tried) : tries]
+        # However small the set, a mark is tried: that takes seconds.
+        rows = rows if each.is_mark else rows[: max(0, int(budget))]
+        if len(each.tried) + len(rows) < min(_FIRST_TRIES, len(hosts_for(study, each.suspect))):
+            return
+        each = _after_moving(study, each, rows)
+        if tries == TRIES and (each.is_mark or each.is_used):
+            each = _after_hiding(study, each)
+        found[at], budget = each, budget - len(rows) - len(each.hidden)
+
+    for at, each in enumerate(found):
+        go_on(at, TRIES if each.is_mark else _FIRST_TRIES)
+    found.sort(key=lambda each: (not each.is_mark, -len(each.fooled)))
+    for at, each in enumerate(found):
+        if each.fooled and not each.is_mark:
+            go_on(at, TRIES)
+    study.embedder.progress(_STAGE, 1, 1)
+    return found
+
+
+def _after_moving(study: Study, shortcut: Shortcut, rows: np.ndarray) -> Shortcut:
+    if len(rows) == 0:
+        return shortcut
+    hosts, suspect = study.pictures.take(rows), shortcut.suspect
+    images = [study.altered(hosts, at, suspect.put) for at in range(len(hosts))]
+    answers = held_out_logits(study.model, study.encoded(hosts, images)).argmax(1)
+    fooled = rows[np.isin(answers, suspect.labels)].tolist()
+    return replace(
+        shortcut, tried=(*shortcut.tried, *rows.tolist()), fooled=(*shortcut.fooled, *fooled)
+    )
+
+
+def _after_hiding(study: Study, shortcut: Shortcut) -> Shortcut:
+    suspect = shortcut.suspect
+    if not suspect.hide:
+        return shortcut
+    rows = study.in_turn[np.isin(study.in_turn, list(suspect.cells))][: _FIRST_TRIES + 1]
+    images = [study.altered(study.pictures, row, suspect.hide[row]) for row in rows.tolist()]
+    own = study.pictures.take(rows)
+    before = _lead(study.logits[rows], own.labels)
+    after = _lead(held_out_logits(study.model, study.encoded(own, images)), own.labels)
+    return replace(
+        shortcut,
+        hidden=tuple(rows.tolist()),
+        weakened=tuple(rows[after < before].tolist()),
+        lost=tuple(rows[(before > 0) & (after <= 0)].tolist()),
+    )
+
+
+def _lead(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How far each picture's own class is ahead of the best other."""
+    is_own = np.arange(logits.shape[1]) == labels[:, None]
+    return logits[is_own] - np.where(is_own, -np.inf, logits).max(1)
+
+
+def _distinct(found: Sequence[Shortcut]) -> list[Shortcut]:
+    """The most fooling first, without those that only show a proved fault in another way."""
+    ranked = sorted(
+        found, key=lambda e: (not e.is_used, not e.is_mark, -len(e.fooled), not e.tried)
+    )
     best: list[Shortcut] = []
-    for each in sorted(found, key=lambda each: -each.fooled):
-        if not any(_is_alike(other, each) for other in best):
+    for each in ranked:
+        if not any(other.is_used and _is_same_fault(other, each) for other in best):
             best.append(each)
     return best
 
 
-def hosts_for(
-    pictures: FeatureSet, label: int | None, among: np.ndarray | bool = True
-) -> np.ndarray:
-    """Rows of the other classes, taking the classes in turn."""
-    rng = np.random.default_rng(0)
-    order = np.lexsort((rng.random(len(pictures)), pictures.ranks(0)))
-    return order[((pictures.labels != label) & among)[order]]
-
-
-def with_suspect(
-    pictures: FeatureSet, rows: np.ndarray, put: Put, embedder: Embedder
-) -> np.ndarray:
-    """Embeddings of altered copies. They are the same at each run, so the cache resumes them."""
-
-    def altered(row: int) -> Image.Image:
-        picture = load_picture(pictures.file(row)).copy()
-        picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        return put(picture, np.random.default_rng(row))
-
-    return embedder.pictures(list(map(altered, rows.tolist())), "Embedding altered pictures")
-
-
-def _explains(known: Shortcut, other: Shortcut) -> bool:
-    return _is_alike(known, other) and known.fooled > 0.5 * known.tried
-
-
-def _is_alike(one: Shortcut, other: Shortcut) -> bool:
-    """One fault shows in several ways: a border is also a rim, and a small picture is blurred."""
-    families = (
-        {"mark", "border", "background"},
-        {"size", "blur", "format"},
-        {"colour cast", "exposure"},
+def _is_same_fault(proved: Shortcut, other: Shortcut) -> bool:
+    """A class's surroundings take in its marks, and may fool the model only through those."""
+    if not set(other.suspect.labels) <= set(proved.suspect.labels):
+        return False
+    if proved.is_mark and other.is_mark:
+        mine, theirs = proved.suspect.cells, other.suspect.cells
+        overlaps = [(mine[row] & theirs[row]).any() for row in mine.keys() & theirs.keys()]
+        return 2 * sum(overlaps) > len(theirs)
+    kinds = {proved.suspect.kind, other.suspect.kind}
+    return (proved.is_mark and other.suspect.kind == "background") or (
+        len(kinds) == 1 or any(kinds <= family for family in _FAMILIES)
     )
-    kinds = {one.suspect.kind, other.suspect.kind}
-    return one.label == other.label and (len(kinds) == 1 or any(kinds <= each for each in families))
 
 
-def _suspects(pictures: FeatureSet, progress: Progress) -> Iterator[Shortcut]:
-    def samples(rows: np.ndarray) -> list[Sample]:
-        return [sample_of(pictures.file(row), _LONGEST_SIDE) for row in rows]
+def _finding(study: Study, shortcut: Shortcut) -> Finding:
+    data, suspect, pictures = study.model.data, shortcut.suspect, study.pictures
+    classes, places = [data.class_names[k] for k in suspect.labels], picture_names(data)
+    share = len(suspect.cells) / int(np.isin(pictures.labels, suspect.labels).sum())
+    examples, shown = [], []
+    for row, cells in list(suspect.cells.items())[:_EXAMPLES]:
+        file, name = pictures.file(row), places[int(pictures.ids[row])]
+        box = study.on_the_picture(box_of(cells), load_picture(file, 1).size)
+        examples.append({"picture": name, "box": list(box)})
+        shown.append(Shown(file, None if box == (0, 0, 1, 1) else box, short_name(name)))
+    if shortcut.hidden:
+        row = (shortcut.lost or shortcut.hidden)[0]
+        outcome = "and no longer right" if shortcut.lost else "and the answer is the same"
+        shown.append(
+            Shown(study.altered(pictures, row, suspect.hide[row]), None, f"Hidden, {outcome}")
+        )
+    for row in shortcut.fooled[:2]:
+        caption = f"Moved to {data.class_names[pictures.labels[row]]}, which it fooled"
+        shown.append(Shown(study.altered(pictures, row, suspect.put), None, caption))
 
-    reference = hosts_for(pictures, None)[:_REFERENCE]
-    known, labels = samples(reference), np.unique(pictures.labels).tolist()
-    for done, label in enumerate(labels):
-        progress("Looking for what goes with a class", done, len(labels))
-        rows = np.flatnonzero((pictures.labels == label) & (pictures.ranks(0) < _A_CLASS))
-        own = samples(rows)
-        others = [
-            each
-            for each, row in zip(known, reference, strict=True)
-            if pictures.labels[row] != label
-        ]
-        if not others:
-            continue
-        drawn = ([each.picture for each in some] for some in (own, others[:_FOR_MARKS]))
-        for suspect in (*marks(*drawn), *traits(own, others)):
-            examples = [(pictures.file(rows[at]), box) for at, box in suspect.places.items()]
-            yield Shortcut(label, suspect, examples, len(examples) / len(own))
-    progress("Looking for what goes with a class", 1, 1)
+    title, tried, fooled = (
+        f"{listed(classes)}: {suspect.description}",
+        shortcut.tried,
+        shortcut.fooled,
+    )
+    moved = f"Put on {counted(len(tried), 'picture')} of other classes, it fooled {len(fooled)}."
+    sentences = [
+        f"{title}, in {share:.0%} of the pictures.",
+        moved if tried else "It was not tried.",
+    ]
+    if shortcut.hidden:
+        sentences.append(
+            f"Hidden in {len(shortcut.hidden)} that have it, it weakened the right answer in "
+            f"{len(shortcut.weakened)} and lost it in {len(shortcut.lost)}."
+        )
+    fields = {
+        "class": classes[0],
+        "classes": classes,
+        "kind": suspect.kind,
+        "description": suspect.description,
+        "share": share,
+        **{
+            key: len(getattr(shortcut, key))
+            for key in ("tried", "fooled", "hidden", "weakened", "lost")
+        },
+        "concepts": list(suspect.concepts),
+        "examples": examples,
+    }
+    return Finding(
+        "shortcuts" if shortcut.is_used else "harmless" if tried else "untried",
+        finding_id(suspect.kind, [data.class_ids[k] for k in suspect.labels], suspect.place),
+        " ".join(sentences),
+        fields,
+        shown,
+        f"A shortcut for {title}. {moved}" if shortcut.is_used else None,
+    )
+
+
+def _say_what_was_covered(
+    check: Check, shortcuts: Sequence[Shortcut], study: Study, was_searched: np.ndarray
+) -> None:
+    names = np.array(study.model.data.class_names, object)
+    if not was_searched.all():
+        check.not_checked.append(
+            f"Shortcuts of {listed(names[~was_searched].tolist())}: that takes {FEWEST_PICTURES} "
+            "distinct pictures of a class on this machine."
+        )
+    if untried := sum(not each.tried for each in shortcuts):
+        check.not_checked.append(
+            f"{counted(untried, 'suspect')}, listed as not tried: the trials stop at "
+            "about twice as many encodings as the model has pictures, or found no picture to use."
+        )
+    used = {each.suspect.kind for each in shortcuts if each.is_used}
+    placed = {"mark", "border", "background"}
+    where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"
+    if was_searched.any() and study.projection and not used & placed:
+        check.clean.append(f"No mark or other part off the subject fooled the model, {where}.")
+    if was_searched.any() and not used - placed:
+        traits = "colour cast, exposure, blur, grain, size or format"
+        check.clean.append(f"No {traits} fooled the model, {where}.")

@@ -1,59 +1,79 @@
-"""What the detectors share. A suspect goes with one class, and can be put on any picture."""
+"""A suspect goes with some classes, can be put on any picture, and can often be taken off."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+from scipy import ndimage
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of a picture."""
-WHOLE: Box = (0, 0, 1, 1)
-Put = Callable[[Image.Image, np.random.Generator], Image.Image]
+from hybridcbm.audit.study import Alter, Photo
+from hybridcbm.model.decisions import Box
+
+# Something recurs in a class only if this many distinct pictures show it.
+FEWEST_PICTURES = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Suspect:
-    """`places` has its box in each of the class's pictures that show it, by their position."""
+    """`cells` marks where it is in each of the study's pictures that show it, the clearest first.
+
+    `put` lays it on a picture, and `hide` takes it off those pictures, if anything can.
+    `concepts`
+    are the indices of the model's concepts that lie on it. `place` tells two of one kind apart.
+    """
 
     kind: str
     description: str
-    places: dict[int, Box]
-    put: Put
-    undo: Put | None = None
+    labels: tuple[int, ...]
+    cells: Mapping[int, np.ndarray]
+    put: Alter
+    hide: Mapping[int, Alter]
+    concepts: tuple[int, ...] = ()
+    place: str = ""
 
 
-def pasted(picture: Image.Image, layer: Image.Image, mask: Image.Image) -> Image.Image:
-    """Both are stretched over the picture."""
-    return Image.composite(layer.resize(picture.size), picture, mask.resize(picture.size))
+def box_of(cells: np.ndarray) -> Box:
+    (rows, columns), side = cells.nonzero(), len(cells)
+    edges = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    left, top, right, bottom = (float(edge / side) for edge in edges)
+    return left, top, right, bottom
 
 
-def box_mask(box: Box, side: int = 200) -> Image.Image:
-    mask = Image.new("L", (side, side))
-    mask.paste(255, tuple(round(side * edge) for edge in box))  # type: ignore[arg-type]
-    return mask
-
-
-def where(box: Box) -> str:
-    across, down = (min(2, int(1.5 * (box[at] + box[at + 2]))) for at in (0, 1))
-    words = f"{('top', '', 'bottom')[down]} {('left', '', 'right')[across]}".strip()
-    return f"at the {words}" if words else "in the middle"
-
-
-def in_pixels(box: Box, picture: Image.Image) -> tuple[int, int, int, int]:
-    left, top, right, bottom = np.multiply(box, picture.size * 2).round().astype(int).tolist()
-    return left, top, max(right, left + 1), max(bottom, top + 1)
-
-
-def is_small(box: Box) -> bool:
-    return (box[2] - box[0]) * (box[3] - box[1]) < 0.2
-
-
-def hidden(picture: Image.Image, box: Box) -> Image.Image:
-    """With the box filled from just above or below it."""
-    (left, top, right, bottom), covered = in_pixels(box, picture), picture.copy()
-    start = 2 * top - bottom if 2 * top >= bottom else bottom
-    covered.paste(
-        ImageOps.flip(picture.crop((left, start, right, start + bottom - top))), (left, top)
+def pasted(image: Image.Image, layer: Image.Image, cells: np.ndarray) -> Image.Image:
+    """The image, with the layer in these cells. The layer and the grid are stretched over it."""
+    # A soft edge, since a hard one would be a mark of its own. The cells themselves are solid.
+    mask = Image.fromarray(cells.astype(np.uint8) * 255).resize(
+        image.size, Image.Resampling.BILINEAR
     )
-    return covered
+    return Image.composite(layer.resize(image.size), image, mask.point(lambda v: min(255, 2 * v)))
+
+
+def hidden(image: Image.Image, cells: np.ndarray) -> Image.Image:
+    """The image, with these cells filled smoothly from the colours around them."""
+    if cells.all():
+        return Image.new("RGB", image.size, "grey")
+    colours = np.asarray(image.resize(cells.shape, Image.Resampling.BOX))
+    nearest = ndimage.distance_transform_edt(cells, return_distances=False, return_indices=True)
+    fill = Image.fromarray(ndimage.gaussian_filter(colours[tuple(nearest)], (1, 1, 0)))
+    return pasted(image, fill, cells)
+
+
+def hiding(cells: Mapping[int, np.ndarray]) -> dict[int, Alter]:
+    def of(own: np.ndarray) -> Alter:
+        return lambda photo, _: hidden(photo.image, own)
+
+    return {row: of(own) for row, own in cells.items()}
+
+
+def moving(
+    photo_at: Callable[[int], Photo], cells: Mapping[int, np.ndarray], spares_subject: bool
+) -> Alter:
+    """Lays the cells of one picture that shows the suspect on the host, in the same place."""
+
+    def put(host: Photo, rng: np.random.Generator) -> Image.Image:
+        row = int(rng.choice(sorted(cells)))
+        own = cells[row] & ~host.subject if spares_subject else cells[row]
+        return pasted(host.image, photo_at(row).image, own)
+
+    return put

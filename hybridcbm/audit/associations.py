@@ -1,0 +1,184 @@
+"""What else goes with the classes: a label table's other columns, the camera, and the date."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import ExifTags, Image
+from scipy.stats import mannwhitneyu, rankdata
+
+from hybridcbm.audit.finding import Check, Finding, finding_id, listed
+from hybridcbm.audit.study import is_at_hand
+from hybridcbm.audit.surroundings import BY_CHANCE
+from hybridcbm.encoders.pictures import Picture, open_picture
+from hybridcbm.evaluation.held_out import HeldOut
+from hybridcbm.model.trained import Model
+
+# A fact tells a class from the rest if it ranks this share of their pairs of pictures rightly.
+_TELLS_FROM = 0.75
+_MOST_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Association:
+    """How well one fact alone gives the class, in percent, with each class counting alike.
+
+    `told` are the classes that it tells from the rest. `against` counts the pictures in which it
+    points to another class, and the model is `right_against` of those and `right_with` of the rest.
+    """
+
+    accuracy: float
+    chance: float
+    told: list[int]
+    against: int
+    right_with: float | None
+    right_against: float | None
+
+    @property
+    def leaning(self) -> float | None:
+        """The points of accuracy that the model loses where the fact points to another class."""
+        if self.right_with is None or self.right_against is None:
+            return None
+        return self.right_with - self.right_against
+
+    def sentences(self, class_names: Sequence[str]) -> str:
+        alone = (
+            f"Alone, it gives the right class for {self.accuracy:.0f}% of the pictures, where "
+            f"guessing gets {self.chance:.0f}%"
+        )
+        if not self.told:
+            return f"{alone}."
+        alone += f", and it tells {listed([class_names[k] for k in self.told])} from the rest."
+        if self.leaning is None:
+            return (
+                f"{alone} Too few pictures go against it to show how much the model leans on it: "
+                "add some that do."
+            )
+        return (
+            f"{alone} The model is right on {self.right_against:.0f}% of the {self.against} "
+            f"pictures in which it points to another class, and on {self.right_with:.0f}% of "
+            "the rest."
+        )
+
+    def fields(self, class_names: Sequence[str]) -> dict[str, object]:
+        figures = {key: own for key, own in vars(self).items() if key != "told"}
+        return figures | {"classes": [class_names[k] for k in self.told], "leaning": self.leaning}
+
+
+def association(values: np.ndarray, held_out: HeldOut, rows: np.ndarray) -> Association:
+    """`values` are the categories of the held-out pictures at these `rows`.
+
+    A picture's class is guessed from the other pictures with its value, less its own copies.
+    """
+    pictures, is_right = held_out.pictures, held_out.is_right[rows]
+    present, labels = np.unique(pictures.labels[rows], return_inverse=True)
+    sizes = np.bincount(labels)
+
+    def shares_among(keys: np.ndarray) -> np.ndarray:
+        kinds = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+        table = np.zeros((kinds.max() + 1, len(sizes)))
+        np.add.at(table, (kinds, labels), 1 / sizes[labels])
+        return table[kinds]
+
+    codes = np.unique(values, return_inverse=True)[1]
+    votes = shares_among(codes) - shares_among(np.stack([codes, pictures.groups[rows]], 1))
+    votes = votes.round(9) + 1 / len(rows)
+    chances = votes / votes.sum(1, keepdims=True)
+    is_best, own = chances == chances.max(1, keepdims=True), (np.arange(len(rows)), labels)
+    recall = np.bincount(labels, is_best[own] / is_best.sum(1)) / sizes
+
+    told = []
+    for label, size in enumerate(sizes.tolist()):
+        ours, theirs = chances[labels == label, label], chances[labels != label, label]
+        test = mannwhitneyu(ours, theirs, alternative="greater")
+        if test.statistic >= _TELLS_FROM * size * len(theirs) and test.pvalue < BY_CHANCE / len(
+            sizes
+        ):
+            told.append(int(present[label]))
+    is_against = chances[own] < chances.max(1) / 3
+    right_with, right_against = (
+        100 * float(is_right[side].mean()) if side.sum() >= 3 else None
+        for side in (~is_against, is_against)
+    )
+    accuracy, against = 100 * float(recall.mean()), int(is_against.sum())
+    return Association(accuracy, 100 / len(sizes), told, against, right_with, right_against)
+
+
+def _in_bands(numbers: np.ndarray) -> np.ndarray:
+    """Each number's band. Bands are equally full, and more pictures give more and fuller ones."""
+    bands = max(2, round(np.sqrt(len(numbers) / 2)))
+    return (bands * (rankdata(numbers, "min") - 1) / len(numbers)).astype(int)
+
+
+def check_associations(model: Model, held_out: HeldOut | None) -> Check:
+    if held_out is None or len(np.unique(held_out.pictures.labels)) < 2:
+        return Check(not_checked=["What else goes with the classes: too few pictures."])
+    pictures, check, clean = held_out.pictures, Check(), []
+    rows = np.sort(np.argsort(pictures.ranks(0), kind="stable")[:_MOST_FILES])
+    facts: list[tuple[str, str, str, np.ndarray, list[str]]] = []
+
+    notes = [each or {} for each in (() if pictures.notes is None else pictures.notes)]
+    for name in dict.fromkeys(name for each in notes for name in each):
+        cells = [each.get(name, "").strip() for each in notes]
+        facts.append(("column", name, f"the column “{name}”", np.arange(len(pictures)), cells))
+    if not facts:
+        check.not_checked.append("Other columns: the model has no label table that has any.")
+
+    rows = rows[[is_at_hand(pictures.file(row)) for row in rows]]
+    in_files = [_camera_and_day(pictures.file(row)) for row in rows]
+    lacking = []
+    for at, name in enumerate(("camera", "date")):
+        cells = [each[at] for each in in_files]
+        if any(cells) and len(np.unique(pictures.labels[rows])) > 1:
+            facts.append(("file", name, f"the {name} in the files", rows, cells))
+        else:
+            lacking.append(name)
+    if lacking:
+        cause = "the files record none" if len(rows) else "the files are not on this machine"
+        check.not_checked.append(f"The {' and the '.join(lacking)}: {cause}.")
+
+    for source, name, title, own_rows, cells in facts:
+        found, names = association(_categories(cells), held_out, own_rows), model.data.class_names
+        lead = f"T{title[1:]} {'goes' if found.told else 'does not go'} with the classes."
+        fields = {"source": source, "name": name, "confirmed": bool(found.told)} | found.fields(
+            names
+        )
+        text = f"{lead} {found.sentences(names)}"
+        check.findings.append(Finding("associations", finding_id(source, name), text, fields))
+        clean += [title] * (not found.told)
+    check.findings.sort(key=lambda each: -each.fields["accuracy"])
+    check.clean += [f"The classes do not go with {listed(clean)}."] * bool(clean)
+    return check
+
+
+def _categories(cells: Sequence[str]) -> np.ndarray:
+    """Numbers and dates that seldom repeat are put into bands. An empty cell is a value too."""
+    values, is_given = np.array(cells, object), np.array(list(map(bool, cells)))
+    if len(set(cells)) <= len(cells) / 4:
+        return values
+    try:
+        order = np.array(values[is_given], float)
+    except ValueError:
+        if not all(re.match(r"\d{4}\D\d\d", cell) for cell in values[is_given]):
+            return values
+        order = np.unique(values[is_given], return_inverse=True)[1]
+    values[is_given] = _in_bands(np.nan_to_num(order)).astype(str)
+    return values
+
+
+def _camera_and_day(file: Picture) -> tuple[str, str]:
+    """As the file's EXIF data gives them. Each is empty if it does not."""
+    try:
+        if isinstance(file, Image.Image):
+            exif = file.getexif()
+            details = exif.get_ifd(ExifTags.IFD.Exif)
+        else:
+            with open_picture(file) as source, Image.open(source) as picture:
+                exif = picture.getexif()
+                details = exif.get_ifd(ExifTags.IFD.Exif)
+    except Exception:  # Decoders raise all manner of things on damaged files.
+        return "", ""
+    camera = " ".join(str(exif.get(tag, "")) for tag in (ExifTags.Base.Make, ExifTags.Base.Model))
+    taken = details.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime, "")
+    return camera.strip(" \0"), str(taken).partition(" ")[0].strip("\0")

@@ -1,0 +1,99 @@
+"""How much a model can tell with the subject hidden, and which classes it tells by the rest."""
+
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from scipy.stats import binom
+
+from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
+from hybridcbm.audit.study import Photo, Study, held_out_logits
+from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, hidden, hiding, moving
+
+# How seldom luck may give a result that is reported. Every check of the audit uses it.
+BY_CHANCE = 0.01
+_MOST_PICTURES = 60
+_SHOWN = 6
+
+
+def rows_to_hide(study: Study) -> np.ndarray:
+    """Held-out pictures of every class: about half of a small set's, and two a class of a large."""
+    rows = study.in_turn[study.is_held_out[study.in_turn]]
+    of_a_small_set = min(_MOST_PICTURES, max(len(rows) // 2, _MOST_PICTURES // 4))
+    return rows[: max(of_a_small_set, 2 * len(study.model.data.class_names))]
+
+
+def with_the_subject_hidden(study: Study, rows: np.ndarray) -> tuple[Check, list[Suspect]]:
+    """The accuracy that is left, and the surroundings of the classes that keep most of theirs."""
+    pictures, names = study.pictures.take(rows), study.model.data.class_names
+    answers = np.zeros(0, int)
+    for start in range(0, len(rows), _MOST_PICTURES // 4):
+        study.embedder.progress("Hiding the subject", start, len(rows))
+        some = pictures.take(slice(start, start + _MOST_PICTURES // 4))
+        images = [study.altered(some, at, _without_subject) for at in range(len(some))]
+        logits = held_out_logits(study.model, study.encoded(some, images))
+        answers = np.concatenate([answers, logits.argmax(1)])
+    study.embedder.progress("Hiding the subject", 1, 1)
+
+    labels, is_right = pictures.labels, answers == pictures.labels
+    whole, left = float((study.logits[rows].argmax(1) == labels).mean()), float(is_right.mean())
+    chance = np.bincount(labels).max() / len(labels)
+    beats_chance = binom.sf(is_right.sum() - 1, len(rows), chance) < BY_CHANCE
+    is_a_fault = bool(beats_chance and left - chance > (whole - chance) / 2)
+    told = [
+        label
+        for label in np.unique(labels).tolist()
+        if min(
+            is_right[labels == label].mean(),
+            is_right[answers == label].sum() / max(1, (answers == label).sum()),
+        )
+        > 0.5
+    ]
+    figures = (
+        f"With the subject hidden, the model is still right on {left:.0%} of {len(rows)} pictures. "
+        f"With it, it is right on {whole:.0%} of them, and guessing gets {chance:.0%}."
+    )
+    which = f" What is left gives away {listed([names[k] for k in told])}." * bool(told)
+    shown = [
+        Shown(
+            study.altered(pictures, at, _without_subject),
+            None,
+            f"{names[labels[at]]}, " + ("still right" if is_right[at] else "no longer told"),
+        )
+        for at in np.argsort(is_right != is_a_fault, kind="stable")[:_SHOWN].tolist()
+    ]
+    fields = {
+        "pictures": len(rows),
+        "accuracy": 100 * left,
+        "with_subject": 100 * whole,
+        "chance": 100 * float(chance),
+        "classes": [names[label] for label in told],
+        "confirmed": is_a_fault,
+    }
+    headline = f"The model uses evidence outside the subject. {figures}" if is_a_fault else None
+    finding = Finding(
+        "surroundings", finding_id("outside"), figures + which, fields, shown, headline
+    )
+    clean = f"The model needs the subject: with that hidden, {whole:.0%} right falls to {left:.0%}."
+    check = Check([finding])
+    if left - chance <= (whole - chance) / 2 and whole > chance:
+        check.clean.append(clean)
+    elif not is_a_fault:
+        check.not_checked.append(
+            f"Whether the model needs the subject: {len(rows)} pictures are too few to tell."
+        )
+    suspects = (_surroundings(study, label) for label in told)
+    return check, [each for each in suspects if len(each.cells) >= FEWEST_PICTURES]
+
+
+def _without_subject(photo: Photo, _: object) -> Image.Image:
+    return hidden(photo.image, ndimage.binary_fill_holes(photo.subject))
+
+
+def _surroundings(study: Study, label: int) -> Suspect:
+    rows = np.flatnonzero(study.pictures.labels == label)
+    around = (study.subject_scores(each) <= 0.5 for each in study.patches(rows))
+    cells = {row: own for row, own in zip(rows.tolist(), around, strict=True) if own.any()}
+    put = moving(partial(study.photo, study.pictures), cells, spares_subject=True)
+    return Suspect("background", "what surrounds the subject", (label,), cells, put, hiding(cells))
