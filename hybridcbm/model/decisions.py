@@ -98,19 +98,13 @@ class Lesson:
 class Repair:
     """Altered pictures to learn from as well, and directions that no concept may use.
 
-    An altered picture has the id of its original. In a repair that a model of format 2 holds, the
-    originals are not known, and a picture's label is a place in `class_ids`.
+    An altered picture has the id of its original, and follows it into a class and into a fold.
     """
 
     id: str
     description: str
     pictures: FeatureSet
     ignored: Mapping[View, np.ndarray]
-    class_ids: tuple[str, ...] = ()
-
-    @property
-    def knows_originals(self) -> bool:
-        return not self.class_ids
 
 
 class Relabel(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from hybridcbm.cli import main
 from hybridcbm.model.data import Phrases, TrainingData
@@ -33,6 +33,12 @@ def run_cli(*words):
         except SystemExit as stop:
             code = stop.code
     return Result(code, out.getvalue(), err.getvalue())
+
+
+def succeeds(*words):
+    result = run_cli(*words)
+    assert result.code == 0, result.err
+    return result
 
 
 def refusal(*words):
@@ -112,6 +118,27 @@ def save_textured(root, colours, count, seed=0):
         for number in range(count):
             textured_picture(colour, rng).save(root / name / f"{seed}-{number}.png")
     return root
+
+
+def altered_copies(picture):
+    """By the file's ending: smaller, saved as JPEG, mirrored, and shifted by 4 pixels."""
+    width, height = picture.size
+    return {
+        "-small.png": picture.resize((width * 7 // 8, height * 7 // 8)),
+        "-again.jpg": picture,
+        "-mirrored.png": ImageOps.mirror(picture),
+        "-shifted.png": picture.crop((4, 0, width, height)).resize(picture.size),
+    }
+
+
+def labelled_files(root):
+    """The pictures in the class folders of `root`, and the names of their folders."""
+    paths = sorted(root.glob("*/*"))
+    return paths, [path.parent.name for path in paths]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def synthetic_data(classes=6, shots=20, width=48, seed=0, phrases=14, spread=0.9):

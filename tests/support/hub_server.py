@@ -166,6 +166,9 @@ class _Handler(BaseHTTPRequestHandler):
         if route == "auth-check":
             return {}
         sha, files = repo.at(revision)
+        if route == "commits":
+            about = {"authors": [], "date": "2026-01-01T00:00:00.000Z", "title": "", "message": ""}
+            return [{"id": sha, **about} for sha in reversed(repo.commits)]
         if route == "tree":
             return [
                 {"type": "file", "path": path, "size": len(data), "oid": _sha(data)}
