@@ -1,90 +1,107 @@
-"""Put pictures beside their reasons, to be labelled by looking, and score the labels.
+"""Contact sheets on which reasons are checked by eye, and the figures from their labels.
 
-The first run writes the sheets, on which the reasons are shuffled and unmarked, and `reasons.csv`.
-Fill its `visible` column with 1 or 0, and its `absurd` column with 1 where a reason is off the
-subject. The next run prints the figures.
+`draw` trains on four fifths of each folder, with no phrases. For some of the other pictures it
+shows the three leading reasons: each one's box, beside its crops, under its name. `score` reads
+the labels, which say for each reason whether the box shows the same thing as the crops, and
+whether a name that is shown is true of the box.
 """
 
 import argparse
 import csv
-import random
-import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from fields import field, in_folds, pipeline, print_rows
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from hybridcbm import HybridCBM
-from hybridcbm.data.readers.trees import read_tree
+from hybridcbm import Config
 from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.explain.contributions import Evidence, explain
+from hybridcbm.explain.crops import crops, cut
+from hybridcbm.explain.sights import sights_of
+from hybridcbm.model.trained import Model
 
-LEADING, ACROSS, DOWN, WIDTH, HEIGHT, SIDE = 3, 3, 4, 400, 300, 200
-
-
-def reasons_of(model: HybridCBM, pictures: list) -> list[list[dict]]:
-    """For each picture, its leading reasons and all that are marked as seen."""
-    rng, found = random.Random(0), []
-    for number, (picture, why) in enumerate(zip(pictures, model.explain(pictures), strict=True), 1):
-        rows = [
-            {"number": number, "picture": picture.name, "class": why.class_name}
-            | {"phrase": each.concept.text, "rank": rank, "seen": int(bool(each.seen))}
-            | {"unnamed": int(each.concept.is_unnamed), "visible": "", "absurd": ""}
-            for rank, each in enumerate(why.reasons, 1)
-            if rank <= LEADING or each.seen
-        ]
-        found.append(rng.sample(rows, len(rows)))
-    return found
+PICTURES, REASONS, CROPS, SIDE = 12, 3, 3, 100
+COLOURS = ("gold", "cyan", "hotpink")
+LABELS = Path(__file__).with_name("contact_sheet_labels.csv")
+FONT = ImageFont.load_default(14)
 
 
-def draw(pictures: list, reasons: list[list[dict]], folder: Path) -> None:
-    font, count = ImageFont.load_default(14), ACROSS * DOWN
-    for start in range(0, len(pictures), count):
-        sheet = Image.new("RGB", (ACROSS * WIDTH, DOWN * HEIGHT), "white")
-        for at, rows in enumerate(reasons[start : start + count]):
-            left, top = at % ACROSS * WIDTH, at // ACROSS * HEIGHT
-            picture = ImageOps.contain(load_picture(pictures[start + at]), (SIDE + 30, HEIGHT - 10))
-            sheet.paste(picture, (left, top))
-            lines = [f"#{start + at + 1}"]
-            for order, row in enumerate(rows, 1):
-                lines += textwrap.wrap(f"{order} {row['phrase']}", 23, subsequent_indent="   ")
-            ImageDraw.Draw(sheet).text((left + SIDE + 34, top), "\n".join(lines), "black", font)
-        sheet.save(folder / f"sheet-{start // count + 1}.png")
+def explained(folder: Path) -> Iterator[tuple[Model, Path, str, list[Evidence]]]:
+    data = next(iter(in_folds(field(folder), seed=0)))
+    model, test = pipeline().fit(data, Config(), check_names=True), data.splits["test"]
+    files = test.files[np.argsort(test.ranks(0), kind="stable")[:PICTURES]].tolist()
+    for file, sight in zip(files, sights_of(model, files, pipeline().embedder), strict=True):
+        why = explain(sight)
+        yield model, file, why.class_name, list(why.reasons[:REASONS])
 
 
-def score(table: Path) -> None:
-    with table.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    leading = [row for row in rows if int(row["rank"]) <= LEADING]
-    seen = [row for row in rows if row["seen"] == "1"]
-    for title, some, column in (
-        ("Leading reasons that are visible", leading, "visible"),
-        ("Leading reasons that are absurd or off the subject", leading, "absurd"),
-        ("Leading reasons that are unnamed", leading, "unnamed"),
-        ("Reasons marked seen that are visible", seen, "visible"),
-    ):
-        marks = [row[column] == "1" for row in some]
-        print(f"{title}: {sum(marks)} of {len(marks)} ({np.mean(marks):.0%})")
-    print(f"Marked seen, a picture: {len(seen) / len({row['number'] for row in rows}):.1f}")
+def strip(model: Model, file: Path, title: str, reasons: list[Evidence]) -> Image.Image:
+    picture, reason_width = load_picture(file), (CROPS + 1) * SIDE + 24
+    row = Image.new("RGB", (SIDE + 50 + REASONS * reason_width, SIDE + 40), "white")
+    side = SIDE + 20
+    row.paste(picture.resize((side, side)), (0, 18))
+    pen = ImageDraw.Draw(row)
+    pen.text((0, 0), title, "black", FONT)
+    for at, (each, colour) in enumerate(zip(reasons, COLOURS, strict=False)):
+        left = SIDE + 50 + at * reason_width
+        if each.box:
+            pen.rectangle((np.multiply(each.box, side) + (0, 18, 0, 18)).tolist(), None, colour, 2)
+        pen.text((left, 0), "-" if each.concept.is_unnamed else each.concept.text, "black", FONT)
+        here = ImageOps.expand(cut(picture, each.box).resize((SIDE - 6, SIDE - 6)), 3, colour)
+        row.paste(here, (left, 18))
+        for number, crop in enumerate(crops(model, each.index, None, CROPS), 1):
+            row.paste(crop.resize((SIDE - 2, SIDE - 2)), (left + 6 + number * SIDE, 18))
+    return row
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("pictures", type=Path)
-    parser.add_argument("out", type=Path)
-    arguments = parser.parse_args()
-    if (table := arguments.out / "reasons.csv").exists():
-        score(table)
-        return
-    pictures = list(read_tree(arguments.pictures).pictures.values())
-    reasons = reasons_of(HybridCBM.from_pretrained(arguments.model), pictures)
+def draw(arguments: argparse.Namespace) -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
-    draw(pictures, reasons, arguments.out)
-    with table.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, reasons[0][0].keys())
-        writer.writeheader()
-        writer.writerows(row for rows in reasons for row in rows)
+    rows = [["set", "number", "picture", "reason", "name", "same_as_crops", "name_is_true"]]
+    for folder in arguments.folders:
+        strips = []
+        for number, (model, file, answer, reasons) in enumerate(explained(folder), 1):
+            strips.append(np.asarray(strip(model, file, f"{number} {answer}", reasons)))
+            names = ("" if each.concept.is_unnamed else each.concept.text for each in reasons)
+            rows += [
+                [folder.name, number, file.name, at, name, "", ""]
+                for at, name in enumerate(names, 1)
+            ]
+        Image.fromarray(np.concatenate(strips)).save(arguments.out / f"{folder.name}.png")
+    with (arguments.out / "to_label.csv").open("w", newline="") as table:
+        csv.writer(table).writerows(rows)
+
+
+def score(arguments: argparse.Namespace) -> None:
+    with arguments.labels.open() as table:
+        rows = list(csv.DictReader(line for line in table if not line.startswith("#")))
+
+    def share(own: list[dict[str, str]], column: str) -> str:
+        verdicts = [row[column] == "yes" for row in own if row[column]]
+        return f"{sum(verdicts)} of {len(verdicts)}" + (
+            f" ({np.mean(verdicts):.0%})" if verdicts else ""
+        )
+
+    sets = {
+        name: [row for row in rows if row["set"] == name]
+        for name in dict.fromkeys(r["set"] for r in rows)
+    }
+    figures = (
+        [name, share(own, "same_as_crops"), share(own, "name_is_true")]
+        for name, own in (sets | {"all": rows}).items()
+    )
+    print_rows(["set", "the box shows what the crops show", "the name is true of the box"], figures)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = parser.add_subparsers(required=True)
+    drawing, scoring = parts.add_parser("draw"), parts.add_parser("score")
+    drawing.add_argument("folders", type=Path, nargs="+")
+    drawing.add_argument("--out", type=Path, required=True)
+    drawing.set_defaults(run=draw)
+    scoring.add_argument("labels", type=Path, nargs="?", default=LABELS)
+    scoring.set_defaults(run=score)
+    arguments = parser.parse_args()
+    arguments.run(arguments)

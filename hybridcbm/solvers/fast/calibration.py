@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,9 @@ from hybridcbm.model.trained import Fit
 from hybridcbm.solvers.fast.weights import overall_looks
 from hybridcbm.solvers.fast.whole import teacher_of, with_overall_looks
 
-_FACTORS = [2 ** (step / 3) for step in range(-12, 7)]
+_SCALES = [2 ** (step / 3) for step in range(-12, 7)]
+# The share of the logits that the overall looks may have, the least first.
+_SHARES = (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 # With fewer pictures a class, parts cannot be judged, and the classes' names know more than they.
 _FEWEST_FOR_PARTS = 6
 
@@ -29,13 +30,11 @@ class _Answers(NamedTuple):
     teachers: Tensor
     labels: Tensor
 
+    def mixed(self, share: float) -> Tensor:
+        return torch.lerp(self.own, self.teachers, share)
 
-class _Factors(NamedTuple):
-    own: float
-    teachers: float
-
-    def logits(self, answers: _Answers) -> Tensor:
-        return self.own * answers.own + self.teachers * answers.teachers
+    def right(self, share: float) -> Tensor:
+        return self.mixed(share).argmax(1) == self.labels
 
 
 def calibrated(problems: Sequence[Problem], fits: Sequence[Fit], may_add_looks: bool) -> list[Fit]:
@@ -43,28 +42,21 @@ def calibrated(problems: Sequence[Problem], fits: Sequence[Fit], may_add_looks: 
 
     A fold goes by the other folds' pictures and never by its own, so its figure stays fair.
     """
-    has_looks = [
-        overall_looks(problem, fit.bank).any() for problem, fit in zip(problems, fits, strict=True)
-    ]
-    asks_teacher = may_add_looks or any(has_looks)
-    answers = [_answers(*pair, asks_teacher) for pair in zip(problems, fits, strict=True)]
+    pairs = list(zip(problems, fits, strict=True))
+    has_looks = [bool(overall_looks(problem, fit.bank).any()) for problem, fit in pairs]
+    answers = [_answers(*pair, with_teacher=may_add_looks or any(has_looks)) for pair in pairs]
     results = []
-    for at, (problem, (bank, head)) in enumerate(zip(problems, fits, strict=True)):
+    for at, (problem, (bank, head)) in enumerate(pairs):
         others = (each for other, each in enumerate(answers) if at == 0 or other != at)
         evidence = _Answers(*map(torch.cat, zip(*others, strict=True)))
-        factors = _best(problem, evidence, [_Factors(own, 0) for own in _FACTORS], _Factors(1, 0))
+        share = 0.0
         if may_add_looks or has_looks[at]:
-            both = _best_mix(problem, evidence)
-            factors = (
-                both if has_looks[at] or _needs_looks(problem, evidence, factors, both) else factors
-            )
-        fit = Fit(
-            bank, replace(head, weights=factors.own * head.weights, bias=factors.own * head.bias)
-        )
+            share = _share_of_looks(problem, evidence, _SHARES[1:] if has_looks[at] else _SHARES)
+        scale, _ = _scale(problem, evidence, share)
+        own = scale * (1 - share)
+        fit = Fit(bank, replace(head, weights=own * head.weights, bias=own * head.bias))
         results.append(
-            with_overall_looks(problem, fit, factors.teachers, may_add_looks)
-            if factors.teachers
-            else fit
+            with_overall_looks(problem, fit, scale * share, may_add_looks) if share else fit
         )
     return results
 
@@ -76,39 +68,32 @@ def _answers(problem: Problem, fit: Fit, with_teacher: bool) -> _Answers:
     return _Answers(own, teachers, torch.tensor(pictures.labels).long())
 
 
-def _trust_in_parts(problem: Problem) -> float:
+def _share_of_looks(problem: Problem, answers: _Answers, shares: Sequence[float]) -> float:
+    """A part can be checked by eye and a look cannot, so looks get the least share that will do.
+
+    That is the least one which is not measurably less accurate than the best.
+    """
     shots = float(np.median(np.bincount(problem.data.splits["train"].labels)))
-    return min(1, shots / _FEWEST_FOR_PARTS)
+    least = 1 - shots / _FEWEST_FOR_PARTS if len(answers.labels) else shares[-1]
+    shares = [share for share in shares if share >= least]
+    best = answers.right(min(shares, key=lambda share: _scale(problem, answers, share)[1]))
+
+    def will_do(share: float) -> bool:
+        right = answers.right(share)
+        lost, gained = int((best & ~right).sum()), int((right & ~best).sum())
+        return lost - gained <= 2 * math.sqrt(lost + gained)
+
+    return next(filter(will_do, shares))
 
 
-def _best_mix(problem: Problem, answers: _Answers) -> _Factors:
-    trust, mixes = (
-        _trust_in_parts(problem),
-        [_Factors(*pair) for pair in product(_FACTORS[::2], repeat=2)],
-    )
-    return _best(problem, answers, mixes, usual=_Factors(trust**2 / 2, 1 - trust / 2))
-
-
-def _needs_looks(problem: Problem, answers: _Answers, alone: _Factors, both: _Factors) -> bool:
-    """A part can be checked by eye and a look cannot, so looks must gain more than chance would."""
-    if _trust_in_parts(problem) < 1 or len(answers.labels) == 0:
-        return True
-    before, after = (each.logits(answers).argmax(1) == answers.labels for each in (alone, both))
-    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
-    return gained - lost > 2 * math.sqrt(gained + lost)
-
-
-def _best(
-    problem: Problem, answers: _Answers, choices: Sequence[_Factors], usual: _Factors
-) -> _Factors:
-    """By log loss. Few pictures leave the factors near their usual values."""
+def _scale(problem: Problem, answers: _Answers, share: float) -> tuple[float, float]:
+    """The factor on the logits with the least log loss, and that loss. Few pictures leave it near 1."""
     if len(answers.labels) == 0:
-        return usual
-    importance = problem.importance(answers.labels)
-
-    def loss(factors: _Factors) -> float:
-        errors = F.cross_entropy(factors.logits(answers), answers.labels, reduction="none")
-        doublings = (math.log2(own / its) for own, its in zip(factors, usual, strict=True) if its)
-        return float(importance @ errors) + sum(each**2 for each in doublings)
-
-    return min(choices, key=loss)
+        return 1, 0
+    logits, importance = answers.mixed(share), problem.importance(answers.labels)
+    losses = {
+        scale: float(importance @ F.cross_entropy(scale * logits, answers.labels, reduction="none"))
+        + math.log2(scale) ** 2
+        for scale in _SCALES
+    }
+    return min(losses.items(), key=lambda pair: pair[1])

@@ -17,10 +17,10 @@ from hybridcbm.model.scoring import batches, best_regions
 from hybridcbm.solvers.fast.noisy_head import NoisyHead, training_batches
 
 # A round finds each part's best patches in a batch of pictures, and then takes some steps.
-_FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_A_ROUND = 5, 20, 12
+_FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_A_ROUND = 6, 20, 12
 _RATE = 0.015
 # The penalty on a part's squared distance from where it was found, which keeps it that part.
-_HOLD = 0.15
+_HOLD = 0.05
 _PICTURES_A_ROUND = 500
 
 
