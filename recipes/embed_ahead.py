@@ -1,9 +1,9 @@
-"""Store the example photos' embeddings, and the vocabulary's."""
+"""Store the example photos' embeddings and regions, and the vocabulary's embeddings."""
 
 from hybridcbm import load_backbone
 from hybridcbm.concepts import vocabulary
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.explain import examples
+from hybridcbm.ui import examples
 
 if __name__ == "__main__":
     encoder = load_backbone()

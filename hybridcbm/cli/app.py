@@ -1,8 +1,6 @@
 """`hybridcbm app`."""
 
-import ctypes
 import os
-import platform
 import signal
 import tempfile
 import threading
@@ -20,8 +18,6 @@ from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.web import serve
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
-
 
 def run(arguments: Namespace) -> None:
     if arguments.port is not None and not 0 < arguments.port < 65536:
@@ -37,12 +33,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _serve(arguments: Namespace, folder: Path) -> None:
-    share_one_heap()
     quota, judge = Quota.of_this_server(), checker(arguments.checker, arguments.server)
-    library = Library(offered(arguments), arguments.translator, quota)
-    server = Server(library, folder, quota, judge, arguments.read_only)
+    library = Library(offered(arguments), arguments.translator, quota, arguments.device)
+    server = Server(library, folder, quota, judge, arguments.read_only, arguments.device)
     if not quota.is_public and (arguments.model or arguments.translator):
-        server.workspaces.of("").history.start_with(library.first)
+        server.start_with_first_model()
     try:
         blocks = serve(server, arguments.port)
     except OSError as error:
@@ -50,19 +45,10 @@ def _serve(arguments: Namespace, folder: Path) -> None:
         raise HybridCBMError(f"{taken} not available. Choose another with --port.") from error
     threading.Thread(target=server.look_after, daemon=True).start()
     print(f"HybridCBM is at {blocks.local_url}", flush=True)
-    blocks.block_thread()
-
-
-def share_one_heap() -> None:
-    """Fits run on many threads, and glibc would keep a fit's worth of freed memory for each.
-
-    The one heap keeps that much, for fresh pages can take a third of a fit's time.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        choose = ctypes.CDLL(None).mallopt
-        choose(_M_ARENA_MAX, 1)
-        choose(_M_MMAP_THRESHOLD, 32 * 2**20)
-        choose(_M_TRIM_THRESHOLD, 256 * 2**20)
+    try:
+        blocks.block_thread()
+    finally:
+        server.workspaces.cancel_jobs()
 
 
 def offered(arguments: Namespace) -> list[str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hybridcbm.cli.flags.serving import MODELS_VARIABLE
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.examples import EXAMPLES_VARIABLE
 from hybridcbm.limits import MB
 from hybridcbm.publish import space_files
 from hybridcbm.store import checkpoint, hub
@@ -37,7 +36,7 @@ def run(arguments: Namespace) -> None:
     if models:
         space.set_variable(MODELS_VARIABLE, ",".join(models))
     if examples:
-        space.set_variable(EXAMPLES_VARIABLE, space_files.EXAMPLES_FOLDER)
+        space.set_variable(space_files.EXAMPLES_VARIABLE, space_files.EXAMPLES_FOLDER)
     print(f"The Space is at {space.url}, once the Hub has built it.")
 
 

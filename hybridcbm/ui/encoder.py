@@ -9,11 +9,12 @@ from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.runtime.processes import Device
 
 
 class BackgroundEncoder:
-    def __init__(self, space: EmbeddingSpace, encoders: EncoderCache) -> None:
-        self._encoders = encoders
+    def __init__(self, space: EmbeddingSpace, encoders: EncoderCache, device: Device) -> None:
+        self._encoders, self._device = encoders, device
         self.space, self.seconds_a_picture = space, 0.0
         self._outcome: Encoder | HybridCBMError = HybridCBMError("The encoder did not load.")
         self._finished = threading.Event()
@@ -27,9 +28,8 @@ class BackgroundEncoder:
         """What a visitor should know. Empty once the encoder is ready."""
         if self.is_loading:
             return (
-                f"Loading {self.space.encoder}, the encoder that looks at pictures. The first "
-                "time, it is downloaded, which can take minutes. Your own pictures wait for it; "
-                "the rest works now."
+                f"Loading the encoder {self.space.encoder}, which can take minutes the first "
+                "time. Your own pictures wait for it."
             )
         if isinstance(self._outcome, HybridCBMError):
             return f"{self._outcome} Your own pictures cannot be explained; the rest works."
@@ -37,11 +37,11 @@ class BackgroundEncoder:
 
     @property
     def state(self) -> str:
-        return "loading" if self.is_loading else "ready" if self.is_ready else "failed"
+        return "loading" if self.is_loading else "ready" if self.if_ready else "failed"
 
     @property
-    def is_ready(self) -> bool:
-        return isinstance(self._outcome, Encoder)
+    def if_ready(self) -> Encoder | None:
+        return self._outcome if isinstance(self._outcome, Encoder) else None
 
     def wait(self) -> Encoder:
         self._finished.wait()
@@ -57,8 +57,10 @@ class BackgroundEncoder:
 
     def load(self) -> None:
         try:
-            encoder, started = self._encoders.of(self.space), time.perf_counter()
-            encoder.encode_images(Image.new("RGB", (8, 8)))
+            encoder = self._encoders.of(self.space, self._device)
+            for _ in ("to warm it up", "to time it"):
+                started = time.perf_counter()
+                encoder.encode_images(Image.new("RGB", (8, 8)))
             self._outcome, self.seconds_a_picture = encoder, time.perf_counter() - started
         except HybridCBMError as error:
             self._outcome = error

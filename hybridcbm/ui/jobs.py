@@ -1,66 +1,55 @@
-"""Taking turns at the cores. Explaining goes first, and long work can be cancelled."""
+"""Long work, which says how far it is and can be cancelled. Explaining a picture goes first."""
 
+import contextvars
+import secrets
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 
-# A fit steps aside for this long at each step, so that it slows under load but does not stop.
-_LONGEST_PAUSE = 0.25
+Result = TypeVar("Result")
+# How often a wait looks up, and how long a fit steps aside at a time for a picture's pass.
+MOMENT = 0.1
 
 
 class Cancelled(Exception):
     pass
 
 
-class Foreground:
-    """The encoder's short passes, one at a time."""
-
-    def __init__(self) -> None:
-        self._busy = threading.Lock()
-
-    def __enter__(self) -> None:
-        self._busy.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._busy.release()
-
-    def give_way(self) -> None:
-        if self._busy.acquire(timeout=_LONGEST_PAUSE):
-            self._busy.release()
-
-
 @dataclass(eq=False)
 class Job:
     """It is a progress callback, and raises `Cancelled` from there.
 
-    `changes` is the model that it will change, and `config` the settings that it is fitting.
+    Only one job that `changes_model` runs in a project at a time. `config` holds the settings
+    that a retrain is fitting. It `is_replaced` when a later retrain takes its place. `remarks`
+    are the warnings that the work has logged.
     """
 
-    title: str = ""
-    give_way: Callable[[], None] = lambda: None
-    changes: str | None = None
+    title: str
+    project: str = ""
+    changes_model: bool = False
     config: Config | None = None
+    is_replaced: bool = False
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    give_way: Callable[[], None] = lambda: None
     cancelled: threading.Event = field(default_factory=threading.Event)
-    status: tuple[str, float] = ("Starting", 0)
+    status: tuple[str, float] = ("", 0)
+    remarks: list[str] = field(default_factory=list)
     _starts: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def __call__(self, stage: str, done: int, total: int) -> None:
+        """The status gets the time left, once a stage has run long enough to tell."""
         self.require_wanted()
-        self.show(stage, done, total)
-        self.give_way()
-
-    def show(self, stage: str, done: int, total: int) -> None:
-        """With the time left, once a stage has run long enough to tell."""
         since, first = self._starts.setdefault(stage, (time.monotonic(), done))
         if (spent := time.monotonic() - since) > 3 and first < done < total:
             stage += f", about {duration(spent * (total - done) / (done - first))} left"
         self.status = stage, done / max(total, 1)
+        self.give_way()
 
     @property
     def refusal(self) -> str:
@@ -70,42 +59,59 @@ class Job:
         if self.cancelled.is_set():
             raise Cancelled
 
+    def wait_until(self, is_ready: Callable[[], bool], stage: str) -> None:
+        while not is_ready():
+            self(stage, 0, 1)
+            time.sleep(MOMENT)
+
+    def result_of(self, future: Future[Result]) -> Result:
+        """Cancelling ends the wait at once, even if the work itself hangs."""
+        try:
+            while not wait([future], MOMENT).done:
+                self.require_wanted()
+            return future.result()
+        finally:
+            future.cancel()
+
+
+class Lane:
+    """One piece of work at a time, in order of arrival, with a bound on how many may wait."""
+
+    def __init__(self, most_waiting: int, refusal: str) -> None:
+        self._most_waiting, self._refusal = most_waiting, refusal
+        self._worker, self._unfinished = ThreadPoolExecutor(1), set[Future[Any]]()
+
+    def run(self, job: Job, work: Callable[[], Result]) -> Result:
+        if (ahead := len(self._unfinished)) > self._most_waiting:
+            raise HybridCBMError(self._refusal)
+        job.status = f"Waiting for {ahead} ahead of you" if ahead else "", 0
+
+        def in_turn() -> Result:
+            job("", 0, 1)
+            return work()
+
+        future = self._worker.submit(contextvars.copy_context().run, in_turn)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return job.result_of(future)
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """On a thread that never keeps the app from stopping, for work that may hang."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    future.set_running_or_notify_cancel()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future
+
 
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(5, 5 * round(seconds / 5))} seconds"
     return f"{seconds / 60:.0f} minutes"
-
-
-class JobQueue:
-    """One job at a time, first come first served, with a bound on how many may wait."""
-
-    def __init__(self, most_waiting: int, refusal: str) -> None:
-        self._most_waiting, self._refusal = most_waiting, refusal
-        self._line: deque[Job] = deque()
-        self._moved = threading.Condition()
-
-    @property
-    def is_free(self) -> bool:
-        return not self._line
-
-    @contextmanager
-    def turn(self, job: Job, is_needless: Callable[[], bool] = lambda: False) -> Iterator[None]:
-        """The wait ends early if another job has done this one's work."""
-        with self._moved:
-            waiting = sum(not each.cancelled.is_set() for each in self._line)
-            if waiting > self._most_waiting and not is_needless():
-                raise HybridCBMError(self._refusal)
-            self._line.append(job)
-        try:
-            with self._moved:
-                while (ahead := self._line.index(job)) and not is_needless():
-                    job.require_wanted()
-                    job.show(f"Waiting for {ahead} ahead of you", 0, 1)
-                    self._moved.wait(0.5)
-            job.require_wanted()
-            yield
-        finally:
-            with self._moved:
-                self._line.remove(job)
-                self._moved.notify_all()

@@ -1,99 +1,123 @@
 """The models on offer, and what any model needs beside it. All visitors share these."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
+from hybridcbm.loading import load_model
 from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.store import checkpoint
+from hybridcbm.runtime.processes import Device
 from hybridcbm.store.checkpoint import CHECKPOINT
 from hybridcbm.store.sources import bundled, from_hub, is_hub_id
-from hybridcbm.translator.model import Translator, find_translator, translator_of
+from hybridcbm.translator.model import Translator, find_translator
 from hybridcbm.ui.encoder import BackgroundEncoder
 from hybridcbm.ui.quota import Quota
-
-
-@dataclass(frozen=True, eq=False)
-class Offered:
-    name: str
-    model: Model
+from hybridcbm.ui.workspace.cards import Cards
+from hybridcbm.ui.workspace.projects import READY_MADE, Project, Step
 
 
 class Library:
-    """`offered` are the owner's own choices. The first is what every visitor starts with."""
+    """`offered` are the owner's own choices. The first is what every visitor starts with.
 
-    def __init__(self, offered: Sequence[str], translator: str | None, quota: Quota) -> None:
-        self._quota, self._lock = quota, threading.RLock()
+    Two threads that ask for one thing at once may both load it, and both get the first that is
+    loaded. So nobody waits for another's download.
+    """
+
+    def __init__(
+        self, offered: Sequence[str], translator: str | None, quota: Quota, device: Device = None
+    ) -> None:
+        self._quota, self._device = quota, device
         self._encoders: list[BackgroundEncoder] = []
+        self._listing_encoders = threading.Lock()
         self._weights = EncoderCache()  # An encoder's two modes share them.
         self._translators: dict[tuple[EmbeddingSpace, str | None], Translator | None] = {}
-        # A visitor sees only the last part of a path.
-        self.sources: dict[str, str] = {}
+        self._sources: dict[str, str] = {}
         for source in (*offered, *bundled(CHECKPOINT)):
-            self.sources.setdefault(title_of(source), source)
-        model = checkpoint.load(offered[0])
+            self._sources.setdefault(READY_MADE + title_of(source), source)
+        model = load_model(offered[0])
         if translator:
             model = Pipeline(find_translator(model.data.space, translator)).rename(model)
-        self.first = Offered(title_of(offered[0]), model)
-        self._loaded = {self.first.name: self.first}
-        self.encoder(model)
+        self.first_key, self.first = next(iter(self._sources)), model
+        self._loaded = {self.first_key: (self._as_project(self.first_key, model), model)}
+        self.encoder(model.data.space)
 
-    def offered(self, name: str) -> Offered:
-        with self._lock:
-            if name not in self._loaded:
-                self._loaded[name] = Offered(name, checkpoint.load(self.sources[name]))
-            return self._loaded[name]
-
-    def open(self, source: str) -> Model:
-        """What a visitor typed."""
-        if not self._quota.is_public:
-            return checkpoint.load(source)
-        if not is_hub_id(source):
-            raise HybridCBMError("On this server, give a Hub id, owner/name, or upload a zip.")
-        return self.vetted(checkpoint.load(from_hub(source, CHECKPOINT, self._quota.model_bytes)))
-
-    def vetted(self, model: Model) -> Model:
-        """A stranger's manifest could name any folder or any huge encoder, so it gets ours."""
-        if not self._quota.is_public:
-            return model
-        space = model.data.space
-        encoder = next((each for each in self._encoders if each.space.matches(space)), None)
-        if encoder is None:
-            raise HybridCBMError(f"It needs the encoder {space.encoder}, which is not served here.")
-        require_at_most(len(model.data.class_names), self._quota.classes, "classes", "It")
-        return replace(
-            model,
-            data=replace(model.data, space=replace(encoder.space, mode=space.mode)),
-            translator=None,
-        )
-
-    def translator(self, model: Model) -> Translator | None:
-        with self._lock:
-            if (key := (model.data.space, model.translator)) not in self._translators:
-                self._translators[key] = translator_of(model)
-            return self._translators[key]
-
-    def encoder(self, model: Model, mode: str | None = None) -> BackgroundEncoder:
-        space = replace(model.data.space, mode=mode or model.data.space.mode)
-        with self._lock:
-            for encoder in self._encoders:
-                if encoder.space.matches(space) and encoder.space.mode == space.mode:
-                    return encoder
-            self._encoders.append(encoder := BackgroundEncoder(space, self._weights))
-            if len(self._encoders) > 1:  # The first waits until the page is being served.
-                threading.Thread(target=encoder.load, daemon=True).start()
-            return encoder
+    @property
+    def names(self) -> dict[str, str]:
+        """By key. A visitor sees only the last part of a path."""
+        return {key: key.removeprefix(READY_MADE) for key in self._sources}
 
     @property
     def state(self) -> list[str]:
         return [encoder.state for encoder in self._encoders]
+
+    def offered(self, key: str) -> tuple[Project, Model]:
+        if key not in self._sources:
+            raise HybridCBMError("That model is no longer on offer.")
+        if key not in self._loaded:
+            model = load_model(self._sources[key])
+            self._loaded.setdefault(key, (self._as_project(key, model), model))
+        return self._loaded[key]
+
+    def open(self, source: str) -> Model:
+        """The model that a visitor named."""
+        if not self._quota.is_public:
+            return load_model(source)
+        if not is_hub_id(source):
+            raise HybridCBMError("On this server, give a Hub id, owner/name, or upload a zip.")
+        return self.vetted(load_model(from_hub(source, CHECKPOINT, self._quota.model_bytes)))
+
+    def vetted(self, model: Model) -> Model:
+        """A stranger's manifest could name any folder or any huge encoder, so it gets ours."""
+        space = model.data.space
+        encoder = next((each for each in self._encoders if each.space.matches(space)), None)
+        if encoder:  # A download names only the last part of its encoder's folder.
+            space = replace(encoder.space, mode=space.mode)
+            model = replace(model, data=replace(model.data, space=space))
+        if not self._quota.is_public:
+            return model
+        if encoder is None:
+            raise HybridCBMError(f"It needs the encoder {space.encoder}, which is not served here.")
+        require_at_most(len(model.data.class_names), self._quota.classes, "classes", "It")
+        return replace(model, translator=None)
+
+    def translator(self, space: EmbeddingSpace, source: str | None) -> Translator | None:
+        """The one that is named, or else the bundled one if it suits the encoder."""
+        if (key := (space, source)) not in self._translators:
+            try:
+                found = find_translator(space, source)
+            except HybridCBMError:  # A model is whole without its translator.
+                found = find_translator(space, None)
+            self._translators.setdefault(key, found)
+        return self._translators[key]
+
+    def encoder(self, space: EmbeddingSpace) -> BackgroundEncoder:
+        with self._listing_encoders:
+            for encoder in self._encoders:
+                if encoder.space.matches(space) and encoder.space.mode == space.mode:
+                    return encoder
+            self._encoders.append(encoder := BackgroundEncoder(space, self._weights, self._device))
+            if len(self._encoders) > 1:  # The first waits until the page is being served.
+                threading.Thread(target=encoder.load, daemon=True).start()
+            return encoder
+
+    def _as_project(self, key: str, model: Model) -> Project:
+        cards = None if self._sources[key] in bundled(CHECKPOINT) else Cards.of(model, key)
+        step = Step("", cards=cards, trained_on=cards, model=key, basis=mark_of(model))
+        return Project(key, self.names[key], step, model.data.space, model.translator)
+
+
+def mark_of(model: Model) -> str:
+    """A digest that tells this model from any other."""
+    content = repr(model.bank.texts).encode() + model.head.weights.tobytes()
+    return hashlib.sha256(content).hexdigest()
 
 
 def title_of(source: str) -> str:

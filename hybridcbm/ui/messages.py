@@ -2,39 +2,43 @@
 
 import logging
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
 
 _MOST_REMARKS = 200
 _ON_THE_PAGE = {"--balanced": "“Treat all classes alike”", "give --about": "state the subject"}
+_remarks: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
 
 
-@contextmanager
-def noticing() -> Iterator[list[str]]:
-    """Collect this thread's warnings, which the command line would print."""
-    notices: list[str] = []
-    thread, log = threading.get_ident(), logging.getLogger("hybridcbm")
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread and record.levelno == logging.WARNING:
-                notices.append(record.getMessage())
-                del notices[_MOST_REMARKS:]
-
-    log.addHandler(handler := Collector())
-    try:
-        yield notices
-    finally:
-        log.removeHandler(handler)
+class _Collector(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remarks = _remarks.get()
+        if remarks is not None and record.levelno == logging.WARNING:
+            remarks.append(record.getMessage().strip())
+            del remarks[_MOST_REMARKS:]
 
 
-def for_the_page(text: str, workspace: Path) -> str:
+_COLLECTOR = _Collector()
+
+
+def collect_warnings(remarks: list[str] | None) -> None:
+    """From now on, the warnings of this thread and of the work that it hands on go in this list."""
+    logging.getLogger("hybridcbm").addHandler(_COLLECTOR)
+    _remarks.set(remarks)
+
+
+def for_the_page(text: str, folders: Iterable[Path | str]) -> str:
     """Without the server's own folders, and without advice that needs a command line."""
-    inside = r"[/\\](?:incoming|pictures)[/\\][\w-]+[/\\]"
-    text = re.sub(re.escape(str(workspace)) + inside, "", text)
+    for folder in sorted(map(str, folders), key=len, reverse=True):
+        ours = re.escape(folder) + r"(?:[/\\](?:incoming|pictures))?[/\\][0-9a-f]{16,}"
+        text = re.sub(ours, "The upload", re.sub(ours + r"[/\\]", "", text))
+        text = text.replace(folder, Path(folder).name)
     for flag, control in _ON_THE_PAGE.items():
         text = text.replace(flag, control)
     first, *rest = re.split(r"(?<=[.?]) (?=[A-Z“-])", text)
     return " ".join([first, *(each for each in rest if not re.search(r"(^| )--\w|`", each))])
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -21,6 +21,7 @@ class Quota:
     visitors: int = 100
     idle_seconds: float = 24 * 3600
     waiting_fits: int = 30
+    waiting_encodings: int = 30
 
     @classmethod
     def of_this_server(cls) -> "Quota":
@@ -40,4 +41,5 @@ PUBLIC = Quota(
     model_bytes=200 * MB,
     workspace_bytes=400 * MB,
     steps=20,
+    waiting_encodings=2,
 )

@@ -1,41 +1,42 @@
 """What all visitors share, and the running of their long jobs."""
 
 import logging
-import os
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from hybridcbm.config import Config
-from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.thumbnails import is_thumbnail
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.evaluation.judges import PictureJudge
-from hybridcbm.explain.examples import EXAMPLES_VARIABLE, NAMES, example_path
-from hybridcbm.model import editing
-from hybridcbm.model.memo import Memo, digest_of
+from hybridcbm.explain.sights import Sight, sights
+from hybridcbm.model.memo import Memo
+from hybridcbm.model.regions import Encoded
+from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
+from hybridcbm.runtime.processes import Device, Runtime, as_device, encoder_device
 from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.encoder import BackgroundEncoder
-from hybridcbm.ui.jobs import Cancelled, Foreground, Job, JobQueue
-from hybridcbm.ui.library import Library
-from hybridcbm.ui.messages import noticing
+from hybridcbm.ui.examples import encoded_ahead, shown_examples
+from hybridcbm.ui.jobs import MOMENT, Cancelled, Job, Lane, Result, in_background
+from hybridcbm.ui.library import Library, mark_of
+from hybridcbm.ui.messages import collect_warnings
 from hybridcbm.ui.quota import Quota
-from hybridcbm.ui.workspace.workspaces import Workspace, Workspaces
+from hybridcbm.ui.workspace.workspaces import Notice, Workspace, Workspaces
 
 log = logging.getLogger(__name__)
-READ_ONLY = "This server only explains pictures."
-_KEPT_PROBLEMS, _KEPT_FITS = 2, 24
 
 
 class Server:
+    """No lock here is ever held while another is taken."""
+
     def __init__(
         self,
         library: Library,
@@ -43,17 +44,33 @@ class Server:
         quota: Quota,
         judge: PictureJudge | None = None,
         read_only: bool = False,
+        device: Device = None,
     ) -> None:
         self.library, self.quota, self.judge = library, quota, judge
-        self.read_only = read_only
-        self.memo, self._fitted = Memo(_KEPT_PROBLEMS), Memo(_KEPT_FITS)
-        self.examples, self.workspaces = shown_examples(), Workspaces(folder, library, quota)
-        self.foreground, self.imported = Foreground(), threading.Event()
+        self.read_only, self.device = read_only, device
+        # Apple's GPU serves only the encoder.
+        self._fit_device = as_device("cpu" if encoder_device(device).type == "mps" else device)
+        self.examples = shown_examples()
+        self.workspaces = Workspaces(folder, quota, library.first.data.space)
         busy = "The server is busy with other visitors' {}. Try again in a few minutes."
-        self.fits = JobQueue(quota.waiting_fits, busy.format("retraining"))
-        self.encodings = JobQueue(2, busy.format("pictures"))
-        self.exports = JobQueue(2, busy.format("exports"))
-        self.embedding = lru_cache(maxsize=512)(self._embedding)
+        self.fits = Lane(quota.waiting_fits, busy.format("retraining"))
+        self.encodings = Lane(quota.waiting_encodings, busy.format("pictures"))
+        self.exports = Lane(quota.waiting_encodings, busy.format("exports"))
+        self.imported = threading.Event()
+        self.downloads: Path | None = None
+        """The folder from which files can be served. With None, it is the system's temporary one."""
+        self._problems, self._fitted, self._extras = Memo(2), Memo(24), Memo(64)
+        self.audits = Memo(4)
+        self._short_pass, self._spare_worker = threading.Lock(), ThreadPoolExecutor(2)
+        self._encoded = lru_cache(maxsize=64)(self._encode)
+
+    def start_with_first_model(self) -> None:
+        """Open the model that the app was started on, unless the work in hand began from it."""
+        db, mark = self.workspaces.of("").db, mark_of(self.library.first)
+        with db.transaction():
+            if db.get("started_with") != mark:
+                db.set("project", self.library.first_key)
+                db.set("started_with", mark)
 
     def warm_up(self) -> None:
         """Do the slow imports and load the encoder. Imports in two threads at once can break."""
@@ -62,83 +79,106 @@ class Server:
             import_module("torch._dynamo")  # Any torch optimiser imports it.
         finally:
             self.imported.set()
-            self.library.encoder(self.library.first.model).load()
+            self.library.encoder(self.library.first.data.space).load()
 
     def look_after(self) -> None:
-        self.warm_up()
+        in_background(self.warm_up)
         while True:
-            self.workspaces.expire()
-            time.sleep(60)
+            try:
+                self.workspaces.tidy()
+            except (HybridCBMError, OSError) as error:
+                log.warning("The workspaces were not tidied: %s.", first_line(error))
+            time.sleep(600)
 
-    def start(self, workspace: Workspace, place: str, job: Job, work: Callable[[], str]) -> None:
-        """Run `work` in the background. It takes over from any job at that place on the page.
-
-        However it ends, that is said there: in the words that it returns, if it ends well.
-        """
-        job.give_way = self.foreground.give_way
-        with workspace.db.transaction():
-            if earlier := workspace.jobs.get(place):
-                earlier.cancelled.set()
-            workspace.jobs[place] = job
+    def start(self, workspace: Workspace, job: Job, work: Callable[[], str | None]) -> None:
+        """Run `work` in the background. It returns a message, unless it has made a step."""
+        job.give_way = self.give_way
+        workspace.jobs[job.id] = job
+        try:
             # This is what remains if the process dies.
-            workspace.tell(
-                place, f"{job.title} was cut off when the app stopped. Start it again.", "error"
-            )
-        threading.Thread(target=self._run, args=(workspace, place, job, work), daemon=True).start()
+            cut_off = f"{job.title} was cut off when the app stopped. Start it again."
+            workspace.tell(job, Notice([cut_off], is_error=True))
+        except HybridCBMError:
+            del workspace.jobs[job.id]
+            raise
+        in_background(lambda: self._run(workspace, job, work))
 
-    def retrained(self, job: Job, pipeline: Pipeline, model: Model, config: Config) -> Model:
-        """Visitors who ask for the same fit share it, and each keeps their own edits and files."""
-        key = digest_of(model.data), config, model.translator
-        with self.fits.turn(job, lambda: key in self._fitted):
-            job(job.title, 0, 1)
-            fitted = self._fitted.get(key, lambda: pipeline.fit(model.data.without_files(), config))
-        fitted, needs_weights = editing.with_edits_of(model, replace(fitted, data=model.data))
-        if not needs_weights:
-            return fitted
-        with self.fits.turn(job):
-            return pipeline.refit_head(fitted)
+    def soon(self, key: Hashable, work: Callable[[], Result]) -> Future[Result]:
+        """Start on something that the page can be drawn without, and give it a moment to end."""
+        future = self._extras.get(key, lambda: self._spare_worker.submit(work))
+        wait([future], MOMENT)
+        return future
 
-    def embedder(
-        self, workspace: Workspace, model: Model, job: Job | None = None, mode: str | None = None
-    ) -> Embedder:
-        """On a public server, what a visitor's files and words leave behind expires with them."""
-        loader = self.library.encoder(model, mode)
-        while job and loader.is_loading:
-            job("Waiting for the encoder", 0, 1)
-            time.sleep(0.2)
+    def sight(self, model: Model, picture: Picture) -> Sight:
+        """Raises `HybridCBMError` if the picture needs an encoder that is not there."""
+        space = model.data.space
+        encoded = encoded_ahead(space).get(picture)  # type: ignore[arg-type]
+        encoded = encoded or self._encoded(self.library.encoder(space), picture)
+        has_no_places = not model.has_regions and is_thumbnail(picture)
+        return next(sights(model, encoded.whole if has_no_places else encoded))
+
+    def embedder(self, workspace: Workspace, space: EmbeddingSpace, job: Job | None) -> Embedder:
+        """A job waits for the encoder. On a public server, caches expire with their workspace."""
+        loader = self.library.encoder(space)
+        if job:
+            job.wait_until(lambda: not loader.is_loading, "Waiting for the encoder")
         folder = workspace.folder if self.quota.is_public else None
         return Embedder(loader.at_once(), progress=job or silent, folder=folder)
 
-    def _embedding(self, loader: BackgroundEncoder, path: Path) -> np.ndarray:
+    def pipeline(
+        self,
+        space: EmbeddingSpace,
+        translator: str | None,
+        job: Job | None,
+        embedder: Embedder | None = None,
+    ) -> Pipeline:
+        """The embedder is loaded already: Python 3.11 makes all pipelines wait for one that loads."""
+        runtime = Runtime(job or silent, device=self._fit_device)
+        load = (lambda: embedder) if embedder else None
+        return Pipeline(
+            self.library.translator(space, translator), runtime, load, memo=self._problems
+        )
+
+    def retrained(self, job: Job, model: Model, basis: str, config: Config) -> Model:
+        """Visitors who ask for the same fit of the same `basis` share it."""
+        pipeline = self.pipeline(model.data.space, model.translator, job)
+
+        def fit() -> tuple[Model, list[str]]:
+            collect_warnings(remarks := list[str]())
+            return pipeline.retrain(model, config), remarks
+
+        def shared_fit() -> tuple[Model, list[str]]:
+            return self._fitted.get((basis, config), fit)
+
+        is_known = (basis, config) in self._fitted
+        fitted, remarks = shared_fit() if is_known else self.fits.run(job, shared_fit)
+        job.remarks += remarks
+        return fitted
+
+    def _encode(self, loader: BackgroundEncoder, picture: Picture) -> Encoded:
         encoder = loader.at_once()
-        with self.foreground:  # Decoding too: many large pictures at once would fill the memory.
-            return encoder.encode_images(path)[0]
+        with self._short_pass:  # Decoding too: many large pictures at once would fill the memory.
+            return encoder.encode_regions([picture])
 
-    def _run(self, workspace: Workspace, place: str, job: Job, work: Callable[[], str]) -> None:
-        with noticing() as remarks:
-            try:
-                self.imported.wait()
-                text, kind = work(), "done"
-            except Cancelled:
-                text, kind = f"{job.title} was cancelled.", "done"
-            except HybridCBMError as error:
-                text, kind = str(error), "error"
-            except Exception as error:
-                log.exception("%s failed.", job.title)
-                text, kind = f"{job.title} failed: {first_line(error)}.", "error"
-        with workspace.db.lock:
-            if workspace.jobs.get(place) is job:
-                del workspace.jobs[place]
-                for at, notice in workspace.notices().items():
-                    if notice["text"] == job.refusal:
-                        workspace.dismiss(at)
-                workspace.tell(place, text, kind, remarks)
-                if text and not place.startswith("add-"):
-                    workspace.tell("status", text, kind)
+    def give_way(self) -> None:
+        if self._short_pass.acquire(timeout=MOMENT):
+            self._short_pass.release()
 
-
-def shown_examples() -> dict[str, Path]:
-    """The owner's, if a folder is named. Their keys never match a stored example's."""
-    if folder := os.environ.get(EXAMPLES_VARIABLE):
-        return {f"own/{path.name}": path.resolve() for path in example_pictures(Path(folder))}
-    return {name: example_path(name) for name in NAMES}
+    def _run(self, workspace: Workspace, job: Job, work: Callable[[], str | None]) -> None:
+        collect_warnings(job.remarks)
+        notice = None
+        try:
+            job.wait_until(self.imported.is_set, "Starting")
+            if said := work():
+                notice = Notice([said, *job.remarks])
+        except Cancelled:
+            notice = None if job.is_replaced else Notice([f"{job.title} was cancelled."])
+        except HybridCBMError as error:
+            notice = Notice([str(error), *job.remarks], is_error=True)
+        except Exception as error:
+            log.exception("%s failed.", job.title)
+            notice = Notice([f"{job.title} failed: {first_line(error)}."], is_error=True)
+        try:
+            workspace.tell(job, notice)
+        finally:
+            del workspace.jobs[job.id]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hybridcbm.config import CHOICES, Config
+from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 
 
@@ -18,9 +18,7 @@ class Range(NamedTuple):
 
 # The page's controls and the API's checks are both made from these.
 RANGES = {
-    "ratio": Range(
-        0, 1, 0.1, "Dynamic ratio", "The share of concepts that are learned, not given."
-    ),
+    "ratio": Range(0, 1, 0.1, "Dynamic ratio", "The share of concepts that are learned."),
     "per_class": Range(1, 20, 1, "Concepts a class", "Static and dynamic together."),
     "nec": Range(1, 30, 1, "Weights a class", "The most concepts that count. Fewer read quicker."),
     "shots": Range(0, 64, 1, "Training pictures a class", "0 takes them all."),
@@ -31,7 +29,7 @@ RANGES = {
         0, 1, 0.01, "Orthogonality loss", "How hard concepts are kept unlike each other."
     ),
     "alignment": Range(
-        0, 0.2, 0.005, "Alignment loss", "A pull towards phrases, with next to no effect here."
+        0, 0.2, 0.005, "Alignment loss", "How hard learned concepts are drawn towards phrases."
     ),
 }
 
@@ -40,9 +38,7 @@ def config_for(config: Config, settings: Mapping[str, Any]) -> Config:
     """Always with the fast solver: the paper's would take minutes. None leaves a setting as is."""
     chosen = {name: value for name, value in settings.items() if value is not None}
     for name, value in chosen.items():
-        if name == "selection":
-            if value not in CHOICES[name]:
-                raise HybridCBMError(f"selection must be {' or '.join(CHOICES[name])}.")
+        if name not in RANGES:  # `Config` checks it.
             continue
         low, high, step, *_ = RANGES[name]
         is_number = isinstance(value, int | float) and low <= value <= high

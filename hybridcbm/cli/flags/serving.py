@@ -19,5 +19,6 @@ def app(command: ArgumentParser) -> None:
     command.add_argument("--workspace", type=Path, metavar="DIR", help=kept)
     command.add_argument("--port", type=int, metavar="N", help="default: the first free from 7860")
 
+    command.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best there is)")
     alone = "serve this one model's explanations, with no training, editing or loading"
     command.add_argument("--read-only", action="store_true", help=alone)

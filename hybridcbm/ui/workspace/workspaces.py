@@ -5,44 +5,84 @@ import json
 import os
 import re
 import shutil
-import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import MB
+from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.library import Library
 from hybridcbm.ui.quota import Quota
-from hybridcbm.ui.workspace.album import Album
-from hybridcbm.ui.workspace.database import Database
-from hybridcbm.ui.workspace.draft import Draft
-from hybridcbm.ui.workspace.history import History
+from hybridcbm.ui.workspace.album import DIGEST, Album
+from hybridcbm.ui.workspace.database import VERSION, Database
+from hybridcbm.ui.workspace.migration import Migration
+from hybridcbm.ui.workspace.projects import Project, Projects
+from hybridcbm.ui.workspace.shelf import Shelf
+
+
+class Notice(NamedTuple):
+    """The first line is the message, and any others are its details."""
+
+    lines: Sequence[str]
+    is_error: bool = False
 
 
 class Workspace:
-    def __init__(self, folder: Path, library: Library, quota: Quota) -> None:
+    def __init__(self, folder: Path, quota: Quota, usual_space: EmbeddingSpace) -> None:
         self.folder, self._quota, self.db = folder, quota, Database(folder)
-        self.history = History(self.db, library, quota.steps)
-        self.album, self.draft = Album(self.db), Draft(self.db, quota)
+        self.album, self.shelf = Album(self.db), Shelf(folder)
+        self.projects = Projects(self.db, self.shelf, self.album, quota.steps)
         self.jobs: dict[str, Job] = {}
-        self.done: deque[str] = deque(maxlen=200)
-        """The latest requests, so that one which is sent again after a cut is not done twice."""
+        self.download: TemporaryDirectory[str] | None = None
+        """The folder of the latest download, which is deleted when another takes its place."""
+        if self.db.version < VERSION:
+            with self.db.transaction():  # Another app may have got there first.
+                if self.db.version == 0:
+                    self.db.create_tables()
+                elif self.db.version == 1:
+                    Migration(self.db, self.projects, self.shelf, self.album, usual_space).run()
 
-    def tell(self, place: str, text: str, kind: str = "done", remarks: Sequence[str] = ()) -> None:
-        """A notice stays at its place on the page until it is dismissed or replaced."""
-        self.db.insert("notices", place=place, kind=kind, text=text, remarks=json.dumps(remarks))
+    def jobs_of(self, project: str) -> list[Job]:
+        return [job for job in list(self.jobs.values()) if job.project == project]
 
-    def dismiss(self, place: str) -> None:
-        self.db.rows("DELETE FROM notices WHERE place = ?", place)
+    def tell(self, job: Job, notice: Notice | None) -> None:
+        """Say how a job ended. Only an error outlasts the step that the project is at."""
+        if notice is None:
+            self.db.write("DELETE FROM notices WHERE id = ?", job.id)
+            return
+        step = self.db.value("SELECT step FROM projects WHERE id = ?", job.project)
+        fields = {"step": step, "is_error": notice.is_error, "lines": json.dumps(notice.lines)}
+        self.db.insert("notices", id=job.id, project=job.project, **fields)
 
-    def notices(self) -> dict[str, dict[str, Any]]:
-        rows = self.db.rows("SELECT * FROM notices")
-        return {r["place"]: {**r, "remarks": json.loads(r["remarks"])} for r in rows}
+    def notices(self, project: Project) -> list[Notice]:
+        """Those of the jobs that have ended, the earliest first."""
+        query = "SELECT * FROM notices WHERE project = ? AND (is_error OR ifnull(step, 0) = ?)"
+        running = set(self.jobs)
+        rows = self.db.rows(f"{query} ORDER BY rowid", project.key, project.step.id)
+        ended = (row for row in rows if row["id"] not in running | set(self.jobs))
+        return [Notice(json.loads(row["lines"]), bool(row["is_error"])) for row in ended]
+
+    def dismiss_notices(self, project: str) -> None:
+        query = (
+            "DELETE FROM notices WHERE project = ? AND id NOT IN (SELECT value FROM json_each(?))"
+        )
+        self.db.write(query, project, json.dumps(list(self.jobs)))
+
+    def keep_result(self, project: str, kind: str, version: str, value: object) -> None:
+        """A project keeps its latest result of each kind, with the `version` that it is about."""
+        self.db.insert(
+            "results", project=project, kind=kind, version=version, value=json.dumps(value)
+        )
+
+    def result(self, project: str, kind: str) -> tuple[str, Any]:
+        """The version and the value, which is None if there is no such result."""
+        query = "SELECT version, value FROM results WHERE project = ? AND kind = ?"
+        rows = self.db.rows(query, project, kind)
+        return (rows[0]["version"], json.loads(rows[0]["value"])) if rows else ("", None)
 
     def size(self) -> int:
         sizes = {}
@@ -58,50 +98,54 @@ class Workspace:
             return float("inf")
         if (left := most - self.size()) <= 0:
             raise HybridCBMError(
-                f"Your {most // MB} MB on this server are full. Download a model and delete it."
+                f"Your {most // MB} MB on this server are full. Download a model, and delete its "
+                "project."
             )
         return left
 
 
 class Workspaces:
-    def __init__(self, folder: Path, library: Library, quota: Quota) -> None:
-        self.folder, self._library, self._quota = folder.resolve(), library, quota
+    def __init__(self, folder: Path, quota: Quota, usual_space: EmbeddingSpace) -> None:
+        self.folder, self._quota, self._space = folder.resolve(), quota, usual_space
         self._open: dict[Path, Workspace] = {}
-        self._lock = threading.Lock()
         self.of("", to_write=False)
 
     def of(self, key: str, to_write: bool = True) -> Workspace:
         """A browser that has only looked shares one that stays empty."""
-        with self._lock:
-            folder = self._folder(key, to_write) if self._quota.is_public else self.folder
-            if folder not in self._open:
-                self._open[folder] = opened = Workspace(folder, self._library, self._quota)
-                opened.history.sweep()
-            with suppress(OSError):
-                os.utime(folder)
-            return self._open[folder]
+        folder = self._folder(key, to_write) if self._quota.is_public else self.folder
+        with suppress(OSError):
+            os.utime(folder)
+        known = self._open.get(folder)
+        return known or self._open.setdefault(folder, Workspace(folder, self._quota, self._space))
 
-    def expire(self) -> None:
-        """Drop what visitors have left for too long, and uploads that were never finished."""
+    def tidy(self) -> None:
+        """Drop what visitors have left for too long, and files that nothing refers to."""
         oldest = time.time() - self._quota.idle_seconds
-        with self._lock:
-            for folder in self._visitors() if self._quota.is_public else ():
-                workspace = self._open.get(folder)
-                if folder.stat().st_mtime < oldest and not (workspace and workspace.jobs):
-                    if workspace:
-                        self._open.pop(folder).db.close()
-                    shutil.rmtree(folder, ignore_errors=True)
-            for upload in (path for folder in self._open for path in folder.glob("incoming/*")):
-                with suppress(OSError):
-                    if upload.stat().st_mtime < oldest:
-                        shutil.rmtree(upload)
+        for folder in self._visitors() if self._quota.is_public else ():
+            workspace = self._open.get(folder)
+            if folder.stat().st_mtime < oldest and not (workspace and workspace.jobs):
+                self._open.pop(folder, None)
+                shutil.rmtree(folder, ignore_errors=True)
+        for workspace in list(self._open.values()):
+            visited = workspace.folder.stat()
+            workspace.projects.sweep()
+            for upload in workspace.folder.glob("incoming/*"):
+                if upload.stat().st_mtime < oldest:
+                    shutil.rmtree(upload, ignore_errors=True)
+            # Tidying must not pass for a visit.
+            os.utime(workspace.folder, (visited.st_atime, visited.st_mtime))
+
+    def cancel_jobs(self) -> None:
+        for workspace in list(self._open.values()):
+            for job in list(workspace.jobs.values()):
+                job.cancelled.set()
 
     def _visitors(self) -> list[Path]:
-        return list(self.folder.glob("visitors/" + "[0-9a-f]" * 32))
+        return list(self.folder.glob(f"visitors/{DIGEST}"))
 
     def _folder(self, key: str, to_write: bool) -> Path:
-        folder = self.folder / "visitors" / hashlib.sha256(key.encode()).hexdigest()[:32]
-        if folder.is_dir():
+        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
+        if (folder := self.folder / "visitors" / name).is_dir():
             return folder
         if not to_write:
             return self.folder / "visitors" / "empty"

@@ -1,0 +1,1 @@
+"""What a visitor can do. Each action takes a `Visit`, and none knows of Gradio."""

@@ -1,0 +1,116 @@
+// The little that Gradio lacks. A function that takes `element` brings one gr.HTML to life.
+const onScreen = element => element.checkVisibility();
+
+// Every file under these entries of a drop, each with its path from the dropped folder down.
+async function filesUnder(entries) {
+  const found = [];
+  for (const entry of entries) {
+    if (entry.isFile) found.push([await new Promise(done => entry.file(done)), entry.fullPath]);
+    const reader = entry.isDirectory && entry.createReader();
+    for (let some; reader && (some = await new Promise(done => reader.readEntries(done))).length; )
+      found.push(...(await filesUnder(some)));
+  }
+  return found;
+}
+
+// Shows a line that needs no server, such as that the server cannot be reached.
+const announce = (name, text) => (text ? (document.body.dataset[name] = text) : delete document.body.dataset[name]);
+
+window.hybridcbm = {
+  start() {
+    const random = [...crypto.getRandomValues(new Uint8Array(32))];
+    // Not a cookie: browsers block those inside a Space's frame.
+    localStorage["hybridcbm key"] ||= random.map(n => n.toString(16).padStart(2, "0")).join("");
+    addEventListener("popstate", () => location.reload());
+    // Gradio's slider says that it is released only after a drag.
+    addEventListener("keyup", ({ target, key }) => {
+      const moves = target.type === "range" ? /Arrow|Page|Home|End/ : /Enter/;
+      if (/range|number/.test(target.type) && moves.test(key))
+        target.dispatchEvent(new PointerEvent("pointerup", { bubbles: true }));
+    });
+    return [localStorage["hybridcbm key"], location.search, "started"];
+  },
+  showAddress(address) {
+    const url = new URL(location), before = url.searchParams.get("place");
+    new URLSearchParams(address).forEach((value, name) => url.searchParams.set(name, value));
+    const hasMoved = before && before !== url.searchParams.get("place");
+    history[hasMoved ? "pushState" : "replaceState"](null, "", url);
+  },
+  reached: () => announce("offline", ""),
+  unreachable: () => announce("offline", "The app cannot be reached. Nothing that you do is saved until it is back."),
+
+  buttons(element, send) {
+    element.addEventListener("click", ({ target }) => {
+      const button = target.closest("[data-do]");
+      if (button) send({ ...button.dataset });
+    });
+  },
+  // Scrolls to the element whenever it has become about something else.
+  revealed(element, send, upload, watch) {
+    let subject;
+    const reveal = () => {
+      const now = element.querySelector("[data-about]")?.dataset.about;
+      if (now && now !== subject) element.scrollIntoView({ block: "nearest" });
+      subject = now;
+    };
+    this.buttons(element, send), watch("value", reveal), reveal();
+  },
+  // Saves a download as soon as it is ready.
+  status(element, send, upload, watch) {
+    let saved;
+    this.revealed(element, send, upload, watch);
+    watch("value", () => {
+      const file = element.querySelector("[data-file]")?.dataset.file;
+      if (file && file !== saved) setTimeout(() => document.querySelector("#download")?.click(), 300);
+      saved = file ?? saved;
+    });
+  },
+  // Takes the drops, pastes and folders of its whole place. Gradio's own uploads lose folder names.
+  dropsAnywhere(element, send, upload) {
+    const place = element.closest(".place");
+    const take = async (finding, target) => {
+      const mark = target.closest?.(".card, #sheet")?.querySelector("[data-card]");
+      const where = { ...(mark ?? place.querySelector("[data-project]"))?.dataset }, files = [];
+      try {
+        const found = await finding, waiting = found.entries();
+        await Promise.all([1, 2, 3].map(async () => {
+          for (const [n, [file, name]] of waiting) {
+            announce("busy", `Uploading ${n + 1} of ${found.length}`);
+            files[n] = { path: (await upload(file)).path, orig_name: name };
+          }
+        }));
+        announce("busy", ""), files.length && send({ ...where, files });
+      } catch (error) {
+        announce("busy", `The upload failed, so nothing was added. ${error.message}`);
+      }
+    };
+    const named = files => [...files].map(file => [file, file.webkitRelativePath || file.name]);
+    place.addEventListener("dragover", event => event.preventDefault());
+    place.addEventListener("drop", event => {
+      event.preventDefault(), event.stopPropagation();
+      const entries = [...event.dataTransfer.items].map(item => item.webkitGetAsEntry()).filter(Boolean);
+      take(entries.length ? filesUnder(entries) : named(event.dataTransfer.files), event.target);
+    }, true);
+    place.addEventListener("change", ({ target }) => {
+      if (target.matches(".chooser input")) take(named(target.files), target), (target.value = "");
+    });
+    addEventListener("paste", event => {
+      if (onScreen(element)) take(named(event.clipboardData.files), event.target);
+    });
+  },
+  // A drag over the picture draws a box, and sends its edges in percent.
+  boxes(element, send) {
+    element.addEventListener("pointerdown", down => {
+      const frame = down.target.closest(".frame");
+      if (!frame) return;
+      const { x, y, width, height } = frame.getBoundingClientRect(), share = n => Math.min(100, Math.max(0, Math.round(100 * n)));
+      const edges = at => {
+        const across = [down, at].map(e => share((e.clientX - x) / width)), along = [down, at].map(e => share((e.clientY - y) / height));
+        return [Math.min(...across), Math.min(...along), Math.max(...across), Math.max(...along)];
+      };
+      frame.setPointerCapture(down.pointerId), down.preventDefault();
+      frame.onpointermove = at => edges(at).forEach((edge, n) => frame.style.setProperty(`--edge${n}`, `${edge}%`));
+      frame.onpointerup = at => ((frame.onpointermove = null), send({ box: edges(at).join(", ") }));
+    });
+  },
+};

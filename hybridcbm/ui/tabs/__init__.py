@@ -1,1 +1,0 @@
-"""One module a tab: its controls, and what each does."""
