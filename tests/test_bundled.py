@@ -8,14 +8,14 @@ import pytest
 from helpers import ROOT
 
 from hybridcbm import HybridCBM, Translator
-from hybridcbm.concepts import wording
 from hybridcbm.config import Config
-from hybridcbm.evaluation.reports import accuracy, names_report
-from hybridcbm.explain.examples import example_path, stored_examples
+from hybridcbm.evaluation.accuracy import accuracy_of
+from hybridcbm.loading import load_model
+from hybridcbm.model.classes import words
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import softmax
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.store import checkpoint
+from hybridcbm.store.paths import example_photos
 
 ASSETS = ROOT / "assets"
 
@@ -35,32 +35,33 @@ def test_candidates_are_plenty_and_omit_their_class(name, least):
     assert list(listed) == HybridCBM.from_pretrained(name).class_names
     for label, phrases in listed.items():
         assert len(set(phrases)) >= least
-        assert not wording.mentions([label], tuple(phrases)).any()
+        assert not any(set(words(label)) <= set(words(phrase)) for phrase in phrases)
 
 
-def test_the_default_model_is_accurate_and_its_names_faithful():
-    model = checkpoint.load("cifar100")
-    test = model.data.splits["test"]
+def test_the_default_model_beats_the_black_boxes_and_repeats_no_name():
+    model = load_model("cifar100")
+    test, figure = model.data.splits["test"], accuracy_of(model)
     zero_shot = (test.vectors @ unit(model.data.class_vectors).T).argmax(1) == test.labels
-    assert accuracy(model, test) > 100 * zero_shot.mean() + 2
-    report = names_report(model, test)
-    assert report["mean_fidelity"] >= 0.9
-    assert report["within_class_fidelity"] >= 0.8
-    assert report["dynamic_share"] >= 30
-    dynamic = [concept for concept in model.bank.entries if concept.is_dynamic]
-    assert sum(concept.origin == "checked" for concept in dynamic) > 0.97 * len(dynamic)
-    assert len({(concept.text, concept.classes) for concept in dynamic}) == len(dynamic)
+    assert figure.accuracy > max(100 * zero_shot.mean(), figure.probe) + 2
+    assert len({(each.text, each.classes) for each in model.bank.entries}) == len(model.bank)
 
 
+@pytest.mark.parametrize("name", ["cifar10", "cifar100", "grocery"])
+def test_a_bundled_model_is_of_public_data_and_lists_no_file(name):
+    assert load_model(name).data.is_public
+    assert not (ASSETS / name / "local-pictures.json").exists()
+
+
+@pytest.mark.slow
 def test_stored_embeddings_are_those_of_the_real_encoder(siglip):
     model = HybridCBM.from_pretrained("cifar100")
-    fresh = siglip.encode_images([example_path("lion")])
-    assert stored_examples(siglip.space)["lion"] == pytest.approx(fresh[0], abs=0.02)
+    fresh = siglip.encode_images(example_photos()[0])
     assert model.explain(fresh)[0].class_name == "lion"
-    names = siglip.encode_text(model.concepts.texts[::250])
+    names = siglip.encode_text(model.concepts.names.texts[::250])
     assert (unit(names) * unit(model.concepts.name_vectors[::250])).sum(1).min() > 0.999
 
 
+@pytest.mark.slow
 def test_the_bundled_translator_names_phrases_pictures_and_concepts(siglip):
     translator = Translator.from_pretrained()
     (name,) = translator.translate(siglip.encode_text(["purple wooden door"]))
@@ -70,9 +71,10 @@ def test_the_bundled_translator_names_phrases_pictures_and_concepts(siglip):
     assert np.all([len(each) > 1 for each in translator.propose(vectors, 3)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["true", "meaningless"])
 def test_one_picture_a_class_is_no_worse_than_none(names):
-    data = checkpoint.load("cifar10").data.without_proposals()
+    data = load_model("cifar10").data.without_proposals()
     if names == "meaningless":
         data = replace(data, class_vectors=data.class_vectors[[0] * 10])
     test, nothing = data.splits["test"], data.splits["test"].take(np.arange(0))

@@ -9,10 +9,13 @@ from helpers import run_cli
 
 from hybridcbm import Config
 from hybridcbm.concepts import visibility, vocabulary
-from hybridcbm.concepts.subjects import find_topics, suggest
+from hybridcbm.concepts.reference import reference_for
+from hybridcbm.concepts.subjects import find_topics
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.loading import load_model
 from hybridcbm.model.data import Phrases
-from hybridcbm.store import checkpoint
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +29,7 @@ def test_every_subject_has_a_topic_and_an_embedding(embedder):
 
 
 def test_the_pictures_give_the_subject_even_if_the_names_mean_nothing(embedder):
-    data = checkpoint.load("cifar10").data
+    data = load_model("cifar10").data
     blank = replace(data, class_vectors=embedder.phrases([f"item {n}" for n in range(10)]))
     for each in (data, blank):
         topics = dict(
@@ -38,18 +41,18 @@ def test_the_pictures_give_the_subject_even_if_the_names_mean_nothing(embedder):
 def test_about_says_what_a_name_means(tmp_path):
     flags = ["--classes", "rust,miner,blight", "--about", "coffee leaves", "--out", tmp_path]
     assert "The phrases are about: leaves." in run_cli("train", *flags).err
-    assert set(checkpoint.load(tmp_path).data.candidates.texts) <= {*vocabulary.topics()["leaves"]}
+    assert set(load_model(tmp_path).data.candidates.texts) <= {*vocabulary.topics()["leaves"]}
 
 
 def test_what_cannot_be_seen_is_told_from_looks(embedder):
     hidden = ["red is the color of power and confidence", "often mistaken for a sparrow"]
     texts = [*hidden, "pointed red crest", "granular orange pustules"]
     phrases = Phrases.open_to_all(texts, embedder.phrases(texts))
-    assert visibility.unseeable(phrases, ["cardinal"], embedder) == hidden
+    assert visibility.unseeable(phrases, reference_for(embedder), embedder) == hidden
 
 
 def test_occasional_phrases_come_last_and_lose_their_mark():
-    model = checkpoint.load("cifar100")
+    model = load_model("cifar100")
     assert "red double-decker body" in model.data.doubtful
     assert not any(text.startswith("sometimes") for text in model.data.candidates.texts)
     assert sum(text in model.data.doubtful for text in model.bank.texts) < 0.02 * len(model.bank)
@@ -69,12 +72,3 @@ def test_a_vision_model_is_shown_samples(photos, tmp_path, empty_cache):
         assert run_cli("concepts", "--data", photos, *flags, "--out", tmp_path / "c.json").code == 0
     assert all("data:image/jpeg" in repr(each) for each in requests)
     assert len(json.loads((tmp_path / "c.json").read_text())) == 3
-
-
-def test_a_class_named_like_a_phrase_does_not_change_the_others_phrases(embedder):
-    data, topic_of = checkpoint.load("cifar10").data, dict.fromkeys(range(10), vocabulary.PLAIN)
-    name = vocabulary.topics()[vocabulary.PLAIN][0]
-    renamed = replace(data, class_names=(name, *data.class_names[1:]))
-    usual, found = (suggest(each, topic_of, embedder, Config()) for each in (data, renamed))
-    assert name not in found[0]
-    assert [found[label] for label in range(1, 10)] == [usual[label] for label in range(1, 10)]

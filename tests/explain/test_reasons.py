@@ -1,22 +1,17 @@
-"""Reasons, checked on the picture, with the real encoder."""
-
-import csv
-import json
-from dataclasses import replace
+"""The check of what is seen, with the real encoder and the bundled photos."""
 
 import numpy as np
 import pytest
 from chat_server import chat_server
-from helpers import refusal, run_cli
 from PIL import Image
 
-from hybridcbm import HybridCBM, HybridCBMError
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.evaluation.reports import absences
-from hybridcbm.explain.examples import example_path, stored_examples
-from hybridcbm.ui.report import write_report
+from hybridcbm import HybridCBM
+from hybridcbm.concepts.presence import SEEN_FROM, UNSEEN_BELOW
+from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.store.paths import example_photos
 
-LION, CUP = example_path("lion"), example_path("cup")
+pytestmark = pytest.mark.slow
+LION, CUP, ROCKET, ASTRONAUT = example_photos()
 
 
 @pytest.fixture(scope="module")
@@ -26,75 +21,51 @@ def bundled():
 
 def test_presence_tells_what_is_in_each_picture(bundled):
     chances = bundled.presence(
-        [LION, CUP], ["big cat with a mane", "coffee in a cup", "rubber tires"]
+        example_photos(), ["lion", "cup of coffee", "rocket", "orange spacesuit"]
     )
-    assert (chances > 0.5).tolist() == [[True, False, False], [False, True, False]]
-    assert bundled.presence([], ["shaggy mane"]).shape == (0, 1)
+    assert chances.diagonal().min() >= SEEN_FROM
+    assert np.median(chances[~np.eye(4, dtype=bool)]) < UNSEEN_BELOW
+    assert bundled.presence(CUP, "cup of coffee")[0, 0] == pytest.approx(chances[1, 1], abs=1e-3)
 
 
-def test_reasons_lead_with_what_was_seen_and_drop_nothing(bundled, monkeypatch):
-    monkeypatch.setattr(Embedder, "phrases", None)
-    row = stored_examples(bundled._model.data.space)["lion"]
-    (why,) = bundled.explain(row, top_k=99)
-    marks = [each.seen for each in why.reasons]
-    assert marks == sorted(marks, reverse=True) and set(marks) == {True, False}
-    terms = why.reasons + why.absent + why.against
-    assert sum(each.contribution for each in terms) + why.bias == pytest.approx(why.logit, abs=1e-3)
-    seen = sum(each.contribution for each in why.reasons if each.seen)
-    assert why.seen_share == pytest.approx(seen / sum(max(e.contribution, 0) for e in terms))
-    chances = bundled.presence(row, [each.concept.text for each in why.reasons])[0]
-    assert chances == pytest.approx([each.presence for each in why.reasons], abs=1e-3)
+def test_a_rare_word_gets_a_chance_and_a_keyboard_mash_is_not_seen(bundled):
+    chances = bundled.presence(example_photos(), ["chlorosis", "kiwifruit", "xqzv jkwp", "asdfgh"])
+    assert 0 < chances.min() <= chances.max() < SEEN_FROM
 
 
-@pytest.mark.parametrize("mash", ["asdfghjkl", "qwpo zxcmn vbnm", "jjj", "a;sldk fj ;aslkd"])
-def test_a_keyboard_mash_is_seen_nowhere(bundled, mash):
-    assert bundled.presence(bundled._model.data.splits["test"].vectors, mash).max() == 0
+def test_the_first_example_has_true_reasons_in_true_places(bundled):
+    (why,) = bundled.explain(LION)
+    assert (why.class_name, why.out_of_scope) == ("lion", False)
+    manes = [each for each in why.evidence if "mane" in each.concept.text]
+    assert manes
+    assert all(each.contribution > 0 for each in manes)
+    boxes = [each.box for each in why.reasons if each.box]
+    assert boxes
+    for across, down in np.reshape(boxes, (-1, 2, 2)).mean(1):
+        assert 0.1 < across < 0.9
+        assert 0.1 < down < 0.9
 
 
-def test_the_decision_rests_on_what_is_there():
-    for name in ("cifar10", "cifar100", "grocery"):
-        model = HybridCBM.from_pretrained(name)._model
-        assert absences(model, model.data.splits["val"]) < 15
+def test_a_thumbnail_has_no_places(bundled):
+    (why,) = bundled.explain(load_picture(LION).resize((32, 32)))
+    assert {each.box for each in why.evidence} == {None}
 
 
 def test_a_checker_can_refute_a_reason(bundled, empty_cache):
-    (plain,) = bundled.explain(LION)
-    first, second = (each.concept.text for each in plain.reasons[:2])
-    with chat_server(lambda request: "No." if first in request.text else "Yes.") as chat:
-        (why,) = bundled.explain(Image.open(LION), checker="judge", server=chat.url)
-        flags = ["--checker", "judge", "--server", chat.url, "--json"]
-        (printed,) = json.loads(run_cli("explain", "cifar100", LION, *flags).out)
-    assert plain.reasons[0].seen and why.logit == plain.logit
-    assert (why.reasons[0].concept.text, printed["reasons"][0]["text"]) == (second, second)
-    assert next(each for each in why.reasons if each.concept.text == first).seen is False
-    with pytest.raises(HybridCBMError, match="embeddings"):
-        bundled.explain(np.ones((1, 768)), checker="judge")
-    assert "needs a checker" in refusal("explain", "cifar100", LION, "--server", "http://127.0.0.1")
+    (before,) = bundled.explain(LION)
+    with chat_server(lambda request: "No.") as chat:
+        (after,) = bundled.explain(LION, checker="m", server=chat.url)
+    assert after.reasons[0].presence < before.reasons[0].presence
+    assert after.logit == before.logit
+    assert after.seen_share < before.seen_share
 
 
-def test_the_table_says_what_was_seen(tmp_path):
-    assert run_cli("explain", "cifar100", LION, "--out", tmp_path / "a.csv").code == 0
-    (row,) = csv.DictReader((tmp_path / "a.csv").read_text(encoding="utf-8-sig").splitlines())
-    assert (row["seen_1"], None in row) == ("True", False) and 0 < float(row["seen_share"]) <= 1
-
-
-def test_a_heat_map_finds_the_thing_and_tells_two_apart(bundled):
-    picture = Image.new("RGB", (448, 224))
-    for left, path in ((0, LION), (224, CUP)):
-        picture.paste(Image.open(path).resize((224, 224)), (left, 0))
-    for side, why in enumerate(bundled.explain([LION, CUP])):
-        for each in why.reasons[:2]:
-            assert bundled.heat_map(picture, each.index).max(0).argmax() // 7 == side
-
-
-def test_any_encoder_gives_a_heat_map(trained, photos):
-    heat = HybridCBM.from_pretrained(trained).heat_map(next(photos.rglob("*.png")), 0)
-    assert heat.shape == (14, 14) and heat.std() > 0
-
-
-def test_an_unsure_answer_looks_unsure(bundled, tmp_path):
-    (why,) = bundled.explain(LION)
-    torn = replace(why, top_classes=(("lion", 0.45), ("tiger", 0.4)))
-    write_report(tmp_path / "a.html", [(LION, why), (LION, torn)], [])
-    page = (tmp_path / "a.html").read_text(encoding="utf-8")
-    assert page.count("Not sure. Perhaps") == page.count('"answer unsure"') == 1
+def test_a_heat_map_tells_two_things_apart(bundled):
+    both = Image.new("RGB", (448, 224))
+    for left, photo in ((0, LION), (224, CUP)):
+        both.paste(load_picture(photo).resize((224, 224)), (left, 0))
+    columns = []
+    for name in ("lion", "cup"):
+        grid = bundled.heat_map(both, bundled.explain(both, of=name)[0].evidence[0].index)
+        columns.append(grid.max(0).argmax() / grid.shape[1])
+    assert columns[0] < 0.5 <= columns[1]

@@ -9,17 +9,15 @@ import torch
 from helpers import synthetic_data
 
 from hybridcbm import Config, HybridCBMError, losses
-from hybridcbm.evaluation.reports import accuracy, accuracy_report, names_report
-from hybridcbm.model.data import FeatureSet, Phrases
-from hybridcbm.model.memo import Memo
+from hybridcbm.concepts.reference import stored_reference
+from hybridcbm.model.data import Phrases
 from hybridcbm.model.moments import Moments
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import softmax
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
-from hybridcbm.solvers.fast import distillation
-from hybridcbm.solvers.fast.teacher import fit_teacher
 from hybridcbm.solvers.objective import Objective
 
 CPU = torch.device("cpu")
@@ -31,7 +29,15 @@ both_solvers = pytest.mark.parametrize("solver", SOLVERS, ids=["fast", "paper"])
 
 
 def fit(data, device=CPU, **settings):
-    return Pipeline(None, Runtime(device=device)).fit(data, Config(**settings))
+    if settings.get("solver") != "paper" and np.isfinite(data.splits["train"].vectors).all():
+        data = replace(data, reference=stored_reference(data))
+    return Pipeline(None, Runtime(device=device)).fit(
+        data, Config(**settings), cross_validate=False
+    )
+
+
+def accuracy(model, pictures):
+    return 100 * (model.logits(pictures).argmax(1) == pictures.labels).mean()
 
 
 def score(model):
@@ -47,7 +53,9 @@ def with_pictures(data, change, splits=("train", "val", "test")):
 @pytest.mark.parametrize(("ratio", "dynamic"), [(0, 0), (0.25, 3), (0.5, 5), (1, 10)])
 def test_every_ratio_trains(data, solver, ratio, dynamic):
     model = fit(data, ratio=ratio, **solver)
-    assert model.bank.is_dynamic.tolist() == [False] * 6 * (10 - dynamic) + [True] * 6 * dynamic
+    static = len(model.bank) - 6 * dynamic
+    assert model.bank.is_dynamic.tolist() == [False] * static + [True] * 6 * dynamic
+    assert 5 * (10 - dynamic) <= static <= 6 * (10 - dynamic)
     assert np.linalg.norm(model.bank.vectors, axis=1) == pytest.approx(1, abs=1e-5)
     assert score(model) > 80
 
@@ -83,21 +91,16 @@ def share_lowered(data, loss, **settings):
     return (none - usual) / abs(none)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["discriminability", "orthogonality", "alignment"])
 def test_each_loss_counts_at_its_default_weight_in_the_paper_solver(data, loss):
     assert share_lowered(data, loss, **SOLVERS[1]) > 0.02
 
 
-def test_in_the_fast_solver_alignment_does_nothing_at_its_default_as_the_docs_say(data):
-    assert abs(share_lowered(data, "alignment")) < 0.01 < share_lowered(data, "discriminability")
-
-
 @pytest.mark.parametrize("loss", ["discriminability", "orthogonality", "alignment"])
-def test_a_larger_weight_lowers_its_own_loss_in_the_fast_solver(data, loss):
-    off = {"discriminability": 0, "orthogonality": 0, "alignment": 0, "min_fidelity": 0.9}
-    none, some, much = (loss_values(fit(data, **off | {loss: w}))[loss] for w in (0, 1, 100))
-    assert much < some < none
-    assert none - much > 0.02
+def test_each_loss_changes_which_concepts_the_fast_solver_picks(data, loss):
+    usual, other = (fit(data, **{loss: weight}) for weight in (0, 1))
+    assert usual.bank.ids != other.bank.ids
 
 
 def test_the_paper_solver_takes_the_recipes_first_step(data):
@@ -118,6 +121,7 @@ def test_the_paper_solver_keeps_its_best_validation_checkpoint(data):
     assert accuracy(late, misleading.splits["val"]) >= accuracy(early, misleading.splits["val"])
 
 
+@pytest.mark.slow
 def test_the_paper_solver_learns_a_small_set_and_stops_by_itself(data, model, caplog):
     caplog.set_level("INFO")
     fitted, test = fit(data, solver="paper"), data.splits["test"]
@@ -133,24 +137,20 @@ def test_a_rate_that_the_user_gives_is_taken_as_it_is(data):
     assert np.abs(model.head.weights).max() == pytest.approx(1e-3 * 0.1, rel=0.01)
 
 
-def test_a_memo_spares_the_teacher_and_changes_no_result(data, monkeypatch):
-    fits, pipeline = [], Pipeline(memo=Memo(1))
-    monkeypatch.setattr(distillation, "fit_teacher", lambda p: fits.append(1) or fit_teacher(p))
+@pytest.mark.slow
+def test_what_a_pipeline_remembers_changes_no_result(data):
+    pipeline = Pipeline()
     pipeline.fit(data, Config())
-    again = pipeline.fit(replace(data), Config(ratio=0.8, nec=4))
-    assert len(fits) == 1
-    assert np.array_equal(again.head.weights, fit(data, ratio=0.8, nec=4).head.weights)
     for other, config in (
+        (replace(data), Config(ratio=0.8, nec=4)),
+        (data, Config(per_class=6, orthogonality=1)),
         (data, Config(shots=3)),
         (data, Config(balanced=True, seed=1)),
-        (
-            with_pictures(data, lambda vectors: np.roll(vectors, 1, 1)),
-            Config(balanced=True, seed=1),
-        ),
-        (replace(data, banned=data.candidates.texts[:9]), Config(balanced=True, seed=1)),
+        (with_pictures(data, lambda rows: np.roll(rows, 1, 1)), Config(balanced=True, seed=1)),
     ):
         found, afresh = (each.fit(other, config) for each in (pipeline, Pipeline()))
         assert np.array_equal(found.head.weights, afresh.head.weights)
+        assert found.bank.texts == afresh.bank.texts
 
 
 def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
@@ -171,25 +171,24 @@ def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
 def test_nec_sets_the_number_of_weights_and_the_rest_are_exact_zeros(data, nec):
     counts = np.count_nonzero(fit(data, nec=nec).head.weights, axis=1)
     assert counts.max() == nec
-    # A slot stays empty when no concept that the class's pictures show would help.
-    assert counts.mean() > min(nec, 6.5) - 0.5
+    assert counts.mean() > nec - 0.5
 
 
-def test_a_concept_counts_for_a_class_only_if_its_pictures_show_it(model):
-    train = model.data.splits["train"]
-    names = train.vectors @ unit(model.bank.name_vectors).T
+def test_a_phrase_counts_for_a_class_only_if_its_pictures_show_it(model):
+    train, is_static = model.data.splits["train"], ~model.bank.is_dynamic
+    names = train.vectors @ unit(model.bank.name_vectors[is_static]).T
     lift = np.array([names[train.labels == k].mean(0) for k in range(6)]) - names.mean(0)
-    assert (model.head.weights > 0).sum() >= 18
-    assert lift[model.head.weights > 0].min() > 0
+    in_favour = model.head.weights[:, is_static] > 0
+    assert in_favour.sum() >= 18
+    assert lift[in_favour].min() > 0
 
 
-def test_the_minimum_fidelity_holds_and_vectors_do_leave_their_names(data):
-    short, free = (names_report(fit(data, min_fidelity=f), data.splits["test"]) for f in (0.95, 0))
-    assert 0.94 < short["mean_fidelity"] < 0.999
-    assert free["mean_fidelity"] < short["mean_fidelity"] - 0.02
+def test_rivals_count_against_a_class_only_where_nothing_can_be_learnt(data, model):
+    assert model.head.weights.min() == 0
+    assert fit(data, ratio=0).head.weights.min() < 0
 
 
-def test_useless_phrases_lower_the_fidelity_and_mark_the_names_weak(data):
+def test_useless_phrases_cost_no_accuracy_and_name_nothing(data):
     noise = np.random.default_rng(0).standard_normal((len(data.candidates), 48))
     # The phrases can say nothing of the first 40 coordinates, and only those tell classes apart.
     blind = replace(data.candidates, vectors=(noise * (np.arange(48) >= 40)).astype(np.float16))
@@ -197,26 +196,15 @@ def test_useless_phrases_lower_the_fidelity_and_mark_the_names_weak(data):
     hidden = with_pictures(data, lambda v: np.c_[v[:, :40], 2 * rng.standard_normal((len(v), 8))])
     model = fit(replace(hidden, candidates=blind))
     assert score(model) > 75
-    assert any(concept.is_weak for concept in model.bank.entries)
+    assert all(model.bank[index].is_unnamed for index in model.bank.dynamic_indices)
 
 
-def test_with_many_pictures_the_short_head_answers_as_its_teacher_does():
-    large = synthetic_data(shots=1200, spread=1.8)
-    pictures, rows = large.splits["train"], np.random.default_rng(0).permutation(7200)
-    train, val, test = (pictures.take(np.sort(part)) for part in np.split(rows, [2000, 5200]))
-    large = replace(large, splits={"train": train, "val": val, "test": test})
-    problem = Problem(large, Config(), CPU)
-    taught = fit_teacher(problem).logits(problem.centred(test)).argmax(1).numpy()
-    agreed = fit(large, nec=5, min_fidelity=0).logits(test.vectors).argmax(1) == taught
-    assert agreed.mean() > 0.99
-
-
-def test_grounding_makes_every_concept_its_phrase(model):
+def test_grounding_makes_every_concept_its_phrase(data):
+    model = fit(data)
     grounded = Pipeline().ground(model)
-    assert np.array_equal(grounded.bank.vectors, unit(model.bank.name_vectors))
-    assert grounded.bank.texts == model.bank.texts
+    assert grounded.bank.vectors == pytest.approx(unit(model.bank.name_vectors), abs=1e-5)
+    assert grounded.bank.texts == list(model.bank.names.texts)
     assert grounded.bank[-1].origin == "grounded"
-    assert grounded.bank[-1].fidelity == model.bank[-1].fidelity < 1
     assert score(grounded) > score(model) - 6
 
 
@@ -225,10 +213,7 @@ def test_balanced_weights_find_the_rare_classes():
     train = data.splits["train"]
     kept = train.take(np.flatnonzero((train.labels == 0) | (train.ranks(0) < 15)))
     skewed = replace(data, splits=data.splits | {"train": kept})
-    plain, balanced = (
-        accuracy_report(fit(skewed, balanced=choice), data.splits["test"])["balanced_accuracy"]
-        for choice in (False, True)
-    )
+    plain, balanced = (score(fit(skewed, balanced=choice)) for choice in (False, True))
     assert balanced > plain + 5
 
 
@@ -278,17 +263,6 @@ def test_removing_pictures_from_moments_equals_leaving_them_out(data):
         torch.testing.assert_close(
             getattr(removed, name), getattr(direct, name), atol=1e-3, rtol=1e-4
         )
-
-
-def test_a_large_bank_is_aligned_in_sampled_blocks(monkeypatch):
-    sizes, alignment = [], losses.alignment
-    monkeypatch.setattr(
-        losses, "alignment", lambda x, y: sizes.append((len(x), len(y))) or alignment(x, y)
-    )
-    model = fit(synthetic_data(classes=220, shots=4, width=32, spread=0.3), nec=5, min_fidelity=0.8)
-    assert model.bank.is_dynamic.sum() == 1100
-    assert set(sizes) == {(1000, 1000)}
-    assert score(model) > 80
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -74,8 +74,7 @@ def _share_of_looks(problem: Problem, answers: _Answers, shares: Sequence[float]
     That is the least one which is not measurably less accurate than the best.
     """
     shots = float(np.median(np.bincount(problem.data.splits["train"].labels)))
-    least = 1 - shots / _FEWEST_FOR_PARTS if len(answers.labels) else shares[-1]
-    shares = [share for share in shares if share >= least]
+    shares = [share for share in shares if share >= 1 - shots / _FEWEST_FOR_PARTS]
     best = answers.right(min(shares, key=lambda share: _scale(problem, answers, share)[1]))
 
     def will_do(share: float) -> bool:
