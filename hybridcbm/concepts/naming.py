@@ -65,53 +65,40 @@ def named(problem: Problem, bank: ConceptBank, names: Phrases, origin: Origin) -
 
     A name that the user gave stays, and no two concepts of a class get the same one.
     """
-    pool = problem.once("names", lambda: problem.data.candidates.plus(names), names.texts)
-    every = problem.once(
-        "name directions", lambda: directions(pool.vectors, problem.data.reference), names.texts
-    )
+    pool, pool_directions = problem.once("names", lambda: _pool(problem, names), names.texts)
     # A fold does not keep its concepts' meanings.
     meanings = bank.vectors if bank.vectors.any() else with_meanings(problem, bank).vectors
-    nearest = (tensor(meanings) @ every.T).topk(min(_SHORTLIST, len(pool))).indices
+    nearest = (tensor(meanings) @ pool_directions.T).topk(min(_SHORTLIST, len(pool))).indices
+    static_of = bank.names.membership(problem.class_count) & ~bank.is_dynamic
+
     entries, name_vectors = list(bank.entries), bank.name_vectors.copy()
-    is_static = bank.names.membership(problem.class_count) & ~bank.is_dynamic
     for label, own in _by_class(bank):
-        trial, class_name = NameTrial(problem, label), problem.data.class_names[label]
-        shortlist = pool.take(
-            _shortlist(problem, label, nearest[own].flatten(), pool, every).tolist()
-        )
+        rows = _shortlist(problem, label, nearest[own].flatten(), pool, pool_directions)
+        trial, shortlist = NameTrial(problem, label), pool.take(rows.tolist())
+        is_a_part = ~restates(problem, label, pool_directions[rows])
         taken = problem.decisions.barred(problem.data.class_ids[label])
-        taken |= {bank[index].text.casefold() for index in np.flatnonzero(is_static[label])}
+        taken |= {bank[index].text.casefold() for index in np.flatnonzero(static_of[label])}
         for index in own:
-            maps = trial.maps(bank[index], bank.probes[index])
             is_free = torch.tensor(
-                [text.casefold() not in taken for text in shortlist.texts], dtype=torch.bool
-            )
-            guesses, fidelity = _guesses(trial, bank[index], maps, shortlist, is_free)
-            concept = replace(
-                bank[index],
-                origin="unnamed",
-                other_names=guesses.texts[:_GUESSES],
-                fidelity=None,
-                fidelity_split=None,
-            )
-            if concept.is_overall_look:
-                concept = replace(concept, text=f"overall look of {class_name}")
-            elif fidelity is None:
-                titles = (f"unnamed concept {number} of {class_name}" for number in count(1))
-                concept = replace(
-                    concept, text=next(t for t in titles if t.casefold() not in taken)
-                )
+                [text.casefold() not in taken for text in shortlist.texts]
+            ).bool()
+            guesses, fidelity = _guesses(trial, bank.take([index]), shortlist, is_free & is_a_part)
+            if len(guesses) == 0:  # What restates the class may be a guess, but never a name.
+                guesses, _ = _guesses(trial, bank.take([index]), shortlist, is_free)
+            if fidelity is None:
+                entries[index] = _unnamed(problem, bank[index], guesses, taken)
             else:
-                concept = replace(
-                    concept,
-                    text=guesses.texts[0],
+                first, *others = guesses.texts
+                entries[index] = replace(
+                    bank[index],
+                    text=first,
+                    other_names=tuple(others),
                     origin=origin,
-                    other_names=guesses.texts[1:],
                     fidelity=fidelity,
                     fidelity_split="train",
                 )
-            entries[index], name_vectors[index] = concept, guesses.vectors[0] if len(guesses) else 0
-            taken |= {concept.phrase.casefold(), concept.text.casefold()}
+            name_vectors[index] = guesses.vectors[0] if len(guesses) else 0
+            taken |= {entries[index].text.casefold(), entries[index].phrase.casefold()}
     return replace(bank, entries=tuple(entries), name_vectors=name_vectors)
 
 
@@ -128,46 +115,65 @@ def fidelity_of(problem: Problem, bank: ConceptBank, index: int) -> float | None
     )
 
 
+def _pool(problem: Problem, names: Phrases) -> tuple[Phrases, Tensor]:
+    """All that may be a name, with the candidates first, and the direction of each."""
+    pool = problem.data.candidates.plus(names)
+    return pool, directions(pool.vectors, problem.data.reference)
+
+
 def _shortlist(
-    problem: Problem, label: int, nearest: Tensor, pool: Phrases, every: Tensor
+    problem: Problem, label: int, nearest: Tensor, pool: Phrases, pool_directions: Tensor
 ) -> Tensor:
-    """Rows of the pool to try: the class's own phrases, and those `nearest` that are on its subject."""
+    """Rows of the pool to try: the class's own phrases, and those `nearest` on its subject."""
     assessed = assess(problem, label)
     own = torch.tensor(assessed.rows)[~assessed.is_doubtful]
-    # With no place in which to check a name, it must say what one of the class's phrases says.
-    least = _ON_THE_SUBJECT if problem.has_regions else TWIN
-    is_plain = torch.tensor(
-        [pool.texts[row] in vocabulary.plain_texts() for row in nearest.tolist()], dtype=torch.bool
-    )
-    nearest = nearest[
-        (every[nearest] @ every[own].T > least).any(1) | (is_plain & problem.has_regions)
-    ]
-    rows = torch.cat([own, nearest]).unique()
-    return rows[~restates(problem, label, every[rows])]
+    likeness = pool_directions[nearest] @ pool_directions[own].T
+    if problem.has_regions:
+        is_plain = [pool.texts[row] in vocabulary.plain_texts() for row in nearest.tolist()]
+        suits = (likeness > _ON_THE_SUBJECT).any(1) | torch.tensor(is_plain).bool()
+    else:  # With no place in which to check it, a name must say what one of those phrases says.
+        suits = (likeness > TWIN).any(1)
+    return torch.cat([own, nearest[suits]]).unique()
 
 
 def _guesses(
-    trial: NameTrial, concept: Concept, maps: Tensor, shortlist: Phrases, is_free: Tensor
+    trial: NameTrial, one: ConceptBank, shortlist: Phrases, among: Tensor
 ) -> tuple[Phrases, float | None]:
-    """The best few names, and the first one's fidelity if it passes the check."""
-    if not is_free.any():
+    """The best few names for this one concept, and the first's fidelity if it passes the check."""
+    if not among.any():
         return shortlist.take([]), None
+    concept, maps = one[0], trial.maps(one[0], one.probes[0])
 
-    def on(half: Tensor) -> tuple[Tensor, Tensor]:
+    def tried_on(half: Tensor) -> tuple[Tensor, Tensor]:
         """Each name's fidelity, and its chance to be true of the concept's regions."""
         fidelities = trial.fidelities(concept, maps, shortlist, half)
         if concept.view != "patches":
             return fidelities, torch.ones(len(shortlist))
         return fidelities, trial.chances(maps, shortlist, half) * credit(shortlist.texts)
 
-    merit = torch.mul(*on(trial.chooses)).masked_fill(~is_free, -torch.inf)
-    best = merit.topk(min(1 + _GUESSES, int(is_free.sum()))).indices.tolist()
-    if not trial.can_check:
+    merit = torch.mul(*tried_on(trial.chooses)).masked_fill(~among, -torch.inf)
+    best = merit.topk(min(_GUESSES, int(among.sum()))).indices.tolist()
+    if concept.is_overall_look or not trial.can_check:
         return shortlist.take(best), None
-    fidelity, chance = (float(each[best[0]]) for each in on(~trial.chooses))
+    fidelity, chance = (float(each[best[0]]) for each in tried_on(~trial.chooses))
     least = trial.problem.config.min_fidelity
     passes = chance >= LIKELY and fidelity >= (USUAL_FIDELITY if least is None else least)
     return shortlist.take(best), round(fidelity, 4) if passes else None
+
+
+def _unnamed(problem: Problem, concept: Concept, guesses: Phrases, taken: set[str]) -> Concept:
+    """Its text says what it is. A number that the user has dealt with is not used again."""
+    class_name = problem.data.class_names[concept.classes[0]]
+    titles = (f"unnamed concept {number} of {class_name}" for number in count(1))
+    title = next(each for each in titles if each.casefold() not in taken)
+    return replace(
+        concept,
+        text=f"overall look of {class_name}" if concept.is_overall_look else title,
+        origin="unnamed",
+        other_names=guesses.texts,
+        fidelity=None,
+        fidelity_split=None,
+    )
 
 
 def _by_class(bank: ConceptBank) -> Iterator[tuple[int, list[int]]]:
