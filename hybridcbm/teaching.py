@@ -46,7 +46,12 @@ def taught(
 
     lesson = replace(lesson, answers=answers)
     model = replace(model, decisions=_with_lesson(model.decisions, lesson, examples))
-    banks = [taught_concept(problem, lesson) for problem in pipeline.problems(model)]
+    own, *folds = pipeline.problems(model)
+    banks = [taught_concept(own, lesson)]
+    for fold, problem in zip(model.folds, folds, strict=True):
+        # A fold must learn it again only if it holds out some of the examples.
+        is_affected = np.isin(fold.held_out, answers.ids).any()
+        banks.append(taught_concept(problem, lesson) if is_affected else banks[0])
     model = editing.with_new_weights(pipeline, editing.with_concept(model, banks))
     log.info("%s", how_well_learnt(model, model.bank.ids.index(lesson.id)))
     return model
@@ -125,8 +130,10 @@ def _read_examples(
         answer = Answer(row < len(present), box and _as_seen(pipeline, picture, box))
         if answers.setdefault(id, answer).is_there != answer.is_there:
             raise HybridCBMError(f"{picture} is given both with and without {name!r}.")
-    # The copies of one picture must stay together when examples are left out.
-    return grouped(examples, np.zeros(len(examples), bool)), Answers.of(answers)
+    # Copies must stay together when examples are left out. Training pictures are grouped already.
+    if not np.isin(examples.ids, model.training_pictures.ids).all():
+        examples = grouped(examples, np.zeros(len(examples), bool))
+    return examples, Answers.of(answers)
 
 
 def _picture_and_box(shown: Shown) -> tuple[Picture, Box | None]:

@@ -8,15 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.model.bank import PATCH_REACH
 from hybridcbm.model.decisions import Box
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import from_bytes, tensor
 
 # A trait of the subject, such as its shape, is read from this many patches.
-TRAIT_REACH = 24
-# Its probe leans this far towards the subject, so that the background cannot answer for it.
-_TOWARDS_SUBJECT = 0.8
-_ROUNDS, _SAMPLED = 2, 150
+TRAIT_REACH = 32
+# Probes change little after this many rounds of looking and learning.
+_ROUNDS = 2
+# A mark is sought in this many pictures of each kind, and this many patches stand for it.
+_COMPARED, _KEPT = 10, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,24 +68,57 @@ class Examples:
         return F.normalize((rows.mT @ solved if is_wide else solved)[..., 0])
 
 
-def mark_probes(examples: Examples, reach: int, start: Tensor | None = None) -> Tensor:
-    """For something that may lie anywhere. Each round looks where the last one matched best.
-
-    `start` is the probe of a concept that is being corrected. It outweighs the first guess.
-    """
+def whole_probes(examples: Examples, start: Tensor | None) -> Tensor:
+    """For pictures that are one region. `start` is the probe of a concept that is corrected."""
     probes = examples.differences(examples.all_regions())
-    if start is not None:
-        probes = F.normalize(probes + 2 * F.normalize(start, dim=0))
-    for _ in range(_ROUNDS if reach > 1 else 0):
+    return probes if start is None else F.normalize(probes + 2 * F.normalize(start, dim=0))
+
+
+def mark_probes(examples: Examples, start: Tensor | None) -> Tensor:
+    """For something small that may lie anywhere. The mean of a picture hardly shows it."""
+    probes = F.normalize(whole_probes(examples, start) + 2 * _recurring_oddities(examples))
+    return _refined(examples, probes, PATCH_REACH)
+
+
+def trait_probes(examples: Examples, subject: Tensor) -> Tensor:
+    """For something about the pictures' subject: how its patches differ, and how all others do.
+
+    The probes lean towards the subject itself, so that the background cannot answer for it.
+    """
+    on_subject = examples.differences(examples.best_regions(subject[None], TRAIT_REACH))
+    anywhere = _refined(examples, whole_probes(examples, None), TRAIT_REACH)
+    return F.normalize(on_subject + anywhere + subject)
+
+
+def _refined(examples: Examples, probes: Tensor, reach: int) -> Tensor:
+    """Each round learns from the regions that the last one matched best."""
+    for _ in range(_ROUNDS):
         probes = F.normalize(probes + examples.differences(examples.best_regions(probes, reach)))
     return probes
 
 
-def trait_probes(examples: Examples, subject: Tensor) -> Tensor:
-    """For something about the pictures' subject: how its own patches differ, and any mark on it."""
-    on_subject = examples.differences(examples.best_regions(subject[None], TRAIT_REACH))
-    marks = mark_probes(examples, TRAIT_REACH)
-    return F.normalize(on_subject + marks + _TOWARDS_SUBJECT * subject)
+def _recurring_oddities(examples: Examples) -> Tensor:
+    """For each probe, what the pictures with the concept share and those without it never show."""
+    sides = np.flatnonzero(examples.is_there), np.flatnonzero(~examples.is_there)
+    with_it, without = (rows[:: -(-len(rows) // _COMPARED)] for rows in sides)
+    own, others = examples.regions[with_it], examples.regions[without]
+    # Each picture proposes the patches that are least like any patch of the pictures without it.
+    sampled = others[:, :: 3 if others.shape[1] > 100 else 1]  # A fine grid repeats itself.
+    likeness = torch.einsum("prd,nsd->nprs", own, sampled).amax(3)
+    likeness[:, ~examples.inside[with_it]] = torch.inf
+    probes = []
+    for studied in examples.studied:
+        is_own, is_other = torch.tensor(studied[with_it]), torch.tensor(studied[without])
+        if not (is_own.any() and is_other.any()):
+            probes.append(own.new_zeros(own.shape[2]))
+            continue
+        oddness, places = (-likeness[is_other].amax(0)[is_own]).topk(min(_KEPT, own.shape[1]))
+        proposals = own[is_own][torch.arange(len(places))[:, None], places][oddness.isfinite()]
+        # The best proposals recur in the pictures with it, and in no others.
+        found, false = ((proposals @ each.mT).amax(2) for each in (own[is_own], others[is_other]))
+        merit = found.mean(0) - false.mean(0)
+        probes.append(proposals[merit.topk(min(_KEPT, len(merit))).indices].mean(0))
+    return F.normalize(torch.stack(probes))
 
 
 def subject_direction(pictures: FeatureSet) -> Tensor:
@@ -91,7 +126,7 @@ def subject_direction(pictures: FeatureSet) -> Tensor:
 
     A patch that matches it is on the subject, wherever in its own picture it lies.
     """
-    patches = pictures.sample(_SAMPLED).patches
+    patches = pictures.sample(150).patches
     assert patches is not None
     usual = from_bytes(patches).mean(0)
     is_middle = regions_inside((0.29, 0.29, 0.71, 0.71), len(usual))

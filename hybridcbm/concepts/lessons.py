@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from hybridcbm.concepts.lesson_probes import (
@@ -17,6 +15,7 @@ from hybridcbm.concepts.lesson_probes import (
     regions_inside,
     subject_direction,
     trait_probes,
+    whole_probes,
 )
 from hybridcbm.model.answers import UNKNOWN, YES, Answers
 from hybridcbm.model.bank import PATCH_REACH, Concept, ConceptBank, combined, empty_bank
@@ -136,8 +135,8 @@ def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarra
     train, extra = problem.data.splits["train"], problem.decisions.examples
     sets = [train]
     if extra is not None:
-        hidden = [] if problem.left_out is None else problem.left_out.ids
-        extra = extra.take(~np.isin(extra.ids, [*hidden, *train.ids]))
+        hidden = train.ids[:0] if problem.left_out is None else problem.left_out.ids
+        extra = extra.take(~np.isin(extra.ids, np.concatenate([hidden, train.ids])))
         sets.append(extra if problem.has_regions else replace(extra, patches=None, blocks=None))
     samples, counts = [], np.zeros(2, int)
     for each in sets:
@@ -150,8 +149,8 @@ def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarra
 
 def _examples(problem: Problem, pictures: FeatureSet, answers: Answers, view: View) -> Examples:
     """The first probe studies them all, and each of the others leaves a fold out."""
-    is_whole = pictures.patches is None
-    regions = tensor(pictures.vectors)[:, None] if is_whole else from_bytes(pictures.patches)
+    patches = pictures.patches
+    regions = tensor(pictures.vectors)[:, None] if patches is None else from_bytes(patches)
     inside = torch.ones(regions.shape[:2], dtype=torch.bool)
     for row, id in enumerate(pictures.ids.tolist()):
         if box := answers.boxes.get(id):
@@ -172,7 +171,7 @@ def _best_attempt(problem: Problem, lesson: Lesson, examples: Examples) -> _Atte
         view: View = "patches" if problem.has_regions else "whole"
         start = problem.blind(tensor(lesson.starts_from), view)
     if not problem.has_regions:
-        return _attempt(examples, mark_probes(examples, 1, start), 1)
+        return _attempt(examples, whole_probes(examples, start), 1)
     subject = problem.once("subject", lambda: subject_direction(problem.data.splits["train"]))
     subject = problem.blind(subject, "patches")
 
@@ -180,7 +179,7 @@ def _best_attempt(problem: Problem, lesson: Lesson, examples: Examples) -> _Atte
         return _attempt(examples, trait_probes(examples, subject), TRAIT_REACH)
 
     def as_a_mark() -> _Attempt:
-        return _attempt(examples, mark_probes(examples, PATCH_REACH, start), PATCH_REACH)
+        return _attempt(examples, mark_probes(examples, start), PATCH_REACH)
 
     has_a_place = start is not None or not examples.inside.all()
     likelier, other = (as_a_mark, as_a_trait) if has_a_place else (as_a_trait, as_a_mark)
@@ -198,7 +197,8 @@ def _attempt(examples: Examples, probes: Tensor, reach: int) -> _Attempt:
     # Probes differ in their level, which must not pass for a difference between pictures.
     levelled = scores - scores.mean(1, keepdims=True) + scores[0].mean()
     left_out = (levelled * ~examples.studied).sum(0)
-    area = float(roc_auc_score(examples.is_there, left_out))
+    gaps = left_out[examples.is_there, None] - left_out[~examples.is_there]
+    area = float(np.sign(gaps).mean() + 1) / 2
     return _Attempt(probes[0].numpy(), reach, scores[0], left_out, area)
 
 
@@ -211,9 +211,16 @@ def _calibration(
     """
     mean, spread = float(scores.mean()), float(scores.std()) + 1e-9
     stands_for = (counts / np.bincount(is_there))[is_there.astype(int)]
-    fitted = LogisticRegression().fit((scores[:, None] - mean) / spread, is_there, stands_for)
-    slope = max(float(fitted.coef_[0, 0]), 0.01) / spread
-    return slope, float(fitted.intercept_[0]) - slope * mean
+    inputs = np.stack([(scores - mean) / spread, np.ones(len(scores))])
+    # Newton's method, with a penalty on the slope. A library's fit would take most of a lesson.
+    line, penalty = np.zeros(2), np.diag([1, 1e-6])
+    for _ in range(12):
+        chances = expit(line @ inputs)
+        curvature = (inputs * stands_for * chances * (1 - chances)) @ inputs.T + penalty
+        gradient = inputs @ (stands_for * (chances - is_there)) + penalty @ line
+        line -= np.linalg.solve(curvature, gradient)
+    slope = max(float(line[0]), 0.01) / spread
+    return slope, float(line[1]) - slope * mean
 
 
 def _with_classes(problem: Problem, bank: ConceptBank) -> ConceptBank:

@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-
-import numpy as np
+from collections.abc import Sequence
 
 from hybridcbm.concepts.phrases import verdicts, why_it_cannot_count
 from hybridcbm.model.classes import some
@@ -11,96 +10,108 @@ from hybridcbm.model.problem import Problem
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
-_LISTED = 40
-_BECAUSE = {
+PhraseVerdict = dict[str, str]
+"""`phrase`, `class`, `verdict`, and for a twin `twin_of`."""
+_MOST_LISTED = 40
+# From the verdict that is nearest to being used, to the one that is furthest.
+_WORDING = {
     "used": "used",
-    "not found": "not found in the pictures",
-    "true of every class": "true of every class, so it tells none apart",
     "twin": "a twin of {twin_of!r}",
-    "outdone": "not needed, as other phrases tell the class better",
+    "outdone": "not needed, as other concepts tell the class better",
+    "true of every class": "true of every class, so it tells none apart",
+    "not found": "not found in the pictures",
     "removed": "removed or renamed by you",
 }
 
 
-def own_verdicts(problem: Problem, model: Model) -> list[dict[str, str]]:
-    """Of the user's phrases: `phrase`, `class`, `verdict`, and `twin_of` for a twin.
+def own_verdicts(problem: Problem, model: Model) -> list[PhraseVerdict]:
+    """What became of each phrase that the user listed or added, class by class.
 
-    A phrase that is open to every class gets one answer, from the class where it did best.
+    A phrase that was open to every class is given for each class that uses it. If none does, it is
+    given once, with no class, and with the best verdict that it got.
     """
-    data, best = model.data, dict[tuple[str, str], dict[str, str]]()
-    suggested = {data.class_names[label] for label in data.suggested}
-    general = {
-        text
-        for text, own in zip(data.candidates.texts, data.candidates.classes, strict=True)
-        if not own
-    }
-    standing = ["used", "twin", "outdone", "true of every class", "not found", "removed"]
-    answers = [
-        each
-        for each in verdicts(problem, model.bank, model.head.weights)
-        if each["class"] not in suggested
-    ]
-    for each in sorted(answers, key=lambda each: standing.index(each["verdict"])):
-        is_shared = each["phrase"] in general and each["verdict"] != "used"
-        best.setdefault(
-            (each["phrase"], "" if is_shared else each["class"]),
-            each | {"class": ""} if is_shared else each,
-        )
-    used = {phrase for (phrase, _), each in best.items() if each["verdict"] == "used"}
-    rows = [each for (phrase, name), each in best.items() if name or phrase not in used]
-    return sorted(rows + _of_added(problem, model), key=lambda each: each["class"])
+    data, added = model.data, _of_added_phrases(problem, model)
+    from_vocabulary = {data.class_names[label] for label in data.suggested}
+    pairs = zip(data.candidates.texts, data.candidates.classes, strict=True)
+    open_to_all = {text for text, classes in pairs if not classes}
+    told = {(each["phrase"].casefold(), each["class"]) for each in added}
+    listed, unused = list(added), dict[str, list[PhraseVerdict]]()
+    for each in verdicts(problem, model.bank, model.head.weights):
+        if each["class"] in from_vocabulary or (each["phrase"].casefold(), each["class"]) in told:
+            continue
+        if each["phrase"] in open_to_all and each["verdict"] != "used":
+            unused.setdefault(each["phrase"], []).append(each)
+        else:
+            listed.append(each)
+    answered, standing = {each["phrase"] for each in listed}, list(_WORDING)
+    for phrase, own in unused.items():
+        if phrase not in answered:
+            listed.append(
+                min(own, key=lambda each: standing.index(each["verdict"])) | {"class": ""}
+            )
+    return sorted(listed, key=lambda each: (each["class"], standing.index(each["verdict"])))
 
 
-def verdict_line(answer: dict[str, str]) -> str:
-    whose = f"{answer['class']}: " if answer["class"] else ""
-    return f"{whose}{answer['phrase']!r} is {_BECAUSE[answer['verdict']].format(**answer)}."
+def verdict_line(verdict: PhraseVerdict) -> str:
+    whose = f"{verdict['class']}: " if verdict["class"] else ""
+    return f"{whose}{verdict['phrase']!r} is {_WORDING[verdict['verdict']].format(**verdict)}."
 
 
 def report_on_phrases(problem: Problem, model: Model) -> None:
-    bank, names, wanted = model.bank, model.data.class_names, model.config.static_per_class
-    counts = (bank.names.membership(len(names)) & ~bank.is_dynamic).sum(1)
-    if few := [
-        f"{name} ({count})" for name, count in zip(names, counts, strict=True) if count < wanted
-    ]:
-        message = "Fewer than %d phrases were found in the pictures of %d classes, so those have fewer static concepts: %s."
-        log.warning(message, wanted, len(few), some(few))
-    if unnamed := sum(concept.is_unnamed for concept in bank.entries):
-        log.info(
-            "%d dynamic concepts are unnamed, as no name held up. Their crops show them.", unnamed
-        )
-    if len(model.data.suggested) < len(names) and model.config.solver == "fast" and wanted:
+    """Log what a user should know of a new model's concepts."""
+    data, config = model.data, model.config
+    _warn_of_few_static_concepts(model)
+    if unnamed := sum(concept.is_unnamed for concept in model.bank.entries):
+        message = "%d dynamic concepts are unnamed, as no name held up. Their crops show them."
+        log.info(message, unnamed)
+    has_own_phrases = len(data.suggested) < len(data.class_names)
+    if has_own_phrases and not config.static_per_class:
+        log.info("At this ratio a class has no static concept, so none of your phrases is one.")
+    elif has_own_phrases and config.solver == "fast":
         _report_verdicts(own_verdicts(problem, model))
     warn_of_idle_phrases(problem, model)
 
 
 def warn_of_idle_phrases(problem: Problem, model: Model) -> None:
-    for each in _of_added(problem, model):
+    """Say why a phrase that the user added by name does not count for its class."""
+    for each in _of_added_phrases(problem, model):
         if each["verdict"] != "used":
             log.warning("Your phrase has no weight. %s", verdict_line(each))
 
 
-def _report_verdicts(answers: list[dict[str, str]]) -> None:
-    if len(answers) <= _LISTED:
-        log.info("Your phrases:\n%s", "\n".join(f"  {verdict_line(each)}" for each in answers))
+def _warn_of_few_static_concepts(model: Model) -> None:
+    """Not where a table of concept labels gives them: the user has then said what there is."""
+    if any(lesson.family for lesson in model.decisions.lessons):
         return
-    counts = ", ".join(
-        f"{count} {verdict}"
-        for verdict, count in Counter(each["verdict"] for each in answers).most_common()
-    )
-    log.info("Your phrases: %s. `hybridcbm edit MODEL --phrases` lists them.", counts)
+    bank, names, wanted = model.bank, model.data.class_names, model.config.static_per_class
+    counts = (bank.names.membership(len(names)) & ~bank.is_dynamic).sum(1)
+    pairs = zip(names, counts, strict=True)
+    if few := [f"{name} ({count})" for name, count in pairs if count < wanted]:
+        log.warning(
+            "Fewer than %d phrases were found in the pictures of %d classes, so those have fewer "
+            "static concepts: %s.",
+            *(wanted, len(few), some(few)),
+        )
 
 
-def _of_added(problem: Problem, model: Model) -> list[dict[str, str]]:
-    bank, answers = model.bank, []
-    for index in np.flatnonzero([each.id.startswith("added") for each in bank.entries]).tolist():
-        for label in bank[index].classes:
-            is_used = model.head.weights[label, index] > 0
-            verdict = "used" if is_used else why_it_cannot_count(problem, label, bank.take([index]))
-            answers.append(
-                {
-                    "phrase": bank[index].text,
-                    "class": model.data.class_names[label],
-                    "verdict": verdict,
-                }
-            )
-    return answers
+def _report_verdicts(listed: Sequence[PhraseVerdict]) -> None:
+    if len(listed) <= _MOST_LISTED:
+        log.info("Your phrases:\n%s", "\n".join(f"  {verdict_line(each)}" for each in listed))
+        return
+    counts = Counter(each["verdict"] for each in listed).most_common()
+    summary = ", ".join(f"{count} {verdict}" for verdict, count in counts)
+    log.info("Your phrases: %s. `hybridcbm edit MODEL --phrases` lists them.", summary)
+
+
+def _of_added_phrases(problem: Problem, model: Model) -> list[PhraseVerdict]:
+    found = []
+    for index, concept in enumerate(model.bank.entries):
+        # One that was renamed since is still known by its id.
+        is_added = concept.edit == "added" or concept.id.startswith("added")
+        for label in concept.classes if is_added and concept.origin == "phrase" else ():
+            verdict = "used"
+            if model.head.weights[label, index] <= 0:
+                verdict = why_it_cannot_count(problem, label, model.bank.take([index]))
+            name = model.data.class_names[label]
+            found.append({"phrase": concept.text, "class": name, "verdict": verdict})
+    return found

@@ -1,13 +1,12 @@
 """From a table of concept labels to a lesson for each concept."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from hybridcbm.data.readers.concept_columns import Attribute
 from hybridcbm.data.readers.concept_labels import ConceptLabels, File
 from hybridcbm.encoders.embedder import Embedder, picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture
@@ -26,43 +25,54 @@ def with_lessons(
     decisions: Decisions, labels: ConceptLabels, data: TrainingData, embedder: Embedder
 ) -> Decisions:
     """With the table's answers added to any earlier ones. A removed concept stays removed."""
-    id_of_row = _ids_in(data, labels.pictures)
-    if not id_of_row:
+    if not (id_of_row := _ids_in(data, labels.pictures)):
         raise HybridCBMError(f"{labels.source} names none of the pictures that the model has.")
-    rows, ids = list(id_of_row), np.array(list(id_of_row.values()), np.int64)
-    lessons, removed = {each.id: each for each in decisions.lessons}, []
+    ids = np.array(list(id_of_row.values()), np.int64)
     texts = [text for attribute in labels.attributes for text in attribute.concepts]
     vector_of = dict(zip(texts, embedder.phrases(texts, "Embedding concepts"), strict=True))
-    # A concept that was taught by hand under the same name learns from the table as well.
-    id_by_text = {each.text.casefold(): each.id for each in decisions.lessons}
-    removed_ids = {each.concept_id for each in decisions.removals}
+    lesson_ids = {text: _lesson_id(text, decisions) for text in texts}
+    lessons = {each.id: each for each in decisions.lessons}
 
     for attribute in labels.attributes:
-        answers = {}
-        for text, own in zip(attribute.concepts, attribute.answers, strict=True):
-            id = concept_id("labelled", text)
-            id = id if id in lessons else id_by_text.get(text.casefold(), id)
-            if id in removed_ids and id not in lessons:
-                removed.append(text)
-                continue
-            answers[id] = _answers(ids, own[rows])
-            lessons.setdefault(id, Lesson(id, text, vector_of[text], {}))
+        cells, answers = attribute.answers[:, list(id_of_row)], {}
+        for text, own in zip(attribute.concepts, cells, strict=True):
+            if id := lesson_ids[text]:
+                lessons.setdefault(id, Lesson(id, text, vector_of[text], {}))
+                answers[id] = _answers(ids, own)
         if attribute.is_categorical:
-            answers = _with_other_values(answers, attribute, decisions, ids, rows)
+            answered = ids[cells[0] != UNKNOWN]
+            answers = _with_other_values(answers, answered, attribute.family, decisions)
         for id, new in answers.items():
             merged = Answers.of(lessons[id].answers).updated(new)
             lessons[id] = replace(lessons[id], answers=merged, family=attribute.family)
 
     log.info("%s: %d concepts, for %d pictures.", labels.source, len(texts), len(set(ids)))
-    if removed:
+    if removed := [text for text, id in lesson_ids.items() if id is None]:
         log.info("You removed %d of them, and they stay removed: %s.", len(removed), some(removed))
     _check_learnable(labels.source, list(lessons.values()), data)
     return replace(decisions, lessons=tuple(lessons.values()))
 
 
+def _lesson_id(text: str, decisions: Decisions) -> str | None:
+    """Of the lesson that this concept of a table adds to, or starts. None if it was removed.
+
+    A renamed one is known by its id, and one that was taught from examples by its name.
+    """
+    id, name = concept_id("labelled", text), text.casefold()
+    if any(each.id == id for each in decisions.lessons):
+        return id
+    if namesakes := [each.id for each in decisions.lessons if each.text.casefold() == name]:
+        return namesakes[0]
+    for each in decisions.removals:
+        was_taught = each.concept_id.startswith("taught") and each.text.casefold() == name
+        if each.concept_id == id or was_taught:
+            return None
+    return id
+
+
 def _ids_in(data: TrainingData, files: Sequence[File]) -> dict[int, int]:
     """By its place, the id of each file that is one of the data's pictures, or a copy of one."""
-    id_by_name, known = {}, set()
+    id_by_name, known = dict[str, int](), set[int]()
     for split in data.splits.values():
         known.update(split.ids.tolist())
         id_by_name |= {str(split.file(row)): id for row, id in enumerate(split.ids.tolist())}
@@ -82,27 +92,23 @@ def _answers(ids: np.ndarray, cells: np.ndarray) -> Answers:
 
 
 def _with_other_values(
-    answers: Mapping[str, Answers],
-    attribute: Attribute,
-    earlier: Decisions,
-    ids: np.ndarray,
-    rows: list[int],
+    answers: dict[str, Answers], answered: np.ndarray, family: str, earlier: Decisions
 ) -> dict[str, Answers]:
-    """A picture with one value lacks the others, even those that only another table has."""
-    family = attribute.family.casefold()
+    """A picture with one value of a column lacks the others, even those of another table.
+
+    `answers` are by lesson, and `answered` are the pictures that have a value in this table.
+    """
     siblings = {
         each.id: Answers.of(each.answers)
         for each in earlier.lessons
-        if (each.family or "").casefold() == family
+        if (each.family or "").casefold() == family.casefold()
     }
-
-    def lacking(pictures: np.ndarray) -> Answers:
-        return _answers(pictures, np.full(len(pictures), NO))
-
-    before = lacking(np.concatenate([ids[:0], *(each.ids for each in siblings.values())]))
-    now = lacking(ids[attribute.answers[0, rows] != UNKNOWN])
-    own = {id: new if id in siblings else before.updated(new) for id, new in answers.items()}
-    return dict.fromkeys(siblings, now) | own
+    if not siblings:
+        return answers
+    answered_before = np.concatenate([each.ids[each.is_there] for each in siblings.values()])
+    earlier_noes, new_noes = (_answers(i, np.full(len(i), NO)) for i in (answered_before, answered))
+    own = {id: new if id in siblings else earlier_noes.updated(new) for id, new in answers.items()}
+    return dict.fromkeys(siblings, new_noes) | own
 
 
 def _check_learnable(source: str, lessons: Sequence[Lesson], data: TrainingData) -> None:

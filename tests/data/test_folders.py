@@ -13,7 +13,7 @@ from hybridcbm import HybridCBMError, limits
 from hybridcbm.data.readers import trees
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.data.splits import hold_out, straddlers
+from hybridcbm.data.splits import draw_splits
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.model.classes import shown_names
 
@@ -169,31 +169,24 @@ def test_bad_zips_are_named(tmp_path):
         DataSource([str(path)]).read()
 
 
-def digests(count):
-    return [b"%d" % row for row in range(count)]
+def drawn(labels, groups, seed=0):
+    sides, may_move = np.full(len(labels), "train", object), np.ones(len(labels), bool)
+    return draw_splits(sides, np.array(labels), np.array(groups), may_move, ["val", "test"], seed)
 
 
 def test_made_splits_are_stratified_seeded_and_blind_to_order():
-    labels = np.repeat([0, 1, 2], [40, 20, 2])
-    sides = hold_out(labels, digests(62), [None] * 62, ["val", "test"], 0)
+    labels, groups = np.repeat([0, 1, 2], [40, 20, 2]), np.arange(62)
+    sides = drawn(labels, groups)
     for split in ("val", "test"):
         assert np.bincount(labels[sides == split], minlength=3).tolist() == [6, 3, 0]
-    backwards = hold_out(labels[::-1], digests(62)[::-1], [None] * 62, ["val", "test"], 0)
-    assert (backwards[::-1] == sides).all()
-    assert (hold_out(labels, digests(62), [None] * 62, ["val", "test"], 1) != sides).any()
+    assert (drawn(labels[::-1], groups[::-1])[::-1] == sides).all()
+    assert (drawn(labels, groups, seed=1) != sides).any()
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30), st.integers(0, 15)), min_size=1))
-def test_groups_and_copies_stay_on_one_side(rows):
-    labels, files, groups = zip(*rows, strict=True)
-    keys = [b"%d" % file for file in files], [str(group) for group in groups]
-    sides = hold_out(np.array(labels), *keys, ["val", "test"], 0)
-    for key in keys:
-        assert len(set(zip(key, sides, strict=True))) == len(set(key))
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 15)), min_size=1))
+def test_a_group_stays_on_one_side(rows):
+    labels, groups = zip(*rows, strict=True)
+    sides = drawn(labels, groups)
+    assert len(set(zip(groups, sides, strict=True))) == len(set(groups))
     assert set(np.array(labels)[sides == "train"]) == set(labels)
-
-
-def test_a_group_that_crosses_given_splits_leaves_the_later_one():
-    sides = np.array(["train", "test", "test", "val", "test"], object)
-    assert straddlers(sides, ["a", "a", "b", None, None]).tolist() == [0, 1, 0, 0, 0]

@@ -95,7 +95,7 @@ def test_a_box_and_a_class_with_no_header_are_asked_about(root):
 def test_columns_groups_and_splits_can_be_chosen(root):
     content = "Tier,Bild,Hof,Split\ncat,c3,A,Training\ndog,d4,,valid"
     listing = read(root, content, path="bild", label="1", group="Hof")
-    assert [each[1:] for each in listing.examples] == [("cat", "train", "a"), ("dog", "val", None)]
+    assert [each[1:4] for each in listing.examples] == [("cat", "train", "a"), ("dog", "val", None)]
 
 
 def test_several_files_are_splits_by_their_names(root):

@@ -108,7 +108,7 @@ def _read_table(path: Path, pictures: _Pictures, data: str) -> tuple[Table, int]
     elif tables.is_json(path, text := tables.read_text(path, limits.LABEL_FILE_BYTES)):
         table = json_table(path, text)
     else:  # The headings are the user's own words, so the header is known by its place instead.
-        table = tables.parse_table(path, text, known=())
+        table = tables.parse_table(path, text, known=(), is_sparse=True)
     sample = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
 
     def merit(column: int) -> tuple[bool, int]:

@@ -55,8 +55,8 @@ def _answers_by_picture(path: Path, pictures: list[int], attributes: list[int]) 
         )
     is_used = (certainty >= _PROBABLY) & np.isin(picture, pictures)
     answers = np.full((len(attributes), len(pictures)), UNKNOWN, np.int8)
-    rows, columns = np.searchsorted(attributes, attribute), np.searchsorted(pictures, picture)
-    answers[rows[is_used], columns[is_used]] = is_present[is_used]
+    rows = np.searchsorted(attributes, attribute[is_used])
+    answers[rows, np.searchsorted(pictures, picture[is_used])] = is_present[is_used]
     return answers
 
 

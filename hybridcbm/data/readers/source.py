@@ -36,8 +36,8 @@ class DataSource:
     group_by: str | None = None
 
     def read(self) -> Listing:
-        grouping = Grouping.of(self.group_by or self.columns.group)
-        columns = replace(self.columns, group=grouping.column)
+        grouping = Grouping.of(self.group_by)
+        columns = replace(self.columns, group=grouping.column) if grouping.column else self.columns
         paths = [Path(name) for name in self.data]
         if self.class_level is not None:
             _require_only_folders(paths, columns)

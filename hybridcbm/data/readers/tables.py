@@ -150,8 +150,11 @@ def has_header(text: str, known: Collection[str]) -> bool:
     return any(_best_header(_sample(text, mark), known)[0] >= 2 for mark in _SEPARATORS)
 
 
-def parse_table(where: object, text: str, known: Collection[str]) -> Table:
-    """`known` are the headings by which a header is told from a title, and from data."""
+def parse_table(where: object, text: str, known: Collection[str], is_sparse: bool = False) -> Table:
+    """`known` are the headings by which a header is told from a title, and from data.
+
+    Text is a plain list unless most of its rows have several cells or, if it `is_sparse`, some do.
+    """
     samples = {mark: _sample(text, mark) for mark in _SEPARATORS}
 
     def merit(mark: str) -> tuple[int, float, bool, int]:
@@ -163,7 +166,7 @@ def parse_table(where: object, text: str, known: Collection[str]) -> Table:
 
     mark = max(_SEPARATORS, key=merit)
     headings, split, *_ = merit(mark)
-    if not headings and split <= 0.5:
+    if not headings and split <= (0 if is_sparse else 0.5):
         mark = _NO_SEPARATOR
     try:
         rows = list(_rows(text, mark, strict=True))
