@@ -9,7 +9,7 @@ from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, 
 from hybridcbm.audit.parts import part_suspects
 from hybridcbm.audit.study import Study, held_out_logits
 from hybridcbm.audit.surroundings import rows_to_hide, with_the_subject_hidden
-from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, box_of
+from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect
 from hybridcbm.audit.traits import trait_suspects
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.model.data import picture_names
@@ -22,9 +22,10 @@ _FIRST_TRIES, TRIES = 5, 20
 # a change of colour or surroundings also harms the picture.
 _FOOLED_BY_A_MARK, _FOOLED_BY_OTHERS = 0.1, 0.3
 _EXAMPLES = 4
+_PLACED = {"mark", "border", "background"}
 _STAGE = "Trying suspects on other pictures"
-# One fault shows in several ways: a small picture is also blurred, and a border also surrounds.
-_FAMILIES = ({"size", "blur", "format"}, {"colour cast", "exposure"}, {"border", "background"})
+# One fault shows in several ways: a small picture is also blurred.
+_FAMILIES = ({"size", "blur", "format"}, {"colour cast", "exposure"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Shortcut:
 
     @property
     def is_mark(self) -> bool:
-        return self.suspect.kind in ("mark", "border")
+        return self.suspect.is_mark
 
     @property
     def is_used(self) -> bool:
@@ -67,12 +68,16 @@ def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
         check.not_checked.append(f"Marks, surroundings and the subject's part: {cause}.")
     else:
         budget -= len(study.pictures) * (model.data.projection is None)
-        around: list[Suspect] = []
+        parts, around = part_suspects(study), list[Suspect]()
+        marks = [each for each in parts if each.is_mark]
         if len(rows := rows_to_hide(study)):
-            (check, around), budget = with_the_subject_hidden(study, rows), budget - len(rows)
+            (check, around), budget = (
+                with_the_subject_hidden(study, rows, marks),
+                budget - len(rows),
+            )
         else:
             check.not_checked.append("The accuracy with the subject hidden: nothing is held out.")
-        suspects = [*around, *suspects, *part_suspects(study)]
+        suspects = [*around, *suspects, *parts]
 
     shortcuts = {}
     for each in _distinct(_tried(study, suspects, budget)):
@@ -169,17 +174,17 @@ def _distinct(found: Sequence[Shortcut]) -> list[Shortcut]:
 
 
 def _is_same_fault(proved: Shortcut, other: Shortcut) -> bool:
-    """A class's surroundings take in its marks, and may fool the model only through those."""
-    if not set(other.suspect.labels) <= set(proved.suspect.labels):
+    """Whether the other suspect is a trait of the same family, or mostly within the proved one."""
+    known, suspect = proved.suspect, other.suspect
+    if not set(suspect.labels) <= set(known.labels):
         return False
-    if proved.is_mark and other.is_mark:
-        mine, theirs = proved.suspect.cells, other.suspect.cells
-        overlaps = [(mine[row] & theirs[row]).any() for row in mine.keys() & theirs.keys()]
-        return 2 * sum(overlaps) > len(theirs)
-    kinds = {proved.suspect.kind, other.suspect.kind}
-    return (proved.is_mark and other.suspect.kind == "background") or (
-        len(kinds) == 1 or any(kinds <= family for family in _FAMILIES)
+    kinds = {known.kind, suspect.kind}
+    if not kinds <= _PLACED:
+        return len(kinds) == 1 or any(kinds <= family for family in _FAMILIES)
+    inside = (
+        known.cells[row][own].mean() for row, own in suspect.cells.items() if row in known.cells
     )
+    return not suspect.is_mark and sum(inside) > len(suspect.cells) / 2
 
 
 def _finding(study: Study, shortcut: Shortcut) -> Finding:
@@ -187,9 +192,9 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
     classes, places = [data.class_names[k] for k in suspect.labels], picture_names(data)
     share = len(suspect.cells) / int(np.isin(pictures.labels, suspect.labels).sum())
     examples, shown = [], []
-    for row, cells in list(suspect.cells.items())[:_EXAMPLES]:
+    for row in list(suspect.cells)[:_EXAMPLES]:
         file, name = pictures.file(row), places[int(pictures.ids[row])]
-        box = study.on_the_picture(box_of(cells), load_picture(file, 1).size)
+        box = study.on_the_picture(suspect.box(row), load_picture(file, 1).size)
         examples.append({"picture": name, "box": list(box)})
         shown.append(Shown(file, None if box == (0, 0, 1, 1) else box, short_name(name)))
     if shortcut.hidden:
@@ -255,10 +260,9 @@ def _say_what_was_covered(
             "about twice as many encodings as the model has pictures, or found no picture to use."
         )
     used = {each.suspect.kind for each in shortcuts if each.is_used}
-    placed = {"mark", "border", "background"}
     where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"
-    if was_searched.any() and study.projection and not used & placed:
+    if was_searched.any() and study.projection and not used & _PLACED:
         check.clean.append(f"No mark or other part off the subject fooled the model, {where}.")
-    if was_searched.any() and not used - placed:
+    if was_searched.any() and not used - _PLACED:
         traits = "colour cast, exposure, blur, grain, size or format"
         check.clean.append(f"No {traits} fooled the model, {where}.")

@@ -1,5 +1,6 @@
 """How much a model can tell with the subject hidden, and which classes it tells by the rest."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy.stats import binom
 from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
 from hybridcbm.audit.study import Photo, Study, held_out_logits
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, hidden, hiding, moving
+from hybridcbm.model.decisions import as_box
+from hybridcbm.model.places import heat, peak_box
 
 # How seldom luck may give a result that is reported. Every check of the audit uses it.
 BY_CHANCE = 0.01
@@ -24,8 +27,13 @@ def rows_to_hide(study: Study) -> np.ndarray:
     return rows[: max(of_a_small_set, 2 * len(study.model.data.class_names))]
 
 
-def with_the_subject_hidden(study: Study, rows: np.ndarray) -> tuple[Check, list[Suspect]]:
-    """The accuracy that is left, and the surroundings of the classes that keep most of theirs."""
+def with_the_subject_hidden(
+    study: Study, rows: np.ndarray, marks: Sequence[Suspect]
+) -> tuple[Check, list[Suspect]]:
+    """The accuracy that is left, and the surroundings of the classes that keep most of theirs.
+
+    Those leave out the `marks`, which are tried by themselves.
+    """
     pictures, names = study.pictures.take(rows), study.model.data.class_names
     answers = np.zeros(0, int)
     for start in range(0, len(rows), _MOST_PICTURES // 4):
@@ -83,7 +91,7 @@ def with_the_subject_hidden(study: Study, rows: np.ndarray) -> tuple[Check, list
         check.not_checked.append(
             f"Whether the model needs the subject: {len(rows)} pictures are too few to tell."
         )
-    suspects = (_surroundings(study, label) for label in told)
+    suspects = (_surroundings(study, label, marks) for label in told)
     return check, [each for each in suspects if len(each.cells) >= FEWEST_PICTURES]
 
 
@@ -91,9 +99,24 @@ def _without_subject(photo: Photo, _: object) -> Image.Image:
     return hidden(photo.image, ndimage.binary_fill_holes(photo.subject))
 
 
-def _surroundings(study: Study, label: int) -> Suspect:
-    rows = np.flatnonzero(study.pictures.labels == label)
-    around = (study.subject_scores(each) <= 0.5 for each in study.patches(rows))
-    cells = {row: own for row, own in zip(rows.tolist(), around, strict=True) if own.any()}
+def _surroundings(study: Study, label: int, marks: Sequence[Suspect]) -> Suspect:
+    """Its boxes are where the class's parts find most outside the subject, the strongest first."""
+    bank, weights = study.model.bank, study.model.head.weights[label]
+    parts = [at for at in np.flatnonzero(weights > 0) if bank[at].view == "patches"]
+    rows, cells = np.flatnonzero(study.pictures.labels == label).tolist(), {}
+    grids: dict[int, np.ndarray] = {}
+    for row, patches in zip(rows, study.patches(np.array(rows)), strict=True):
+        around = study.subject_scores(patches) <= 0.5
+        for mark in (each for each in marks if row in each.cells):
+            around &= ~ndimage.binary_dilation(mark.cells[row], np.ones((3, 3)))
+        if around.any():
+            cells[row] = around
+            for at in parts:
+                matches = (patches @ bank.probes[at]).clip(min=0) * around.ravel()
+                grids[row] = grids.get(row, 0) + weights[at] * heat(matches)
+    if grids:
+        cells = {row: cells[row] for row in sorted(cells, key=lambda row: -grids[row].max())}
+    boxes = {row: as_box(peak_box(grid)) for row, grid in grids.items()}
     put = moving(partial(study.photo, study.pictures), cells, spares_subject=True)
-    return Suspect("background", "what surrounds the subject", (label,), cells, put, hiding(cells))
+    description = "what surrounds the subject"
+    return Suspect("background", description, (label,), cells, put, hiding(cells), boxes=boxes)

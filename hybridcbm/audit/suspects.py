@@ -31,6 +31,15 @@ class Suspect:
     hide: Mapping[int, Alter]
     concepts: tuple[int, ...] = ()
     place: str = ""
+    boxes: Mapping[int, Box] | None = None
+
+    @property
+    def is_mark(self) -> bool:
+        return self.kind in ("mark", "border")
+
+    def box(self, row: int) -> Box:
+        """Where to look in this picture: around its cells, unless it has `boxes` of its own."""
+        return self.boxes[row] if self.boxes else box_of(self.cells[row])
 
 
 def box_of(cells: np.ndarray) -> Box:
