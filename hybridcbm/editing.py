@@ -182,17 +182,8 @@ def _with_lesson_renamed(decisions: Decisions, bank: ConceptBank, index: int) ->
 
 
 def _retiring(model: Model, old: Concept) -> Model:
-    """No later fit may use the words of `old`, which the model has just lost.
-
-    If other concepts of the model go by the same words, only the classes of `old` lose them.
-    """
-    words = old.text.casefold()
-    namesakes = [each for each in model.bank.entries if each.text.casefold() == words]
-    retired = Retired(old.text)
-    if namesakes:
-        chosen_by_fit = {label for each in namesakes if not each.edit for label in each.classes}
-        losers = (label for label in old.classes if label not in chosen_by_fit)
-        retired = Retired(old.text, tuple(model.data.class_ids[label] for label in losers))
+    """No later fit may use the words of `old`, which the model has just lost."""
+    retired = Retired.of(old, model.bank, model.data.class_ids)
     decisions = replace(model.decisions, retired=(*model.decisions.retired, retired))
     return replace(model, decisions=decisions)
 

@@ -1,4 +1,4 @@
-"""Write a tiny model, translator and embedding cache, with the numbers that they give.
+"""Write a tiny model with regions, folds and every kind of decision, and the numbers that it gives.
 
 Run it once when a format is released: `python scripts/freeze_format.py tests/format-N`. The
 folders of earlier formats are never written again.
@@ -15,58 +15,67 @@ from inputs import make_inputs
 
 # isort: split
 import numpy as np
-from helpers import run_cli
-from PIL import Image
+from helpers import COLOURS, labelled_files, save_textured, succeeds
+from safetensors.numpy import save_file
 
-from hybridcbm import HybridCBM, Translator, load_backbone
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.store import checkpoint
+from hybridcbm import HybridCBM, load_backbone
+from hybridcbm.evaluation.accuracy import accuracy_of, with_figures
+from hybridcbm.model.trained import Model, softmax
+from hybridcbm.store import checkpoint, local_pictures
 
-_ENCODER = "example/tiny"
+
+def trained(encoder: Path, photos: Path, out: Path) -> HybridCBM:
+    """From a table with a column of groups, and another that the model only notes."""
+    paths, names = labelled_files(save_textured(photos, COLOURS, 5))
+    rows = [f"{path},{names[row]},{row // 2},camera {row % 2}" for row, path in enumerate(paths)]
+    (photos / "labels.csv").write_text("\n".join(["path,label,visit,camera", *rows]))
+    phrases = {name: [f"{name} {each}" for each in ("paint", "flag", "tile")] for name in COLOURS}
+    (photos / "phrases.json").write_text(json.dumps(phrases))
+    flags = ["--data", photos / "labels.csv", "--concepts", photos / "phrases.json"]
+    flags += ["--backbone", encoder, "--group-by", "visit", "--per-class", 4]
+    succeeds("train", *flags, "--needed-accuracy", 0.8, "--out", out)
+    return HybridCBM.from_pretrained(out)
+
+
+def decided_on(model: HybridCBM, examples: list[Path]) -> Model:
+    model = model.repair(
+        shortcuts=False, regions=[(0.8, 0.8, 1, 1)], relabel={"red/0-0.png": "blue"}
+    )
+    first, second = [
+        at for at, each in enumerate(model.concepts.entries) if each.view == "patches"
+    ][:2]
+    model = model.rename_concept(first, "my part").remove_concepts(second)
+    model = model.add_concept("green lid", "green")
+    shown = [(examples[0], (0.1, 0.1, 0.9, 0.9)), examples[1]]
+    done = model.teach_concept("my lesson", shown, examples[2:])._model
+    return replace(done, decisions=replace(done.decisions, dismissed=("a finding",)))
 
 
 def main(out: Path, scratch: Path) -> None:
     out.mkdir()
     os.environ["HYBRIDCBM_CACHE"] = str(scratch / "cache")
-    encoder, photos, concepts = make_inputs(scratch)
-    words = ["--corpus", concepts, "--preset", "tiny", "--epochs", 300, "--held-out", 0]
-    assert run_cli("translator", *words, "--backbone", encoder, "--out", scratch / "t").code == 0
-    words = ["--data", photos, "--concepts", concepts, "--translator", scratch / "t"]
-    words += [
-        "--per-class",
-        4,
-        "--backbone",
-        encoder,
-        "--encoder-mode",
-        "fast",
-        "--out",
-        scratch / "m",
-    ]
-    assert run_cli("train", *words).code == 0
+    encoder = make_inputs(scratch).encoder
+    examples = labelled_files(save_textured(scratch / "examples", COLOURS, 2, seed=1))[0]
+    model = with_figures(decided_on(trained(encoder, scratch / "own", scratch / "model"), examples))
+    data = replace(model.data, space=replace(model.data.space, encoder="example/tiny"))
+    checkpoint.save(replace(model, data=data), out / "model")
+    listed = out / "model" / local_pictures.FILE
+    listed.write_text(listed.read_text().replace(str(scratch / "own"), "PHOTOS"))
 
-    translator = Translator.from_pretrained(scratch / "t")._under(_ENCODER)
-    translator.save_pretrained(out / "translator")
-    model = checkpoint.load(scratch / "m")
-    data = replace(model.data, space=replace(translator.space, mode="fast"))
-    checkpoint.save(replace(model, data=data, translator=None), out / "model")
-
-    embedder = Embedder(load_backbone(encoder), folder=out)
-    Image.open(photos / "red" / "0.png").save(out / "picture.png")
-    classifier, rows = HybridCBM.from_pretrained(out / "model"), data.splits["test"].vectors
-    phrases = data.candidates.vectors[::6]
+    encoded = load_backbone(encoder).encode_regions(examples[::2])
+    save_file(
+        {k: np.ascontiguousarray(v) for k, v in vars(encoded).items()}, out / "encoded.safetensors"
+    )
+    accuracy = accuracy_of(model)
+    assert accuracy
     numbers = {
-        "fingerprint": embedder.encoder.fingerprint,
-        "mode": classifier.encoder_mode,
-        "picture": embedder.pictures([out / "picture.png"])[0],
-        "phrase": embedder.phrases(["navy dot"])[0],
-        "embeddings": rows,
-        "scores": classifier.transform(rows),
-        "logits": np.array([why.logit for why in classifier.explain(rows)]),
-        "probabilities": classifier.predict_proba(rows),
-        "classes": classifier.class_names,
-        "concepts": classifier.concepts.texts,
-        "vectors": phrases,
-        "translations": translator.translate(phrases),
+        "classes": model.data.class_names,
+        "concepts": model.bank.texts,
+        "scores": model.scores(encoded),
+        "probabilities": softmax(model.logits(encoded)),
+        "needs_review": model.needs_review(encoded),
+        "accuracy": [accuracy.pictures, accuracy.accuracy],
+        "removed": [each.text for each in model.decisions.retired],
     }
     (out / "numbers.json").write_text(json.dumps(numbers, default=np.ndarray.tolist) + "\n")
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from functools import cache
 
 import numpy as np
 import pytest
@@ -24,6 +25,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.
 def session_cache(tmp_path_factory):
     os.environ["HYBRIDCBM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["HYBRIDCBM_WORKSPACE"] = str(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_tokenizer():
+    """Building CLIP's tokenizer takes far longer than loading the rest of a tiny encoder."""
+    from open_clip import factory
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(factory, "SimpleTokenizer", cache(factory.SimpleTokenizer))
+        yield
 
 
 @pytest.fixture(autouse=True)

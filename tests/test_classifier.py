@@ -1,4 +1,5 @@
 import shutil
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from PIL import Image
 from hybridcbm import Config, HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.store import checkpoint
+
+ROWS = np.arange(48, dtype=np.float32).reshape(2, 24)
 
 
 @pytest.mark.parametrize("top_k", [0, 2, 100])
@@ -31,7 +34,7 @@ def test_contributions_add_up_to_the_logit(model, top_k):
 
 def test_the_prediction_passes_only_through_the_concept_scores(data):
     classifier = HybridCBM._of(Pipeline().fit(data, Config(per_class=4)))
-    unseen = np.linalg.svd(classifier.concepts.vectors)[2][-1]
+    unseen = np.linalg.svd(np.array(classifier.concepts.probes))[2][-1]
     test = data.splits["test"].vectors.astype(np.float32)
     assert classifier.predict_proba(test + 30 * unseen) == pytest.approx(
         classifier.predict_proba(test), abs=1e-4
@@ -57,6 +60,38 @@ def test_pictures_paths_and_embeddings_agree(trained, photos, tiny_encoder):
 def test_bad_embeddings_are_refused(model, x, message):
     with pytest.raises(HybridCBMError, match=message):
         HybridCBM._of(model).predict_proba(x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(
+            methodcaller(name, ROWS)
+            for name in ("predict", "predict_proba", "transform", "explain")
+        ),
+        *(methodcaller(name, ROWS) for name in ("out_of_scope", "needs_review", "to_label_next")),
+        *(methodcaller(name, ROWS, ["red", "blue"]) for name in ("score", "evaluate", "extend")),
+        methodcaller("presence", ROWS, "red paint"),
+        methodcaller("predict", torch.tensor(ROWS)),
+        methodcaller("predict", ROWS.tolist()),
+        methodcaller("heat_map", ROWS[0]),
+        methodcaller("sort", ROWS),
+        methodcaller("teach_concept", "mine", ROWS[:1], ROWS[1:]),
+        methodcaller("to_ask_about", 0, ROWS),
+    ],
+    ids=lambda call: repr(call).split("'")[1],
+)
+def test_a_model_with_regions_refuses_bare_embeddings(trained_with_regions, call):
+    with pytest.raises(HybridCBMError, match="regions=False"):
+        call(HybridCBM.from_pretrained(trained_with_regions))
+
+
+def test_a_model_with_regions_answers_no_pictures_with_nothing(trained_with_regions):
+    model = HybridCBM.from_pretrained(trained_with_regions)
+    assert model.predict_proba([]).shape == (0, 3)
+    assert [len(each([])) for each in (model.explain, model.needs_review, model.out_of_scope)] == [
+        0
+    ] * 3
 
 
 def test_an_encoder_whose_weights_changed_is_refused(trained, other_encoder, photos, tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import labelled_files
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -13,8 +14,11 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.data.name_check import warn_of_contradicted_names
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.space import unit
 from hybridcbm.store import checkpoint
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +48,21 @@ def test_paths_pictures_and_embeddings_fit_alike(estimator, xy, tiny_encoder):
         assert clone(estimator).fit(x, labels).predict(paths).tolist() == labels
 
 
+def test_embeddings_make_a_model_without_regions_and_groups_stay_together(
+    tiny_encoder, textured_photos
+):
+    paths, labels = labelled_files(textured_photos)
+    rows, groups = load_backbone(tiny_encoder).encode_images(paths), np.arange(30) // 2
+    model = HybridCBM(backbone=tiny_encoder, candidates=["red spot", "blue spot"], per_class=2)
+    model.fit(rows, labels, groups=groups)
+    assert not model.has_regions
+    assert model.predict_proba(paths) == pytest.approx(model.predict_proba(rows), abs=1e-2)
+    ids = FeatureSet(rows, groups).ids
+    for fold in model._model.folds:
+        assert set(np.bincount(groups[np.isin(ids, fold.held_out)])) <= {0, 2}
+    assert model.evaluate()["pictures"] == 30
+
+
 def test_labels_come_back_as_they_were_given(estimator, xy):
     paths, labels = xy
     y = [{"1": 30, "2": 4, "3": 100}[label[2]] for label in labels]
@@ -62,9 +81,9 @@ def test_labels_come_back_as_they_were_given(estimator, xy):
 def test_a_loaded_model_can_be_cross_validated_with_its_own_phrases(trained, xy):
     loaded = HybridCBM.from_pretrained(trained, device="cpu")
     y = loaded.predict(xy[0])
-    assert set(clone(loaded).fit(xy[0], y).concepts.names.texts) <= set(
-        loaded._loaded.candidates.texts
-    )
+    concepts = clone(loaded).fit(xy[0], y).concepts.entries
+    named = {each.text for each in concepts if not each.is_unnamed}
+    assert named and named <= set(loaded._loaded.candidates.texts)
 
 
 def test_misuse_is_named(estimator, xy, trained):

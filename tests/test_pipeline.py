@@ -1,48 +1,47 @@
 """One pipeline behind every front end, and the two registries that it draws on."""
 
-import shutil
-
 import numpy as np
-from helpers import COLOURS, run_cli, shape_picture
+import pytest
+from helpers import COLOURS, labelled_files, run_cli, save_textured, succeeds
 from visitor import Visitor, server_for
 
 from hybridcbm import Config, HybridCBM, config, load_backbone
+from hybridcbm.concepts.phrases import phrase_bank
 from hybridcbm.encoders import registry
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
-from hybridcbm.model.trained import Head
+from hybridcbm.evaluation.accuracy import accuracy_of
+from hybridcbm.loading import load_model
+from hybridcbm.model.trained import Fit, Head
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.solvers import paper
-from hybridcbm.solvers.base import Solution, Solver
-from hybridcbm.store import checkpoint
+from hybridcbm.solvers.base import Solver
+from hybridcbm.ui.actions import training
 
 
+@pytest.mark.slow
 def test_python_the_command_line_and_the_app_give_one_model(tmp_path):
-    rng, data = np.random.default_rng(0), tmp_path / "data"
-    for name in ("red", "blue"):
-        for split, count in (("train", 4), ("test", 1)):
-            (folder := data / split / f"{name}_ball").mkdir(parents=True)
-            for number in range(count):
-                shape_picture(COLOURS[name], "circle", rng, 64).save(folder / f"{number}.png")
-    assert run_cli("train", "--data", data, "--out", tmp_path / "model").code == 0
-    expected = checkpoint.load(tmp_path / "model")
+    data = save_textured(tmp_path / "data", {f"{c}_flag": COLOURS[c] for c in ("red", "blue")}, 4)
+    succeeds("train", "--data", data, "--out", tmp_path / "model")
+    expected = load_model(tmp_path / "model")
+    assert expected.has_regions
 
-    paths = sorted(data.glob("train/*/*"), reverse=True)
-    in_python = HybridCBM(check_names=True).fit(paths, [path.parent.name for path in paths])
+    paths, labels = labelled_files(data)
+    in_python = HybridCBM().fit(paths[::-1], labels[::-1])
 
     visitor = Visitor(server_for("cifar10", tmp_path / "workspace"))
-    assert visitor.do("add_pictures", shutil.make_archive(data, "zip", data)) == []
-    assert visitor.do("train") == []
+    assert visitor.add(data) == []
+    assert visitor.do(training.train) == []
 
-    for model in (in_python._model, visitor.workspace.history.in_use().model):
+    for model in (in_python._model, visitor.model):
         assert model.bank.texts == expected.bank.texts
-        assert model.bank[-1].origin == expected.bank[-1].origin == "checked"
         assert np.array_equal(model.head.weights, expected.head.weights)
+        assert accuracy_of(model) == accuracy_of(expected)
 
 
-def solve_with_ones(pool, runtime):
-    static = pool.problem.data.candidates
-    head = Head(np.ones((6, len(static))), np.zeros(6), np.zeros(len(static)))
-    return Solution(static, static.vectors[:0], head)
+def solve_with_ones(problems, runtime):
+    bank = phrase_bank(problems[0], problems[0].data.candidates)
+    head = Head(np.ones((6, len(bank))), np.zeros(6), np.zeros(len(bank)))
+    return [Fit(bank, head)] * len(problems)
 
 
 ONES = Solver(solve_with_ones, paper.refit_head)

@@ -27,7 +27,7 @@ def test_it_works_with_classes_and_says_so_without(xy, tiny_encoder, concepts):
 
 
 def dataset(classes=None, candidates=None):
-    return dataset_of(np.eye(6), np.arange(6) % 3, classes, candidates, Config(), None)[0]
+    return dataset_of(np.eye(6), np.arange(6) % 3, None, classes, candidates, Config(), None)[0]
 
 
 def test_numbers_without_names_get_a_warning(caplog):

@@ -4,9 +4,9 @@ A listed picture that the model has already is called known, and the model's row
 """
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -123,8 +123,10 @@ def _twins_by_embedding(old: FeatureSet, listed: FeatureSet) -> np.ndarray:
     for row in range(len(listed)):
         likeness = known @ unit(listed.vectors[row])
         nearest = candidates[likeness.argmax()]
-        files = old.file(nearest), listed.file(row)
-        is_namesake = None not in files and len({os.path.basename(str(f)) for f in files}) == 1  # noqa: PTH119
+        names = {
+            PurePath(path).name if path else None for path in (old.path(nearest), listed.path(row))
+        }
+        is_namesake = len(names) == 1 and None not in names
         if likeness.max() > (SAME_IN_ANOTHER_MODE if is_namesake else _SAME_EMBEDDING):
             twins[row] = nearest
     return twins
@@ -139,7 +141,9 @@ def _report_moves(listed: FeatureSet, twins: Twins, names: Sequence[str]) -> Non
         log.warning("%d known pictures are now in another class:", len(moved))
     for row in moved[:_LISTED]:
         now = names[listed.labels[row]]
-        log.warning("  %s: %s, and was %s", listed.file(row), now, names[was[row]])
+        log.warning(
+            "  %s: %s, and was %s", listed.path(row) or f"input {row}", now, names[was[row]]
+        )
     if len(moved) > _LISTED:
         log.warning("  and %d more", len(moved) - _LISTED)
 

@@ -124,10 +124,10 @@ def report_copies(data: TrainingData) -> None:
                 "left out of the accuracy.",
                 *(len(repeats), SPLIT_NAMES[split]),
             )
-        for row in repeats[:_LISTED] if pictures.files is not None else ():
+        for row in [row for row in repeats if pictures.path(row)][:_LISTED]:
             earlier, its_row = first_in[groups[row]]
-            original = data.splits[earlier].file(its_row) or f"a {SPLIT_NAMES[earlier]} picture"
-            log.warning("  %s and %s", pictures.file(row), original)
+            original = data.splits[earlier].path(its_row) or f"a {SPLIT_NAMES[earlier]} picture"
+            log.warning("  %s and %s", pictures.path(row), original)
         first_in = {group: (split, row) for row, group in enumerate(groups)} | first_in
     sizes = np.unique(data.splits["train"].groups, return_counts=True)[1]
     if (sizes > 1).any():

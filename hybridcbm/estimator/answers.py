@@ -32,7 +32,8 @@ from hybridcbm.model.trained import softmax
 class Answers(State):
     def predict(self, X: Inputs) -> np.ndarray:
         """One of `classes_` for each input."""
-        return self.classes_[self._logits(X).argmax(1)]
+        best = self._logits(X).argmax(1)
+        return self.classes_[best]
 
     def predict_proba(self, X: Inputs) -> np.ndarray:
         """Inputs by classes."""

@@ -183,9 +183,7 @@ def _wrong_pictures(model: Model, held_out: HeldOut) -> list[dict[str, str]]:
     places = picture_names(model.data)
     return [
         {
-            "picture": str(
-                pictures.file(row) or places.get(int(pictures.ids[row]), f"input {row}")
-            ),
+            "picture": pictures.path(row) or places.get(int(pictures.ids[row]), f"input {row}"),
             "label": names[pictures.labels[row]],
             "taken_for": names[held_out.chances[row].argmax()],
         }

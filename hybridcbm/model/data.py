@@ -200,7 +200,7 @@ class TrainingData:
 def named_pictures(data: TrainingData) -> list[tuple[int, str]]:
     """Each picture's id, with its file or else its place. Files with equal content share an id."""
     return [
-        (id, str(split.file(row) or f"{SPLIT_NAMES[name]} picture {row}"))
+        (id, split.path(row) or f"{SPLIT_NAMES[name]} picture {row}")
         for name, split in data.splits.items()
         for row, id in enumerate(split.ids.tolist())
     ]

@@ -70,6 +70,16 @@ class Retired(NamedTuple):
     text: str
     class_ids: tuple[str, ...] | None = None
 
+    @classmethod
+    def of(cls, lost: Concept, bank: ConceptBank, class_ids: tuple[str, ...]) -> "Retired":
+        """If concepts of `bank` still go by its words, only the lost one's classes lose them."""
+        namesakes = [each for each in bank.entries if each.text.casefold() == lost.text.casefold()]
+        if not namesakes:
+            return cls(lost.text)
+        chosen_by_fit = {label for each in namesakes if not each.edit for label in each.classes}
+        losers = (label for label in lost.classes if label not in chosen_by_fit)
+        return cls(lost.text, tuple(class_ids[label] for label in losers))
+
 
 class Answer(NamedTuple):
     """Whether a picture shows a concept, and perhaps where, as shares of what the encoder saw."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.regions import Regions, from_bytes, tensor
@@ -66,6 +67,11 @@ class FeatureSet:
 
     def file(self, row: int) -> Any:
         return None if self.files is None else self.files[row]
+
+    def path(self, row: int) -> str | None:
+        """None for a picture that was given in memory, or whose file is not known."""
+        file = self.file(row)
+        return None if file is None or isinstance(file, Image.Image) else str(file)
 
     @property
     def is_confirmed(self) -> np.ndarray:

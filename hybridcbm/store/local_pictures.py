@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.pictures import objects
@@ -24,7 +23,7 @@ def remember(data: TrainingData, folder: Path) -> None:
     paths, notes = {}, {}
     for name, split in data.splits.items():
         if split.files is not None:
-            paths[name] = [_place(file) for file in split.files]
+            paths[name] = [_absolute(split.path(row)) for row in range(len(split))]
         if split.notes is not None:
             notes[name] = split.notes.tolist()
     if any(paths.get("train", ())):
@@ -59,9 +58,9 @@ def _column(cells: Any, kind: type, count: int) -> np.ndarray | None:
     return objects(cells) if all(each is None or isinstance(each, kind) for each in cells) else None
 
 
-def _place(file: Any) -> str | None:
-    """A picture in a zip has the zip's path and then its own. One in memory has no place."""
-    return None if file is None or isinstance(file, Image.Image) else os.path.abspath(str(file))  # noqa: PTH100
+def _absolute(path: str | None) -> str | None:
+    """A picture in a zip has the zip's path and then its own."""
+    return path and os.path.abspath(path)  # noqa: PTH100
 
 
 def _digest(data: TrainingData) -> str:

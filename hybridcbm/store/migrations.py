@@ -31,11 +31,13 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
         arrays["blanks"] = old["blanks"]
 
     edited = [index for index, concept in enumerate(bank.entries) if concept.edit]
+    replaced = [replace(each, text=each.former_text) for each in bank.entries if each.former_text]
+    retired = [Retired.of(each, bank, class_ids) for each in replaced]
     decisions, record = records.packed_decisions(
         Decisions(
             kept=tuple(Kept.of(bank, index, class_ids) for index in edited),
             removals=tuple(Removal("", text) for text in manifest["banned"]),
-            retired=tuple(map(Retired, manifest["banned"])),
+            retired=(*map(Retired, manifest["banned"]), *retired),
             repairs=(_repair(old["ignored"], pictures),) if "ignored" in old else (),
         )
     )

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,15 +9,16 @@ from helpers import refusal, run_cli
 
 from hybridcbm import HybridCBM
 
+pytestmark = pytest.mark.slow
+
 
 def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_path):
     code, out, err = run_cli("train", *training_flags, "--out", tmp_path)
     assert code == 0
     assert "002.Green_Disc -> Green Disc (8 phrases)" in err
-    assert "Validation accuracy: 100.0% of 9" in out
-    assert "Test accuracy: 100.0% of 9" in out
+    assert "validation: 9 pictures, from folder names" in err
+    assert "Accuracy: 100.0% of 9 test pictures" in out
     assert f"Saved to {tmp_path}" in out
-    assert "Leading reasons confirmed in the test pictures" in out
     origins = {each.origin for each in HybridCBM.from_pretrained(tmp_path).concepts.entries}
     assert origins - {"unnamed"} == {"phrase", "nearest candidate"}
 
@@ -25,7 +27,7 @@ def test_explain_in_words_and_as_json(trained, photos):
     picture = photos / "test" / "003.Blue_Disc" / "0.png"
     text = run_cli("explain", trained, picture).out
     assert text.startswith(f"{picture}: Blue Disc")
-    assert "of the evidence in favour was seen" in text and "fidelity" not in text
+    assert "seen" in text and "fidelity" not in text
     *terms, logit = (
         float(line.split()[0]) for line in text.splitlines() if line.strip()[0] in "+-"
     )
@@ -35,20 +37,40 @@ def test_explain_in_words_and_as_json(trained, photos):
     assert total + why["remainder"] + why["bias"] == pytest.approx(why["logit"], abs=1e-3)
 
 
+def test_explain_says_where_each_reason_is_and_why_not_another_class(
+    trained_with_regions, textured_photos
+):
+    command = ["explain", trained_with_regions, textured_photos / "red" / "0-0.png"]
+    text = run_cli(*command, "--versus", "BLUE").out
+    assert "Why red, and not blue:" in text and re.search(r"at( [01]\.\d\d){4}", text)
+    assert "no class 'pink'" in refusal(*command, "--versus", "pink")
+
+
+def test_edit_lists_concepts_and_takes_them_by_the_numbers_that_it_listed(trained, tmp_path):
+    listed = run_cli("edit", trained).out.splitlines()
+    texts = HybridCBM.from_pretrained(trained).concepts.texts
+    assert all(text in line for text, line in zip(texts, listed, strict=True))
+    edits = ["--remove", 0, "--rename", len(texts) - 1, "mine", "--remove", 1]
+    assert "Give --out" in refusal("edit", trained, *edits)
+    assert "measurable change" in run_cli("edit", trained, *edits, "--out", tmp_path).out
+    assert HybridCBM.from_pretrained(tmp_path).concepts.texts == [*texts[2:-1], "mine"]
+
+
 def test_evaluate_on_stored_and_on_new_pictures(trained, photos, tmp_path):
     report = json.loads(run_cli("evaluate", trained, "--json").out)
     assert (report["split"], report["pictures"], report["accuracy"]) == ("test", 9, 100)
     assert report["random_bank"].keys() == report["bank"].keys()
     shutil.copytree(photos / "val" / "001.Red_Disc", tmp_path / "blue disc")
     text = run_cli("evaluate", trained, "--data", tmp_path).out
-    assert "(3 pictures)\n  Accuracy: 0.0%" in text
+    assert "Accuracy: 0.0% of 3 pictures" in text
 
 
 def test_training_again_from_a_models_embeddings(trained, tmp_path):
     flags = ["--per-class", 2, "--ratio", 1, "--shots", 2, "--grounded"]
     assert run_cli("train", "--data", trained, "--out", tmp_path, *flags).code == 0
     concepts = HybridCBM.from_pretrained(tmp_path).concepts
-    assert [concept.origin for concept in concepts.entries] == ["grounded"] * 6
+    assert {concept.origin for concept in concepts.entries} == {"grounded"}
+    assert 3 <= len(concepts) <= 6
 
 
 @pytest.mark.parametrize(

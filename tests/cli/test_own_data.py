@@ -6,13 +6,17 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import COLOURS, refusal, run_cli, shape_picture
+from helpers import COLOURS, refusal, run_cli, save_textured, shape_picture
 from PIL import Image
 
 from hybridcbm import HybridCBM, limits
 from hybridcbm.concepts import vocabulary
+from hybridcbm.data import splits
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.store import checkpoint
+from hybridcbm.store.paths import example_photos
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -85,26 +89,31 @@ def test_faults_are_listed_and_shift_no_label(train, copy):
         "000.Empty: it has no pictures",
         "readable training picture: 'Broken'",
         "New/0.png: its class has no training picture",
-        "no test pictures (1): 'Red Disc'",
-        "test pictures repeat a training picture",
+        "no test pictures (2): 'Broken', 'Red Disc'",
+        "1 of the test pictures repeat a picture",
     ):
         assert notice in err
 
 
-def test_group_by_keeps_a_product_on_one_side(train, copy, tmp_path):
+def test_group_by_keeps_a_product_on_one_side(train, copy):
     paths = sorted(copy.rglob("*.png"))
     product = {str(path): f"{path.parent.name}-{int(path.stem) % 4}" for path in paths}
     rows = [f"{path},{path.parent.name},{product[str(path)]}" for path in paths]
     (copy / "l.csv").write_text("\n".join(["path,label,item", *rows]))
     model, _ = train("--data", copy / "l.csv", "--group-by", "item")
-    used = json.loads((tmp_path / "out" / "local-pictures.json").read_bytes())["train"]
-    assert len(model.data.splits["test"]) > 0
-    assert not {product[p] for p in used} & {product[p] for p in product.keys() - set(used)}
+    train = model.data.splits["train"]
+    for fold in model.folds:
+        held = {product[file] for file in train.files[np.isin(train.ids, fold.held_out)]}
+        assert not held & {
+            product[file] for file in train.files[~np.isin(train.ids, fold.held_out)]
+        }
+    assert len(model.folds) == 5
     assert "no columns" in refusal("train", "--data", copy / "train", "--group-by", "item")
 
 
 def test_only_what_is_new_is_encoded(train, copy, concepts, other_encoder, empty_cache, encoded):
-    probes = 2  # An encoder is recognised by one picture and one phrase.
+    # An encoder is recognised by one picture and one phrase, and measured on the example photos.
+    probes = 2 + len(example_photos())
     train("--data", copy)
     first, more = sum(encoded), copy / "more.json"
     rng = np.random.default_rng(1)
@@ -140,7 +149,7 @@ def test_three_folders_of_five_pictures_and_nothing_else(tmp_path):
         for number in range(5):
             shape_picture(colour, "circle", rng, 96).save(folder / f"{number}.png")
     flags = ["--data", tmp_path / "data", "--no-check-names", "--out", tmp_path / "out"]
-    assert "Test accuracy: 100.0% of 3" in run_cli("train", *flags).out
+    assert "Accuracy: 100.0% of 15 pictures, cross-validated" in run_cli("train", *flags).out
     model = HybridCBM.from_pretrained(tmp_path / "out")
     static = {concept.text for concept in model.concepts if not concept.is_dynamic}
     assert static and static <= set(vocabulary.texts())
@@ -200,13 +209,28 @@ def test_a_dry_run_says_what_training_will_do_and_encodes_nothing(train, copy, t
     (copy / "test" / "001.Red_Disc" / "0.png").write_text("broken")
     code, out, _ = run_cli("train", "--data", copy, "--out", tmp_path / "out", "--dry-run")
     assert (code, encoded, (tmp_path / "out").exists()) == (0, [], False)
-    assert "training: 18 pictures, from folder names" in out
-    assert "validation: 3 pictures, drawn from the training pictures" in out
-    assert "001.Red_Disc -> Red Disc: 6 / 1 / 2" in out
+    assert "training: 21 pictures, from folder names" in out
+    assert "001.Red_Disc -> Red Disc: 7 / 2" in out
     assert "0.png: it is empty, damaged" in out
     model, err = train("--data", copy)
-    assert [len(split) for split in model.data.splits.values()] == [18, 3, 8]
-    assert "training: 18 pictures, from folder names" in err
+    assert [len(split) for split in model.data.splits.values()] == [21, 0, 8]
+    assert "training: 21 pictures, from folder names" in err
+
+
+def test_a_large_set_gets_splits_that_its_files_names_do_not_change(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(splits, "ENOUGH_HELD_OUT", 6)
+    data = save_textured(tmp_path / "data", COLOURS, 14)
+    for name in COLOURS:
+        (data / name).rename(data / f"{name} disc")
+    flags = ["--data", data, "--no-regions"]
+    out = run_cli("train", *flags, "--dry-run").out
+    assert "test: 6 pictures, drawn from the training pictures" in out
+    first = train(*flags)[0].data
+    assert all(5 <= len(first.splits[name]) <= 8 for name in ("val", "test"))
+    assert len(first.unseen("test")) == len(first.splits["test"])
+    for number, path in enumerate(sorted(data.glob("*/*"), reverse=True)):
+        path.rename(path.with_name(f"{number}.png"))
+    assert np.array_equal(train(*flags)[0].data.splits["test"].ids, first.splits["test"].ids)
 
 
 def test_evaluate_reports_a_class_that_differs_in_a_digit_as_unknown(
@@ -219,5 +243,5 @@ def test_evaluate_reports_a_class_that_differs_in_a_digit_as_unknown(
     flags = ["--backbone", tiny_encoder, "--concepts", tmp_path / "c.txt", "--out", tmp_path / "m"]
     assert run_cli("train", "--data", tmp_path / "old", *flags).code == 0
     _, out, err = run_cli("evaluate", tmp_path / "m", "--data", tmp_path / "new")
-    assert "(3 pictures)" in out
+    assert "of 3 pictures" in out
     assert "Unknown to the model, and left out of the figures: '20 cent'" in err

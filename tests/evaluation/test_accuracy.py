@@ -1,4 +1,4 @@
-"""One accuracy, from pictures that the model did not learn from, and the review that rests on it."""
+"""One accuracy, on pictures that the model did not learn from, and the review that rests on it."""
 
 import json
 import shutil

@@ -5,9 +5,29 @@ import pytest
 import torch
 
 from hybridcbm.evaluation import nec, reports
-from hybridcbm.model.data import FeatureSet
-from hybridcbm.model.fidelity import correlations, without_class_means
-from hybridcbm.model.space import unit
+from hybridcbm.evaluation.held_out import HeldOut, Trial, for_the_figure
+from hybridcbm.model.bank import Concept, ConceptBank
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.trained import Head
+
+
+def with_names(model, vectors):
+    """Every concept has a name, with this embedding."""
+    entries = tuple(
+        replace(each, origin="checked") if each.is_dynamic else each for each in model.bank.entries
+    )
+    changed = replace(model, bank=replace(model.bank, entries=entries, name_vectors=vectors))
+    return reports.names_report(changed, for_the_figure(changed))
+
+
+def of_one_concept(model, probe, name, pictures):
+    """The report on a model that has only this dynamic concept."""
+    rows = np.pad(np.array([probe, name], np.float32), ((0, 0), (0, 48 - len(probe))))
+    bank = ConceptBank((Concept("it", (0,), "checked"),), rows[:1], rows[1:], (rows[0],))
+    head = Head(np.ones((6, 1), np.float32), np.zeros(6, np.float32), np.zeros(1, np.float32))
+    model = replace(model, bank=bank, head=head)
+    trial = Trial(model.fit, model.training_pictures, pictures)
+    return reports.names_report(model, HeldOut("test", [trial]))
 
 
 def test_calibration_error_by_hand():
@@ -16,40 +36,38 @@ def test_calibration_error_by_hand():
     assert error == pytest.approx(100 * (0.05 + 0.15) / 2)
 
 
-def test_fidelity_is_pearsons_r_on_the_test_pictures(model):
-    test, concept = model.data.splits["test"].vectors.astype(float), model.bank[-1]
-    pair = test @ model.bank.vectors[-1], test @ model.bank.name_vectors[-1]
-    assert concept.fidelity == pytest.approx(np.corrcoef(*pair)[0, 1], abs=1e-3)
-    assert concept.fidelity_split == "test"
-    assert model.bank[0].fidelity is None
+def test_fidelity_is_pearsons_r_on_the_held_out_pictures(model):
+    test, (probe, name) = model.data.splits["test"], model.data.candidates.vectors[:2]
+    expected = np.corrcoef(*(test.vectors.astype(float) @ each for each in (probe, name)))[0, 1]
+    found = of_one_concept(model, probe, name, test)["mean_fidelity"]
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
-def test_hinting_at_the_class_earns_no_fidelity_within_classes():
-    pictures = FeatureSet(np.array([[9.0, 11], [11, 9], [-1, 1], [1, -1]]), np.array([0, 0, 1, 1]))
-    assert correlations(*np.hsplit(pictures.vectors, 2)) > 0.9
-    assert correlations(*np.hsplit(without_class_means(pictures), 2)) == pytest.approx(-1)
+def test_hinting_at_the_class_earns_no_fidelity_within_classes(model):
+    vectors = np.pad([[9.0, 11], [11, 9], [-1, 1], [1, -1]], ((0, 0), (0, 46)))
+    report = of_one_concept(model, [1, 0], [0, 1], FeatureSet(vectors, np.array([0, 0, 1, 1])))
+    assert report["mean_fidelity"] > 0.9
+    assert report["within_class_fidelity"] == pytest.approx(-1)
 
 
 def test_names_only_accuracy_follows_the_names(model):
-    test = model.data.splits["test"]
-
-    def with_names(vectors):
-        changed = replace(model, bank=replace(model.bank, name_vectors=vectors))
-        return reports.names_report(changed, test)
-
-    perfect = with_names(3 * model.bank.vectors)
-    assert perfect["names_only_accuracy"] == reports.accuracy(model, test)
+    probes = np.array(model.bank.probes)
+    perfect = with_names(model, 3 * probes)
+    assert perfect["names_only_accuracy"] == 100 * for_the_figure(model).is_right.mean()
     assert perfect["mean_fidelity"] == pytest.approx(1, abs=1e-5)
-    assert with_names(model.bank.vectors[::-1])["names_only_accuracy"] < 40
+    dynamic, turned = model.bank.is_dynamic[:, None], -probes
+    assert with_names(model, np.where(dynamic, turned, probes))["names_only_accuracy"] < 40
 
 
 def test_unused_concepts_do_not_move_the_mean_fidelity(model):
-    unused = ~model.head.weights.any(0)
-    assert (unused & model.bank.is_dynamic).any()
-    spoilt = np.where(unused[:, None], -model.bank.name_vectors, model.bank.name_vectors)
-    changed = replace(model, bank=replace(model.bank, name_vectors=spoilt))
-    test = model.data.splits["test"]
-    assert reports.names_report(changed, test) == pytest.approx(reports.names_report(model, test))
+    weights = model.head.weights.copy()
+    weights[:, -3:] = 0
+    model, names = (
+        replace(model, head=replace(model.head, weights=weights)),
+        model.bank.name_vectors,
+    )
+    spoilt = np.concatenate([names[:-3], -names[-3:]])
+    assert with_names(model, spoilt) == pytest.approx(with_names(model, names))
 
 
 def test_the_short_head_is_the_same_on_a_bank_and_on_its_scores(data):
@@ -64,9 +82,11 @@ def test_the_short_head_is_the_same_on_a_bank_and_on_its_scores(data):
     assert folded[1] == plain[1] == 5
 
 
-def test_accuracy_by_nec_prunes_to_each_target_and_says_when_it_falls_short(data):
-    splits = data.splits["train"], data.splits["test"]
-    found = nec.accuracy_by_nec(unit(data.candidates.vectors[::7]), *splits, torch.device("cpu"))
+def test_each_nec_is_pruned_to_and_a_shortfall_shows(data):
+    train, test = (torch.tensor(data.splits[name].vectors).float() for name in ("train", "test"))
+    bank = torch.tensor(data.candidates.vectors[::7]).float()
+    labels = torch.tensor(data.splits["train"].labels)
+    found = nec.predictions_by_nec(train, labels, bank, test, nec.TARGETS)
     assert found[5][1] == 5
     assert found[30][1] <= 12
-    assert found[5][0] > 60
+    assert (found[5][0] == data.splits["test"].labels).mean() > 0.6

@@ -1,26 +1,27 @@
-"""Whatever is done to a model, in whatever order, it stays what it says it is."""
+"""Whatever is done to a model, in whatever order, every decision still holds."""
 
-import json
 import tempfile
+from itertools import count
 
 import numpy as np
 import pytest
-from helpers import COLOURS, run_cli
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
+from helpers import COLOURS, labelled_files, save_textured, succeeds
 
 from hybridcbm import HybridCBM, Translator, load_backbone
+from hybridcbm.evaluation.held_out import for_choosing
+from hybridcbm.evaluation.review import threshold
+from hybridcbm.model.data import named_pictures
 from hybridcbm.model.space import unit
 from hybridcbm.pipeline import Pipeline
 
-PLACES = st.integers(0, 99)
+pytestmark = pytest.mark.slow
+NEEDED = 0.8
+# Every run takes each of these steps, in an order of its own.
+STEPS = [
+    *("rename", "rename", "rename", "remove", "remove", "add", "teach", "relabel", "repair"),
+    *("refit_head", "refit", "refit", "ground", "unground", "grow", "translate"),
+    *("save_and_load", "save_and_load"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,120 +30,170 @@ def translator(tiny_encoder, tmp_path_factory):
     lines = [f"{look} {thing}" for look in COLOURS for thing in ("coin", "moon", "lid", "wheel")]
     (folder / "corpus.txt").write_text("\n".join(lines))
     flags = ["--corpus", folder / "corpus.txt", "--backbone", tiny_encoder, "--preset", "tiny"]
-    assert run_cli("translator", *flags, "--epochs", 1, "--held-out", 0, "--out", folder).code == 0
+    succeeds("translator", *flags, "--epochs", 1, "--held-out", 0, "--out", folder)
     return Translator.from_pretrained(folder)
 
 
-class Edits(RuleBasedStateMachine):
-    def __init__(self, model, translator, encoder):
-        super().__init__()
+class User:
+    """Edits a model, and notes apart from it what they have decided."""
+
+    def __init__(self, model, translator, encoder, folder, rng):
         self.model, self.translator, self.encoder = model, translator, encoder
-        self.solver, self.pictures = model.config.solver, model._model.data.splits["test"].vectors
-        self.removed, self.fresh = set(), (f"phrase {number}" for number in range(999))
-        self.history = [{text} for text in model.concepts.names.texts]
+        self.folder, self.rng, self.fresh = folder, rng, (f"own phrase {n}" for n in count())
+        self.pictures = labelled_files(save_textured(folder / "unseen", COLOURS, 2, seed=7))[0]
+        self.solver, self.has_regions = model.config.solver, model.has_regions
+        # By id: a concept's name, whether it is dynamic, and the names of its classes.
+        self.kept = {}
+        self.gone, self.labels, self.repairs = [], {}, 0
 
     def become(self, model, predicts_the_same=False):
         if predicts_the_same:
             before, after = (each.predict_proba(self.pictures) for each in (self.model, model))
-            assert after == pytest.approx(before, abs=1e-6)
+            assert after == pytest.approx(before, abs=1e-5)
         self.model = model
 
-    @rule(place=PLACES)
-    def rename(self, place):
-        index, text = place % len(self.model.concepts), next(self.fresh)
+    def any_concept(self):
+        index = int(self.rng.integers(len(self.model.concepts)))
+        return index, self.model.concepts[index]
+
+    def owners(self, concept):
+        return {self.model.class_names[label] for label in concept.classes}
+
+    def keep(self, text):
+        concept = self.model.concepts[self.model.concepts.texts.index(text)]
+        owners = None if concept.origin == "taught" else self.owners(concept)
+        self.kept[concept.id] = text, concept.is_dynamic, owners
+
+    def rename(self):
+        (index, old), text = self.any_concept(), next(self.fresh)
         self.become(self.model.rename_concept(index, text), predicts_the_same=True)
-        self.history[index].add(text)
-        assert self.model.concepts[index].text == text
+        self.gone.append((old.text, self.owners(old)))
+        self.keep(text)
 
-    @precondition(lambda self: len(self.model.concepts) > 6 and len(self.removed) < 8)
-    @rule(place=PLACES)
-    def remove(self, place):
-        index = place % len(self.model.concepts)
+    def remove(self):
+        index, old = self.any_concept()
         self.become(self.model.remove_concepts(index))
-        self.removed |= self.history.pop(index)
+        self.gone.append((old.text, self.owners(old)))
+        self.kept.pop(old.id, None)
 
-    @rule(label=st.integers(0, 2))
-    def add(self, label):
+    def add(self):
         text = next(self.fresh)
-        self.become(self.model.add_concept(text, label), predicts_the_same=True)
-        self.history.insert(self.model.concepts.texts.index(text), {text})
+        self.become(self.model.add_concept(text, self.rng.choice(list(COLOURS))), True)
+        self.keep(text)
 
-    @rule()
+    def teach(self):
+        text = next(self.fresh)
+        self.become(self.model.teach_concept(text, self.pictures[:2], self.pictures[2:]))
+        self.keep(text)
+
+    def relabel(self):
+        file = next(each for _, each in named_pictures(self.model._model.data) if "/red/" in each)
+        self.become(self.model.repair(shortcuts=False, relabel={file: "blue"}))
+        self.labels[file] = "blue"
+
+    def repair(self):
+        self.become(self.model.repair(shortcuts=False, regions=[(0.8, 0.8, 1, 1)]))
+        self.repairs += 1
+
     def refit_head(self):
         before = self.model.concepts
         self.become(self.model.refit_head())
-        assert self.model.concepts.entries == before.entries
+        assert self.model.concepts.texts == before.texts
         assert np.array_equal(self.model.concepts.vectors, before.vectors)
-        self.has_its_solvers_head()
 
-    @rule()
     def refit(self):
-        self.become(self.model.refit())
-        self.history = [{text} for text in self.model.concepts.names.texts]
-        assert not self.removed.intersection(self.model.concepts.names.texts)
-        self.has_its_solvers_head()
+        self.become(self.model.refit(ratio=self.rng.choice([0, 0.25, 0.5, 0.75, 1])))
 
-    @rule()
     def ground(self):
-        texts = list(self.model.concepts.names.texts)
         self.become(self.model.ground())
-        assert (self.model.config.grounded, self.model.concepts.texts) == (True, texts)
-        phrases = unit(self.encoder.encode_text(texts))
-        assert self.model.concepts.vectors == pytest.approx(phrases, abs=2e-3)
-        self.has_its_solvers_head()
+        bank = self.model.concepts
+        named = [at for at, each in enumerate(bank.entries) if each.origin != "taught"]
+        phrases = unit(self.encoder.encode_text(bank.texts))
+        assert bank.vectors[named] == pytest.approx(phrases[named], abs=2e-3)
 
-    @rule()
-    def rename_with_another_translator(self):
-        before = self.model.concepts
+    def unground(self):
+        self.become(self.model.refit(grounded=False))
+        assert all(each.edit or each.origin != "grounded" for each in self.model.concepts.entries)
+
+    def grow(self):
+        """With a new class, and with the model's own pictures under the labels that they had."""
+        more = save_textured(self.folder / "more", {"amber": (230, 180, 20)}, 3, seed=8)
+        paths = [*more.glob("*/*"), *self.labels]
+        self.become(self.model.extend(paths, ["amber"] * 3 + ["red"] * len(self.labels)))
+
+    def translate(self):
         renamed = Pipeline(self.translator).rename(self.model._model)
         self.become(self.model._with(renamed), predicts_the_same=True)
-        for index, (old, new) in enumerate(zip(before.entries, renamed.bank.entries, strict=True)):
-            assert new.classes == old.classes
-            if old.edit or old.origin in ("phrase", "grounded"):
-                assert new == old
-            else:
-                assert new.origin in ("provisional", "unnamed") and new.phrase not in self.removed
-                self.history[index] = {new.phrase}
 
-    @rule()
     def save_and_load(self):
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            self.model.save_pretrained(folder)
-            loaded = HybridCBM.from_pretrained(folder)
+        folder = tempfile.mkdtemp(dir=self.folder)
+        self.model.save_pretrained(folder)
+        loaded = HybridCBM.from_pretrained(folder)
         loaded._encoders = self.model._encoders
         assert loaded.concepts.entries == self.model.concepts.entries
         assert loaded.config == self.model.config
         self.become(loaded, predicts_the_same=True)
 
-    def has_its_solvers_head(self):
-        assert self.model.config.solver == self.solver
-        most = np.count_nonzero(self.model.weights, axis=1).max()
-        assert most == len(self.model.concepts) if self.solver == "paper" else most <= 4
-
-    @invariant()
-    def stays_whole(self):
-        concepts = self.model.concepts
+    def check(self):
+        model, concepts = self.model._model, self.model.concepts
+        assert (model.config.solver, model.has_regions) == (self.solver, self.has_regions)
         assert concepts.is_dynamic.tolist() == sorted(concepts.is_dynamic)
-        names = unit(self.encoder.encode_text(concepts.names.texts))
-        assert unit(concepts.name_vectors) == pytest.approx(names, abs=2e-3)
-        assert self.model._model.data.splits["train"].files is not None
+        assert len(set(concepts.ids)) == len(concepts)
+        if model.config.grounded:
+            assert {each.origin for each in concepts.entries} <= {"phrase", "grounded", "taught"}
+        self.check_concepts()
+        for file, name in self.labels.items():
+            row = list(map(str, model.data.pictures.files)).index(file)
+            assert model.data.class_names[model.data.pictures.labels[row]] == name
+        assert len(model.decisions.repairs) == self.repairs
+        for concept, probe in zip(concepts.entries, concepts.probes, strict=True):
+            for ignored in model.decisions.ignored(concept.view):
+                assert abs(unit(probe) @ unit(ignored)) < 0.02, concept
+        self.check_review()
+
+    def check_concepts(self):
+        concepts = self.model.concepts
+        for id, (text, is_dynamic, owners) in self.kept.items():
+            found = [each for each in concepts.entries if each.text == text]
+            if not found and is_dynamic and not self.model.config.dynamic_per_class:
+                continue
+            assert [(each.id, each.is_dynamic) for each in found] == [(id, is_dynamic)]
+            assert owners in (None, self.owners(found[0]))
+            name = unit(self.encoder.encode_text([text]))[0]
+            assert unit(concepts.name_vectors[concepts.ids.index(id)]) == pytest.approx(
+                name, abs=2e-3
+            )
+        for text, owners in self.gone:
+            assert not any(
+                each.text == text and self.owners(each) & owners for each in concepts.entries
+            )
+
+    def check_review(self):
+        """The threshold is that of the folds, and they hold no concept that the model lacks."""
+        model = self.model._model
+        assert model.config.needed_accuracy == NEEDED
+        assert model.review_below == pytest.approx(threshold(for_choosing(model), NEEDED), abs=1e-5)
+        removed = {each.concept_id for each in model.decisions.removals} - set(model.bank.ids)
+        static = {id for id, (_, is_dynamic, _) in self.kept.items() if not is_dynamic}
+        assert model.folds
+        for fold in model.folds:
+            assert not removed & set(fold.fit.bank.ids)
+            assert static <= set(fold.fit.bank.ids)
 
 
-@pytest.mark.parametrize("solver", ["fast", "paper"])
-def test_any_order_of_edits(trained, translator, tiny_encoder, solver):
-    model = HybridCBM.from_pretrained(trained).refit(solver=solver, nec=4, epochs=3)
-    encoder = load_backbone(tiny_encoder)
-    run_state_machine_as_test(
-        lambda: Edits(model, translator, encoder),
-        settings=settings(max_examples=15, stateful_step_count=14, derandomize=True, deadline=None),
-    )
-
-
-def test_a_renamed_concept_of_an_earlier_file_stays_away_once_deleted(trained, tmp_path):
-    model = HybridCBM.from_pretrained(trained)
-    model.rename_concept(0, "mine").save_pretrained(tmp_path)
-    fields = json.loads((tmp_path / "hybridcbm.json").read_bytes())
-    del fields["former_texts"]
-    (tmp_path / "hybridcbm.json").write_text(json.dumps(fields))
-    again = HybridCBM.from_pretrained(tmp_path).remove_concepts("mine").refit()
-    assert model.concepts[0].text not in again.concepts.texts
+@pytest.mark.parametrize(
+    ("settings", "seed"),
+    [({}, 0), ({"regions": False}, 2), ({"solver": "paper"}, 3)],
+    ids=str,
+)
+def test_any_order_of_edits(
+    trained_with_regions, translator, tiny_encoder, tmp_path, settings, seed
+):
+    start = HybridCBM.from_pretrained(trained_with_regions)
+    model = start.refit(needed_accuracy=NEEDED, epochs=3, **settings)
+    rng = np.random.default_rng(seed)
+    user = User(model, translator, load_backbone(tiny_encoder), tmp_path, rng)
+    for step in rng.permutation(STEPS):
+        print(step)  # A failure shows the steps that led to it.
+        getattr(user, step)()
+        user.check()

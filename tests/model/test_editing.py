@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from hybridcbm import HybridCBM, HybridCBMError
-from hybridcbm.evaluation.reports import paired_change
+from hybridcbm.evaluation.accuracy import paired_change
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def test_renaming_changes_no_logit_and_survives_saving(loaded, tmp_path):
 
 def test_removed_concepts_stay_away_and_a_refit_recovers(model):
     classifier, test = HybridCBM._of(model), model.data.splits["test"]
-    heaviest = classifier.weights.argmax(1).tolist()
+    heaviest = np.argsort(-classifier.weights[:2])[:, :6].ravel().tolist()
     gone = {classifier.concepts.texts[index] for index in heaviest}
     cut = classifier.remove_concepts(*gone)
     switched_off = classifier.explain(test.vectors[0], what_if=dict.fromkeys(gone, 0))[0]
@@ -42,12 +42,13 @@ def test_removed_concepts_stay_away_and_a_refit_recovers(model):
 
 
 def test_an_added_concept_gets_a_weight_from_a_refit(loaded):
-    added = loaded.add_concept("something new")
-    index = added.concepts.texts.index("something new")
+    added = loaded.add_concept("red lid")
+    index = added.concepts.texts.index("red lid")
+    assert [loaded.class_names[label] for label in added.concepts[index].classes] == ["Red Disc"]
     assert not added.weights[:, index].any()
     assert (added.refit_head().weights[list(added.concepts[index].classes), index] > 0).all()
     with pytest.raises(HybridCBMError, match="already"):
-        added.add_concept("Something New")
+        added.add_concept("Red Lid")
     with pytest.raises(HybridCBMError, match="no class 'yak'"):
         loaded.add_concept("horns", "yak")
     with pytest.raises(HybridCBMError, match="at least one concept"):

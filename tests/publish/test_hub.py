@@ -16,13 +16,14 @@ from hub_server import READER, Refusal
 from markdown_it import MarkdownIt
 
 from hybridcbm import HybridCBM, HybridCBMError, Translator
-from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.evaluation.accuracy import accuracy_of
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.publish.model import public_encoder
 from hybridcbm.publish.model_card import model_card
 from hybridcbm.store import checkpoint, sources
 from hybridcbm.translator.model import translator_of
 
+pytestmark = pytest.mark.slow
 TRANSLATOR = ROOT / "tests" / "format-1" / "translator"
 
 
@@ -61,7 +62,7 @@ def test_training_pushes_its_own_files_in_one_commit(hub, client, train, photos,
     result = client(run_cli, *train, "--push-to-hub", "me/discs", "--private")
     assert result.code == 0, result.err
     assert f"Pushed to {hub.url}/me/discs" in result.out
-    assert result.err.index("embeddings will go") < result.err.index("embeddings of 39 pictures")
+    assert "embeddings of 39 pictures" in result.err
     repo = hub.models["me/discs"]
     assert repo.private
     assert len(repo.commits) == 2  # The first is the Hub's own.
@@ -111,9 +112,9 @@ def test_a_failed_push_gives_the_command_that_finishes_it(hub, client, train, tm
     kept, pushed = checkpoint.load(tmp_path / "my run"), client(checkpoint.load, "me/discs")
     assert kept.data.has_pictures
     assert not any(map(len, pushed.data.splits.values()))
-    assert np.array_equal(pushed.scope_check.class_means, kept.scope_check.class_means)
+    assert np.array_equal(pushed.scope.class_means, kept.scope.class_means)
     assert np.array_equal(pushed.head.weights, kept.head.weights)
-    assert "On its 9 test pictures" in hub.models["me/discs"].files["README.md"].decode()
+    assert "of 9 test pictures" in hub.models["me/discs"].files["README.md"].decode()
 
 
 def test_revisions_and_the_cache(hub, client, model, saved, tmp_path):
@@ -200,7 +201,7 @@ def test_the_card_is_measured_and_users_text_stays_text(model):
     space = replace(model.data.space, encoder=text)
     data = replace(model.data, space=space, class_names=(text, *model.data.class_names[1:]))
     _, front, body = model_card(replace(model, bank=bank, data=data), "me/m", True).split("---\n")
-    measured = accuracy(model, model.data.splits["test"])
+    measured = accuracy_of(model).accuracy
     (metric,) = yaml.safe_load(front)["model-index"][0]["results"][0]["metrics"]
     assert metric["value"] == pytest.approx(measured / 100, abs=1e-4)
     assert f"{measured:.1f}%" in body

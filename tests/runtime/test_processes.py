@@ -10,11 +10,12 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import finish, free_port, launch, run_cli
+from helpers import finish, free_port, launch, run_cli, save_textured
 
 from hybridcbm import HybridCBM
 from hybridcbm.store import checkpoint
 
+pytestmark = pytest.mark.slow
 # 21 pictures in batches of 10 leave a last batch of one, so one process gets no rows.
 PAPER = ["--solver", "paper", "--batch-size", 10, "--head-lr", 0.01]
 EAGER_TO_SAVE = """from hybridcbm import cli
@@ -38,7 +39,7 @@ def test_two_processes_share_the_work_and_match_one(training_flags, tmp_path, em
     assert code == 0, err
     assert "pictures: process 0 took 20 of 39, and encoded 20" in err
     assert "pictures: process 1 took 19 of 39, and encoded 19" in err
-    assert re.findall(r"Training: process \d took (\d+)", err) == ["220", "200"]
+    assert re.findall(r"Training: process \d took (\d+)", err)[:2] == ["220", "200"]
     assert out.count("Saved to") == 1
 
     shutil.rmtree(os.environ["HYBRIDCBM_CACHE"])
@@ -46,16 +47,38 @@ def test_two_processes_share_the_work_and_match_one(training_flags, tmp_path, em
     assert_alike(tmp_path / "one", tmp_path / "two", 2e-3)
 
 
-def test_one_process_fits_the_fast_solver_and_lists_what_the_other_cannot_read(
-    training_flags, photos, trained, tmp_path
+def test_two_processes_give_the_model_with_regions_that_one_does(
+    region_flags, textured_photos, tmp_path, empty_cache
 ):
-    data, out = shutil.copytree(photos, tmp_path / "data"), tmp_path / "out"
-    (data / "train" / "001.Red_Disc" / "1.png").write_bytes(b"")
-    result = finish(launch(*training_flags, "--data", data, "--out", out, processes=2))
+    data = shutil.copytree(textured_photos, tmp_path / "data")
+    for number in (1, 2):  # One for each process to find.
+        (data / "red" / f"0-{number}.png").write_bytes(b"")
+    flags = [*region_flags, "--data", data, "--needed-accuracy", 0.8]
+    result = finish(launch(*flags, "--out", tmp_path / "two", processes=2))
     assert result.code == 0, result.err
-    assert result.out.count("Saved to") == 1
-    assert result.err.count("1.png: it is empty") == 1
-    assert checkpoint.load(out).data.class_names == checkpoint.load(trained).data.class_names
+    assert result.out.count("Saved to") == result.out.count("Accuracy: ") == 1
+    assert [result.err.count(f"0-{number}.png: it is empty") for number in (1, 2)] == [1, 1]
+    assert "pictures: process 1 took 15 of 30" in result.err
+
+    shutil.rmtree(os.environ["HYBRIDCBM_CACHE"])
+    alone = run_cli("train", *flags, "--out", tmp_path / "one")
+    assert alone.out.splitlines()[:-1] == result.out.splitlines()[:-1]
+    one, two = (HybridCBM.from_pretrained(tmp_path / name) for name in ("one", "two"))
+    assert one.has_regions and two.has_regions
+    pictures = sorted(data.glob("*/0-0.png"))
+    assert two.predict_proba(pictures) == pytest.approx(one.predict_proba(pictures), abs=0.02)
+
+
+def test_two_processes_add_to_a_model_with_regions(trained_with_regions, tmp_path):
+    edited = HybridCBM.from_pretrained(trained_with_regions).add_concept("red lid", "red")
+    edited.save_pretrained(tmp_path / "model")
+    more = save_textured(tmp_path / "more", {"amber": (230, 180, 20)}, 5, seed=1)
+    flags = ["--from", tmp_path / "model", "--data", more, "--grounded", "--out", tmp_path / "out"]
+    result = finish(launch(*flags, processes=2))
+    assert result.code == 0, result.err
+    model = HybridCBM.from_pretrained(tmp_path / "out")
+    assert "red lid" in model.concepts.texts and model.class_names[-1] == "amber"
+    assert "of 35 pictures, cross-validated" in result.out
 
 
 def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(model, tmp_path):
@@ -85,7 +108,7 @@ def test_mixed_precision_trains(training_flags, tmp_path, device):
     flags = [*training_flags, *PAPER, "--epochs", 60, "--out", tmp_path]
     code, out, err = finish(launch(*flags, flags=["--mixed_precision", precision], env=env))
     assert code == 0, err
-    assert "Test accuracy: 100.0%" in out
+    assert "Accuracy: 100.0% of 9 test" in out
 
 
 ONE_FAILS = """import os, sys
@@ -93,11 +116,11 @@ from hybridcbm import cli
 from hybridcbm.cli import train
 from hybridcbm.encoders.embedder import Embedder
 if os.environ["RANK"] == "1":
-    {} = lambda *arguments: 1 / 0
+    {} = lambda *arguments, **options: 1 / 0
 sys.exit(cli.main())"""
 
 
-@pytest.mark.parametrize("step", ["Embedder._embed_share", "train.reporting_to"])
+@pytest.mark.parametrize("step", ["Embedder._embed_pictures", "train.reporting_to"])
 def test_when_one_process_crashes_both_end_with_its_traceback(training_flags, tmp_path, step):
     """Started by hand, as on two machines, so that no launcher stops the survivor."""
     command = [

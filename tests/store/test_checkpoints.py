@@ -1,13 +1,17 @@
 import json
 import shutil
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import synthetic_data
+from helpers import ROOT, synthetic_data
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.config import Config
+from hybridcbm.evaluation.accuracy import accuracy_of
+from hybridcbm.loading import load_model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.store import checkpoint
 
@@ -28,7 +32,7 @@ def test_a_checkpoint_is_whole_on_its_own(model, saved, tmp_path):
     assert not loaded.refit(ratio=0).concepts.is_dynamic.any()
 
 
-@pytest.mark.parametrize("pattern", ["*.json", "model-*", "pictures-*", "phrases-*"])
+@pytest.mark.parametrize("pattern", ["*.json", "model-*", "pictures-*", "phrases-*", "record-*"])
 def test_a_truncated_or_missing_file_is_named(saved, pattern):
     (path,) = saved.glob(pattern)
     path.write_bytes(path.read_bytes()[:-40])
@@ -54,9 +58,14 @@ def test_a_newer_or_inconsistent_manifest_is_refused(saved, change, message):
         checkpoint.load(saved)
 
 
-@pytest.mark.parametrize("renames", range(4))
-def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, renames):
-    new = Pipeline().fit(synthetic_data(seed=1), Config(grounded=True))  # Every file differs.
+@pytest.fixture(scope="module")
+def new():
+    """Every file of it differs from those of `model`."""
+    return Pipeline().fit(synthetic_data(classes=2, seed=1), Config(grounded=True))
+
+
+@pytest.mark.parametrize("renames", range(5))
+def test_a_save_that_dies_leaves_the_old_model(model, new, saved, monkeypatch, renames):
     rename, allowed = Path.replace, iter(range(renames))
 
     def failing(source, target):
@@ -72,22 +81,53 @@ def test_a_save_that_dies_leaves_the_old_model(model, saved, monkeypatch, rename
     (saved / "notes.txt").write_text("mine")
     checkpoint.save(new, saved)
     assert checkpoint.load(saved).config.grounded
-    assert len(list(saved.iterdir())) == 5
+    assert len(list(saved.iterdir())) == 6
 
 
 def test_a_manifest_needs_every_field(saved):
     path = saved / "hybridcbm.json"
     fields = json.loads(path.read_text())
-    for name in fields.keys() - {
-        "former_texts",
-        "labels",
-        "normalises",
-        "doubtful",
-        "review_below",
-    }:
+    for name in fields:
         path.write_text(json.dumps({key: fields[key] for key in fields if key != name}))
         with pytest.raises(HybridCBMError, match=f"hybridcbm.json is damaged: it lacks '{name}'"):
             checkpoint.load(saved)
+
+
+def places(value, path=()):
+    """The path of each value in a manifest. Of a list, its first item stands for all."""
+    yield path
+    if isinstance(value, dict | list):
+        for key in list(value if isinstance(value, dict) else range(len(value))[:1]):
+            yield from places(value[key], (*path, key))
+
+
+@pytest.mark.slow
+def test_a_hand_edited_manifest_gets_one_message_or_still_works(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "format-3" / "model", tmp_path / "model")
+    path, refused = folder / "hybridcbm.json", 0
+    text = path.read_text()
+    for *parents, last in list(places(json.loads(text)))[1:]:
+        for value in ("word", -7, [None]):
+            fields = json.loads(text)
+            reduce(getitem, parents, fields)[last] = value
+            path.write_text(json.dumps(fields))
+            try:
+                model = load_model(folder)
+            except HybridCBMError as error:
+                assert str(folder) in str(error)
+                refused += 1
+            else:
+                assert accuracy_of(model, with_probe=False).lines
+                assert all(model.decisions.barred(id) is not None for id in model.data.class_ids)
+    assert refused > 200
+
+
+@pytest.mark.parametrize("content", ["", "[1]", '{"version": 2}', "FILES"])
+def test_a_damaged_list_of_local_pictures_is_passed_over(trained, tmp_path, content):
+    path = shutil.copytree(trained, tmp_path / "model") / "local-pictures.json"
+    numbered = json.dumps(json.loads(path.read_text()) | {"train": list(range(21))})
+    path.write_text(content.replace("FILES", numbered))
+    assert load_model(path.parent).data.splits["train"].files is None
 
 
 def test_saving_a_loaded_model_to_its_own_folder_replaces_no_mapped_file(model, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
 def test_kills_a_full_disk_and_collisions_lose_nothing():
     """The script holds the assertions."""
