@@ -120,7 +120,7 @@ def shortcuts(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -
             f"{np.isin(answers(fixed, marked), own).mean():.0%}",
             f"{accuracy(model):.1f}, {accuracy(fixed):.1f}, {clean:.1f}",
             "yes" if any(theirs & set(each["classes"]) for each in reported) else "no",
-            "; ".join("{classes}: {description}, {fooled}/{tried}".format(**e) for e in reported),
+            "; ".join("{class}: {description}, {fooled}/{tried}".format(**e) for e in reported),
         ]
 
 

@@ -28,7 +28,8 @@ def held_out_answers(model: Model, pipeline: Pipeline) -> HeldOut | None:
         problems = [problem.without(fold_of == fold) for fold in folds]
         _, *fits = solver_for(config).solve([problem, *problems], pipeline.runtime)
         for fold, fit in zip(folds, fits, strict=True):
-            trials.append(Trial(fit, train, train.take(is_waiting & (fold_of == fold))))
+            learnt_from = train.without_regions().take(fold_of != fold)
+            trials.append(Trial(fit, learnt_from, train.take(is_waiting & (fold_of == fold))))
     return HeldOut("cross-validation", trials) if trials else None
 
 

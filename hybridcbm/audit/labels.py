@@ -1,17 +1,21 @@
 """Wrong labels, classes that the model cannot tell apart, and classes that need pictures."""
 
+import warnings
+
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
-from hybridcbm.evaluation.held_out import HeldOut
+from hybridcbm.evaluation.held_out import HeldOut, Trial
 from hybridcbm.model.data import picture_names
+from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 
 # Two classes cannot be told apart if this share of their pictures is taken for the other one.
 _CONFUSED_FROM = 0.1
-# A label is doubted only by an answer of a kind that is right this often, and this many times as
-# likely as the label.
-_RELIABLE, _ODDS = 0.75, 3
+# A label is doubted if another class is this many times as likely.
+_ODDS = 3
+_MOST_FOR_THE_PROBE = 5000
 _FEWEST_PICTURES, _POOR_RECALL = 5, 0.7
 MOST_LISTED = 1000
 
@@ -26,8 +30,8 @@ def check_labels(
     labels, answers, names = pictures.labels, chances.argmax(1), picture_names(data)
     confusions = _confusions(held_out)
     is_confused = _cannot_tell_apart(confusions)
-    odds = chances.max(1) / chances[np.arange(len(labels)), labels].clip(min=1e-30)
-    is_doubted = (odds > _ODDS) & ~is_confused[labels, answers] & _is_reliable(held_out)
+    odds = _evidence(held_out)
+    is_doubted = (odds > np.log(_ODDS)) & ~is_confused[labels, answers]
     is_doubted &= ~np.isin(pictures.ids, list(model.decisions.relabels))
 
     check, suggestions = Check(), {}
@@ -52,7 +56,12 @@ def check_labels(
         check.not_checked.append(
             "Whether labels are swapped between classes that the model cannot tell apart."
         )
-    if unanswered := len(np.setdiff1d(data.pictures.ids[data.pictures.is_confirmed], pictures.ids)):
+    if unanswered := len(
+        np.setdiff1d(
+            np.concatenate([own.ids[own.is_confirmed] for own in data.splits.values()]),
+            pictures.ids,
+        )
+    ):
         check.not_checked.append(
             f"The labels of {counted(unanswered, 'picture')} that cannot be held out, as a copy of "
             "a training picture or all that its class has."
@@ -76,21 +85,33 @@ def _cannot_tell_apart(confusions: np.ndarray) -> np.ndarray:
     return mixed_up - 2 > _CONFUSED_FROM * (mixed_up + right + right[:, None])
 
 
-def _is_reliable(held_out: HeldOut) -> np.ndarray:
-    """For each picture, whether the other answers for the same class are mostly right.
+def _evidence(held_out: HeldOut) -> np.ndarray:
+    """For each picture, the log odds that the model's answer is right and the label is wrong.
 
-    The label's own class must mostly be known too, or else it is the model that is at a loss.
+    A linear probe is asked too, since it makes other mistakes than the model. Both must prefer the
+    answer, and their odds count for less the more often they are wrong.
     """
-    labels, answers, is_right = (
-        held_out.pictures.labels,
-        held_out.chances.argmax(1),
-        held_out.is_right,
-    )
-    size = held_out.chances.shape[1]
-    rights = np.bincount(labels[is_right], minlength=size)
-    precision = rights[answers] / (np.bincount(answers, minlength=size)[answers] - 1).clip(min=1)
-    recall = rights[labels] / (np.bincount(labels, minlength=size)[labels] - 1).clip(min=1)
-    return np.sqrt(precision * recall) >= _RELIABLE
+    labels, answers = held_out.pictures.labels, held_out.chances.argmax(1)
+    rows, odds, trust = np.arange(len(labels)), [], 1.0
+    for chances in (held_out.chances, np.concatenate(list(map(_probe_chances, held_out.trials)))):
+        logs = np.log(chances + 1e-30)
+        odds.append(logs[rows, answers] - logs[rows, labels])
+        trust *= float((chances.argmax(1) == labels).mean())
+    return np.where(np.min(odds, 0) > 0, trust * np.mean(odds, 0), 0)
+
+
+def _probe_chances(trial: Trial) -> np.ndarray:
+    class_count = len(trial.fit.head.bias)
+    if len(trial.pictures) == 0:
+        return np.zeros((0, class_count))
+    shots = max(_FEWEST_PICTURES, _MOST_FOR_THE_PROBE // class_count)
+    train = trial.train.without_regions().few_shot(shots, 0)
+    rows = unit(train.vectors)
+    mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) + 1e-9
+    with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
+        probe = LogisticRegression(C=5, class_weight="balanced")
+        probe.fit((rows - mean) / scale, train.labels)
+    return probe.predict_proba((unit(trial.pictures.vectors) - mean) / scale)
 
 
 def _confused_pairs(model: Model, held_out: HeldOut, is_confused: np.ndarray) -> list[Finding]:

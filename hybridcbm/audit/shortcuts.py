@@ -43,16 +43,19 @@ class Shortcut:
     hidden: tuple[int, ...] = ()
     weakened: tuple[int, ...] = ()
     lost: tuple[int, ...] = ()
-
-    @property
-    def is_mark(self) -> bool:
-        return self.suspect.is_mark
+    was_cut_short: bool = False
 
     @property
     def is_used(self) -> bool:
-        share = _FOOLED_BY_A_MARK if self.is_mark else _FOOLED_BY_OTHERS
-        fools = len(self.fooled) >= max(2, share * len(self.tried))
+        share = _FOOLED_BY_A_MARK if self.suspect.is_mark else _FOOLED_BY_OTHERS
+        fools = len(self.fooled) >= max(2, share * max(len(self.tried), TRIES // 2))
         return fools and 2 * len(self.weakened) >= len(self.hidden)
+
+    @property
+    def section(self) -> str:
+        if self.is_used:
+            return "shortcuts"
+        return "untried" if self.was_cut_short or not self.tried else "harmless"
 
 
 def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
@@ -61,7 +64,8 @@ def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
     counts = np.bincount(study.pictures.labels, minlength=len(names))
     if np.count_nonzero(counts) < 2:
         return Check(not_checked=[NO_PICTURES]), {}
-    budget = _ENCODINGS_A_PICTURE * sum(map(len, model.data.splits.values()))
+    # However small the set, there is enough for a few suspects, which takes seconds.
+    budget = max(_ENCODINGS_A_PICTURE * sum(map(len, model.data.splits.values())), 6 * TRIES)
     check, suspects = Check(), list(trait_suspects(study))
     if study.projection is None:
         cause = "this model's encoder gives no regions of a picture"
@@ -97,8 +101,8 @@ def hosts_for(study: Study, suspect: Suspect) -> np.ndarray:
 
 
 def _tried(study: Study, suspects: Sequence[Suspect], budget: float) -> list[Shortcut]:
-    """Marks are tried in full. The others get a few tries, and more if those fooled the model."""
-    found = sorted(map(Shortcut, suspects), key=lambda each: not each.is_mark)
+    """Each gets a few tries, marks first. Then those that fooled the model at all get the rest."""
+    found = sorted(map(Shortcut, suspects), key=lambda each: not each.suspect.is_mark)
 
     def go_on(at: int, tries: int) -> None:
         nonlocal budget
@@ -106,21 +110,18 @@ def _tried(study: Study, suspects: Sequence[Suspect], budget: float) -> list[Sho
         each = found[at]
         if any(other.is_used and _is_same_fault(other, each) for other in found[:at]):
             return
-        rows = hosts_for(study, each.suspect)[len(each.tried) : tries]
-        # However small the set, a mark is tried: that takes seconds.
-        rows = rows if each.is_mark else rows[: max(0, int(budget))]
-        if len(each.tried) + len(rows) < min(_FIRST_TRIES, len(hosts_for(study, each.suspect))):
-            return
-        each = _after_moving(study, each, rows)
-        if tries == TRIES and (each.is_mark or each.is_used):
-            each = _after_hiding(study, each)
-        found[at], budget = each, budget - len(rows) - len(each.hidden)
+        wanted = hosts_for(study, each.suspect)[len(each.tried) : tries]
+        rows = wanted[: max(0, int(budget))]
+        each = replace(_after_moving(study, each, rows), was_cut_short=len(rows) < len(wanted))
+        if each.is_used and not each.hidden:
+            each, budget = _after_hiding(study, each), budget - _FIRST_TRIES
+        found[at], budget = each, budget - len(rows)
 
     for at, each in enumerate(found):
-        go_on(at, TRIES if each.is_mark else _FIRST_TRIES)
-    found.sort(key=lambda each: (not each.is_mark, -len(each.fooled)))
+        go_on(at, TRIES // 2 if each.suspect.is_mark else _FIRST_TRIES)
+    found.sort(key=lambda each: (not each.suspect.is_mark, -len(each.fooled)))
     for at, each in enumerate(found):
-        if each.fooled and not each.is_mark:
+        if each.fooled:
             go_on(at, TRIES)
     study.embedder.progress(_STAGE, 1, 1)
     return found
@@ -142,7 +143,7 @@ def _after_hiding(study: Study, shortcut: Shortcut) -> Shortcut:
     suspect = shortcut.suspect
     if not suspect.hide:
         return shortcut
-    rows = study.in_turn[np.isin(study.in_turn, list(suspect.cells))][: _FIRST_TRIES + 1]
+    rows = study.in_turn[np.isin(study.in_turn, list(suspect.cells))][:_FIRST_TRIES]
     images = [study.altered(study.pictures, row, suspect.hide[row]) for row in rows.tolist()]
     own = study.pictures.take(rows)
     before = _lead(study.logits[rows], own.labels)
@@ -164,7 +165,7 @@ def _lead(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _distinct(found: Sequence[Shortcut]) -> list[Shortcut]:
     """The most fooling first, without those that only show a proved fault in another way."""
     ranked = sorted(
-        found, key=lambda e: (not e.is_used, not e.is_mark, -len(e.fooled), not e.tried)
+        found, key=lambda e: (not e.is_used, not e.suspect.is_mark, -len(e.fooled), not e.tried)
     )
     best: list[Shortcut] = []
     for each in ranked:
@@ -236,7 +237,7 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
         "examples": examples,
     }
     return Finding(
-        "shortcuts" if shortcut.is_used else "harmless" if tried else "untried",
+        shortcut.section,
         finding_id(suspect.kind, [data.class_ids[k] for k in suspect.labels], suspect.place),
         " ".join(sentences),
         fields,
@@ -254,15 +255,15 @@ def _say_what_was_covered(
             f"Shortcuts of {listed(names[~was_searched].tolist())}: that takes {FEWEST_PICTURES} "
             "distinct pictures of a class on this machine."
         )
-    if untried := sum(not each.tried for each in shortcuts):
+    if untried := sum(each.section == "untried" for each in shortcuts):
         check.not_checked.append(
-            f"{counted(untried, 'suspect')}, listed as not tried: the trials stop at "
+            f"{counted(untried, 'suspect')}, listed as not tried in full: the trials stop at "
             "about twice as many encodings as the model has pictures, or found no picture to use."
         )
-    used = {each.suspect.kind for each in shortcuts if each.is_used}
+    open_kinds = {each.suspect.kind for each in shortcuts if each.section != "harmless"}
     where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"
-    if was_searched.any() and study.projection and not used & _PLACED:
+    if was_searched.any() and study.projection and not open_kinds & _PLACED:
         check.clean.append(f"No mark or other part off the subject fooled the model, {where}.")
-    if was_searched.any() and not used - _PLACED:
+    if was_searched.any() and not open_kinds - _PLACED:
         traits = "colour cast, exposure, blur, grain, size or format"
         check.clean.append(f"No {traits} fooled the model, {where}.")
