@@ -1,9 +1,10 @@
-"""How long the app takes to start, and the server to answer each kind of click."""
+"""How long the app takes to start, and its server to explain an upload and to retrain."""
 
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,15 @@ from serving import serving
 from sklearn.linear_model import LogisticRegression
 from timing import timed
 
-from hybridcbm.cli.app import share_one_heap
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.explain.examples import example_path
-from hybridcbm.explain.heat_maps import heat_map
 from hybridcbm.model.space import unit
+from hybridcbm.store.paths import example_photos
+from hybridcbm.ui.actions import asking, fitting, projects, uploads
 from hybridcbm.ui.library import Library
-from hybridcbm.ui.page import respond
+from hybridcbm.ui.page.reasons import Reasons
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.visit import Form
+from hybridcbm.ui.visit import View, Visit
 
 
 def start_up() -> None:
@@ -36,41 +36,41 @@ def start_up() -> None:
     imports = "import gradio, os, torch; os._exit(0)"
     runs = [(python("-c", imports), app(), python("-m", "hybridcbm.cli", "--help")) for _ in "123"]
     floor, ours, usage = np.median(runs, 0)
-    print(f"start: {ours:.1f} s, {ours - floor:.1f} s more than importing gradio and torch")
+    print(f"start: {ours:.1f} s, {ours / floor:.2f} times importing gradio and torch")
     print(f"--help: {usage:.2f} s, {usage / floor:.2f} times that import")
 
 
-def click(server: Server, action: str, view: dict, **form: str) -> None:
-    """One request, and any job that it starts."""
-    respond(server, "", Form(action=action, form=form, view=view, id=str(time.time())))
-    while server.workspaces.of("").jobs:
+def click(server: Server, view: View, action: Callable[[Visit], object]) -> None:
+    """One action, any job that it starts, and the explanation that is then on show."""
+    action(visit := Visit(server, "", view))
+    while visit.workspace.jobs:
         time.sleep(0.01)
+    visit = Visit(server, "", view)
+    Reasons(visit, asking.picture_of(visit, view.focus.question.picture) or example_photos()[0])
 
 
-def questions(server: Server) -> None:
-    encoder, rng = (
-        server.library.encoder(server.library.first.model).wait(),
-        np.random.default_rng(0),
-    )
-    picture, runs = load_picture(example_path("lion")), []
-    for _ in range(15):
-        (folder := server.workspaces.folder / "incoming" / "lot").mkdir(parents=True)
-        picture.rotate(rng.uniform(0, 9)).save(folder / "lion.jpg")
-        whole = timed(lambda: click(server, "ask", {}, batch="lot"), 1)[0]
+def questions(server: Server, folder: Path) -> None:
+    encoder = server.library.encoder(server.library.first.data.space).wait()
+    picture, runs, view = load_picture(example_photos()[0]), [], View()
+
+    def ask(visit: Visit) -> None:
+        asking.ask(visit, uploads.received(visit, [(folder / f"{len(runs)}.jpg", "lion.jpg")]))
+
+    for degrees in range(15):
+        picture.rotate(degrees).save(folder / f"{len(runs)}.jpg")
+        whole = timed(lambda: click(server, view, ask), 1)[0]
         runs.append((timed(lambda: encoder.encode_images(picture), 1)[0], whole))
     once, whole = np.median(runs, 0)
     print(f"an upload: {whole:.2f} s, {whole / once:.2f} times the encoder's pass")
-    seconds = timed(lambda: heat_map(encoder, picture, server.library.first.model, 0))[0]
-    print(f"a heat map: {seconds:.2f} s, {seconds / once:.2f} times the encoder's pass")
 
 
 def slider(server: Server, name: str) -> None:
-    click(server, "open_model", {}, key=f"offered:{name}")
-    train = server.library.offered(name).model.data.splits["train"]
-    ratios = iter(["0.5", "0.3", "0.7", "0.4", "0.6", "0.2", "0.8", "0.5"])
+    click(server, view := View(), lambda visit: projects.open_project(visit, f"ready:{name}"))
+    train = server.library.offered(f"ready:{name}")[1].data.splits["train"]
+    ratios = iter([0.1, 0.3, 0.7, 0.4, 0.6, 0.2, 0.8, 0.1])
 
     def move() -> None:
-        click(server, "retrain", {"tab": "retrain"}, ratio=next(ratios))
+        click(server, view, lambda visit: fitting.retrain(visit, {"ratio": next(ratios)}))
 
     first, seconds, again = (timed(move, repeats)[0] for repeats in (1, 6, 1))
     probe = LogisticRegression(C=100, max_iter=1000)
@@ -81,10 +81,9 @@ def slider(server: Server, name: str) -> None:
 
 if __name__ == "__main__":
     start_up()
-    share_one_heap()
-    with tempfile.TemporaryDirectory() as workspace:
-        server = Server(Library(["cifar100"], None, Quota()), Path(workspace), Quota())
+    with tempfile.TemporaryDirectory() as name:
+        server = Server(Library(["cifar100"], None, Quota()), Path(name, "workspace"), Quota())
         server.warm_up()
-        questions(server)
-        for name in ("cifar100", "cifar10"):
-            slider(server, name)
+        questions(server, Path(name))
+        for model in ("cifar100", "cifar10"):
+            slider(server, model)

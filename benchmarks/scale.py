@@ -1,4 +1,4 @@
-"""A whole training run at ImageNet's shape, from embeddings that stay on disk."""
+"""A whole training run at ImageNet's shape, from embeddings that stay on disk. It has no regions."""
 
 import argparse
 import os
@@ -24,7 +24,7 @@ def write(folder: Path, pictures: int, classes: int) -> None:
     rows = np.memmap(folder / "rows", np.float16, "w+", shape=(pictures, WIDTH))
     data = synthetic(pictures, classes, phrases=15, out=rows)
     vector = data.candidates.vectors[:1]
-    bank = ConceptBank((Concept("blank", ()),), unit(vector), vector)
+    bank = ConceptBank((Concept("blank", ()),), unit(vector), vector, tuple(unit(vector)))
     head = Head(np.zeros((classes, 1)), np.zeros(classes), np.zeros(1))
     checkpoint.save(Model(data, Config(), bank, head, None), folder / "data")
     (folder / "rows").unlink()

@@ -11,17 +11,28 @@ from synthetic import synthetic
 from timing import timed
 
 from hybridcbm import Config
-from hybridcbm.evaluation.reports import accuracy
+from hybridcbm.loading import load_model
+from hybridcbm.model.data import TrainingData
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.solvers.paper import PaperTask
-from hybridcbm.store import checkpoint
 from hybridcbm.translator.model import translator_of
 
 
+def accuracy(model: Model, pictures: FeatureSet) -> float:
+    return 100 * float((model.logits(pictures).argmax(1) == pictures.labels).mean())
+
+
+def fitted(data: TrainingData, config: Config, device: torch.device, translator=None) -> Model:
+    """By a new pipeline, which has none of an earlier fit's work to reuse."""
+    return Pipeline(translator, Runtime(device=device)).fit(data, config)
+
+
 def against_paper(source: str, device: torch.device) -> None:
-    stored = checkpoint.load(source)
-    data, pipeline = stored.data, Pipeline(translator_of(stored), Runtime(device=device))
+    stored = load_model(source)
+    data, translator = stored.data, translator_of(stored)
     history, validate = [], PaperTask.validate
 
     def recording(task: PaperTask) -> float:
@@ -31,10 +42,10 @@ def against_paper(source: str, device: torch.device) -> None:
     recipe = Config(solver="paper", alpha=2, beta=0.1, margin=0.85, score_scale=0.1)
     with patch.object(PaperTask, "validate", recording):
         started = time.perf_counter()
-        whole, paper = timed(lambda: pipeline.fit(data, recipe), 1)
+        whole, paper = timed(lambda: fitted(data, recipe, device, translator), 1)
     # The whole part of a score counts right answers, so this is when it first had the most.
     to_best = max(history, key=lambda entry: int(entry[0]))[1] - started
-    seconds, fast = timed(lambda: pipeline.fit(data, Config()), 5)
+    seconds, fast = timed(lambda: fitted(data, Config(), device, translator), 5)
     for name, model in (("paper", paper), ("fast", fast)):
         val, test = (accuracy(model, data.splits[split]) for split in ("val", "test"))
         print(f"{name}: validation {val:.1f}, test {test:.1f}")
@@ -43,13 +54,9 @@ def against_paper(source: str, device: torch.device) -> None:
 
 
 def against_scikit_learn(device: torch.device) -> None:
-    pipeline, large, small = (
-        Pipeline(None, Runtime(device=device)),
-        synthetic(50_000, 100),
-        synthetic(5_000, 100),
-    )
+    large, small = synthetic(50_000, 100), synthetic(5_000, 100)
     train, val, test = (large.splits[split] for split in ("train", "val", "test"))
-    seconds, model = timed(lambda: pipeline.fit(large, Config()))
+    seconds, model = timed(lambda: fitted(large, Config(), device))
     rows = train.vectors.astype(np.float32)
     fits = [
         timed(lambda c=c: LogisticRegression(C=c, max_iter=1000).fit(rows, train.labels), 1)
@@ -59,7 +66,7 @@ def against_scikit_learn(device: torch.device) -> None:
     print(f"50,000 embeddings: {seconds:.1f} s and {accuracy(model, test):.1f}%", end="; ")
     print(f"scikit-learn {theirs:.1f} s and {100 * probe.score(test.vectors, test.labels):.1f}%")
     print(f"ours takes {seconds / theirs:.2f} times as long")
-    tenth = timed(lambda: pipeline.fit(small, Config()))[0]
+    tenth = timed(lambda: fitted(small, Config(), device))[0]
     print(f"ten times the pictures take {seconds / tenth:.1f} times as long")
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hybridcbm.model.data import FeatureSet, Phrases, TrainingData
+from hybridcbm.model.data import Phrases, TrainingData
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.space import EmbeddingSpace
 
 WIDTH, CHUNK = 768, 20_000

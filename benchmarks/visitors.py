@@ -12,14 +12,16 @@ from gradio_client import Client, handle_file
 from serving import serving
 from timing import timed
 
-from hybridcbm.explain.examples import NAMES, example_path
+from hybridcbm.store.paths import example_photos
 
+PHOTOS = {path.stem: path for path in example_photos()}
+NAMES = list(PHOTOS)
 RATIOS = [step / 10 for step in range(11)]
 Answers = dict[tuple[float, str], float]
 
 
 def explained(client: Client, name: str) -> float:
-    return client.predict(handle_file(example_path(name)), api_name="/explain")["logit"]
+    return client.predict(handle_file(PHOTOS[name]), api_name="/explain")["logit"]
 
 
 def alone(address: str) -> tuple[Answers, float]:

@@ -4,6 +4,7 @@ The dependencies are borrowed from the environment that runs this, so that it ta
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -49,9 +50,13 @@ def check(programs: Path, folder: Path) -> None:
         try:
             assert b"HybridCBM is at" in server.stdout.readline()
             address, opener = f"http://127.0.0.1:{port}", build_opener(ProxyHandler({}))
-            assert b"morph" in opener.open(f"{address}/page.js").read()
-            page = Request(f"{address}/page/act", b"{}", {"X-Workspace": "none"})
-            assert b"Example: lion" in opener.open(page).read()
+            config = json.load(opener.open(f"{address}/config"))
+            assert "window.hybridcbm" in config["head"] and ".reason" in config["css"]
+            draws = (each for each in config["dependencies"] if each["api_name"] == "redraw")
+            asked = {"fn_index": next(draws)["id"], "data": ["", "", ""], "session_hash": "check"}
+            headers = {"Content-Type": "application/json"}
+            page = Request(f"{address}/gradio_api/run/predict", json.dumps(asked).encode(), headers)
+            assert b"Why lion" in opener.open(page).read()
         finally:
             server.kill()
 

@@ -35,16 +35,24 @@ class Examples:
 
     def scores(self, probes: Tensor, reach: int) -> np.ndarray:
         """Probes by pictures, as a model would score them: with no box to go by."""
-        matches = probes @ self.regions.mT
-        return matches.topk(min(reach, matches.shape[2]), sorted=False).values.mean(2).T.numpy()
+        matches = self._matches(probes)
+        return matches.topk(min(reach, matches.shape[2]), sorted=False).values.mean(2).numpy()
 
     def best_regions(self, probes: Tensor, reach: int) -> Tensor:
         """Probes by pictures by features: the mean of the regions inside that match best."""
-        inside = self.inside[:, None]
-        matches = (probes @ self.regions.mT).masked_fill_(~inside, -torch.inf)
-        best = matches.topk(min(reach, matches.shape[2]), sorted=False).indices
-        shares = F.normalize(torch.zeros_like(matches).scatter_(2, best, 1) * inside, p=1, dim=2)
-        return (shares @ self.regions).transpose(0, 1)
+        count, regions, width = self.regions.shape
+        matches = self._matches(probes).masked_fill_(~self.inside, -torch.inf)
+        best, places = matches.topk(min(reach, regions), sorted=False)
+        rows = (places + regions * torch.arange(count)[:, None]).flatten(0, 1)
+        shares = F.normalize(best.isfinite().float(), p=1, dim=2).flatten(0, 1)
+        means = F.embedding_bag(
+            rows, self.regions.flatten(0, 1), mode="sum", per_sample_weights=shares
+        )
+        return means.view(len(probes), count, width)
+
+    def _matches(self, probes: Tensor) -> Tensor:
+        """Probes by pictures by regions."""
+        return (probes @ self.regions.flatten(0, 1).T).view(len(probes), *self.inside.shape)
 
     def all_regions(self) -> Tensor:
         """One by pictures by features: the mean of the regions inside."""

@@ -148,17 +148,28 @@ def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarra
 
 
 def _examples(problem: Problem, pictures: FeatureSet, answers: Answers, view: View) -> Examples:
-    """The first probe studies them all, and each of the others leaves a fold out."""
     patches = pictures.patches
     regions = tensor(pictures.vectors)[:, None] if patches is None else from_bytes(patches)
     inside = torch.ones(regions.shape[:2], dtype=torch.bool)
     for row, id in enumerate(pictures.ids.tolist()):
         if box := answers.boxes.get(id):
             inside[row] = regions_inside(box, regions.shape[1])
-    folds = pictures.folds(_FOLDS, 0)
-    left_out = [] if (folds < 0).any() else [folds == fold for fold in np.unique(folds)]
-    studied = ~np.array([np.zeros(len(folds), bool), *left_out])
-    return Examples(problem.blind(regions, view), inside, pictures.labels == YES, studied)
+    return Examples(
+        problem.blind(regions, view), inside, pictures.labels == YES, _studied(pictures)
+    )
+
+
+def _studied(pictures: FeatureSet) -> np.ndarray:
+    """Probes by pictures. The first probe studies them all, and each other leaves a fold out.
+
+    Groups are dealt to the folds whole. There are no folds if one would leave nothing of a kind.
+    """
+    _, firsts, group_of = np.unique(pictures.groups, return_index=True, return_inverse=True)
+    turns = np.argsort(np.argsort(pictures.labels[firsts], kind="stable"))
+    folds = turns[group_of] % _FOLDS
+    studied = np.array([folds != fold for fold in (-1, *np.unique(folds))])
+    has_both_kinds = all(np.ptp(pictures.labels[own]) if own.any() else False for own in studied)
+    return studied if has_both_kinds else studied[:1]
 
 
 def _best_attempt(problem: Problem, lesson: Lesson, examples: Examples) -> _Attempt:

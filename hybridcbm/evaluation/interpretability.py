@@ -21,8 +21,8 @@ Subject = TypeVar("Subject")
 class Judged:
     """`value` is the share of yes among the `asked` questions, or None with a `why_not`.
 
-    `undecided` of those replies were neither yes nor no. `shuffled` is the share of yes when each
-    class is given the concepts of another.
+    `undecided` of those got neither yes nor no, or were of a concept with no words to ask about.
+    `shuffled` is the share of yes when each class is given the concepts of another.
     """
 
     value: float | None = None
@@ -60,7 +60,7 @@ def semantics(model: Model, kind: str, judge: TextJudge | None, classes: Sequenc
     owned, names = _ownership(model, kind), model.data.class_names
     _require_classes(model, classes)
     cases = [(names[label], _texts(model, np.flatnonzero(owned[label]))) for label in classes]
-    if not any(phrases for _, phrases in cases):
+    if not any(any(phrases) for _, phrases in cases):
         return Judged(why_not=f"the classes have no {kind} concepts with words to judge")
     if judge is None:
         return Judged(why_not="no text judge was given")
@@ -96,7 +96,7 @@ def precision_at_t(
 
 
 def _judged(
-    cases: Sequence[tuple[Subject, list[str]]],
+    cases: Sequence[tuple[Subject, list[str | None]]],
     confirms: Callable[[Subject, Sequence[str]], list[Verdict]],
 ) -> Judged:
     """Ask about each class or picture with its own phrases, and with those of another."""
@@ -108,9 +108,10 @@ def _judged(
     for index, (subject, phrases) in enumerate(cases):
         others = cases[donors[index]][1] if len(cases) > 1 else []
         try:
-            verdicts = confirms(subject, phrases + others)
+            replies = iter(confirms(subject, [text for text in phrases + others if text]))
         except HybridCBMError as error:
             return Judged(why_not=str(error).rstrip("."))
+        verdicts = [next(replies) if text else None for text in phrases + others]
         own += verdicts[: len(phrases)]
         borrowed += verdicts[len(phrases) :]
     value = _share_of_yes(own)
@@ -149,7 +150,7 @@ def _require_classes(model: Model, labels: Sequence[int]) -> None:
         raise HybridCBMError(f"The model has {count} classes, and no class {bad[0]}.")
 
 
-def _texts(model: Model, rows: np.ndarray) -> list[str]:
-    """Each concept's name, or else its best guess. One that has neither gives nothing to judge."""
+def _texts(model: Model, rows: np.ndarray) -> list[str | None]:
+    """Each concept's name, or else its best guess, or else None."""
     concepts = (model.bank[row] for row in rows.tolist())
-    return [each.phrase for each in concepts if each.other_names or not each.is_unnamed]
+    return [None if each.is_unnamed and not each.other_names else each.phrase for each in concepts]

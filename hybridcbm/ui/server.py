@@ -58,7 +58,7 @@ class Server:
         self.exports = Lane(quota.waiting_encodings, busy.format("exports"))
         self.imported = threading.Event()
         self.downloads: Path | None = None
-        """The folder from which files can be served. With None, it is the system's temporary one."""
+        """Where downloads are written, if not in the system's temporary folder."""
         self._problems, self._fitted, self._extras = Memo(2), Memo(24), Memo(64)
         self.audits = Memo(4)
         self._short_pass, self._spare_worker = threading.Lock(), ThreadPoolExecutor(2)
@@ -132,7 +132,7 @@ class Server:
         job: Job | None,
         embedder: Embedder | None = None,
     ) -> Pipeline:
-        """The embedder is loaded already: Python 3.11 makes all pipelines wait for one that loads."""
+        """It takes a loaded embedder: in Python 3.11, all pipelines wait for one that loads."""
         runtime = Runtime(job or silent, device=self._fit_device)
         load = (lambda: embedder) if embedder else None
         return Pipeline(

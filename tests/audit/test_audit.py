@@ -1,173 +1,229 @@
-"""Finding planted faults, and repairing them."""
+"""Finding planted shortcuts, repairing or dismissing each, and saying what was not checked."""
 
-import csv
 import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import refusal, run_cli, shape_picture
+from helpers import COLOURS, labelled_files, refusal, run_cli, textured_picture
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
-from visitor import Visitor, server_for
 
-from hybridcbm import Config, HybridCBM
+from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.audit.findings import audit
-from hybridcbm.audit.marks import marks
-from hybridcbm.audit.traits import sample_of, traits
-from hybridcbm.evaluation import review
-from hybridcbm.explain.examples import NAMES, example_path
-from hybridcbm.model.data import joined
+from hybridcbm.loading import load_model
 from hybridcbm.pipeline import Pipeline
-from hybridcbm.store import checkpoint
+from hybridcbm.store.paths import example_photos
+
+MIDDLE = (0.25, 0.25, 0.75, 0.75)
 
 
-def crops(count, seed):
+def framed(picture):
+    return ImageOps.expand(ImageOps.crop(picture, 32), 32, "blue")
+
+
+def squares(count, seed):
     rng = np.random.default_rng(seed)
-    photos = [Image.open(example_path(name)).resize((400, 400)) for name in NAMES]
-    corners = rng.integers(0, 200, (count, 2))
-    return [
-        photos[n % 4].rotate(rng.uniform(0, 20)).crop((*at, *(at + 200)))
-        for n, at in enumerate(corners)
-    ]
-
-
-def stamped(picture, at=(110, 160)):
-    draw = ImageDraw.Draw(picture := picture.copy())
-    draw.rectangle((*at, at[0] + 76, at[1] + 28), "white")
-    draw.text((at[0] + 4, at[1]), "LAB B", "red", ImageFont.load_default(22))
-    return picture
-
-
-def written(picture, text):
-    pen = ImageDraw.Draw(picture := picture.copy())
-    pen.text(
-        (90, 170), text, "white", ImageFont.load_default(20), stroke_width=1, stroke_fill="black"
-    )
-    return picture
-
-
-FAULTS = {
-    "at the bottom right": lambda picture, n: stamped(picture) if n < 7 else picture,
-    "in varying places": lambda picture, n: stamped(picture, (n * 37 % 120, n * 53 % 170)),
-    "text or a mark at the bottom": lambda picture, n: written(picture, f"No {n * 7919}"),
-    "border": lambda picture, _: ImageOps.expand(ImageOps.crop(picture, 12), 12, "blue"),
-    "colour cast": lambda picture, _: Image.blend(
-        picture, Image.new("RGB", (200, 200), "lime"), 0.3
-    ),
-    "blurred": lambda picture, _: picture.filter(ImageFilter.GaussianBlur(5)),
-    "no colour": lambda picture, _: picture.convert("L").convert("RGB"),
-    "90 by 90": lambda picture, _: picture.resize((90, 90)),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_pixels_give_a_shortcut_away(fault):
-    own, others = [FAULTS[fault](each, n) for n, each in enumerate(crops(10, 0))], crops(24, 1)
-    samples = ([sample_of(each, 640) for each in some] for some in (own, others))
-    found = [each for each in (*marks(own, others), *traits(*samples)) if fault in each.description]
-    assert found[0].put(others[0], np.random.default_rng(0)).tobytes() != others[0].tobytes()
+    return [textured_picture(rng.integers(0, 255, 3), rng, box=MIDDLE) for _ in range(count)]
 
 
 @pytest.fixture(scope="module")
 def cheat(tiny_encoder, tmp_path_factory):
-    """Only a border tells `framed` from `plain`."""
-    root, rng = tmp_path_factory.mktemp("cheat"), np.random.default_rng(0)
-    for name in ("framed", "plain"):
+    """`photos`, in which only a border tells `framed` from `plain`, and the `model` of them."""
+    root = tmp_path_factory.mktemp("cheat")
+    for name, pictures in (("framed", map(framed, squares(14, 0))), ("plain", squares(14, 1))):
         (root / "photos" / name).mkdir(parents=True)
-        for number in range(14):
-            picture = shape_picture(tuple(rng.integers(0, 255, 3)), "circle", rng, 96)
-            if name == "framed":
-                picture = ImageOps.expand(ImageOps.crop(picture, 14), 14, "blue")
+        for number, picture in enumerate(pictures):
             picture.save(root / "photos" / name / f"{number}.png")
     flags = ["--data", root / "photos", "--backbone", tiny_encoder, "--out", root / "model"]
     assert run_cli("train", *flags).code == 0
     return root
 
 
-def test_a_shortcut_is_proved_and_removed_for_good(cheat, photos, tmp_path):
+@pytest.fixture(scope="module")
+def found(cheat):
+    return json.loads(run_cli("audit", cheat / "model", "--json").out)
+
+
+def border_of(findings):
+    placed = (each for each in findings["shortcuts"] if each["kind"] in ("border", "background"))
+    return next(each for each in placed if each["class"] == "framed")
+
+
+def test_a_shortcut_is_proved_by_moving_and_by_hiding(found):
+    border = border_of(found)
+    assert border["fooled"] > border["tried"] / 2 and border["weakened"] > border["hidden"] / 2
+    assert "framed" in border["examples"][0]["picture"] and len(border["examples"][0]["box"]) == 4
+    assert any("A shortcut for framed" in line for line in found["verdict"]["found"])
+
+
+def test_the_accuracy_with_the_subject_hidden_is_a_finding(found):
+    (hidden,) = found["surroundings"]
+    assert hidden["confirmed"] and hidden["accuracy"] > 80
+    assert not any("needs the subject" in line for line in found["verdict"]["clean"])
+
+
+@pytest.mark.slow
+def test_a_repair_undoes_the_shortcut_and_outlasts_a_refit(cheat, tmp_path):
     before = {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
-    flags = ["--fix", "--out", tmp_path / "fixed", "--report", tmp_path / "a.html", "--json"]
-    found = json.loads(run_cli("audit", cheat / "model", *flags).out)
-    assert (found["shortcuts"][0]["class"], found["shortcuts"][0]["fooled"] > 8) == ("framed", True)
-    assert "border" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    result = run_cli("audit", cheat / "model", "--fix", "--out", tmp_path, "--json")
+    assert all(
+        each["after"] < each["before"] for each in json.loads(result.out)["repair"]["fooled"]
+    )
     assert before == {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
-    fixed = checkpoint.load(tmp_path / "fixed")
-    assert np.abs(fixed.bank.vectors @ fixed.data.repairs.ignored.T).max() < 1e-4
 
-    gone = fixed.bank[0].text
-    edits = ["--remove", "0", "--rename", "1", "mine", "--add", "thin rim", "plain"]
-    assert run_cli("edit", tmp_path / "fixed", *edits, "--out", tmp_path / "fixed").code == 0
-    assert "thin rim (plain)" in run_cli("edit", tmp_path / "fixed").out
-    shutil.copytree(photos / "train" / "001.Red_Disc", tmp_path / "more" / "red")
-    flags = ["--from", tmp_path / "fixed", "--data", tmp_path / "more", "--out", tmp_path / "grown"]
-    assert run_cli("train", *flags).code == 0
-    grown = checkpoint.load(tmp_path / "grown")
-    assert grown.data.class_names == ("framed", "plain", "red")
-    assert {"mine", "thin rim", gone} & {*grown.bank.texts} == {"mine", "thin rim"}
-    assert np.abs(grown.bank.vectors @ fixed.data.repairs.ignored.T).max() < 1e-4
+    def gain_from_a_frame(model):
+        plain = squares(12, 2)
+        with_it, without = map(model.predict_proba, (list(map(framed, plain)), plain))
+        return (with_it - without)[:, 0].mean()
+
+    fixed = HybridCBM.from_pretrained(tmp_path)
+    assert gain_from_a_frame(HybridCBM.from_pretrained(cheat / "model")) > 0.6
+    assert max(map(gain_from_a_frame, (fixed, fixed.refit(ratio=0.8)))) < 0.3
 
 
-def test_moved_pictures_regions_and_labels(cheat, tmp_path):
+@pytest.mark.slow
+def test_each_finding_is_repaired_or_dismissed_by_itself(cheat, found, tmp_path):
+    model, border = cheat / "model", border_of(found)["id"]
+    assert run_cli("audit", model, "--repair", border, "--out", tmp_path / "one").code == 0
+    assert len(load_model(tmp_path / "one").decisions.repairs) == 1
+
+    assert run_cli("audit", model, "--dismiss", border, "--out", tmp_path / "less").code == 0
+    again = HybridCBM.from_pretrained(tmp_path / "less").refit(seed=1).audit()
+    assert again["dismissed"] == [border]
+    assert border not in [each["id"] for each in again["shortcuts"]]
+
+
+@pytest.mark.slow
+def test_a_finding_that_cannot_be_repaired_is_refused_and_nothing_is_saved(cheat, found, tmp_path):
+    model, out = cheat / "model", tmp_path / "out"
+    assert "no finding 'nothing'" in refusal("audit", model, "--dismiss", "nothing", "--out", out)
+    hidden = found["surroundings"][0]["id"]
+    assert "cannot be repaired" in refusal("audit", model, "--repair", hidden, "--out", out)
+    assert "--out goes with" in refusal("audit", model, "--fix")
+    assert not out.exists()
+
+
+@pytest.mark.slow
+def test_moved_pictures_are_missed_aloud_and_found_again(cheat, found, tmp_path):
     moved = shutil.copytree(cheat / "model", tmp_path / "model")
     (moved / "local-pictures.json").unlink()
-    assert "not on this machine" in run_cli("audit", moved).out
+    verdict = json.loads(run_cli("audit", moved, "--json").out)["verdict"]
+    assert "not on this machine" in verdict["not_checked"][0]
+    assert not any("fooled" in line for line in verdict["clean"])
     assert "--data" in refusal("audit", moved, "--fix", "--out", tmp_path / "out")
-    assert "framed: " in run_cli("audit", moved, "--data", cheat / "photos").out
-    assert "--out goes with" in refusal("audit", moved, "--fix")
+    assert border_of(found)["id"] in run_cli("audit", moved, "--data", cheat / "photos").out
+
+
+@pytest.mark.slow
+def test_a_model_from_a_zip_is_audited_while_the_zip_is_there(cheat, tiny_encoder, tmp_path):
+    archive = shutil.make_archive(tmp_path / "photos", "zip", cheat / "photos")
+    flags = ["--data", archive, "--backbone", tiny_encoder, "--out", tmp_path / "model"]
+    assert run_cli("train", *flags).code == 0
+    assert border_of(json.loads(run_cli("audit", tmp_path / "model", "--json").out))["fooled"]
+
+
+@pytest.mark.slow
+def test_a_model_without_regions_is_audited_too(cheat, tiny_encoder):
+    model = HybridCBM(backbone=tiny_encoder, regions=False).fit(*labelled_files(cheat / "photos"))
+    assert border_of(model.audit())["fooled"] > 2
+
+
+@pytest.mark.slow
+def test_regions_and_labels_are_repaired_without_an_audit(cheat):
     model = HybridCBM.from_pretrained(cheat / "model")
     fixed = model.repair(
         shortcuts=False, regions=[(0, 0, 1, 0.2)], relabel={"plain/3.png": "framed"}
     )
-    old, new = (joined(list(each._model.data.splits.values())) for each in (model, fixed))
+    old, new = (each._model.data.pictures for each in (model, fixed))
     assert [str(file)[-5:] for file in new.files[old.labels != new.labels]] == ["3.png"]
-    assert len(fixed._model.data.repairs.ignored) > 0
+    assert len(fixed._model.decisions.repairs) == 1
+    with pytest.raises(HybridCBMError, match="box"):
+        model.repair(regions=[(0.5, 0, 0.2, 1)])
 
 
-def test_wrong_labels_lead_the_list_and_copies_are_paired(data):
-    train, test = data.splits["train"], data.splits["test"]
-    labels, vectors = train.labels.copy(), test.vectors.copy()
-    labels[[3, 50]], vectors[0] = (labels[[3, 50]] + 1) % 6, train.vectors[1]
-    splits = {"train": replace(train, labels=labels), "test": replace(test, vectors=vectors)}
-    model = Pipeline().fit(replace(data, splits={**data.splits, **splits}), Config())
-    found = audit(model, Pipeline()).findings
-    listed = [each["picture"] for each in found["mislabelled"][:3]]
-    assert {"training picture 3", "training picture 50"} <= set(listed)
-    assert [each["splits"] for each in found["duplicates"]] == [["train", "test"]]
+@pytest.mark.slow
+def test_test_pictures_have_no_say_in_the_shortcuts(cheat, found):
+    model, loaded = load_model(cheat / "model"), HybridCBM.from_pretrained(cheat / "model")
+    train = model.data.splits["train"]
+    swapped = replace(train, labels=1 - train.labels, ids=train.ids + 1, groups=train.ids + 1)
+    data = replace(model.data, splits={**model.data.splits, "test": swapped})
+    pipeline = Pipeline(load_embedder=loaded._pipeline().load_embedder)
+    assert audit(replace(model, data=data), pipeline).findings["shortcuts"] == found["shortcuts"]
 
 
-def test_unmarked_answers_are_as_accurate_as_was_asked(tmp_path):
-    flags = ["--data", "cifar10", "--needed-accuracy", 0.98, "--out", tmp_path]
-    assert run_cli("train", *flags).code == 0
-    model = HybridCBM.from_pretrained(tmp_path)
-    test = model._model.data.splits["test"]
-    marked, right = (
-        model.needs_review(test.vectors),
-        model.predict_proba(test.vectors).argmax(1) == test.labels,
-    )
-    assert 0 < marked.mean() < 0.4 and right[~marked].mean() > 0.96
-    assert [why.needs_review for why in model.explain(test.vectors[:40])] == marked[:40].tolist()
-    few = review.review_table(np.eye(2)[[0] * 20], np.zeros(20, int), None)
-    assert [row["to_review"] for row in few] == [0, 0, None, None]
+TRAITS = {
+    "a green colour cast": lambda each: Image.blend(each, Image.new("RGB", each.size, "lime"), 0.3),
+    "blurred pictures": lambda each: each.filter(ImageFilter.GaussianBlur(5)),
+    "pictures with no colour": lambda each: each.convert("L").convert("RGB"),
+    "a size of about 80 by 80 pixels": lambda each: each.resize((80, 80)),
+}
 
 
-def test_a_blank_picture_is_out_of_scope_for_every_model(tmp_path):
-    Image.new("RGB", (300, 200), "#804000").save(blank := tmp_path / "blank.png")
-    assert run_cli("train", "--classes", "lion,wall", "--out", tmp_path / "names").code == 0
-    for name in ("cifar100", tmp_path / "names"):
-        assert (
-            run_cli("explain", name, blank, example_path("lion"), "--out", tmp_path / "a.csv").code
-            == 0
+@pytest.mark.slow
+@pytest.mark.parametrize("trait", TRAITS)
+def test_a_trait_of_whole_pictures_in_memory_is_tried(trait, tiny_encoder):
+    pictures = [*map(TRAITS[trait], squares(8, 0)), *squares(8, 1)]
+    findings = HybridCBM(backbone=tiny_encoder).fit(pictures, ["odd"] * 8 + ["usual"] * 8).audit()
+    tried = findings["shortcuts"] + findings["harmless"]
+    assert ("odd", trait) in [(each["class"], each["description"]) for each in tried]
+
+
+@pytest.mark.slow
+def test_a_class_too_small_to_search_is_named(tiny_encoder):
+    rng, labels = np.random.default_rng(0), ["red"] * 6 + ["green"] * 6 + ["blue"] * 2
+    pictures = [textured_picture(COLOURS[name], rng, box=MIDDLE) for name in labels]
+    findings = HybridCBM(backbone=tiny_encoder).fit(pictures, labels).audit()
+    assert any(line.startswith("Shortcuts of blue") for line in findings["verdict"]["not_checked"])
+    assert "blue" in [each["class"] for each in findings["needs_pictures"]]
+
+
+@pytest.mark.slow
+def test_the_report_names_the_model_and_holds_no_path(cheat, found, tmp_path):
+    report = tmp_path / "report.html"
+    assert run_cli("audit", cheat / "model", "--report", report).code == 0
+    page = report.read_text(encoding="utf-8")
+    assert "<h1>model</h1>" in page and "Trained on 28 pictures" in page
+    assert run_cli("evaluate", cheat / "model").out.splitlines()[0] in page
+    assert border_of(found)["id"] in page and 'class="box' in page and "crop-" in page
+    assert cheat.name not in page and str(cheat.parent) not in page
+
+    model = HybridCBM.from_pretrained(cheat / "model")
+    model.audit("<b>a frame", report=report, name="<i>mine", step="Second try")
+    page = report.read_text(encoding="utf-8")
+    assert "&lt;i&gt;mine" in page and "Second try" in page and "<b>a frame" not in page
+
+
+def test_a_report_replaces_only_an_earlier_report(cheat, tmp_path):
+    (mine := tmp_path / "index.html").write_text("<p>mine")
+    assert "not an earlier" in refusal("audit", cheat / "model", "--report", mine)
+    assert ".html" in refusal("audit", cheat / "model", "--report", tmp_path / "labels.csv")
+    assert mine.read_text() == "<p>mine"
+
+
+def crops_of(photo, count, rng):
+    picture = Image.open(photo).resize((400, 400))
+    corners = rng.integers(20, 140, (count, 2))
+    return [picture.rotate(rng.uniform(-40, 40)).crop((*at, *(at + 240))) for at in corners]
+
+
+@pytest.mark.slow
+def test_text_that_varies_in_place_and_wording_is_found_on_four_pictures():
+    rng, photos = np.random.default_rng(0), example_photos()
+    pictures = [each for photo in photos for each in crops_of(photo, 4, rng)]
+    pictures = [pictures[at] for at in np.arange(16).reshape(4, 4).T.ravel()]
+    places = rng.integers(5, (120, 200), (4, 2))
+    for picture, (left, top) in zip(pictures, places, strict=False):
+        pen = ImageDraw.Draw(picture)
+        pen.rectangle((left, top, left + 112, top + 32), "white")
+        pen.text(
+            (left + 4, top), f"No {rng.integers(1000, 9999)}", "red", ImageFont.load_default(26)
         )
-        rows = csv.DictReader((tmp_path / "a.csv").read_text(encoding="utf-8-sig").splitlines())
-        assert [row["needs_review"] for row in rows] == ["True", "False"]
+    findings = HybridCBM().fit(pictures, ["written"] * 4 + ["bare"] * 12).audit("printed numbers")
 
-
-def test_the_app_audits_and_repairs(cheat, tmp_path):
-    visitor = Visitor(server_for(cheat / "model", tmp_path))
-    assert visitor.do("run_audit") == visitor.do("look", tab="audit") == []
-    assert "it fooled the model on" in visitor.html
-    assert visitor.do("judge_label", picture="plain/3.png", label="framed") == []
-    assert visitor.do("repair_model", fix="on") == visitor.do("set_review", needed="80") == []
-    model = visitor.workspace.history.in_use().model
-    assert model.data.repairs and model.config.needed_accuracy == 0.8
+    mark = next(each for each in findings["shortcuts"] if each["kind"] == "mark")
+    assert mark["classes"] == ["written"] and mark["concepts"]
+    boxes = np.array([each["box"] for each in mark["examples"]])
+    middles = 240 * (boxes[:, :2] + boxes[:, 2:]) / 2
+    assert (np.abs(middles[:, None] - places - (56, 16)).max(2).min(1) < 30).all()
+    assert findings["associations"][0]["name"] == "printed numbers"

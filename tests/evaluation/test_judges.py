@@ -89,6 +89,13 @@ def test_an_unnamed_concept_is_judged_by_its_guess_and_never_by_its_title(square
     assert (unnamed_share(square), unnamed_share(unnamed())) == (0, 100)
 
 
+def test_a_concept_without_words_lowers_the_figure(square):
+    wordless = replace(square, bank=square.bank.changed(0, Concept("title", (0,), "unnamed")))
+    with chat_server(lambda request: "yes") as server:
+        judged = semantics(wordless, "dynamic", text_judge("m", server.url), [0])
+    assert (judged.value, judged.undecided, judged.asked) == (50, 1, 2)
+
+
 def test_a_fitted_model_gives_every_concept_to_a_class(model):
     assert all(concept.classes for concept in model.bank.entries)
     assert all(0 < purity(model, kind) < 100 for kind in ("static", "dynamic"))

@@ -15,10 +15,10 @@ from PIL import Image
 from hybridcbm import HybridCBMError
 from hybridcbm.cli import app
 from hybridcbm.cli.arguments import parser
-from hybridcbm.explain import examples
 from hybridcbm.publish import space_files
 from hybridcbm.store import checkpoint
-from hybridcbm.ui.server import shown_examples
+from hybridcbm.store.paths import example_photos
+from hybridcbm.ui.examples import encoded_ahead, shown_examples
 
 
 def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):
@@ -52,7 +52,7 @@ def test_it_gets_all_that_the_app_needs_and_no_other_picture():
         pytest.skip("needs a git checkout")
     files = space_files.app_files()
     assert set(files) >= {*listed.stdout.splitlines(), "app.py", "requirements.txt", "README.md"}
-    assert len([name for name in files if name.endswith(".jpg")]) == len(examples.NAMES)
+    assert len([name for name in files if name.endswith(".jpg")]) == len(example_photos())
 
 
 def test_refusals_are_explained(hub, client, trained, tmp_path):
@@ -91,11 +91,11 @@ def test_a_flag_wins_over_the_variable(monkeypatch):
 
 def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path):
     space = checkpoint.load("cifar10").data.space
-    assert "lion" in examples.stored_examples(space)
+    assert list(encoded_ahead(space)) == example_photos()
     Image.new("RGB", (9, 9)).save(tmp_path / "lion.png")
     monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))
-    assert list(shown_examples().values()) == [tmp_path / "lion.png"]
-    assert not shown_examples().keys() & examples.stored_examples(space).keys()
+    assert shown_examples() == [tmp_path / "lion.png"]
+    assert not set(shown_examples()) & encoded_ahead(space).keys()
 
 
 def test_the_manual_makes_a_space_with_our_command_alone():

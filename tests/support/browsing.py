@@ -1,10 +1,13 @@
 """Driving the app in real Chromium. Set HYBRIDCBM_SCREENSHOTS to a folder to keep pictures."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +17,8 @@ from playwright.sync_api import expect, sync_playwright
 
 TIMEOUT = int(os.environ.get("HYBRIDCBM_PATIENCE", "120")) * 1000
 expect.set_options(timeout=TIMEOUT)
+PUBLIC = {"is_public": True, "workspace_bytes": 10**9}
+"""Under these limits, each browser is a visitor with a workspace of its own."""
 _FAKE_WEBCAM = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
 
@@ -42,20 +47,54 @@ def app(*flags, env=None, command=(sys.executable, ROOT / "app.py"), cwd=None, p
                 server.kill()
 
 
-def visit(context, address):
+@contextmanager
+def serving(model, folder, **options):
+    """The app in this process, which starts much sooner. Yields its address."""
+    from visitor import server_for  # Most tests need no Gradio, which is slow to import.
+
+    from hybridcbm.ui.web import serve
+
+    server = server_for(model, folder, **options)
+    # Playwright's loop may be running in this thread, and Gradio must not take it for its own.
+    with ThreadPoolExecutor(1) as thread:
+        blocks = thread.submit(serve, server, free_port()).result()
+    try:
+        yield blocks.local_url.rstrip("/")
+    finally:
+        server.workspaces.cancel_jobs()
+        blocks.close(verbose=False)
+
+
+@contextmanager
+def held(monkeypatch, owner, name):
+    """Calls of this function wait until the block ends, so that a job stays under way."""
+    gate, function = threading.Event(), getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: gate.wait() and function(*a, **k))
+    try:
+        yield
+    finally:
+        gate.set()
+
+
+def visit(context, address, place=None):
     page = context.new_page()
     page.set_default_timeout(TIMEOUT)
-    page.goto(address)
-    expect(page.locator("#model")).to_contain_text("classes")
+    page.goto(f"{address}/?place={place}" if place else address)
+    expect(page.locator("#message .news")).to_be_visible()
     return page
 
 
 @contextmanager
-def visiting(browser, address, width=1440, **options):
+def visiting(browser, address, place=None, width=1440, **options):
     faults = []
     with browser.new_context(viewport={"width": width, "height": 900}, **options) as context:
         context.on("weberror", lambda fault: faults.append(fault.error))
-        yield visit(context, address)
+        page = visit(context, address, place)
+        try:
+            yield page
+        finally:
+            test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2]
+            screenshot(page, "end-of-" + re.sub(r"\W+", "-", test))
     assert not faults
 
 
@@ -64,67 +103,124 @@ def screenshot(page, name):
         page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 
-def settle(page):
-    """Wait until all that was done has been answered."""
-    expect(page.locator("body")).not_to_have_attribute("aria-busy", "true")
+def said(page, text):
+    """Wait until the status line says this, and no job is under way."""
+    expect(page.locator("#message .news:not(.working)")).to_contain_text(text)
 
 
-def finish_jobs(page):
-    settle(page)
-    expect(page.locator("[data-progress]")).to_have_count(0)
+def refused(page, text):
+    expect(page.locator("#message .error")).to_contain_text(text)
 
 
 def with_encoder(page):
-    expect(page.locator("#notice p")).to_have_count(0)
+    expect(page.locator("#message .encoder")).to_have_count(0)
 
 
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-    settle(page)
+def go_to(page, place):
+    page.get_by_role("tab", name=place.title()).click()
+    expect(page.locator(f"#{place}")).to_be_visible()
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=isinstance(name, str)).locator("visible=true")
 
 
 def press(within, name):
-    within.get_by_role("button", name=name, exact=True).locator("visible=true").first.click()
-    settle(getattr(within, "page", within))
+    button(within, name).first.click()
+
+
+def unfold(page, title):
+    page.locator("button.label-wrap", has_text=title).click()
 
 
 def enter(field, text):
     field.fill(text)
     field.press("Enter")
-    settle(field.page)
 
 
-def upload(page, path):
-    page.locator("#picture input[type=file]").set_input_files(path)
-    settle(page)
+def choose(page, dropdown, label):
+    page.locator(f"{dropdown} input").click()
+    page.get_by_role("option", name=label, exact=True).click()
+
+
+def pick(within, name, files):
+    """Choose files through a button's dialogue, with one click."""
+    page = getattr(within, "page", within)
+    with page.expect_file_chooser() as chooser:
+        within.get_by_text(name, exact=True).locator("visible=true").first.click()
+    chooser.value.set_files(files)
+
+
+def upload(page, *paths):
+    """Ask about pictures, under Explain."""
+    pick(page, "Choose several", list(paths))
 
 
 def slide_to(page, share, slider="#ratio"):
     track = page.locator(f"{slider} input[type=range]")
     box = track.bounding_box()
-    track.click(position={"x": 4 + (box["width"] - 8) * share, "y": box["height"] / 2})
+    track.click(position={"x": 8 + (box["width"] - 16) * share, "y": box["height"] / 2})
 
 
-def choose_model(page, name):
-    open_tab(page, "Models")
-    page.locator(f"[data-do=open_model][data-key='offered:{name}']").click()
-    expect(page.locator("#model")).to_contain_text(f"Model {name}:")
+def open_concept(page, text=""):
+    """Under Concepts, the first one that has these words. Returns its name."""
+    card = page.locator(".concept-cards button", has_text=text).first
+    name = card.locator(".text").inner_text()
+    card.click()
+    expect(page.locator("#detail h2")).to_have_text(name)
+    return name
 
 
-def concepts(page, kind):
-    return page.locator(f"#explanation section.{kind} .text")
-
-
-def search(page, text):
-    open_tab(page, "Concepts")
-    page.locator("#search").fill(text)
-    page.locator("#search").blur()
-    settle(page)
-    return page.locator("#concepts .link")
-
-
-def download(within, name, path):
-    with getattr(within, "page", within).expect_download() as started:
-        press(within, name)
+def download(page, name, path):
+    with page.expect_download() as started:
+        press(page, name)
     started.value.save_as(path)
     return path
+
+
+def downloaded_model(page, folder):
+    from hybridcbm.loading import load_model
+
+    go_to(page, "check")
+    return load_model(download(page, "Download the model", Path(tempfile.mkdtemp(dir=folder), "m.zip")))
+
+
+def count_clicks(page):
+    """From now on, `clicks` in the page counts the presses of the mouse."""
+    page.evaluate("window.clicks = 0; addEventListener('mousedown', () => clicks++, true)")
+
+
+def take_a_photo(page, image):
+    """With the webcam of a `gr.Image`."""
+    page.locator(image).get_by_role("button", name=re.compile("camera", re.I)).first.click()
+    page.locator(image).get_by_text("Click to Access Webcam").click()
+    page.wait_for_function(f"document.querySelector('{image} video')?.videoWidth")
+    page.locator(image).get_by_role("button", name=re.compile("capture photo", re.I)).click()
+
+
+def new_project(page, *uploads):
+    """Start one, and give these zips to the top of Pictures."""
+    press(page, "Projects")
+    press(page, "New project")
+    said(page, "Started")
+    if uploads:
+        pick(page.locator("#drop"), "Choose files", list(uploads))
+        said(page, "Added")
+
+
+def train(page):
+    page.locator("#train").click()
+    said(page, "Trained")
+
+
+def counts(page):
+    """The line under each card that says how many pictures it has."""
+    return page.locator(".card:visible .total")
+
+
+def card(page, at):
+    return page.locator(".card:visible").nth(at)
+
+
+def zipped(folder, to):
+    return Path(shutil.make_archive(to, "zip", folder))

@@ -1,43 +1,55 @@
-"""The app's requests, with no browser and no HTTP."""
+"""The app's actions, with no browser and no HTTP."""
 
-import shutil
 import time
-from uuid import uuid4
+from pathlib import Path
 
+from hybridcbm import HybridCBMError
+from hybridcbm.ui.actions import uploads
 from hybridcbm.ui.library import Library
-from hybridcbm.ui.page import respond
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
-from hybridcbm.ui.visit import Form
+from hybridcbm.ui.visit import View, Visit
 
 
-def server_for(model, folder, **limits):
+def server_for(model, folder, read_only=False, **limits):
     quota = Quota(**limits)
-    server = Server(Library([str(model)], None, quota), folder, quota)
+    server = Server(Library([str(model)], None, quota), folder, quota, read_only=read_only)
     server.warm_up()
     return server
 
 
 class Visitor:
+    """One browser tab. Its actions are the functions of `hybridcbm.ui.actions`."""
+
     def __init__(self, server, key="0" * 64):
-        self.server, self.key, self.view = server, key, {}
+        self.server, self.key, self.view = server, key, View()
 
     @property
-    def workspace(self):
-        return self.server.workspaces.of(self.key)
+    def visit(self):
+        visit = Visit(self.server, self.key, self.view)
+        visit.refresh()  # As the page does when it is drawn.
+        return visit
 
-    def do(self, action, file=None, **form):
+    @property
+    def model(self):
+        return self.visit.model
+
+    def do(self, action, *arguments, **named):
         """Returns the errors on the page, once any job has ended."""
-        if file:
-            (folder := self.workspace.folder / "incoming" / "lot").mkdir(parents=True)
-            shutil.copy(file, folder)
-        asked = Form(action=action, form={"batch": "lot"} | form, view=self.view, id=uuid4().hex)
-        answer = respond(self.server, self.key, asked)
-        self.view, self.html = answer["view"], answer["html"]
-        workspace = self.server.workspaces.of(self.key, to_write=False)
-        while workspace.jobs:
+        try:
+            action(self.visit, *arguments, **named)
+        except HybridCBMError as error:
+            return [str(error)]
+        while self.visit.workspace.jobs:
             time.sleep(0.02)
-        with workspace.db.lock:
-            return [
-                each["text"] for each in workspace.notices().values() if each["kind"] == "error"
-            ]
+        notices = self.visit.workspace.notices(self.visit.project)
+        return [each.lines[0] for each in notices if each.is_error]
+
+    def add(self, *paths, card=None):
+        """Upload files and folders to Pictures."""
+        files = [
+            (file, file.relative_to(path.parent).as_posix())
+            for path in map(Path, paths)
+            for file in ([path] if path.is_file() else sorted(path.rglob("*.*")))
+        ]
+        return self.do(lambda visit: uploads.add_pictures(visit, uploads.received(visit, files), card))

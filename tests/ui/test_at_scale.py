@@ -5,7 +5,8 @@ import json
 import re
 import shutil
 
-from browsing import app, open_tab, slide_to, upload, visiting
+import pytest
+from browsing import app, said, slide_to, upload, visiting
 from chat_server import chat_server
 from hub_server import WRITER, hub_server
 from manual import blocks, like_a_clone, shell
@@ -35,6 +36,7 @@ def describe(request):
     return "\n".join(f"- {phrase}" for phrase in LOOKS[name])
 
 
+@pytest.mark.slow
 def test_train_push_serve_and_retrain(browser, tiny_encoder, photos, tmp_path):
     settings, commands = blocks("docs/scale.md", "sh")[:2]
     like_a_clone(tmp_path)
@@ -54,8 +56,8 @@ def test_train_push_serve_and_retrain(browser, tiny_encoder, photos, tmp_path):
         ):
             upload(page, next((tmp_path / "data" / "cub").rglob("*.jpg")))
             expect(page.locator(".verdict")).to_have_text(re.compile("lbatross|ardinal"))
-            expect(page.locator("#explanation .dynamic button.concept").first).to_be_visible()
-            open_tab(page, "Retrain")
+            expect(page.locator("#reasons .dynamic .reason").first).to_be_visible()
             slide_to(page, 0)
-            expect(page.locator("#model")).to_contain_text("and 0 dynamic")
+            said(page, "Retrained at ratio 0")
+            expect(page.locator("#reasons .dynamic")).to_have_count(0)
     assert list((tmp_path / "reader").rglob("translator.json"))

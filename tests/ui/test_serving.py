@@ -1,71 +1,131 @@
-"""Shared fits, exports, and a server that only explains."""
+"""The app as a process: killed, with no network or a slow one, and when it only explains."""
 
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
+import re
+import sys
+from dataclasses import replace
 
 import pytest
-from browsing import app, download, open_tab, screenshot, upload, visiting, with_encoder
+from browsing import *
 from gradio_client import Client, handle_file
-from helpers import run_cli
+from helpers import free_port, refusal, run_cli
+from hub_server import hub_server
 from playwright.sync_api import expect
-from visitor import Visitor, server_for
 
-from hybridcbm.model import editing
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.ui import page as pages
-from hybridcbm.ui.server import READ_ONLY
+from hybridcbm.loading import load_model
+from hybridcbm.store import checkpoint
+from hybridcbm.store.paths import example_photos
 
-
-def test_visitors_share_a_fit_and_keep_their_own_edits(trained, tmp_path, monkeypatch):
-    server = server_for(trained, tmp_path, is_public=True, workspace_bytes=10**9, idle_seconds=600)
-    fits, fit = [], Pipeline.fit
-    monkeypatch.setattr(Pipeline, "fit", lambda *given: fits.append(1) or fit(*given))
-    visitors = [Visitor(server, digit * 64) for digit in "123"]
-    first = visitors[0].workspace.history
-    model = first.own().model
-    renamed = editing.renamed(model, 0, "my own name", model.bank.name_vectors[0])
-    first.add(first.own(), renamed, "Renamed", "edit")
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda each: each.do("retrain", ratio="0.2"), visitors)) == [[]] * 3
-    models = [each.workspace.history.in_use().model for each in visitors]
-    assert (len(fits), {each.config.ratio for each in models}) == (1, {0.2})
-    assert ["my own name" in each.bank.texts for each in models] == [True, False, False]
-    assert visitors[1].do("retrain", ratio="0.2", shots="2") == []
-    assert len(fits) == 2
+pytestmark = pytest.mark.slow
+DIES_WHILE_SAVING = """
+import os, sys
+from hybridcbm.cli import main
+from hybridcbm.store import formats
+commit = formats.commit
+def fatal(partial, path):
+    if path.name == "hybridcbm.json" and b'"ratio":1.0' in partial.read_bytes():
+        os._exit(9)
+    commit(partial, path)
+formats.commit = fatal
+main(["app", *sys.argv[1:]])
+"""
 
 
-@pytest.mark.parametrize("action", sorted(pages._ACTIONS.keys() - {"ask", "forget", "dismiss"}))
-def test_a_read_only_server_refuses_every_change(action, trained, tmp_path):
-    (server := server_for(trained, tmp_path)).read_only = True
-    visitor = Visitor(server)
-    assert visitor.do(action, ratio="0", key="offered:cifar10", source="cifar10") == [READ_ONLY]
-    assert visitor.workspace.history.in_use().model is server.library.first.model
+def test_work_outlasts_a_kill_during_a_save(browser, trained, photos, tmp_path):
+    flags, port = ["--model", trained, "--workspace", tmp_path / "workspace"], free_port()
+    with browser.new_context() as context:
+        with app(*flags, port=port, command=[sys.executable, "-c", DIES_WHILE_SAVING]) as address:
+            page = visit(context, address)
+            new_project(page, zipped(photos, tmp_path / "photos"))
+            train(page)
+            go_to(page, "concepts")
+            gone = open_concept(page)
+            press(page, "Delete")
+            said(page, "Deleted")
+            go_to(page, "explain")
+            upload(page, photos / "test" / "003.Blue_Disc" / "0.png")
+            expect(button(page, "Forget this picture")).to_be_visible()
+            slide_to(page, 1)
+            expect(page.locator("body")).to_have_attribute("data-offline", re.compile("reached"))
+        with app(*flags, port=port):
+            refused(page, "Retraining was cut off")
+            said(page, f"Deleted “{gone}”")
+            expect(page.locator("#ratio input[type=number]")).to_have_value("0.5")
+            expect(page.locator(".verdict")).to_have_text("Blue Disc")
+            press(page, "Undo")
+            said(page, "Trained on 39 pictures")
+            with visiting(browser, address, "pictures") as fresh:
+                expect(counts(fresh)).to_have_text(["13 pictures"] * 3)
+            for headers in ({"Origin": "http://elsewhere.test"}, {"Host": "elsewhere.test"}):
+                assert page.request.get(f"{address}/config", headers=headers).status == 403
+
+
+def test_offline_and_in_public_all_but_uploads_work(browser, tmp_path):
+    env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HYBRIDCBM_PUBLIC": "1"}
+    with app("--model", "cifar10", env=env) as address, visiting(browser, address) as page:
+        expect(page.locator("#message")).to_contain_text("could not be downloaded")
+        expect(page.locator("#foot")).to_contain_text(re.compile("400 MB.*24 hours"))
+        slide_to(page, 1)
+        said(page, "Retrained at ratio 1")
+        go_to(page, "concepts")
+        unfold(page, "Training settings")
+        page.get_by_label("Ground it in the names").check()
+        press(page, "Retrain")
+        said(page, "grounded")
+        choose(page, "#project", "cifar100 (ready-made)")
+        go_to(page, "explain")
+        expect(page.locator(".verdict")).to_have_text("lion")
+        page.locator(".reason").first.click()
+        expect(page.locator("#picture .heat")).to_be_visible()
+        upload(page, example_photos()[1])
+        expect(page.locator("#answer .error")).to_contain_text("siglip")
+        expect(page.locator(".verdict")).to_have_count(0)
+
+
+def test_a_slow_first_download_and_a_hub_load_that_hangs(
+    browser, trained, tiny_encoder, photos, tmp_path
+):
+    model = load_model(trained)
+    data = replace(model.data, space=replace(model.data.space, encoder="lab/encoder"))
+    checkpoint.save(replace(model, data=data), tmp_path / "model")
+    with hub_server() as hub:
+        hub.add("lab/encoder", tiny_encoder)
+        hub.add("lab/discs", tmp_path / "model")
+        hub.gate.clear()
+        env = hub.environment(tmp_path / "home")
+        with app("--model", tmp_path / "model", env=env) as at, visiting(browser, at) as page:
+            upload(page, photos / "test" / "003.Blue_Disc" / "0.png")
+            expect(page.locator("#message")).to_contain_text("Loading the encoder lab/encoder")
+            expect(page.locator("#answer")).to_contain_text("once the encoder has loaded")
+            press(page, "Projects")
+            source = page.locator("#source input")
+            enter(source, "lab/discs")
+            press(page, "Cancel")
+            said(page, "Opening lab/discs was cancelled")
+            hub.gate.set()
+            expect(page.locator(".verdict")).to_have_text("Blue Disc")
+            enter(source, "lab/nothing")
+            refused(page, "lab/nothing")
+            enter(source, "lab/discs")
+            expect(page.locator("#project input")).to_have_value("lab/discs")
 
 
 def test_a_read_only_server_explains_a_fast_model(training_flags, photos, browser, tmp_path):
     assert run_cli("train", *training_flags, "--encoder-mode", "fast", "--out", tmp_path).code == 0
-    picture = next(photos.glob("test/*Red*/*.png"))
-    with app("--model", tmp_path, "--read-only") as address, visiting(browser, address) as page:
-        with_encoder(page)
+    picture, flags = next(photos.glob("test/*Red*/*.png")), ["--read-only", "--device", "cpu"]
+    with app("--model", tmp_path, *flags) as address, visiting(browser, address) as page:
+        page.goto(f"{address}/?place=check&project=ready:cifar10")
         upload(page, picture)
-        expect(page.locator("#verdict")).to_contain_text("red", ignore_case=True)
-        expect(page.get_by_role("tab")).to_have_text(["Explain", "Classifier"])
-        expect(page.locator("[data-download], #undo")).to_have_count(0)
+        expect(page.locator(".verdict")).to_have_text("Red Disc")
+        expect(page.get_by_role("tab")).to_have_text(["Explain", "Concepts"])
+        expect(page.locator("#undo, #ratio input:visible")).to_have_count(0)
+        go_to(page, "concepts")
+        open_concept(page)
+        expect(button(page, re.compile("Delete|Rename|Add|Teach|Correct|Sweep"))).to_have_count(0)
         screenshot(page, "read-only")
-        asked = page.request.post(f"{address}/page/download", data={}, headers={"x-workspace": ""})
-        assert asked.text() == READ_ONLY
         client = Client(address, verbose=False)
         assert list(client.view_api(return_format="dict")["named_endpoints"]) == ["/explain"]
-        assert (
-            "red" in client.predict(handle_file(picture), api_name="/explain")["class_name"].lower()
-        )
+        assert client.predict(handle_file(picture), api_name="/explain")["class_name"] == "Red Disc"
 
 
-def test_the_app_offers_an_export(trained, browser, tmp_path):
-    with app("--model", trained) as address, visiting(browser, address) as page:
-        with_encoder(page)
-        open_tab(page, "Models")
-        path = download(page, "Export for other programs", tmp_path / "export.zip")
-        screenshot(page, "export")
-    names = [name.partition("/")[2] for name in zipfile.ZipFile(path).namelist()]
-    assert names == ["model.json", "model.onnx", "pixels.py", "predict.py"]
+def test_an_unknown_device_is_refused(trained):
+    assert "Cannot use the device 'abacus'" in refusal("app", "--model", trained, "--device", "abacus")

@@ -1,87 +1,221 @@
-"""The workspace's limits and its format."""
+"""The workspace's limits, its format, and many visitors at once, with no browser."""
 
 import os
 import shutil
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from helpers import COLOURS, save_textured
 from visitor import Visitor, server_for
 
-from hybridcbm import HybridCBM, HybridCBMError
+from hybridcbm import HybridCBMError
+from hybridcbm.pipeline import Pipeline
+from hybridcbm.ui.actions import cards, concepts, fitting, projects, training
+from hybridcbm.ui.jobs import Cancelled, Job, Lane
 from hybridcbm.ui.messages import for_the_page
-from hybridcbm.ui.page import _ACTIONS, TABS
+from hybridcbm.ui.visit import View
 
+pytestmark = pytest.mark.slow
+PUBLIC = {"is_public": True, "workspace_bytes": 10**9}
 FORMAT_1 = Path(__file__).parents[1] / "format-1" / "workspace"
+# The last release made this: 12 discs were trained on, and a concept was renamed. Then a label was
+# accepted, a yellow class was added, a picture was removed, and another was asked about.
+TRAINED_IN_FORMAT_1 = Path(__file__).with_name("workspace-1")
+
+
+def titles(visitor):
+    visit = visitor.visit
+    return [row["title"] for row in visit.workspace.projects.history(visit.project.key)][::-1]
+
+
+def sizes(visitor):
+    return {card.name: card.count for card in visitor.visit.cards.classes if card.name}
 
 
 def test_looking_costs_no_disk_and_idle_work_expires(trained, tmp_path):
-    server = server_for(trained, tmp_path, is_public=True, visitors=2, workspace_bytes=10**7)
+    server = server_for(trained, tmp_path, visitors=2, **PUBLIC)
     first, second, third = (Visitor(server, digit * 64) for digit in "123")
-    third.do("look", tab="retrain")
-    first.do("add_class")
-    second.do("add_class")
-    with pytest.raises(HybridCBMError, match="no room"):
-        third.do("add_class")
-    os.utime(folder := first.workspace.folder, (0, 0))
-    server.workspaces.expire()
-    assert not folder.exists() and len(second.workspace.draft.classes()) == 4
-    assert third.do("add_class") == []
-    with pytest.raises(HybridCBMError, match="no key"):
-        Visitor(server, "guess").do("add_class")
+    assert third.do(projects.open_project, "ready:cifar10") == []
+    assert first.do(cards.add_class) == second.do(cards.add_class) == []
+    assert "no room" in third.do(cards.add_class)[0]
+    os.utime(folder := first.visit.workspace.folder, (0, 0))
+    server.workspaces.tidy()
+    assert not folder.exists() and len(second.visit.cards.classes) == 4
+    assert "no key" in Visitor(server, "guess").do(cards.add_class)[0]
+    assert third.do(cards.add_class) == []
 
 
-def test_the_history_and_the_disk_level_off(trained, tmp_path):
-    visitor, sizes = Visitor(server_for(trained, tmp_path, steps=3)), []
-    for _ in range(6):
-        assert visitor.do("retrain", ratio="1") == []
-        sizes.append(visitor.workspace.size())
-    assert sizes[-1] == sizes[-3]
-    assert [visitor.do("undo") for _ in "123"] == [[], [], ["There is nothing to undo."]]
+def test_the_history_levels_off_and_stores_the_pictures_once(trained_with_regions, tmp_path):
+    visitor = Visitor(server_for(trained_with_regions, tmp_path, steps=3))
+    for ratio in (1, 0.2, 0.8, 0.4):
+        assert visitor.do(fitting.retrain, {"ratio": ratio}) == []
+    copies = list(tmp_path.glob("models/*/pictures-*"))
+    # The first model stays too, since it holds the pictures that the cards inherit.
+    assert (len(copies), len({file.stat().st_ino for file in copies})) == (4, 1)
+    assert [visitor.do(projects.undo) for _ in "123"] == [[], [], ["There is nothing to undo."]]
+    assert visitor.do(projects.delete_project) == []
+    assert not list(tmp_path.glob("models/*"))
 
 
-def test_a_full_workspace_refuses_and_keeps_its_work(trained, tmp_path):
-    visitor = Visitor(server_for(trained, tmp_path, is_public=True, workspace_bytes=1000))
-    assert "are full" in visitor.do("retrain", ratio="1")[0]
-    assert visitor.workspace.history.in_use().step is None
+def test_a_full_workspace_refuses_and_keeps_its_work(trained, textured_photos, tmp_path):
+    visitor = Visitor(server_for(trained, tmp_path / "a", is_public=True, workspace_bytes=1000))
+    assert "are full" in visitor.do(fitting.retrain, {"ratio": 1})[0]
+    assert visitor.visit.project.is_ready_made
+
+    visitor = Visitor(server_for(trained, tmp_path / "b", pictures=15, **PUBLIC))
+    visitor.do(projects.new_project)
+    assert visitor.add(textured_photos / "red", card="class-1") == []
+    assert "the limit is 15" in visitor.add(textured_photos / "blue", card="class-2")[0]
+    assert len(list(visitor.visit.workspace.album.folder.iterdir())) == 10
+
+
+def test_20_visitors_share_fits_and_cross_nothing(trained, tmp_path, monkeypatch):
+    server, fits, fit = server_for(trained, tmp_path, **PUBLIC), [], Pipeline.fit
+    monkeypatch.setattr(Pipeline, "fit", lambda *given: fits.append(1) or fit(*given))
+    visitors = [Visitor(server, f"{number:064}") for number in range(20)]
+    assert visitors[0].do(concepts.rename, server.library.first.bank[0].id, "my own name") == []
+
+    def work(number):
+        visitor, class_id = visitors[number], server.library.first.data.class_ids[0]
+        errors = visitor.do(cards.rename_class, class_id, f"class of {number}")
+        return errors + visitor.do(fitting.retrain, {"ratio": (0.2, 0.8)[number % 2]})
+
+    with ThreadPoolExecutor(20) as pool:
+        assert list(pool.map(work, range(20))) == [[]] * 20
+    assert len(fits) == 3
+    for number, visitor in enumerate(visitors):
+        assert visitor.model.config.ratio == (0.2, 0.8)[number % 2]
+        assert visitor.visit.cards.classes[0].name == f"class of {number}"
+        assert ("my own name" in visitor.model.bank.texts) == (number == 0)
+
+
+def test_one_tab_renames_while_others_poll_and_nothing_hangs(trained, tmp_path):
+    server = server_for(trained, tmp_path, **PUBLIC)
+    writer, is_done = Visitor(server), threading.Event()
+    writer.do(projects.new_project)
+
+    def poll():
+        reader, names = Visitor(server), set()
+        while not is_done.wait(0.005):
+            names.add(reader.visit.cards.classes[0].name)
+        return names
+
+    with ThreadPoolExecutor(3) as pool:
+        polls = [pool.submit(poll) for _ in "123"]
+        errors = [writer.do(cards.rename_class, "class-1", f"name {n}") for n in range(60)]
+        is_done.set()
+        assert not any(errors) and all(len(each.result(60)) > 1 for each in polls)
+
+
+def test_undo_in_a_stale_tab_is_refused(trained, tmp_path):
+    visitor = Visitor(server_for(trained, tmp_path))
+    visitor.do(cards.add_class)
+    stale = visitor.visit.view.step
+    visitor.do(cards.add_class)
+    (visit := visitor.visit).view.step = stale
+    with pytest.raises(HybridCBMError, match="changed meanwhile"):
+        projects.undo(visit)
+
+
+def test_a_full_lane_refuses_and_a_cancelled_job_leaves_it():
+    lane, gate, is_running, second = Lane(1, "busy"), threading.Event(), threading.Event(), Job("")
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(lane.run, Job(""), lambda: is_running.set() or gate.wait())
+        is_running.wait()
+        waiting = pool.submit(lane.run, second, lambda: "ran")
+        Job("").wait_until(lambda: "Waiting for 1" in second.status[0], "")
+        with pytest.raises(HybridCBMError, match="busy"):
+            lane.run(Job(""), bool)
+        second.cancelled.set()
+        with pytest.raises(Cancelled):
+            waiting.result()
+        gate.set()
+        assert first.result() and lane.run(Job(""), lambda: "free") == "free"
+
+
+def test_unconfirmed_suggestions_are_learnt_from_but_never_test(trained, tmp_path):
+    visitor = Visitor(server_for(trained, tmp_path / "workspace"))
+    visitor.do(projects.new_project)
+    assert visitor.add(save_textured(tmp_path / "known", COLOURS, 6)) == []
+    assert visitor.do(training.train) == []
+    pile = save_textured(tmp_path / "pile", {"red": COLOURS["red"]}, 5, seed=1) / "red"
+    assert visitor.add(*pile.iterdir()) == [] and not visitor.visit.project.is_behind
+    assert visitor.do(cards.set_option, "learns_from_suggestions", True) == []
+    assert visitor.do(training.train) == []
+    train = visitor.model.data.splits["train"]
+    assert train.is_confirmed.sum() == 18 < len(train)
+    assert len(visitor.visit.cards.unsorted) == 5
+
+
+def test_a_table_column_keeps_pictures_together(trained, tmp_path):
+    photos = save_textured(tmp_path / "photos", COLOURS, 4)
+    files = sorted(photos.rglob("*.png"))
+    rows = [f"{f.relative_to(photos)},{f.parent.name},p{n // 2}" for n, f in enumerate(files)]
+    (photos / "metadata.csv").write_text("\n".join(["file_name,label,patient", *rows]))
+    visitor = Visitor(server_for(trained, tmp_path / "workspace"))
+    visitor.do(projects.new_project)
+    assert visitor.add(photos) == []
+    assert visitor.visit.workspace.album.headings(visitor.visit.project.key) == ["patient"]
+    assert visitor.do(cards.set_option, "group_by", "patient") == visitor.do(training.train) == []
+    assert len(set(visitor.model.data.pictures.groups.tolist())) <= 6
 
 
 def test_nonsense_gets_a_message_or_is_ignored(trained, tmp_path):
     visitor = Visitor(server_for(trained, tmp_path))
-    for value in ("", "-1", "nan", "1e99", "\ud800", ["x"], None):
-        names = "id into step key concept name phrase what ratio picture class of versus if:0 cards"
-        form = dict.fromkeys(names.split(), value)
-        for action in _ACTIONS:
-            assert not any("failed" in error for error in visitor.do(action, **form))
-        for tab in TABS:
-            visitor.do("look", tab=tab, **form)
-            assert 'role="tabpanel"' in visitor.html
+    id = visitor.model.data.class_ids[0]
+    for value in ("", "-1", "\ud800", "x" * 300, None, 1e99):
+        attempts = [
+            (cards.rename_class, id, value),
+            (cards.rename_class, value, "a name"),
+            (cards.set_phrases, id, value),
+            (cards.merge_class, id, value),
+            (cards.move_pictures, [7], value),
+            (concepts.rename, value, "a name"),
+            (concepts.delete, [value]),
+            (fitting.retrain, {"ratio": value}),
+            (projects.open_project, value),
+            (projects.rename_project, value),
+        ]
+        for action, *arguments in attempts:
+            assert not any("failed" in error for error in visitor.do(action, *arguments))
 
 
 def test_advice_is_possible_on_the_page(tmp_path):
-    text = (
-        f"{tmp_path}/pictures/ab12/a.png is odd. Try --classes. --balanced helps. Run `hybridcbm`."
-    )
-    assert for_the_page(text, tmp_path) == "a.png is odd. “Treat all classes alike” helps."
+    picture = f"{tmp_path}/pictures/{'ab' * 16}/a.png"
+    text = f"{picture} is odd. Try --classes. --balanced helps. Run `hybridcbm`."
+    assert for_the_page(text, [tmp_path]) == "a.png is odd. “Treat all classes alike” helps."
 
 
-def test_format_1_opens_whole_and_a_newer_one_is_refused(trained, tmp_path):
+def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "workspace")
-    workspace = Visitor(server_for(trained, folder)).workspace
-    used = workspace.history.in_use()
-    assert [step["kind"] for step in workspace.history.steps(used).values()] == ["edit", "fit"]
-    assert (used.name, len(used.model.data.class_names) > 1) == ("kept", True)
-    (card, *_), (phrase,) = workspace.draft.classes(), workspace.draft.phrases()
-    assert (card["name"], card["count"], phrase["text"]) == ("navy", 1, "navy dot")
-    assert workspace.album.path(workspace.draft.pictures()[0]["id"]).is_file()
-    sqlite3.connect(folder / "workspace.sqlite").execute("PRAGMA user_version = 2")
-    with pytest.raises(HybridCBMError, match=r"format 2.*Upgrade"):
+    visitor = Visitor(server_for(trained, folder))
+    assert (visitor.visit.project.name, len(titles(visitor))) == ("kept", 2)
+    edited = visitor.model.bank.texts
+    assert visitor.do(projects.undo) == [] and visitor.model.bank.texts != edited
+    (draft,) = visitor.visit.workspace.projects.names().keys() - {visitor.visit.project.key}
+    visitor.view = View(draft)
+    card = visitor.visit.cards.classes[0]
+    assert (card.name, card.phrases) == ("navy", ("navy dot",))
+    assert [path.is_file() for path in visitor.visit.workspace.album.paths(card.pictures).values()] == [True]
+    with closing(sqlite3.connect(folder / "workspace.sqlite")) as link:
+        link.execute("PRAGMA user_version = 3")
+    with pytest.raises(HybridCBMError, match=r"format 3.*Upgrade"):
         server_for(trained, folder)
 
 
-def test_refit_in_python_keeps_edits_too(trained):
-    model = HybridCBM.from_pretrained(trained)
-    edited = model.rename_concept(0, "mine").rename_concept(len(model.concepts) - 1, "learned")
-    edited = edited.add_concept("added", 0)
-    assert {"mine", "learned", "added"} <= set(edited.refit(ratio=1).refit(seed=3).concepts.texts)
-    assert {"mine", "learned", "added"} - set(edited.refit(ratio=0).concepts.texts) == {"learned"}
+def test_cards_of_format_1_join_the_model_that_was_trained_from_them(trained, tmp_path):
+    visitor = Visitor(server_for(trained, shutil.copytree(TRAINED_IN_FORMAT_1, tmp_path / "moved")))
+    visit = visitor.visit
+    assert list(visit.workspace.projects.names().values()) == ["discs"]
+    assert visit.project.is_behind and "my own name" in visit.model.bank.texts
+    assert sizes(visitor) == {"blue": 3, "green": 5, "red": 3, "yellow": 1}
+    assert visit.cards.about == "discs" and visit.cards.classes[0].phrases == ("blue dot", "blue ball")
+    assert all(Path(file).is_file() for file in visit.model.data.pictures.files)
+    assert [path.name for path in visit.workspace.album.paths(visit.workspace.album.asked()).values()] == ["asked.png"]
+    for expected in ({"blue": 3, "green": 4}, {"blue": 4, "yellow": 1}):
+        assert visitor.do(projects.undo) == [] and sizes(visitor).items() >= expected.items()
+    assert visitor.do(projects.undo) == [] and not visitor.visit.project.is_behind

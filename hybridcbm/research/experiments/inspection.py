@@ -22,7 +22,7 @@ JUDGED = (
     "concepts of another, and *undecided* counts the replies that were neither yes nor no. With "
     "the `paper` solver a dynamic concept's name is the translator's greedy output, as in the "
     "paper. With `fast` it is the model's name, or its best guess for a concept that it leaves "
-    "unnamed, so that leaving one unnamed gains nothing."
+    "unnamed. A concept without even a guess counts as undecided."
 )
 NO_PICTURES = "stored embeddings come with no pictures to show"
 

@@ -20,7 +20,9 @@ from hybridcbm.ui.visit import Visit
 def ready(visit: Visit) -> Path | None:
     """The file that this tab asked for, unless the project has changed since."""
     step, path = visit.view.focus.download or (None, None)
-    return path if step == visit.project.step.id and path and path.is_file() else None
+    if path and (step != visit.project.step.id or not path.is_file()):
+        visit.view.focus.download = path = None
+    return path
 
 
 def model(visit: Visit, step: int | None = None) -> None:

@@ -142,4 +142,5 @@ def _go_to(visit: Visit, step: int | None, refusal: str) -> None:
     if step is None:
         raise HybridCBMError(refusal)
     visit.workspace.projects.move(visit.project.key, step)
+    visit.refresh()
     visit.workspace.dismiss_notices(visit.project.key)

@@ -56,6 +56,7 @@ def edit_model(visit: Visit, model: Model, title: str, notes: Sequence[str] = ()
     visit.require_idle()
     visit.own()
     add_model(visit, model, title, notes)
+    visit.refresh()
 
 
 def start_fit(visit: Visit, job: Job, title: str, fit: Callable[[], Model], **fields: Any) -> None:

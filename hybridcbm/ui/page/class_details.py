@@ -24,7 +24,7 @@ class ClassDetails:
             with gr.Column(scale=3):
                 self._phrases = gr.Textbox(
                     label="What it looks like, one phrase a line",
-                    info="Reasons are chosen from these. With none, they come from a built-in list.",
+                    info="Reasons are chosen from these, or else from a built-in list.",
                     placeholder="round brown spot",
                     lines=4,
                     max_lines=10,

@@ -58,12 +58,13 @@ class Concepts:
         updates |= self._draw_list(visit) | self._draw_detail(visit) | self._draw_verdicts(visit)
         updates |= {
             self._new: shown(can_learn),
-            self._phrase: gr.update(value=""),
             self._owner: gr.update(
                 choices=class_choices(model, "those that show it most"), value=""
             ),
             self._teach: shown(can_learn and figures.files_of(model)),
         }
+        if visit.shown.pop("phrase taken", False):
+            updates[self._phrase] = gr.update(value="")
         return updates | self._weights.draw(visit) | self._retraining.draw(visit, can_learn)
 
     def _add_list(self, page: Page) -> None:
@@ -130,8 +131,9 @@ class Concepts:
                     button("Add the phrase", "primary"),
                     button("Teach it from pictures"),
                 )
-        page.does([add.click, self._phrase.submit], concepts.add_phrase, self._phrase, self._owner)
-        page.does(self._teach.click, concepts.begin_lesson, self._phrase)
+        page.does([add.click, self._phrase.submit], _add_phrase, self._phrase, self._owner)
+        page.does(self._teach.click, _teach, self._phrase)
+        page.keeps_typing(self._phrase)
 
     def _draw_list(self, visit: Visit) -> Updates:
         model, choices = visit.model, visit.choices
@@ -207,6 +209,18 @@ def _about(visit: Visit, index: int) -> dict[str, Any]:
         "is_used": bool(weights.any()),
         "crops": figures.crop_addresses(model, index, visit.encoder.if_ready),
     }
+
+
+def _add_phrase(visit: Visit, text: str, class_id: str) -> None:
+    concepts.add_phrase(visit, text, class_id)
+    visit.shown["phrase taken"] = True
+
+
+def _teach(visit: Visit, name: str) -> None:
+    if not as_text(name).strip():
+        raise HybridCBMError("Type the new concept's name first.")
+    concepts.begin_lesson(visit, name)
+    visit.shown["phrase taken"] = True
 
 
 def _rename(visit: Visit, name: str) -> None:

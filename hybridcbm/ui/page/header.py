@@ -139,10 +139,12 @@ class Status:
 
     def __init__(self, page: Page) -> None:
         with gr.Row(elem_id="status", elem_classes="bar"):
-            self.line = html("message", "status")
+            self.line = html("message", "revealed")
             self._train = button("Train", "primary", visible=False, elem_id="catch-up")
             self._cancel = button("Cancel", visible=False, elem_id="cancel")
             self._file = gr.DownloadButton(size="md", scale=0, visible=False, elem_id="download")
+            self._file_name = gr.Textbox(visible="hidden", container=False)
+        self._file_name.change(None, self._file, js="file => { hybridcbm.save(file) }")
         page.buttons(self.line, dismiss=lambda visit, _: projects.dismiss(visit))
         page.does(self._train.click, training.train)
         page.looks(self._cancel.click, projects.cancel)
@@ -163,9 +165,10 @@ class Status:
         lines = [jobs[0].title] if jobs else [plain(visit, line) for line in lines]
         file = downloads.ready(visit)
         return {
-            self.line: drawn("header.status", lines, errors, encoder, is_behind, bool(jobs), file),
+            self.line: drawn("header.status", lines, errors, encoder, is_behind, bool(jobs)),
             self._train: shown(is_behind and view.place != "pictures"),
             self._cancel: shown(jobs),
+            self._file_name: gr.update(value=file.parent.name if file else ""),
             self._file: shown(file, value=file and str(file), label=file and f"Save {file.name}"),
         }
 

@@ -53,7 +53,7 @@ def add_page(blocks: gr.Blocks, server: Server) -> None:
     kinds = {"explain": Explain, "pictures": Pictures, "concepts": Concepts, "check": Check}
     if server.read_only:
         del kinds["pictures"], kinds["check"]
-    page = Page(server, list(kinds))
+    page = Page(blocks, server, list(kinds))
     header, status = Header(page), Status(page)
     with gr.Tabs(elem_id="places") as tabs:
         frames = {name: _Frame(page, name, kind) for name, kind in kinds.items()}
@@ -71,7 +71,7 @@ def add_page(blocks: gr.Blocks, server: Server) -> None:
 
     for name, frame in frames.items():
         page.draws(name, partial(draw, frame), [frame, header, status, tabs, foot])
-    page.start(blocks, status.line)
+    page.start(status.line)
 
 
 class _Frame:

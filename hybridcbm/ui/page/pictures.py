@@ -102,6 +102,8 @@ class Pictures:
     def draw(self, visit: Visit) -> Updates:
         own, project = visit.cards, visit.project
         is_new, is_open = project.step.cards is None, visit.choices.get("class") in own.titles
+        if not is_open:  # Undo may bring a removed class back, but need not open it again.
+            visit.choices.pop("class", None)
         count = sum(card.count for card in own.classes)
         is_due = is_new or project.is_behind or not visit.has_model
         label = (

@@ -128,7 +128,7 @@ class Reasons:
             return None
         grid = over_the_whole(grid, self._sight.frame)
         darkness = Image.fromarray(
-            (200 * (1 - (grid - grid.min()) / np.ptp(grid))).astype(np.uint8)
+            (170 * (1 - (grid - grid.min()) / np.ptp(grid))).astype(np.uint8)
         )
         Image.merge("LA", (Image.new("L", darkness.size), darkness)).save(
             file := io.BytesIO(), "PNG"

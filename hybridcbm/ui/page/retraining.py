@@ -81,7 +81,7 @@ class Retraining:
         is_current = version == fitting.sweep_version(visit.model, visit.project.step.basis)
         about = "It tries six ratios, and changes nothing."
         if points and not is_current:
-            about = "These figures are of the model before your latest changes. Sweep again for its own."
+            about = "These figures are from before your latest changes. Sweep again for new ones."
         updates |= {self._about: drawn("parts.quiet", about), self._results: shown(points)}
         return updates | (self._draw_points(visit, points, is_current) if points else {})
 

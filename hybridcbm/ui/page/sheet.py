@@ -98,7 +98,7 @@ class Sheet:
 
 
 def _suggestions(visit: Visit) -> dict | None:
-    """They are asked for once for each model and pile. If that is cancelled, a button asks again."""
+    """They are asked for once for each model and pile. After that, only a button asks again."""
     if not visit.has_model:
         return None
     found, wanted = pile.known(visit), (visit.project.step.model, visit.cards.unsorted)

@@ -144,7 +144,7 @@ def _choose_cell(visit: Visit, event: Mapping[str, Any]) -> None:
 
 
 def _map_of(model: Model, title: str) -> _Map:
-    """Concepts are in the order of their classes. A very large model is cut to its first classes."""
+    """Concepts are in the order of their classes. A large model is cut to its first classes."""
     bank, names, main = model.bank, list(model.data.class_names), figures.main_classes(model)
     most = min(len(names), _MOST_CLASSES, len(names) * _MOST_CONCEPTS // len(bank))
     order = [at for at in np.lexsort((bank.is_dynamic, main)).tolist() if main[at] < most]

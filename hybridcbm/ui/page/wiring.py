@@ -58,8 +58,8 @@ class _Tab:
 class Page:
     """A tab's view is kept here, since `gr.State` would hold a connection open for each tab."""
 
-    def __init__(self, server: Server, places: Sequence[str]) -> None:
-        self.server, self._tabs = server, Memo(MOST_TABS)
+    def __init__(self, blocks: gr.Blocks, server: Server, places: Sequence[str]) -> None:
+        self._blocks, self.server, self._tabs = blocks, server, Memo(MOST_TABS)
         unseen = partial(gr.Textbox, visible="hidden", container=False)
         self._key, self._address, self._drawing, self._running = (unseen() for _ in range(4))
         # A new value in a place's stamp has that place drawn. Gradio spends time on every output
@@ -95,6 +95,12 @@ class Page:
     def sets(self, trigger: Any, **choices: object) -> None:
         self.looks(trigger, lambda visit: visit.choices.update(choices))
 
+    def keeps_typing(self, field: gr.Textbox) -> None:
+        """What has been typed in it outlasts a reload."""
+        kept = f"sessionStorage['hybridcbm {field.elem_id}']"
+        field.change(None, field, js=f"text => {{ {kept} = text }}")
+        self._blocks.load(None, None, field, js=f"() => {kept} ?? ''")
+
     def buttons(self, html: gr.HTML, **actions: Action) -> None:
         """For the `data-do` buttons in a piece of HTML. Each action gets its `data-value`."""
 
@@ -117,7 +123,7 @@ class Page:
         stamp = self._stamps[place]
         stamp.change(redraw, self._identity, outputs, trigger_mode="always_last", **_DIRECT)
 
-    def start(self, blocks: gr.Blocks, progress_bar: Component) -> None:
+    def start(self, progress_bar: Component) -> None:
         """Draw the page when it loads, and again when a job or another tab changes something."""
 
         def notice_changes(request: gr.Request, key: str, address: str, drawing: str) -> Any:
@@ -157,7 +163,7 @@ class Page:
         )
         self._address.change(None, self._address, js="address => hybridcbm.showAddress(address)")
         first = [self._key, self._address, stamps[0]]
-        blocks.load(None, None, first, js="() => hybridcbm.start()")
+        self._blocks.load(None, None, first, js="() => hybridcbm.start()")
 
     def _redraw_of(self, tab: _Tab) -> dict[Any, Any]:
         return {self._stamps[tab.view.place]: secrets.token_hex(4)}
@@ -198,7 +204,7 @@ class Page:
 
         def new() -> _Tab:
             given = dict(parse_qsl(as_text(address).removeprefix("?")))
-            view = View(given.get("project", ""))
+            view = View("" if self.server.read_only else given.get("project", ""))
             view.place = given["place"] if given.get("place") in self._stamps else PLACES[0]
             view.focus.question.picture = given.get("picture", "")
             return _Tab(view)

@@ -55,16 +55,7 @@ window.hybridcbm = {
     };
     this.buttons(element, send), watch("value", reveal), reveal();
   },
-  // Saves a download as soon as it is ready.
-  status(element, send, upload, watch) {
-    let saved;
-    this.revealed(element, send, upload, watch);
-    watch("value", () => {
-      const file = element.querySelector("[data-file]")?.dataset.file;
-      if (file && file !== saved) setTimeout(() => document.querySelector("#download")?.click(), 300);
-      saved = file ?? saved;
-    });
-  },
+  save: file => file && Object.assign(document.createElement("a"), { href: file.url, download: file.orig_name }).click(),
   // Takes the drops, pastes and folders of its whole place. Gradio's own uploads lose folder names.
   dropsAnywhere(element, send, upload) {
     const place = element.closest(".place");

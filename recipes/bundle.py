@@ -1,0 +1,20 @@
+"""Put a model of a public data set among the assets: python recipes/bundle.py MODEL NAME"""
+
+import argparse
+from dataclasses import replace
+
+from hybridcbm.evaluation.accuracy import with_figures
+from hybridcbm.loading import load_model
+from hybridcbm.store import checkpoint
+from hybridcbm.store.paths import assets_dir
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("name")
+    arguments = parser.parse_args()
+    model = load_model(arguments.model)
+    # Sketches are tiny copies of the pictures, and only embeddings may be passed on.
+    splits = {name: replace(own, sketches=None) for name, own in model.data.without_files().splits.items()}
+    model = replace(model, data=replace(model.data, splits=splits, is_public=True))
+    checkpoint.save(with_figures(model), assets_dir() / arguments.name)

@@ -1,0 +1,201 @@
+"""Concepts and the slider, in Chromium, with several tabs too. Each test is a new visitor."""
+
+import re
+
+import pytest
+from browsing import *
+from playwright.sync_api import expect
+
+from hybridcbm.loading import load_model
+from hybridcbm.pipeline import Pipeline
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def address(trained_with_regions, tmp_path_factory):
+    with serving(trained_with_regions, tmp_path_factory.mktemp("workspace"), **PUBLIC) as found:
+        yield found
+
+
+@pytest.fixture
+def page(browser, address):
+    with visiting(browser, address, "concepts") as opened:
+        yield opened
+
+
+def delete(page, text=""):
+    name = open_concept(page, text)
+    press(page, "Delete")
+    said(page, f"Deleted “{name}”")
+    return name
+
+
+def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, tmp_path):
+    expect(page.locator(".concept-cards li").first.locator("img")).to_have_count(4)
+    open_concept(page, "dynamic")
+    enter(page.locator("#rename input"), "my own name")
+    said(page, "No prediction has changed")
+    expect(page.locator("#project input")).to_have_value(re.compile("^my "))
+    gone = delete(page, "static")
+    choose(page, "#owner", "red")
+    enter(page.locator("#phrase input"), "red lid")
+    said(page, "Added “red lid”")
+    expect(page.locator("#phrase input")).to_have_value("")
+    unfold(page, "What became of your phrases")
+    expect(page.locator("#verdict-table")).to_contain_text("red: 'red lid' is")
+    page.locator("#search input").fill("lid, own name")
+    expect(page.locator(".concept-cards .text")).to_have_count(2)
+    press(page, "Delete all 2 matches")
+    said(page, "Deleted 2 concepts")
+    press(page, "Undo")
+    said(page, "Added “red lid”")
+
+    unfold(page, "Training settings")
+    press(page, "Refit the weights")
+    said(page, "Refitted")
+    press(page, "Check the names")
+    refused(page, "checking needs the encoder and a translator")
+    go_to(page, "explain")
+    slide_to(page, 0.8)
+    said(page, "Retrained at ratio 0.8")
+    texts = downloaded_model(page, tmp_path).bank.texts
+    assert {"my own name", "red lid"} <= set(texts) and gone not in texts
+    with visiting(browser, address, "concepts") as other:
+        expect(other.locator("#concept-list")).to_contain_text(gone)
+        expect(other.locator("#concept-list")).not_to_contain_text("my own name")
+        other.goto(page.url)
+        refused(other, "That project has been deleted")
+
+
+def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
+    page.locator("#phrase input").fill("a reddish square")
+    press(page, "Teach it from pictures")
+    pictures = page.locator("#lesson-ticks .wrap > label")
+    expect(pictures).to_have_count(18)
+    for at in range(2, 18, 3):  # The classes take turns, and red is the last.
+        pictures.nth(at).click()
+    frame = page.locator("#lesson-picture .frame")
+    frame.drag_to(frame, source_position={"x": 30, "y": 30}, target_position={"x": 240, "y": 240})
+    expect(page.locator("#lesson-box input")).to_have_value(re.compile(r"^1\d, 1\d, [78]\d, [78]\d$|^[89], "))
+    screenshot(page, "lesson")
+    press(page, "Learn from these")
+    said(page, "from 6 pictures with it and 12 without")
+    expect(page.locator("#lesson")).to_contain_text("whose answers would help most")
+    expect(page.locator("#lesson-ticks input:checked")).to_have_count(0)
+    assert 0 < pictures.count() <= 12
+    press(page, "Done")
+    expect(page.locator("#detail")).to_contain_text("picks the right one")
+    (lesson,) = downloaded_model(page, tmp_path).decisions.lessons
+    assert sum(answer.box is not None for answer in lesson.answers.values()) == 1
+
+
+def test_the_ratio_retrains_when_asked_and_only_then(page, monkeypatch):
+    go_to(page, "explain")
+    box = page.locator("#ratio input[type=number]")
+    box.click()
+    box.blur()
+    page.locator(".reason").first.click()
+    expect(page.locator(".opened")).to_be_visible()
+    expect(page.locator("#undo")).to_be_disabled()
+    enter(box, "0.8")
+    said(page, "Retrained at ratio 0.8")
+    page.locator("#ratio input[type=range]").press("ArrowLeft")
+    said(page, "Retrained at ratio 0.7")
+    enter(box, "7")
+    refused(page, "from 0 to 1")
+    expect(box).to_have_value("0.7")
+
+    with held(monkeypatch, Pipeline, "retrain"):
+        slide_to(page, 0.1)
+        press(page, "Cancel")
+        said(page, "Retraining was cancelled")
+    expect(box).to_have_value("0.7")
+    press(page, "Undo")
+    said(page, "Retrained at ratio 0.8")
+
+
+def test_an_edit_and_the_slider_during_a_sweep_both_count(page, monkeypatch, tmp_path):
+    delete(page, "dynamic")  # No other visitor shares this one's fits now.
+    unfold(page, "The ratio sweep")
+    with held(monkeypatch, Pipeline, "retrain"):
+        press(page, "Sweep the ratio")
+        expect(button(page, "Cancel")).to_be_visible()
+        gone = open_concept(page, "static")
+        press(page, "Delete")
+        expect(page.locator("#detail")).to_be_hidden()
+        go_to(page, "explain")
+        slide_to(page, 0.7)
+    said(page, "Retrained at ratio 0.7")
+    expect(page.locator("#ratio input[type=number]")).to_have_value("0.7")
+    go_to(page, "concepts")
+    expect(page.locator("#sweep")).to_contain_text("from before your latest changes")
+    expect(page.locator("#sweep-plot svg.marks")).to_be_visible()
+    choose(page, "#trial", "Retrain at ratio 0.2")
+    said(page, "Retrained at ratio 0.2")
+    assert gone not in downloaded_model(page, tmp_path).bank.texts
+
+    press(page, "Projects")
+    page.locator("#history").get_by_text("ratio 0.7").last.click()
+    expect(page.locator("#step input")).to_have_value(re.compile("ratio 0.7"))
+    assert load_model(download(page, "Download its model", tmp_path / "a.zip")).config.ratio == 0.7
+    press(page, "Restore")
+    said(page, "Restored: Retrained at ratio 0.7")
+
+
+def test_a_stale_tab_changes_only_what_it_shows(page, address):
+    first = delete(page, "static")
+    other = visit(page.context, address, "concepts")
+    expect(other.locator("#project input")).to_have_value(page.locator("#project input").input_value())
+    second = delete(other, "dynamic")
+    said(page, f"Deleted “{second}”")
+    press(page, "Undo")
+    said(other, f"Deleted “{first}”")
+
+    choose(other, "#project", "cifar10 (ready-made)")
+    said(other, "cifar10 has 10 classes")
+    third = delete(page, "dynamic")
+    other.reload()
+    said(other, "cifar10 has 10 classes")
+    expect(other.locator("#undo")).to_be_disabled()
+    page.reload()
+    said(page, f"Deleted “{third}”")
+
+
+def test_three_tabs_that_each_retrain_all_finish(page, address):
+    tabs = [visit(page.context, address, "explain") for _ in "123"]
+    for tab, ratio in zip(tabs, (0.1, 0.3, 0.9), strict=True):
+        slide_to(tab, ratio)
+    for tab, ratio in zip(tabs, (0.1, 0.3, 0.9), strict=True):
+        said(tab, f"Retrained at ratio {ratio}")
+
+
+def test_a_reload_loses_nothing_and_a_cut_promises_nothing(page):
+    first = delete(page, "static")
+    page.locator("#phrase input").fill("half typed")
+    page.wait_for_function("Object.values(sessionStorage).includes('half typed')")
+    page.reload()
+    said(page, f"Deleted “{first}”")
+    expect(page.locator("#phrase input")).to_have_value("half typed")
+
+    second = open_concept(page, "dynamic")
+    page.context.set_offline(True)
+    press(page, "Delete")
+    expect(page.locator("body")).to_have_attribute("data-offline", re.compile("Nothing .* is saved"))
+    page.wait_for_timeout(4000)
+    screenshot(page, "offline")
+    page.context.set_offline(False)
+    expect(page.locator("body")).not_to_have_attribute("data-offline", re.compile("."))
+    said(page, f"Deleted “{first}”")
+
+    lost = []
+
+    def lose_the_first_answer(route):
+        lost.append(route.fetch())
+        route.abort()
+
+    page.route(lambda url: "/run/" in url and not lost, lose_the_first_answer)
+    press(page, "Delete")
+    said(page, f"Deleted “{second}”")
+    press(page, "Undo")
+    said(page, f"Deleted “{first}”")
