@@ -47,7 +47,9 @@ def strip(model: Model, file: Path, title: str, reasons: list[Evidence]) -> Imag
     for at, (each, colour) in enumerate(zip(reasons, COLOURS, strict=False)):
         left = SIDE + 50 + at * reason_width
         if each.box:
-            pen.rectangle((np.multiply(each.box, side) + (0, 18, 0, 18)).tolist(), None, colour, 2)
+            pen.rectangle(
+                np.add(np.multiply(each.box, side), (0, 18, 0, 18)).tolist(), None, colour, 2
+            )
         pen.text((left, 0), "-" if each.concept.is_unnamed else each.concept.text, "black", FONT)
         here = ImageOps.expand(cut(picture, each.box).resize((SIDE - 6, SIDE - 6)), 3, colour)
         row.paste(here, (left, 18))

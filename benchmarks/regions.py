@@ -1,7 +1,7 @@
 """What regions buy, by people's labels: accuracy, the check of "seen", and true places.
 
-DATA holds the sets `coffee`, `tiles`, `blood`, `flowers`, `birds`, `coco`, `cifar10` and `cifar100`,
-as docs/results.md describes them.
+DATA holds the sets `coffee`, `tiles`, `blood`, `flowers`, `birds` and `coco`, as
+docs/results.md describes them.
 """
 
 import argparse
@@ -108,9 +108,8 @@ def presence(arguments: argparse.Namespace) -> None:
     )
     model = HybridCBM._of(pipeline().fit(data, Config()))
     seen = model.presence(files, list(BLOOD)) >= SEEN_FROM
-    print(
-        f"\nBlood attributes marked seen: {seen.sum()} of {seen.size}; true: {(seen & is_true).sum()}"
-    )
+    print(f"\nBlood attributes marked seen: {seen.sum()} of {seen.size}")
+    print(f"Of those, true: {(seen & is_true).sum()}")
 
 
 def largest_reasons(folder: Path, seeds: int) -> Iterator[tuple[Model, Path, Evidence]]:
@@ -148,7 +147,7 @@ def hidden(picture: Image.Image, box: np.ndarray) -> Image.Image:
 
 
 def hiding_counts(model: Model, file: Path, evidence: Evidence, rng: np.random.Generator) -> bool:
-    """Whether hiding the box lowers the score more than hiding a like box that does not touch it."""
+    """Whether hiding the box lowers the score more than hiding a like box elsewhere."""
     if evidence.box is None:
         return False
     box = np.array(evidence.box)
@@ -167,9 +166,8 @@ def places(arguments: argparse.Namespace) -> None:
         is_near_the_defect(file, why)
         for _, file, why in largest_reasons(arguments.data / "tiles", arguments.seeds)
     ]
-    print(
-        f"Tiles, largest reason near the defect: {np.mean([each for each in tiles if each is not None]):.0%}"
-    )
+    are_near = [each for each in tiles if each is not None]
+    print(f"Tiles, largest reason near the defect: {np.mean(are_near):.0%}")
     parts: dict[str, list[tuple[float, float]]] = {}
     with (arguments.data / "birds" / "parts.csv").open() as table:
         for row in (row for row in csv.DictReader(table) if row["visible"] == "1"):
@@ -178,9 +176,8 @@ def places(arguments: argparse.Namespace) -> None:
             )
     birds = largest_reasons(arguments.data / "birds", arguments.seeds)
     gaps = [np.linalg.norm(parts[file.name] - centre(why), axis=1).min() for _, file, why in birds]
-    print(
-        f"Birds, largest reason near a labelled part: {np.mean(np.less_equal(gaps, NEAR_A_PART)):.0%}"
-    )
+    are_near = np.less_equal(gaps, NEAR_A_PART)
+    print(f"Birds, largest reason near a labelled part: {np.mean(are_near):.0%}")
 
     rng, shares = np.random.default_rng(0), {}
     for name in FIVE:
@@ -210,9 +207,8 @@ def packs(arguments: argparse.Namespace) -> None:
         for shots in (1, 2, 4):
             models = (pipeline().fit(alone, Config(shots=shots, seed=seed)) for seed in range(5))
             chances = np.array([softmax(model.logits(test)) for model in models])
-            cells.append(
-                f"{100 * (chances.argmax(2) == test.labels).mean():.1f} ({chances.max(2).mean():.0%})"
-            )
+            right = 100 * (chances.argmax(2) == test.labels).mean()
+            cells.append(f"{right:.1f} ({chances.max(2).mean():.0%})")
         return [name, zero_shot, *cells, whole.accuracy, whole.probe]
 
     headings = ["pack", "zero-shot", "1 a class (confidence)", "2", "4", "all", "probe"]

@@ -1,4 +1,4 @@
-"""A whole training run at ImageNet's shape, from embeddings that stay on disk. It has no regions."""
+"""A whole training run at ImageNet's shape, from embeddings on disk, with no regions."""
 
 import argparse
 import os

@@ -15,6 +15,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     model = load_model(arguments.model)
     # Sketches are tiny copies of the pictures, and only embeddings may be passed on.
-    splits = {name: replace(own, sketches=None) for name, own in model.data.without_files().splits.items()}
+    splits = model.data.without_files().splits
+    splits = {name: replace(pictures, sketches=None) for name, pictures in splits.items()}
     model = replace(model, data=replace(model.data, splits=splits, is_public=True))
     checkpoint.save(with_figures(model), assets_dir() / arguments.name)

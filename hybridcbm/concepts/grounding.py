@@ -15,7 +15,7 @@ def grounded(
 ) -> ConceptBank:
     """An unnamed concept becomes its best guess, and goes if there is none.
 
-    A fold's concept takes the name that the user gave to the one in `models_own` that it stands for.
+    A fold's concept takes any name that the user gave to its counterpart in `models_own`.
     """
     renamed = (
         {}

@@ -12,7 +12,10 @@ _ENOUGH, _FEWEST_A_CLASS = 1000, 4
 
 
 def with_levels(bank: ConceptBank, train: FeatureSet) -> ConceptBank:
-    """A concept's mean score on its classes' pictures, and on the others'. A taught one has its own."""
+    """Record each concept's mean score on its classes' pictures, and on the others'.
+
+    A taught concept keeps the levels of its examples.
+    """
     class_count = int(train.labels.max()) + 1
     some = train.few_shot(max(_FEWEST_A_CLASS, _ENOUGH // class_count), 0)
     scores, own = stored_scores(bank, some), bank.names.membership(class_count)[some.labels]

@@ -20,7 +20,10 @@ from hybridcbm.model.regions import Regions, tensor
 
 @dataclass(frozen=True, eq=False)
 class NameTrial:
-    """A concept's *maps* are its scores, pictures by places. A *half* marks some of the pictures."""
+    """Measures how well names fit the concepts of the class `label`.
+
+    A concept's *maps* are its scores, pictures by places. A *half* is a mask of the pictures.
+    """
 
     problem: Problem
     label: int
@@ -53,7 +56,7 @@ class NameTrial:
         return self._regions_showing(maps, self.chooses).mean(0)
 
     def fidelities(self, concept: Concept, maps: Tensor, names: Phrases, half: Tensor) -> Tensor:
-        """Each name's correlation with the concept: over places, or with one place, over pictures."""
+        """Each name's correlation with the concept: over places, or else over whole pictures."""
         key = concept.view == "whole", names
         if key not in self._name_maps:
             self._name_maps[key] = self._maps_of(*key)

@@ -32,7 +32,7 @@ _ON_THE_SUBJECT = 0.55
 
 
 def with_meanings(problem: Problem, bank: ConceptBank) -> ConceptBank:
-    """Give each newly learned concept its vector. A part's is the mean of the regions that show it."""
+    """Give each new concept a vector in the space of text: for a part, its regions' mean."""
     vectors = bank.vectors.copy()
     for label, own in _by_class(bank):
         parts = [index for index in own if bank[index].view == "patches"]
@@ -45,7 +45,7 @@ def with_meanings(problem: Problem, bank: ConceptBank) -> ConceptBank:
 
 
 def written_names(bank: ConceptBank, translator: Translator, embedder: Embedder) -> Phrases:
-    """What the translator's decoder calls the learned concepts, embedded so that it can be checked."""
+    """What the translator's decoder calls the learned concepts, embedded for checking."""
 
     def write() -> list[str]:
         known = set(translator._memory.texts)
@@ -177,7 +177,7 @@ def _unnamed(problem: Problem, concept: Concept, guesses: Phrases, taken: set[st
 
 
 def _by_class(bank: ConceptBank) -> Iterator[tuple[int, list[int]]]:
-    """Each class with those of its learned concepts that neither the user nor grounding has named."""
+    """Each class, with its learned concepts that neither the user nor grounding has named."""
     members: dict[int, list[int]] = {}
     for index, concept in enumerate(bank.entries):
         if concept.is_dynamic and concept.origin != "grounded" and not concept.edit:

@@ -4,15 +4,19 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from hybridcbm.concepts.phrases import verdicts, why_it_cannot_count
+from hybridcbm.concepts.presence import UNSEEN_BELOW, PresenceCheck
 from hybridcbm.model.classes import some
 from hybridcbm.model.problem import Problem
+from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
 PhraseVerdict = dict[str, str]
 """`phrase`, `class`, `verdict`, and for a twin `twin_of`."""
-_MOST_LISTED = 40
+_MOST_LISTED, _PICTURES_LOOKED_AT = 40, 20
 # From the verdict that is nearest to being used, to the one that is furthest.
 _WORDING = {
     "used": "used",
@@ -61,6 +65,8 @@ def report_on_phrases(problem: Problem, model: Model) -> None:
     """Log what a user should know of a new model's concepts."""
     data, config = model.data, model.config
     _warn_of_few_static_concepts(model)
+    if not problem.has_regions:
+        _warn_of_unseen_phrases(model)
     if unnamed := sum(concept.is_unnamed for concept in model.bank.entries):
         message = "%d dynamic concepts are unnamed, as no name held up. Their crops show them."
         log.info(message, unnamed)
@@ -83,15 +89,39 @@ def _warn_of_few_static_concepts(model: Model) -> None:
     """Not where a table of concept labels gives them: the user has then said what there is."""
     if any(lesson.family for lesson in model.decisions.lessons):
         return
-    bank, names, wanted = model.bank, model.data.class_names, model.config.static_per_class
-    counts = (bank.names.membership(len(names)) & ~bank.is_dynamic).sum(1)
-    pairs = zip(names, counts, strict=True)
+    wanted = model.config.static_per_class
+    pairs = zip(model.data.class_names, _static_by_class(model).sum(1), strict=True)
     if few := [f"{name} ({count})" for name, count in pairs if count < wanted]:
         log.warning(
             "Fewer than %d phrases were found in the pictures of %d classes, so those have fewer "
             "static concepts: %s.",
             *(wanted, len(few), some(few)),
         )
+
+
+def _warn_of_unseen_phrases(model: Model) -> None:
+    """Without regions no phrase is dropped as absent, so name the classes whose phrases may be."""
+    bank, names, reference = model.bank, model.data.class_names, model.data.reference
+    if reference is None:
+        return
+    train, poor = model.data.splits["train"].few_shot(_PICTURES_LOOKED_AT, 0), []
+    for label, static in enumerate(_static_by_class(model)):
+        if static.any():
+            check = PresenceCheck(reference, bank.name_vectors[static])
+            chances = check(tensor(train.vectors[train.labels == label]), None)
+            if chances.amax(1).median() < UNSEEN_BELOW:
+                poor.append(names[label])
+    if poor:
+        log.warning(
+            "The phrases fit %d of the %d classes badly: %s. Most of their pictures show none of "
+            "them. Give phrases that say what sets these classes apart.",
+            *(len(poor), len(names), some(poor)),
+        )
+
+
+def _static_by_class(model: Model) -> np.ndarray:
+    """Classes by concepts: whether the concept is one of the class's static ones."""
+    return model.bank.names.membership(len(model.data.class_names)) & ~model.bank.is_dynamic
 
 
 def _report_verdicts(listed: Sequence[PhraseVerdict]) -> None:

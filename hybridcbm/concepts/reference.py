@@ -1,4 +1,4 @@
-"""What is ordinary for an encoder. `recipes/calibrate_presence.py` measures it for the usual ones."""
+"""What is ordinary for an encoder, as `recipes/calibrate_presence.py` measures it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ RIVALS = 300
 
 
 def reference_for(embedder: Embedder) -> Reference:
-    """The measured one. Any other encoder borrows a calibration, at the spread of its own scores."""
+    """The encoder's measured reference, or else a borrowed one, scaled to its own scores."""
     rivals = rival_phrases(embedder)
     if known := _measured(embedder.encoder.space):
         return Reference(rivals, **known)

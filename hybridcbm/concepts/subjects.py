@@ -90,7 +90,7 @@ def suggest(
 def _chances(
     data: TrainingData, config: Config, texts: Sequence[str], vectors: np.ndarray
 ) -> np.ndarray:
-    """Classes by phrases: the mean chance that the phrase is true of one of the class's pictures."""
+    """Classes by phrases: the mean chance that the phrase is true of a picture of the class."""
     assert data.reference and data.projection
     check = PresenceCheck(data.reference, vectors)
     train = data.splits["train"].few_shot(min(config.shots or _LOOKED_AT, _LOOKED_AT), config.seed)

@@ -49,7 +49,10 @@ def load_backbone(
 
 
 def usual_mode(name: str, pictures: Sequence[Picture], device: Device = None) -> str:
-    """For a new model. Only the default encoder was measured in both modes, and thumbnails lose by it."""
+    """The mode for a new model.
+
+    Only the default encoder was measured in both modes, and thumbnails lose accuracy when fast.
+    """
     pays = len(pictures) >= _PAYS_FROM and encoder_device(device).type == "cpu"
     return "fast" if name == DEFAULT_BACKBONE and pays and not are_thumbnails(pictures) else "exact"
 

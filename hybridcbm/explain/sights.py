@@ -54,7 +54,7 @@ class Sight:
         return ({} if chances is None else dict(zip(rows, chances.tolist(), strict=True))) | taught
 
     def heat(self, index: int) -> np.ndarray:
-        """The concept's own score over the regions. A whole-picture concept's is that of its meaning."""
+        """The concept's score over the regions. A whole-picture concept is tried on each block."""
         bank = self.model.bank
         if bank[index].view != "whole":
             return heat((self.regions.of(bank[index].view)[0] @ tensor(bank.probes[index])).numpy())
@@ -65,7 +65,7 @@ class Sight:
     def box(self, index: int, is_seen: bool | None) -> tuple[float, ...] | None:
         """Where the concept's score comes from. None stands for the whole picture.
 
-        A model of thumbnails has no regions, but in a larger photo a name can be shown where it is seen.
+        A model of thumbnails has no regions. In a larger photo, it boxes a name where that is seen.
         """
         model = self.model
         if model.bank[index].view != "whole":

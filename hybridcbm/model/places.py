@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 GRID = 14
-# A box takes in the neighbouring cells that reach this share of the way from the median to the peak.
+# A box takes in the nearby cells that reach this share of the way from the median to the peak.
 _WARM = 0.6
 _LEAST_CELLS, _MOST_CELLS = 3, 7
 

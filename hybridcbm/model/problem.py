@@ -87,7 +87,7 @@ class Problem:
 
     @cached_property
     def train(self) -> FeatureSet:
-        """The training pictures and, after a repair, their altered copies, as a fit may see them."""
+        """The training pictures and any repair's altered copies, as a fit may see them."""
         own = self.data.splits["train"]
         pictures = joined([own, *(self._altered(each) for each in self.decisions.repairs)])
         return self._blinded(pictures)

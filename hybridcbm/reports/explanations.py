@@ -52,7 +52,7 @@ def crop_finder(model: Model, encoder: Encoder | None) -> Callable[[int], list[s
 
 
 def card(picture: Picture, why: Explanation) -> dict[str, Any]:
-    """What the `explanation` macro shows. A reason comes with the part of the picture in its box."""
+    """What the `explanation` macro shows. Each reason comes with the crop of its box."""
     image = load_picture(picture, PICTURE_SIDE)
     reasons = (
         []

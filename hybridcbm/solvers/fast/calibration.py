@@ -86,7 +86,10 @@ def _share_of_looks(problem: Problem, answers: _Answers, shares: Sequence[float]
 
 
 def _scale(problem: Problem, answers: _Answers, share: float) -> tuple[float, float]:
-    """The factor on the logits with the least log loss, and that loss. Few pictures leave it near 1."""
+    """The factor on the logits with the least log loss, and that loss.
+
+    A penalty keeps the factor near 1 when there are few pictures to judge by.
+    """
     if len(answers.labels) == 0:
         return 1, 0
     logits, importance = answers.mixed(share), problem.importance(answers.labels)

@@ -25,7 +25,7 @@ def teacher_of(problem: Problem) -> Teacher:
 
 
 def matching_the_teacher(problem: Problem, fit: Fit, may_move: np.ndarray) -> Fit:
-    """A model of one region is linear, so the concepts that `may_move` can make up what it lacks."""
+    """Move the concepts that `may_move` until a model of one region gives the teacher's logits."""
     if not may_move.any():
         return fit
     wanted, probes = _teachers_rows(problem), tensor(np.array(fit.bank.probes))
