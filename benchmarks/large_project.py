@@ -67,20 +67,30 @@ def main() -> None:
         root = Path(name)
         os.environ["HYBRIDCBM_CACHE"] = str(root / "cache")
         (root / "encoder").mkdir()
-        flags = ["--backbone", save_tiny_encoder(root / "encoder", 0, True), "--out", root / "model"]
+        flags = [
+            "--backbone",
+            save_tiny_encoder(root / "encoder", 0, True),
+            "--out",
+            root / "model",
+        ]
         assert run_cli("train", "--data", save_textured(root / "few", COLOURS, 3), *flags).code == 0
         visitor = Visitor(server_for(root / "model", root / "workspace"))
         keys = [project_of(visitor, n, root / str(n)) for n in (50, arguments.pictures)]
         flags = ["--model", root / "model", "--workspace", root / "workspace"]
         with app(*flags) as address, chromium() as browser, browser.new_context() as context:
             for place in DRAWN:  # The browser fetches Gradio's scripts once.
-                visit(context, address, place).wait_for_selector("#message .encoder", state="detached")
+                visit(context, address, place).wait_for_selector(
+                    "#message .encoder", state="detached"
+                )
                 context.pages[0].close()
             for place in DRAWN:
                 runs = range(1 + arguments.repeats)
-                first, *later = ([seconds_to_open(context, address, place, k) for k in keys] for _ in runs)
+                first, *later = (
+                    [seconds_to_open(context, address, place, k) for k in keys] for _ in runs
+                )
                 for when, (small, large) in (("first", first), ("later", np.median(later, 0))):
-                    print(f"{place}, {when}: {small:.2f} s and {large:.2f} s, {large / small:.2f} times")
+                    times = f"{small:.2f} s and {large:.2f} s"
+                    print(f"{place}, {when}: {times}, {large / small:.2f} times")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ from hub_server import WRITER, hub_server
 from playwright.sync_api import expect
 
 _FRAME = """<!doctype html><body style="margin: 0">
-<iframe src="{address}/?__theme=system" style="display: block; width: 100%; height: 100vh; border: 0"
+<iframe src="{address}/?__theme=system"
+  style="display: block; width: 100%; height: 100vh; border: 0"
   allow="camera; clipboard-read" sandbox="allow-downloads allow-forms allow-modals allow-popups
   allow-same-origin allow-scripts"></iframe>"""
 # File modes do not bind root, so there the folder is mounted read-only for the app alone.

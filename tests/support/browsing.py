@@ -122,7 +122,9 @@ def go_to(page, place):
 
 
 def button(within, name):
-    return within.get_by_role("button", name=name, exact=isinstance(name, str)).locator("visible=true")
+    return within.get_by_role("button", name=name, exact=isinstance(name, str)).locator(
+        "visible=true"
+    )
 
 
 def press(within, name):
@@ -182,7 +184,9 @@ def downloaded_model(page, folder):
     from hybridcbm.loading import load_model
 
     go_to(page, "check")
-    return load_model(download(page, "Download the model", Path(tempfile.mkdtemp(dir=folder), "m.zip")))
+    return load_model(
+        download(page, "Download the model", Path(tempfile.mkdtemp(dir=folder), "m.zip"))
+    )
 
 
 def count_clicks(page):

@@ -52,4 +52,6 @@ class Visitor:
             for path in map(Path, paths)
             for file in ([path] if path.is_file() else sorted(path.rglob("*.*")))
         ]
-        return self.do(lambda visit: uploads.add_pictures(visit, uploads.received(visit, files), card))
+        return self.do(
+            lambda visit: uploads.add_pictures(visit, uploads.received(visit, files), card)
+        )

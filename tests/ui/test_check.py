@@ -4,7 +4,28 @@ import re
 import zipfile
 
 import pytest
-from browsing import *
+from browsing import (
+    PUBLIC,
+    card,
+    choose,
+    counts,
+    download,
+    downloaded_model,
+    enter,
+    go_to,
+    held,
+    new_project,
+    pick,
+    press,
+    refused,
+    said,
+    screenshot,
+    serving,
+    train,
+    unfold,
+    visiting,
+    zipped,
+)
 from helpers import COLOURS, save_textured
 from playwright.sync_api import expect
 

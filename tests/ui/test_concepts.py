@@ -3,7 +3,26 @@
 import re
 
 import pytest
-from browsing import *
+from browsing import (
+    PUBLIC,
+    button,
+    choose,
+    download,
+    downloaded_model,
+    enter,
+    go_to,
+    held,
+    open_concept,
+    press,
+    refused,
+    said,
+    screenshot,
+    serving,
+    slide_to,
+    unfold,
+    visit,
+    visiting,
+)
 from playwright.sync_api import expect
 
 from hybridcbm.loading import load_model
@@ -77,7 +96,9 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
         pictures.nth(at).click()
     frame = page.locator("#lesson-picture .frame")
     frame.drag_to(frame, source_position={"x": 30, "y": 30}, target_position={"x": 240, "y": 240})
-    expect(page.locator("#lesson-box input")).to_have_value(re.compile(r"^1\d, 1\d, [78]\d, [78]\d$|^[89], "))
+    expect(page.locator("#lesson-box input")).to_have_value(
+        re.compile(r"^1\d, 1\d, [78]\d, [78]\d$|^[89], ")
+    )
     screenshot(page, "lesson")
     press(page, "Learn from these")
     said(page, "from 6 pictures with it and 12 without")
@@ -146,7 +167,9 @@ def test_an_edit_and_the_slider_during_a_sweep_both_count(page, monkeypatch, tmp
 def test_a_stale_tab_changes_only_what_it_shows(page, address):
     first = delete(page, "static")
     other = visit(page.context, address, "concepts")
-    expect(other.locator("#project input")).to_have_value(page.locator("#project input").input_value())
+    expect(other.locator("#project input")).to_have_value(
+        page.locator("#project input").input_value()
+    )
     second = delete(other, "dynamic")
     said(page, f"Deleted “{second}”")
     press(page, "Undo")
@@ -181,7 +204,9 @@ def test_a_reload_loses_nothing_and_a_cut_promises_nothing(page):
     second = open_concept(page, "dynamic")
     page.context.set_offline(True)
     press(page, "Delete")
-    expect(page.locator("body")).to_have_attribute("data-offline", re.compile("Nothing .* is saved"))
+    expect(page.locator("body")).to_have_attribute(
+        "data-offline", re.compile("Nothing .* is saved")
+    )
     page.wait_for_timeout(4000)
     screenshot(page, "offline")
     page.context.set_offline(False)

@@ -1,4 +1,4 @@
-"""Explain, in Chromium, with the starting model and the real encoder. Each test is a new visitor."""
+"""Explain, in Chromium, with the starting model and its encoder. Each test is a new visitor."""
 
 import csv
 import re
@@ -6,7 +6,29 @@ import shutil
 
 import numpy as np
 import pytest
-from browsing import *
+from browsing import (
+    PUBLIC,
+    button,
+    card,
+    choose,
+    count_clicks,
+    counts,
+    download,
+    go_to,
+    open_concept,
+    pick,
+    press,
+    refused,
+    said,
+    screenshot,
+    serving,
+    slide_to,
+    take_a_photo,
+    train,
+    unfold,
+    upload,
+    visiting,
+)
 from gradio_client import Client, handle_file
 from helpers import COLOURS, save_textured
 from PIL import Image
@@ -48,7 +70,13 @@ def total(page):
 
 
 def test_the_first_screen_has_the_reasons_the_slider_and_the_weights(page):
-    for part in (".verdict", "#picture img", ".reason >> nth=-1", "#ratio", "#class-weights svg.marks"):
+    for part in (
+        ".verdict",
+        "#picture img",
+        ".reason >> nth=-1",
+        "#ratio",
+        "#class-weights svg.marks",
+    ):
         expect(page.locator(part).first).to_be_in_viewport()
     assert not re.search("logit|bias|remainder|fidelity", page.locator("#explain").inner_text())
     weights = page.locator("#class-weights").inner_text()
@@ -158,7 +186,9 @@ def test_many_photos_give_a_table_in_which_a_broken_one_is_a_row(page, tmp_path)
     upload(page, *files)
     expect(page.locator("#batch")).to_contain_text("12 files")
     expect(page.locator("#answers")).to_contain_text("rocket")
-    with download(page, "Download the table", tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
+    with download(page, "Download the table", tmp_path / "t.csv").open(
+        encoding="utf-8-sig"
+    ) as file:
         rows = {row["picture"]: row for row in csv.DictReader(file)}
     assert sorted(rows) == [file.name for file in files]
     assert "damaged" in rows["01.jpg"]["note"]
@@ -180,7 +210,10 @@ def test_the_picture_and_its_answer_never_part(page):
     example(page, "cup")
     waiting[0].continue_()
     expect(page.locator(".verdict")).to_have_text("rocket")
-    assert page.locator("#picture img").first.evaluate("e => e.naturalWidth") == Image.open(ROCKET).width
+    assert (
+        page.locator("#picture img").first.evaluate("e => e.naturalWidth")
+        == Image.open(ROCKET).width
+    )
     page.reload()
     expect(page.locator(".verdict")).to_have_text("rocket")
 
@@ -233,14 +266,22 @@ def test_the_api_routes_take_what_the_page_takes(page, address):
     client, other = (Client(address, verbose=False) for _ in "12")
     assert set(client.view_api(return_format="dict")["named_endpoints"]) == {"/explain", "/retrain"}
     assert client.predict(ratio=0, nec=5, api_name="/retrain")["dynamic"] == 0
-    mine, theirs = (each.predict(handle_file(ROCKET), api_name="/explain") for each in (client, other))
-    assert (mine["dynamic"], theirs["class_name"], len(theirs["dynamic"]) > 0) == ([], "rocket", True)
+    mine, theirs = (
+        each.predict(handle_file(ROCKET), api_name="/explain") for each in (client, other)
+    )
+    assert (mine["dynamic"], theirs["class_name"], len(theirs["dynamic"]) > 0) == (
+        [],
+        "rocket",
+        True,
+    )
     for settings in ({"ratio": 2}, {"ratio": 0, "per_class": 10**6}, {"ratio": 0, "nec": 1.5}):
         with pytest.raises(Exception, match="must be"):
             client.predict(**settings, api_name="/retrain")
     with pytest.raises(Exception, match="not fetched"):
         client.predict(handle_file(f"{address}/favicon.ico"), api_name="/explain")
-    assert "not fetched" in page.request.get(f"{address}/gradio_api/file={address}/favicon.ico").text()
+    assert (
+        "not fetched" in page.request.get(f"{address}/gradio_api/file={address}/favicon.ico").text()
+    )
 
 
 def test_loose_photos_become_a_boxed_explanation_in_eight_clicks(page, tmp_path):

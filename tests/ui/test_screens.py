@@ -5,7 +5,21 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from browsing import *
+from browsing import (
+    PUBLIC,
+    button,
+    card,
+    enter,
+    go_to,
+    open_concept,
+    press,
+    refused,
+    said,
+    screenshot,
+    serving,
+    unfold,
+    visiting,
+)
 from playwright.sync_api import expect
 
 from hybridcbm.loading import load_model

@@ -5,7 +5,27 @@ import sys
 from dataclasses import replace
 
 import pytest
-from browsing import *
+from browsing import (
+    app,
+    button,
+    choose,
+    counts,
+    enter,
+    go_to,
+    new_project,
+    open_concept,
+    press,
+    refused,
+    said,
+    screenshot,
+    slide_to,
+    train,
+    unfold,
+    upload,
+    visit,
+    visiting,
+    zipped,
+)
 from gradio_client import Client, handle_file
 from helpers import free_port, refusal, run_cli
 from hub_server import hub_server
@@ -128,4 +148,6 @@ def test_a_read_only_server_explains_a_fast_model(training_flags, photos, browse
 
 
 def test_an_unknown_device_is_refused(trained):
-    assert "Cannot use the device 'abacus'" in refusal("app", "--model", trained, "--device", "abacus")
+    assert "Cannot use the device 'abacus'" in refusal(
+        "app", "--model", trained, "--device", "abacus"
+    )

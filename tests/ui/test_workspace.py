@@ -200,7 +200,9 @@ def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path
     visitor.view = View(draft)
     card = visitor.visit.cards.classes[0]
     assert (card.name, card.phrases) == ("navy", ("navy dot",))
-    assert [path.is_file() for path in visitor.visit.workspace.album.paths(card.pictures).values()] == [True]
+    assert [
+        path.is_file() for path in visitor.visit.workspace.album.paths(card.pictures).values()
+    ] == [True]
     with closing(sqlite3.connect(folder / "workspace.sqlite")) as link:
         link.execute("PRAGMA user_version = 3")
     with pytest.raises(HybridCBMError, match=r"format 3.*Upgrade"):
@@ -213,9 +215,14 @@ def test_cards_of_format_1_join_the_model_that_was_trained_from_them(trained, tm
     assert list(visit.workspace.projects.names().values()) == ["discs"]
     assert visit.project.is_behind and "my own name" in visit.model.bank.texts
     assert sizes(visitor) == {"blue": 3, "green": 5, "red": 3, "yellow": 1}
-    assert visit.cards.about == "discs" and visit.cards.classes[0].phrases == ("blue dot", "blue ball")
+    assert visit.cards.about == "discs" and visit.cards.classes[0].phrases == (
+        "blue dot",
+        "blue ball",
+    )
     assert all(Path(file).is_file() for file in visit.model.data.pictures.files)
-    assert [path.name for path in visit.workspace.album.paths(visit.workspace.album.asked()).values()] == ["asked.png"]
+    assert [
+        path.name for path in visit.workspace.album.paths(visit.workspace.album.asked()).values()
+    ] == ["asked.png"]
     for expected in ({"blue": 3, "green": 4}, {"blue": 4, "yellow": 1}):
         assert visitor.do(projects.undo) == [] and sizes(visitor).items() >= expected.items()
     assert visitor.do(projects.undo) == [] and not visitor.visit.project.is_behind

@@ -4,7 +4,30 @@ import re
 import shutil
 
 import pytest
-from browsing import *
+from browsing import (
+    PUBLIC,
+    button,
+    card,
+    choose,
+    count_clicks,
+    counts,
+    downloaded_model,
+    enter,
+    go_to,
+    held,
+    new_project,
+    pick,
+    press,
+    refused,
+    said,
+    screenshot,
+    serving,
+    take_a_photo,
+    train,
+    upload,
+    visiting,
+    zipped,
+)
 from helpers import COLOURS, save_textured
 from playwright.sync_api import expect
 
@@ -148,7 +171,9 @@ def test_an_upload_with_two_readings_is_asked_about(page, shop, shop_zip, tmp_pa
         pick(page.locator("#drop"), "Choose files", months)
         page.get_by_label(re.compile(f"{reading}\\. 2 classes")).check()
         press(page, "Add them")
-        expect(counts(page).filter(has_text=re.compile(r"\d"))).to_have_text([f"{n} pictures" for n in expected])
+        expect(counts(page).filter(has_text=re.compile(r"\d"))).to_have_text(
+            [f"{n} pictures" for n in expected]
+        )
         press(page, "Undo")
         said(page, "Started")
 
@@ -159,7 +184,9 @@ def test_two_zips_and_loose_photos_go_to_the_top_and_no_message_shows_a_path(pag
     (first / "blue" / "empty.jpg").touch()
     new_project(page, zipped(first, tmp_path / "first"), zipped(second, tmp_path / "second"))
     have(page, 2, 4, 2)
-    expect(page.locator("#message")).to_contain_text("Skipped first.zip/blue/empty.jpg: it is empty")
+    expect(page.locator("#message")).to_contain_text(
+        "Skipped first.zip/blue/empty.jpg: it is empty"
+    )
     pick(page.locator("#drop"), "Choose files", sorted((shop / "red").iterdir()))
     said(page, "Added 4 pictures to the unsorted pile")
     (tmp_path / "broken.zip").write_bytes(b"no zip")
