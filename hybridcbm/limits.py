@@ -1,4 +1,4 @@
-"""The most that one input may hold. docs/own-data.md lists these."""
+"""The most that one input may hold. docs/reference.md lists these."""
 
 from hybridcbm.errors import HybridCBMError
 

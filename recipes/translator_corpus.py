@@ -1,4 +1,4 @@
-"""Build the wide corpus of the bundled translator: see docs/translator.md."""
+"""Build the wide corpus of the bundled translator: see docs/reproduce.md."""
 
 import argparse
 import random

@@ -7,7 +7,8 @@ from dataclasses import asdict
 import pytest
 from browsing import app
 from gradio_client import Client, handle_file
-from helpers import ROOT, run_cli
+from helpers import run_cli
+from manual import text_of
 
 import hybridcbm
 from hybridcbm import Config, HybridCBM
@@ -31,7 +32,8 @@ SIGNATURES = {
     "HybridCBM.heat_map": "picture [concept]",
     "HybridCBM.crops": "concept [count]",
     "HybridCBM.needs_review": "X",
-    "HybridCBM.audit": "",
+    "HybridCBM.audit": "[suspicions] * [report name step]",
+    "HybridCBM.dismiss": "",
     "HybridCBM.repair": "* [shortcuts regions relabel]",
     "HybridCBM.to_torch": "",
     "HybridCBM.rename_concept": "concept name",
@@ -46,7 +48,7 @@ SIGNATURES = {
     "HybridCBM.ground": "",
     "HybridCBM.sort": "X [out]",
     "HybridCBM.to_label_next": "X [count]",
-    "HybridCBM.export": "folder",
+    "HybridCBM.export": "folder [crops]",
     "load_backbone": "[name] * [device mode]",
     "Translator.from_pretrained": "[source] * [revision]",
     "Translator.translate": "vectors * [beams]",
@@ -58,16 +60,16 @@ SETTINGS = "ratio per_class shots selection solver seed grounded nec min_fidelit
 SETTINGS += " discriminability orthogonality alignment alpha beta margin epochs batch_size"
 SETTINGS += " concept_lr head_lr score_scale needed_accuracy as_published"
 REPORT = "split pictures accuracy accuracy_interval probe to_review balanced_accuracy classes wrong"
-REPORT += (
-    " confusions out_of_scope confirmed_reasons seen_share absence_share calibration_error nec"
-)
+REPORT += " confusions out_of_scope confirmed_reasons seen_share absence_share calibration_error"
+REPORT += " nec left_out in_no_fold unmeasured_classes concepts"
 REPORT += " mean_fidelity within_class_fidelity names_only_accuracy dynamic_share bank random_bank"
 EXPLANATION = "class_index class_name probability top_classes static dynamic absent remainder"
 EXPLANATION += " bias logit out_of_scope untested reasons against seen_share needs_review"
+EXPLANATION += " evidence versus also_shows"
 EVIDENCE = "index score weight contribution presence seen box"
-CONCEPT = "text classes origin fidelity fidelity_split is_weak is_unnamed other_names edit"
+CONCEPT = "text classes origin fidelity fidelity_split is_weak is_unnamed other_names edit id"
 
-READING = "--classes --pictures --path-column --label-column --group-by"
+READING = "--classes --pictures --path-column --label-column --group-by --class-level"
 DATA_SETS = "imagenet cifar10 cifar100 food101 aircraft flowers102 cub ucf101 dtd ham10000 resisc45"
 DATA_SETS += " ham10000-lesion"
 FLAGS = {
@@ -86,15 +88,18 @@ FLAGS = {
     "--judged-classes curves methods interpretability ratios losses precision figures",
     "explain": "model pictures --json --out --checker --server --versus",
     "evaluate": f"model --data {READING} --json",
-    "app": "--model --revision --translator --port --workspace --checker --server --read-only",
-    "export": "model --out",
+    "app": "--model --revision --translator --port --workspace --checker --server --read-only "
+    "--device",
+    "export": "model --out --crops",
+    "sort": "model pictures --out",
     "audit": f"model --data {READING} --json --report --fix --ignore-region --relabel "
-    "--needed-accuracy --out",
+    "--needed-accuracy --out --suspect --repair --dismiss",
     "edit": "model --rename --remove --remove-from --add --teach --phrases --out",
     "push": "FOLDER REPO --private --embeddings --no-embeddings",
     "space": "REPO --model --examples",
 }
 RETRAIN = "ratio per_class nec shots discriminability orthogonality alignment selection".split()
+REFERENCE = text_of("docs/reference.md")
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
@@ -113,14 +118,29 @@ def test_every_call_that_was_possible_still_is(name):
 
 
 def test_every_call_in_the_manuals_tables_exists():
-    cells = re.findall(r"^\| ([^|]+) \|", (ROOT / "docs" / "api.md").read_text("utf-8"), re.M)
-    calls = [call for cell in cells for call in re.findall(r"`(\w+)\(([^`]*)\)`", cell)]
-    assert len(calls) > 20
+    cells = re.findall(r"^\| ([^|]+) \|", REFERENCE, re.M)
+    calls = [call for cell in cells for call in re.findall(r"`[\w.]*?(\w+)\(([^`]*)\)`", cell)]
+    assert {name for name, _ in calls} == {name.rpartition(".")[2] for name in SIGNATURES}
     for name, arguments in calls:
         owners = (hybridcbm, HybridCBM, hybridcbm.Translator)
         members = filter(callable, (getattr(owner, name, None) for owner in owners))
         named = set(re.findall(r"(\w+)=", arguments)) - set(SETTINGS.split())
         assert any(named <= inspect.signature(each).parameters.keys() for each in members), name
+
+
+def test_the_manual_lists_every_field_that_is_guarded():
+    shown = set(re.findall(r"`(\w+)`", REFERENCE))
+    assert set(f"{REPORT} {EXPLANATION} {EVIDENCE} {CONCEPT}".split()) - shown == set()
+
+
+def test_the_manual_gives_each_setting_with_its_default():
+    shown = dict(re.findall(r"^\| `--([\w-]+)` \| `?([\w.-]+)`? \| .* \|$", REFERENCE, re.M))
+    for name, default in asdict(Config()).items():
+        as_shown = shown[name.replace("_", "-")]
+        if isinstance(default, bool):
+            assert as_shown == ("on" if default else "off"), name
+        elif default is not None:
+            assert as_shown == str(default), name
 
 
 def test_the_settings_and_the_error():

@@ -42,7 +42,7 @@ def onnx_graph(model: Model, encoder: Encoder) -> "onnx.ModelProto":
 class Answering(nn.Module):
     """From what the encoder gives, to all that an explanation is made of.
 
-    docs/export.md describes the outputs. Each concept has a row in the maps of its view.
+    docs/sharing.md describes the outputs. Each concept has a row in the maps of its view.
     """
 
     def __init__(self, model: Model) -> None:

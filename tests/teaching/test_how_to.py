@@ -1,11 +1,9 @@
 """The how-to's commands and examples, run as they are written but with the tiny encoder."""
 
-import shlex
-
 import numpy as np
 import pytest
-from helpers import COLOURS, run_cli, textured_picture
-from manual import blocks, shell
+from helpers import COLOURS, textured_picture
+from manual import blocks, run_commands
 from marked import CORNERS, pictures_with
 
 from hybridcbm import HybridCBM
@@ -33,14 +31,7 @@ def test_from_three_flowers_a_class_to_a_corrected_model(tiny_encoder, tmp_path,
     save(pictures_with(8, 2), tmp_path / "without")
     (tmp_path / "concepts.csv").write_text(blocks(PAGE, "csv")[0])
 
-    for line in "".join(blocks(PAGE, "sh")).splitlines():
-        program, *words = shlex.split(line)
-        if program != "hybridcbm":
-            shell(line, tmp_path)
-            continue
-        is_new_model = words[0] == "train" and "--from" not in words
-        result = run_cli(*words, *["--backbone", tiny_encoder] * is_new_model)
-        assert result.code == 0, result.err
+    printed = run_commands(PAGE, tiny_encoder)
     for code in blocks(PAGE, "python"):
         exec(code, {})
 
@@ -49,4 +40,4 @@ def test_from_three_flowers_a_class_to_a_corrected_model(tiny_encoder, tmp_path,
     taught = HybridCBM.from_pretrained("runs/taught")
     assert taught.evaluate()["pictures"] == 15 + confirmed > 15
     assert "dark centre" in taught.concepts.texts
-    assert "colour: white" in result.out
+    assert "colour: white" in printed.partition("Taught concepts, on held-out")[2]

@@ -38,7 +38,7 @@ def describe(request):
 
 @pytest.mark.slow
 def test_train_push_serve_and_retrain(browser, tiny_encoder, photos, tmp_path):
-    settings, commands = blocks("docs/scale.md", "sh")[:2]
+    settings, commands = blocks("docs/reproduce.md", "sh", "Train at scale")
     like_a_clone(tmp_path)
     write_inputs(tmp_path / "data", photos)
     with hub_server() as hub, chat_server(describe) as chat:
