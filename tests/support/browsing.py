@@ -29,7 +29,9 @@ def chromium():
     if path is None and not os.environ.get("CI"):
         pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_FAKE_WEBCAM)
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-gpu", *_FAKE_WEBCAM]
+        )
 
 
 @contextmanager
@@ -77,25 +79,46 @@ def held(monkeypatch, owner, name):
 
 
 def visit(context, address, place=None):
-    page = context.new_page()
-    page.set_default_timeout(TIMEOUT)
-    page.goto(f"{address}/?place={place}" if place else address)
-    expect(page.locator("#message .news")).to_be_visible()
-    return page
+    """Another tab of the same visitor."""
+    return _opened(context.new_page(), address, place)
 
 
 @contextmanager
 def visiting(browser, address, place=None, width=1440, **options):
-    faults = []
-    with browser.new_context(viewport={"width": width, "height": 900}, **options) as context:
-        context.on("weberror", lambda fault: faults.append(fault.error))
-        page = visit(context, address, place)
-        try:
-            yield page
-        finally:
-            test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2]
-            screenshot(page, "end-of-" + re.sub(r"\W+", "-", test))
+    with (
+        browser.new_context(**options) as context,
+        as_a_new_visitor(context.new_page(), address, place, width) as page,
+    ):
+        yield page
+
+
+@contextmanager
+def as_a_new_visitor(page, address, place=None, width=1440):
+    """The tab can be used again afterwards, and then loads in a third of the time.
+
+    A script error in any of the visitor's tabs fails the test.
+    """
+    faults, context = [], page.context
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    page.set_viewport_size({"width": width, "height": 900})
+    try:
+        yield _opened(page, address, place)
+    finally:
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2]
+        screenshot(page, "end-of-" + re.sub(r"\W+", "-", test))
+        for other in set(context.pages) - {page}:
+            other.close()
+        page.unroute_all()
+        context.set_offline(False)
+        page.evaluate("localStorage.clear(); sessionStorage.clear()")
     assert not faults
+
+
+def _opened(page, address, place):
+    page.set_default_timeout(TIMEOUT)
+    page.goto(f"{address}/?place={place}" if place else address)
+    expect(page.locator("#message .news")).to_be_visible()
+    return page
 
 
 def screenshot(page, name):

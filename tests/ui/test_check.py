@@ -5,7 +5,8 @@ import zipfile
 
 import pytest
 from browsing import (
-    PUBLIC,
+    TIMEOUT,
+    as_a_new_visitor,
     card,
     choose,
     counts,
@@ -20,10 +21,8 @@ from browsing import (
     refused,
     said,
     screenshot,
-    serving,
     train,
     unfold,
-    visiting,
     zipped,
 )
 from helpers import COLOURS, save_textured
@@ -34,15 +33,9 @@ from hybridcbm.ui.actions import downloads
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def address(trained_with_regions, tmp_path_factory):
-    with serving(trained_with_regions, tmp_path_factory.mktemp("workspace"), **PUBLIC) as found:
-        yield found
-
-
 @pytest.fixture
-def page(browser, address):
-    with visiting(browser, address, "check") as opened:
+def page(tab, address):
+    with as_a_new_visitor(tab, address, "check") as opened:
         yield opened
 
 
@@ -115,7 +108,10 @@ def test_a_result_is_shown_only_beside_its_own_model(page):
 
 
 def test_an_export_shows_progress_and_blocks_nothing(page, monkeypatch, tmp_path):
-    with page.expect_download() as started, held(monkeypatch, downloads, "export"):
+    with (
+        page.expect_download(timeout=3 * TIMEOUT) as started,
+        held(monkeypatch, downloads, "export"),
+    ):
         press(page, "Export")
         expect(page.locator("#message [data-testid=status-tracker]")).to_contain_text("Exporting")
         go_to(page, "explain")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from browsing import (
-    PUBLIC,
+    as_a_new_visitor,
     button,
     card,
     choose,
@@ -21,11 +21,9 @@ from browsing import (
     refused,
     said,
     screenshot,
-    serving,
     take_a_photo,
     train,
     upload,
-    visiting,
     zipped,
 )
 from helpers import COLOURS, save_textured
@@ -34,12 +32,6 @@ from playwright.sync_api import expect
 from hybridcbm.pipeline import Pipeline
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def address(trained_with_regions, tmp_path_factory):
-    with serving(trained_with_regions, tmp_path_factory.mktemp("workspace"), **PUBLIC) as found:
-        yield found
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +46,8 @@ def shop_zip(shop):
 
 
 @pytest.fixture
-def page(browser, address):
-    with visiting(browser, address, "pictures") as opened:
+def page(tab, address):
+    with as_a_new_visitor(tab, address, "pictures") as opened:
         yield opened
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from browsing import (
-    PUBLIC,
+    as_a_new_visitor,
     button,
     choose,
     download,
@@ -17,7 +17,6 @@ from browsing import (
     refused,
     said,
     screenshot,
-    serving,
     slide_to,
     unfold,
     visit,
@@ -31,15 +30,9 @@ from hybridcbm.pipeline import Pipeline
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def address(trained_with_regions, tmp_path_factory):
-    with serving(trained_with_regions, tmp_path_factory.mktemp("workspace"), **PUBLIC) as found:
-        yield found
-
-
 @pytest.fixture
-def page(browser, address):
-    with visiting(browser, address, "concepts") as opened:
+def page(tab, address):
+    with as_a_new_visitor(tab, address, "concepts") as opened:
         yield opened
 
 
@@ -95,10 +88,11 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
     for at in range(2, 18, 3):  # The classes take turns, and red is the last.
         pictures.nth(at).click()
     frame = page.locator("#lesson-picture .frame")
-    frame.drag_to(frame, source_position={"x": 30, "y": 30}, target_position={"x": 240, "y": 240})
-    expect(page.locator("#lesson-box input")).to_have_value(
-        re.compile(r"^1\d, 1\d, [78]\d, [78]\d$|^[89], ")
+    start, end = (
+        {"x": at, "y": at} for at in (frame.bounding_box()["width"] * n for n in (0.1, 0.8))
     )
+    frame.drag_to(frame, source_position=start, target_position=end)
+    expect(page.locator("#lesson-box input")).to_have_value("10, 10, 80, 80")
     screenshot(page, "lesson")
     press(page, "Learn from these")
     said(page, "from 6 pictures with it and 12 without")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from browsing import (
     PUBLIC,
+    as_a_new_visitor,
     button,
     card,
     choose,
@@ -27,7 +28,6 @@ from browsing import (
     train,
     unfold,
     upload,
-    visiting,
 )
 from gradio_client import Client, handle_file
 from helpers import COLOURS, save_textured
@@ -48,8 +48,8 @@ def address(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, address):
-    with visiting(browser, address) as opened:
+def page(tab, address):
+    with as_a_new_visitor(tab, address) as opened:
         expect(opened.locator(".verdict")).to_have_text("lion")
         yield opened
 
@@ -122,8 +122,8 @@ def test_an_example_has_the_reasons_and_the_heat_map_of_its_file(page):
 
 
 @pytest.mark.parametrize("width", [1440, 390])
-def test_a_switched_off_concept_stays_in_its_place_beside_the_new_answer(browser, address, width):
-    with visiting(browser, address, width=width) as page:
+def test_a_switched_off_concept_stays_in_its_place_beside_the_new_answer(tab, address, width):
+    with as_a_new_visitor(tab, address, width=width) as page:
         rows = page.locator(".reason")
         rows.first.click()
         expect(page.locator(".opened")).to_be_visible()

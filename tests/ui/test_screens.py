@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from browsing import (
     PUBLIC,
+    as_a_new_visitor,
     button,
     card,
     enter,
@@ -70,8 +71,8 @@ def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(browser, a
         expect(page.locator("#message")).to_be_in_viewport()
 
 
-def test_by_keyboard_alone(browser, address):
-    with visiting(browser, address) as page:
+def test_by_keyboard_alone(tab, address):
+    with as_a_new_visitor(tab, address) as page:
         tab_to(page, page.locator("#offered button:has(img)").nth(1))
         page.keyboard.press("Enter")
         expect(page.locator(".verdict")).to_have_text("b")
@@ -101,8 +102,8 @@ def test_by_keyboard_alone(browser, address):
         said(page, "Copied")
 
 
-def test_users_text_stays_text_and_each_place_has_an_address(browser, address):
-    with visiting(browser, address) as page:
+def test_users_text_stays_text_and_each_place_has_an_address(tab, address):
+    with as_a_new_visitor(tab, address) as page:
 
         def has_no_markup():
             return page.locator("img[src=x], a[href=b]").count() == 0

@@ -91,7 +91,7 @@ class Concepts:
         with gr.Row(elem_classes="bar"):
             self._delete_all = button("Delete all", visible=False)
         for name, control in self._filters.items():
-            trigger = control.input if name == "search" else control.select
+            trigger = control.change if name == "search" else control.select
             page.chooses(trigger, name, control, **{"concepts page": 0})
         page.buttons(self._list, open=lambda visit, id: visit.choices.update(concept=id))
         page.does(

@@ -32,13 +32,6 @@ Action = Callable[..., object]
 MOST_TABS = 2000
 # In seconds: how often a tab asks for news, and how long a drawing may take to reach it.
 _TICK, _ON_ITS_WAY = 2, 8
-# Values are taken as the browser sent them, and checked by the actions. Only what waits is queued.
-_DIRECT: dict[str, Any] = {
-    "queue": False,
-    "preprocess": False,
-    "show_progress": "hidden",
-    "api_visibility": "private",
-}
 
 
 @dataclass
@@ -66,6 +59,16 @@ class Page:
         # of an event, changed or not, so each place has an event of its own.
         self._stamps = {place: unseen() for place in places}
         self._identity = [self._key, self._address, self._drawing]
+        # Values are taken as the browser sent them, and checked by the actions. Only what waits
+        # is queued. At each event, Gradio revisits every component that has ever had a progress
+        # status, so one unseen field stands in for the outputs.
+        self._direct: dict[str, Any] = {
+            "queue": False,
+            "preprocess": False,
+            "show_progress": "hidden",
+            "show_progress_on": self._key,
+            "api_visibility": "private",
+        }
 
     def does(self, triggers: Any, action: Action, *fields: Component, event: bool = False) -> None:
         """The action gets a `Visit`, the `event`'s data if asked, and the fields' values.
@@ -121,7 +124,7 @@ class Page:
         own = [self._address, self._drawing, self._running, *self._stamps.values()]
         outputs = [*own, *_components_of(parts)]
         stamp = self._stamps[place]
-        stamp.change(redraw, self._identity, outputs, trigger_mode="always_last", **_DIRECT)
+        stamp.change(redraw, self._identity, outputs, trigger_mode="always_last", **self._direct)
 
     def start(self, progress_bar: Component) -> None:
         """Draw the page when it loads, and again when a job or another tab changes something."""
@@ -149,7 +152,7 @@ class Page:
             return self._redraw_of(self._tab(request, key, address)) if ids else gr.skip()
 
         stamps = list(self._stamps.values())
-        tick = gr.Timer(_TICK).tick(notice_changes, self._identity, stamps, **_DIRECT)
+        tick = gr.Timer(_TICK).tick(notice_changes, self._identity, stamps, **self._direct)
         tick.success(None, js="() => hybridcbm.reached()")
         tick.failure(None, js="() => hybridcbm.unreachable()")
         self._running.change(
@@ -196,7 +199,7 @@ class Page:
             return self._redraw_of(tab)
 
         inputs, stamps = [*self._identity, *fields], list(self._stamps.values())
-        done = gr.on(triggers, act, inputs, stamps, trigger_mode=mode, **_DIRECT)
+        done = gr.on(triggers, act, inputs, stamps, trigger_mode=mode, **self._direct)
         done.failure(None, js="() => hybridcbm.unreachable()")
 
     def _tab(self, request: gr.Request, key: str, address: str) -> _Tab:
