@@ -36,7 +36,7 @@ _OPTIONAL = ("shots", "margin", "min_fidelity", "score_scale", "needed_accuracy"
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Training settings. `None` means all pictures for `shots`, and otherwise "from the data"."""
+    """Training settings. docs/reference.md says what each does, and what `None` stands for."""
 
     ratio: float = 0.5
     per_class: int = 10

@@ -1,4 +1,12 @@
-"""The method, from a user's data to a named model. Python, the command line and the app call it."""
+"""The method, from a user's data to a named model. Python, the command line and the app call it.
+
+Each step has its own file:
+
+- regions: `data/assembly.py` encodes the pictures, and `model/regions.py` says what a region is;
+- discovery and the head: `solvers/fast/solver.py`, unless `config.solver` names another;
+- names: `concepts/naming.py`;
+- the explanation: `explain/contributions.py`, with each reason's box from `explain/sights.py`.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -211,7 +219,7 @@ class Pipeline:
 
 
 def _with_fits(model: Model, problems: Sequence[Problem], fits: Sequence[Fit]) -> Model:
-    """The first is the model's own, and the others are its folds'."""
+    """The model with the first fit as its own, and the other fits as its folds."""
     (bank, head), folds = fits[0], []
     for problem, fit in zip(problems[1:], fits[1:], strict=True):
         assert problem.left_out is not None

@@ -3,7 +3,10 @@
 import argparse
 from dataclasses import replace
 
+import numpy as np
+
 from hybridcbm.evaluation.accuracy import with_figures
+from hybridcbm.evaluation.review import reviewed
 from hybridcbm.loading import load_model
 from hybridcbm.store import checkpoint
 from hybridcbm.store.paths import assets_dir
@@ -18,4 +21,7 @@ if __name__ == "__main__":
     splits = model.data.without_files().splits
     splits = {name: replace(pictures, sketches=None) for name, pictures in splits.items()}
     model = replace(model, data=replace(model.data, splits=splits, is_public=True))
+    # To keep the assets small. The test split gives the accuracy, so the folds can go.
+    bank = replace(model.bank, probes=tuple(each.astype(np.float16) for each in model.bank.probes))
+    model = reviewed(replace(model, bank=bank, folds=()))
     checkpoint.save(with_figures(model), assets_dir() / arguments.name)

@@ -12,8 +12,8 @@ from hybridcbm.concepts.choice import pick, telling
 from hybridcbm.concepts.presence import (
     BLOCK_REACH,
     LIKELY,
+    PLAUSIBLE,
     SEEN_FROM,
-    UNSEEN_BELOW,
     PresenceCheck,
     credit,
     directions,
@@ -143,7 +143,7 @@ def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
 def _is_found(problem: Problem, label: int, phrases: Phrases, are_suggested: bool) -> Tensor:
     """Whether each phrase is in the class's pictures. One region gives nowhere to look.
 
-    The user knows their subject, so a phrase of theirs passes unless most pictures clearly lack it.
+    The user knows their subject, so a phrase of theirs passes if it is plausible in a third of them.
     One from the vocabulary must be seen in most of them, and not in most of the others.
     """
     projection, reference = problem.data.projection, problem.data.reference
@@ -156,7 +156,7 @@ def _is_found(problem: Problem, label: int, phrases: Phrases, are_suggested: boo
     blocks = projection.restored_blocks(from_bytes(some.blocks))
     chances = PresenceCheck(reference, phrases.vectors)(tensor(some.vectors), blocks)
     if not are_suggested:
-        return chances.quantile(2 / 3, dim=0) >= UNSEEN_BELOW
+        return chances.quantile(2 / 3, dim=0) >= PLAUSIBLE
     own, others = (
         (chances[side] * credit(phrases.texts)).quantile(0.5, dim=0) for side in (is_own, ~is_own)
     )

@@ -14,7 +14,10 @@ from hybridcbm.model.regions import centred, tensor
 from hybridcbm.model.scoring import best_mean
 
 # A phrase is seen from the first chance up, and not seen below the second. Between, it is unknown.
-SEEN_FROM, UNSEEN_BELOW = 0.6, 0.25
+# The check misses much: a tenth of the things that are there score under even the second.
+SEEN_FROM, UNSEEN_BELOW = 0.6, 0.03
+# A user's own phrase is taken to be in a picture from this chance up.
+PLAUSIBLE = 0.25
 # Words are put to a class or a concept only if they are more likely true of it than not.
 LIKELY = 0.5
 # A phrase is scored on its two best blocks, since one block alone matches things by accident.

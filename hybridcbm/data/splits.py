@@ -131,10 +131,9 @@ def report_copies(data: TrainingData) -> None:
         first_in = {group: (split, row) for row, group in enumerate(groups)} | first_in
     sizes = np.unique(data.splits["train"].groups, return_counts=True)[1]
     if (sizes > 1).any():
-        message = (
-            "%d training pictures are copies or siblings, in %d groups. No group is ever split."
-        )
-        log.info(message, sizes[sizes > 1].sum(), (sizes > 1).sum())
+        count = int((sizes > 1).sum())
+        message = "%d training pictures are copies or siblings, in %s. No group is ever split."
+        log.info(message, sizes[sizes > 1].sum(), f"{count} group{'s' * (count > 1)}")
 
 
 def _following_their_groups(pool: Pool) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 from hybridcbm import sorting
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
-from hybridcbm.estimator.state import Inputs, Source, State, pictures_in
+from hybridcbm.estimator.state import Inputs, Source, State
 from hybridcbm.sorting.to_label import LIST_LENGTH
 
 
@@ -16,7 +16,7 @@ class Sorting(State):
 
         With `out`, the pictures are copied into that new folder, as `hybridcbm sort` copies them.
         """
-        pictures, others = sorting.pictures_under(pictures_in(X, "sort"))
+        pictures, others = sorting.pictures_under(self._pictures(X, "sort"))
         if out is None:
             return sorting.suggestions(self._pile(pictures))
         sorting.require_free(Path(out))
@@ -24,7 +24,7 @@ class Sorting(State):
 
     def to_label_next(self, X: Inputs, count: int = LIST_LENGTH) -> list[Picture]:
         """A varied list of the pictures whose labels would teach the model most, the best first."""
-        pictures, _ = sorting.pictures_under(pictures_in(X, "to_label_next"))
+        pictures, _ = sorting.pictures_under(self._pictures(X, "to_label_next"))
         return [pictures[at] for at in sorting.to_label_next(self._pile(pictures), count)]
 
     def _pile(self, pictures: Sequence[Picture]) -> sorting.Pile:

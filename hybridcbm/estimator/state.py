@@ -173,6 +173,7 @@ class State(BaseEstimator):
         return listing, classes, None if rows is None else self._embeddings(rows)
 
     def _refuse_embeddings_for_regions(self) -> None:
+        """A model with regions raises its own message, which names the cure, at any embedding."""
         self._model.regions(np.ones((1, self._model.data.space.width)))
 
     def _concept(self, which: Which) -> int:

@@ -65,7 +65,8 @@ class Sight:
     def box(self, index: int, is_seen: bool | None) -> tuple[float, ...] | None:
         """Where the concept's score comes from. None stands for the whole picture.
 
-        A model of thumbnails has no regions. In a larger photo, it boxes a name where that is seen.
+        A model of thumbnails has no regions. In a larger photo, it boxes the place where the
+        concept's name is seen, so this is the one box that a rename moves.
         """
         model = self.model
         if model.bank[index].view != "whole":

@@ -16,7 +16,13 @@ USUAL_FIDELITY = 0.5
 # A part is scored on its four best patches, which is about the size of an eye or a spot.
 PATCH_REACH = 4
 Origin = Literal[
-    "phrase", "taught", "nearest candidate", "provisional", "checked", "grounded", "unnamed"
+    "phrase",  # A static concept, which is its phrase.
+    "taught",  # Learnt from the user's examples.
+    "nearest candidate",  # Named from the candidates, since the encoder has no translator.
+    "provisional",  # Named from the candidates and the phrases that the translator remembers.
+    "checked",  # The same, but names that the translator's decoder wrote competed too.
+    "grounded",  # Replaced by its name.
+    "unnamed",  # No name held up on pictures that it was not chosen on.
 ]
 
 
@@ -56,7 +62,7 @@ class Concept:
 
     @property
     def is_overall_look(self) -> bool:
-        """Whether it stands for the whole picture, in a model whose other concepts have places."""
+        """Whether it holds what the whole picture says of its class, beyond the other concepts."""
         return self.id.startswith("look-") and self.view == "whole"
 
     @property
@@ -110,6 +116,10 @@ class ConceptBank:
         return np.array([concept.is_dynamic for concept in self.entries], bool)
 
     @property
+    def is_overall_look(self) -> np.ndarray:
+        return np.array([concept.is_overall_look for concept in self.entries], bool)
+
+    @property
     def dynamic_indices(self) -> list[int]:
         return np.flatnonzero(self.is_dynamic).tolist()
 
@@ -155,7 +165,10 @@ def empty_bank(width: int) -> ConceptBank:
 
 
 def concept_id(kind: str, content: str | np.ndarray) -> str:
-    """A phrase or a taught concept is known by its first text, and a learned one by its probe."""
+    """A phrase or a taught concept is known by its first text, and a learned one by its probe.
+
+    The id starts with its `kind`, which so tells how a concept arose even after it is renamed.
+    """
     data = (
         content.casefold().encode(errors="replace")
         if isinstance(content, str)

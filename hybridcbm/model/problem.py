@@ -67,7 +67,10 @@ class Problem:
         return replace(self, data=data, shared=shared, left_out=train.take(is_left_out))
 
     def once(self, name: str, compute: Callable[[], Value], variant: Hashable = None) -> Value:
-        """Only the latest variant is kept."""
+        """Compute a value once for all problems with these pictures.
+
+        `variant` holds whatever else the value depends on. Only the latest variant is kept.
+        """
         return self.shared.setdefault(name, Memo(1)).get(variant, compute)
 
     @property

@@ -18,6 +18,9 @@ _MOST_PICTURES = 10_000
 _UNTYPICAL, _TOWARDS_STRANGERS = 0.05, 0.3
 # Names vouch for a picture only if they get this share of the training pictures right.
 _LEAST_SKILL = 0.25
+# A picture must then fit a name better than this share of the training pictures do. No sharp photo
+# is near the mean of thumbnails, so there the names alone must let nearly all of them in.
+_NAMED, _NAMED_IN_THUMBNAILS = 0.25, 0.02
 _BLANK = 0.86
 
 
@@ -55,7 +58,8 @@ def fit_scope(pictures: FeatureSet, data: TrainingData, ignored: Sequence[np.nda
     to_names = F.normalize(embeddings) @ F.normalize(tensor(data.class_vectors)).T
     chance = 1 / len(data.class_names)
     skill = ((to_names.argmax(1).numpy() == pictures.labels).mean() - chance) / (1 - chance)
-    least_to_name = float(to_names.amax(1).quantile(0.25)) if skill >= _LEAST_SKILL else None
+    share = _NAMED_IN_THUMBNAILS if data.is_of_thumbnails else _NAMED
+    least_to_name = float(to_names.amax(1).quantile(share)) if skill >= _LEAST_SKILL else None
     return Scope(means.half().numpy(), untypical - _TOWARDS_STRANGERS * gap, least_to_name, centre)
 
 

@@ -95,7 +95,7 @@ def decisions_from(fields: Json, arrays: Arrays) -> Decisions:
         dismissed=tuple(fields["dismissed"]),
         retired=tuple(
             Retired(text, None if among is None else tuple(among))
-            for text, among in fields.get("retired", ())
+            for text, among in fields["retired"]
         ),
     )
 

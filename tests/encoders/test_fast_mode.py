@@ -70,7 +70,7 @@ def test_a_model_records_its_mode_and_predicts_in_it(
     assert run_cli("train", *training_flags, "--encoder-mode", "fast", "--out", tmp_path).code == 0
     for folder, mode in ((tmp_path, "fast"), (trained, "exact")):
         model = HybridCBM.from_pretrained(folder).refit(ratio=0.2)
-        rows = load_backbone(tiny_encoder, mode=mode).encode_images(PHOTOS)
+        rows = load_backbone(tiny_encoder, mode=mode).encode_images(PHOTOS).astype(np.float16)
         assert model.encoder_mode == mode
         assert np.array_equal(model.transform(PHOTOS), model.transform(rows))
     assert "made in the fast mode" in refusal(

@@ -28,7 +28,7 @@ def flags(tiny_encoder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(flags, tmp_path_factory):
     out = tmp_path_factory.mktemp("translator")
-    result = run_cli(*flags, "--epochs", 300, "--held-out", 0, "--out", out)
+    result = run_cli(*flags, "--epochs", 30, "--held-out", 0, "--out", out)
     assert result.code == 0, result.err
     return out
 
@@ -39,15 +39,18 @@ def weights(folder):
     )
 
 
-@pytest.mark.parametrize("beams", [1, 3])
-def test_it_learns_to_invert_the_text_encoder(folder, tiny_encoder, beams):
-    vectors = load_backbone(tiny_encoder).encode_text(PHRASES)
-    translator = Translator.from_pretrained(folder)
-    names = translator.translate(vectors, beams=beams)
-    assert np.mean(np.array(names) == PHRASES) > 0.9
-    assert translator.translate(7 * vectors[5], beams=beams) == names[5:6]
+def test_it_learns_to_invert_the_text_encoder(flags, other_encoder, tmp_path):
+    """The usual tiny encoder hears little but a phrase's colour, so it could not be inverted."""
+    more = ["--backbone", other_encoder, "--epochs", 300, "--held-out", 0, "--out", tmp_path]
+    assert run_cli(*flags, *more).code == 0
+    vectors = load_backbone(other_encoder).encode_text(PHRASES)
+    translator = Translator.from_pretrained(tmp_path)
+    for beams in (1, 3):
+        names = translator.translate(vectors, beams=beams)
+        assert np.mean(np.array(names) == PHRASES) > 0.9
+        assert translator.translate(7 * vectors[5], beams=beams) == names[5:6]
     assert translator.translate(vectors[:0]) == []
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
 
 
 def test_a_draft_corpus_is_learnt_but_not_remembered(flags, tiny_encoder, tmp_path):
@@ -78,7 +81,8 @@ def test_training_takes_its_names_from_the_chosen_translator(folder, training_fl
             "phrase",
             origin,
         }
-    names = set(model.refit(ratio=1).concepts.names.texts)
+    concepts = model.refit(ratio=1).concepts.entries
+    names = {each.phrase for each in concepts if each.other_names or not each.is_unnamed}
     assert {*PHRASES} & names and names <= {*PHRASES, *model._model.data.candidates.texts}
 
 

@@ -116,7 +116,7 @@ def translator(command: ArgumentParser) -> None:
     kinds = "COCO captions, ConceptNet assertions, concept files or plain text; may be gzipped"
     add = command.add_argument
     add("--corpus", help=f"{kinds} (default: the bundled vocabulary)", **files)  # type: ignore[arg-type]
-    add("--draft-corpus", default=[], help="more, embedded by a cheap stand-in for SigLIP", **files)  # type: ignore[arg-type]
+    add("--draft-corpus", default=[], help="more, to learn from but not to remember", **files)  # type: ignore[arg-type]
     add("--pictures", type=Path, metavar="FOLDER", help="the pictures of the COCO captions")
     add("--out", type=Path, metavar="DIR", required=True)
     add("--backbone", default=DEFAULT_BACKBONE, help=BACKBONE)

@@ -13,7 +13,6 @@ from torch import Tensor
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Fit
-from hybridcbm.solvers.fast.weights import overall_looks
 from hybridcbm.solvers.fast.whole import teacher_of, with_overall_looks
 
 _SCALES = [2 ** (step / 3) for step in range(-12, 7)]
@@ -43,7 +42,7 @@ def calibrated(problems: Sequence[Problem], fits: Sequence[Fit], may_add_looks: 
     A fold goes by the other folds' pictures and never by its own, so its figure stays fair.
     """
     pairs = list(zip(problems, fits, strict=True))
-    has_looks = [bool(overall_looks(problem, fit.bank).any()) for problem, fit in pairs]
+    has_looks = [problem.has_regions and fit.bank.is_overall_look.any() for problem, fit in pairs]
     answers = [_answers(*pair, with_teacher=may_add_looks or any(has_looks)) for pair in pairs]
     results = []
     for at, (problem, (bank, head)) in enumerate(pairs):

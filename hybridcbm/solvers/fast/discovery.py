@@ -50,7 +50,7 @@ def discover(problem: Problem) -> ConceptBank:
     return combined(banks)
 
 
-def removed_probes(problem: Problem, label: int, view: View) -> list[np.ndarray]:
+def _removed_probes(problem: Problem, label: int, view: View) -> list[np.ndarray]:
     class_id = problem.data.class_ids[label]
     own = (each for each in problem.decisions.removals if class_id in each.class_ids)
     return [each.probe for each in own if each.view == view and each.probe is not None]
@@ -63,7 +63,7 @@ def _ranked(problem: Problem) -> list[Tensor]:
     if not problem.has_regions:
         return picked
     ignored = problem.decisions.ignored("patches")
-    barred = [removed_probes(problem, label, "patches") + ignored for label in labels]
+    barred = [_removed_probes(problem, label, "patches") + ignored for label in labels]
     return refined(problem, list(map(without_directions, picked, barred)), barred)
 
 
@@ -77,7 +77,7 @@ def _picked(problem: Problem, label: int) -> Tensor:
     if len(phrases := assess(problem, label).profiles.T):
         merit = merit + _ALIGNMENT_SCALE * config.alignment * (phrases @ profiles).amax(0)
     is_new = torch.ones(len(probes), dtype=torch.bool)
-    for known in (*_kept_probes(problem, label), *removed_probes(problem, label, _view(problem))):
+    for known in (*_kept_probes(problem, label), *_removed_probes(problem, label, _view(problem))):
         if len(known) == probes.shape[1]:
             is_new &= probes @ F.normalize(tensor(known), dim=0) < _KNOWN
     tiers = [is_new, torch.ones_like(is_new)]
@@ -91,7 +91,7 @@ def _propose(problem: Problem, label: int) -> _Proposals:
         regions = F.normalize(regions - problem.moments.mean.cpu(), dim=2)
     own, others = regions[is_own], regions[~is_own]
     probes = _unlike_other_classes(own, others)
-    if problem.has_regions:
+    if problem.has_regions:  # The first mean is a better search for the second.
         probes = _where_it_recurs(_where_it_recurs(probes, own, 0.5), own, 0.5)
     else:  # Whole pictures all match alike, and would merge into one if they were averaged twice.
         probes = torch.cat([_where_it_recurs(probes, own, share) for share in (0.25, 0.5)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from hybridcbm.concepts.lessons import taught_bank
@@ -42,7 +41,8 @@ def refit_head(
 ) -> list[Fit]:
     @torch.no_grad()
     def work() -> list[Fit]:
-        fits = [learn_weights(*pair) for pair in zip(problems, banks, strict=True)]
+        pairs = zip(problems, banks, strict=True)
+        fits = [_with_head(problem, bank, may_change_looks=False) for problem, bank in pairs]
         return calibrated(problems, fits, may_add_looks=False)
 
     return runtime.processes.on_main(work)
@@ -52,11 +52,13 @@ SOLVER = Solver(solve, refit_head)
 
 
 def _fit(problem: Problem) -> Fit:
-    fixed = combined([choose_static(problem), taught_bank(problem), kept_bank(problem)])
-    bank = combined([fixed, discover(problem)])
+    static = [choose_static(problem), taught_bank(problem)]
+    bank = combined([*static, kept_bank(problem), discover(problem)])
     if len(bank) == 0 and problem.left_out is None:
         raise HybridCBMError("There are no candidate phrases to choose concepts from.")
+    return _with_head(problem, bank, may_change_looks=True)
+
+
+def _with_head(problem: Problem, bank: ConceptBank, may_change_looks: bool) -> Fit:
     fit = learn_weights(problem, bank)
-    if problem.has_regions:
-        return fit
-    return matching_the_teacher(problem, fit, may_move=np.arange(len(bank)) >= len(fixed))
+    return fit if problem.has_regions else matching_the_teacher(problem, fit, may_change_looks)

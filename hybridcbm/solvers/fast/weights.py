@@ -23,7 +23,7 @@ _MOST_FOR_A_MEAN = 2000
 
 
 def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
-    """At most `nec` weights a class, for this bank as it is."""
+    """At most `nec` weights a class, for this bank as it is. Overall looks get theirs later."""
     rng, batch = np.random.default_rng(problem.config.seed), next(training_batches(problem))
     scores = tensor(stored_scores(bank, batch))
     mean, spread = scores.mean(0), scores.std(0, correction=0).clamp(min=1e-6)
@@ -54,11 +54,6 @@ def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
     return Fit(bank, Head(weights.numpy(), head.bias.detach().numpy(), means))
 
 
-def overall_looks(problem: Problem, bank: ConceptBank) -> np.ndarray:
-    """Marks the concepts that get their weights from held-out pictures, and not here."""
-    return np.array([each.is_overall_look for each in bank.entries], bool) & problem.has_regions
-
-
 def score_means(problem: Problem, bank: ConceptBank) -> np.ndarray:
     """Over the training pictures."""
     if any(concept.view != "whole" for concept in bank.entries):
@@ -85,7 +80,7 @@ def _slots(
     nec, is_dynamic = min(problem.config.nec, len(bank)), bank.is_dynamic
     is_taught = np.array([each.origin == "taught" for each in bank.entries], bool)
     is_edited = np.array([each.edit is not None for each in bank.entries], bool)
-    owners = bank.names.membership(problem.class_count) & ~is_taught & ~overall_looks(problem, bank)
+    owners = bank.names.membership(problem.class_count) & ~is_taught & ~bank.is_overall_look
     concepts, signs = torch.zeros(len(owners), nec, dtype=torch.long), torch.zeros(len(owners), nec)
     for label, (own, lift) in enumerate(zip(owners, lifts, strict=True)):
         # The two kinds take turns, so that a short head has both.
