@@ -72,11 +72,10 @@ def accuracy(arguments: argparse.Namespace) -> None:
             f"{ours - probe:+.1f}",
         ]
 
-    for folders in ([arguments.data / name for name in FIVE], arguments.others):
-        gains: list[float] = []
-        if folders:
-            print_rows(["set", "pictures", "probe", "HybridCBM", "gain"], map(row, folders))
-            print(f"Mean gain: {np.mean(gains):+.1f}\n")
+    gains: list[float] = []
+    folders = arguments.sets or [arguments.data / name for name in FIVE]
+    print_rows(["set", "pictures", "probe", "HybridCBM", "gain"], map(row, folders))
+    print(f"Mean gain: {np.mean(gains):+.1f}\n")
 
 
 def presence(arguments: argparse.Namespace) -> None:
@@ -237,9 +236,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument(
-        "--others", type=Path, nargs="+", default=[], help="more class folders, for accuracy"
-    )
+    parser.add_argument("--sets", type=Path, nargs="+", help="for accuracy, in place of the five")
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()
     for name in arguments.parts:

@@ -18,13 +18,20 @@ log = logging.getLogger(__name__)
 
 
 def with_candidates(
-    data: TrainingData, candidates: Candidates, embedder: Embedder, config: Config
+    data: TrainingData,
+    candidates: Candidates,
+    embedder: Embedder,
+    config: Config,
+    suggested_before: Sequence[int] = (),
 ) -> TrainingData:
-    """Give the data these candidates. A class that has none draws on the bundled vocabulary."""
+    """Give the data these candidates. A class that has none draws on the bundled vocabulary.
+
+    `suggested_before` are the classes whose candidates came from the vocabulary already.
+    """
     classes = data.classes
     counts = [len(set(candidates.by_code.get(each.code, ()))) for each in classes]
     bare = [] if candidates.general else [label for label, n in enumerate(counts) if n == 0]
-    _describe(data, classes, counts, bare, len(candidates.general), config)
+    _describe(data, classes, counts, [*bare, *suggested_before], len(candidates.general), config)
     embedder = vocabulary.knowing_it(embedder)
     # Processes may round otherwise, and all must go on with the same phrases.
     agreed, suggested = embedder.processes.on_main, {}
@@ -47,7 +54,7 @@ def with_candidates(
     return replace(
         data,
         candidates=embedded,
-        suggested=tuple(bare),
+        suggested=tuple(sorted({*bare, *suggested_before})),
         doubtful=tuple(dict.fromkeys([*candidates.occasional(embedded.texts), *hidden])),
     )
 
@@ -68,11 +75,11 @@ def with_earlier_phrases(
         for class_id in (earlier.class_ids[label] for label in labels if label not in outdated):
             by_code.setdefault(code_of.get(class_id, ""), []).append(text)
     embedder = replace(embedder, known=earlier.candidates)
-    data = with_candidates(data, Candidates(by_code, general, more.about), embedder, config)
     still = {earlier.class_ids[label] for label in set(earlier.suggested) - outdated}
-    suggested = {*data.suggested, *(at for at, each in enumerate(data.class_ids) if each in still)}
-    doubtful = tuple(dict.fromkeys(earlier.doubtful + data.doubtful))
-    return replace(data, suggested=tuple(sorted(suggested)), doubtful=doubtful)
+    suggested = [label for label, class_id in enumerate(data.class_ids) if class_id in still]
+    candidates = Candidates(by_code, general, more.about)
+    data = with_candidates(data, candidates, embedder, config, suggested)
+    return replace(data, doubtful=tuple(dict.fromkeys(earlier.doubtful + data.doubtful)))
 
 
 def _describe_topics(topic_of: Mapping[str, str]) -> None:
@@ -94,7 +101,7 @@ def _describe(
     general: int,
     config: Config,
 ) -> None:
-    if any(counts):
+    if any(count for label, count in enumerate(counts) if label not in suggested):
         log.info("Phrases by class:")
         for label, (each, name) in enumerate(zip(classes, data.class_names, strict=True)):
             own = f"{counts[label] or 'no'} phrases" if label not in suggested else "vocabulary"

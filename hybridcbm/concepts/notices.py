@@ -7,16 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridcbm.concepts.phrases import verdicts, why_it_cannot_count
-from hybridcbm.concepts.presence import UNSEEN_BELOW, PresenceCheck
+from hybridcbm.concepts.presence import PresenceCheck
 from hybridcbm.model.classes import some
-from hybridcbm.model.problem import Problem
+from hybridcbm.model.problem import OWN_PICTURES, Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
 PhraseVerdict = dict[str, str]
 """`phrase`, `class`, `verdict`, and for a twin `twin_of`."""
-_MOST_LISTED, _PICTURES_LOOKED_AT = 40, 20
+_MOST_LISTED = 40
+# A class is badly described if its best phrase has under this chance in half of its pictures.
+_UNLIKELY = 0.1
 # From the verdict that is nearest to being used, to the one that is furthest.
 _WORDING = {
     "used": "used",
@@ -104,14 +106,14 @@ def _warn_of_unseen_phrases(model: Model) -> None:
     bank, names, reference = model.bank, model.data.class_names, model.data.reference
     if reference is None:
         return
-    train, poor = model.data.splits["train"].few_shot(_PICTURES_LOOKED_AT, 0), []
+    train, poor = model.data.splits["train"].few_shot(OWN_PICTURES, 0), []
     for label, static in enumerate(_static_by_class(model)):
         if static.any():
             check = PresenceCheck(reference, bank.name_vectors[static])
             chances = check(tensor(train.vectors[train.labels == label]), None)
-            if chances.amax(1).median() < UNSEEN_BELOW:
+            if chances.amax(1).median() < _UNLIKELY:
                 poor.append(names[label])
-    if poor:
+    if 2 * len(poor) > len(names):  # One class alone may only be hard for the check.
         log.warning(
             "The phrases fit %d of the %d classes badly: %s. Most of their pictures show none of "
             "them. Give phrases that say what sets these classes apart.",

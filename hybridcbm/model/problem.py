@@ -22,7 +22,7 @@ from hybridcbm.model.trained import uses_regions
 
 _MOST_VALIDATION, FOLDS = 5000, 5
 # A class is studied on this many of its pictures, beside this many of other classes.
-_OWN_PICTURES, _OTHER_PICTURES = 40, 120
+OWN_PICTURES, _OTHER_PICTURES = 40, 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Problem:
         nearest = np.isin(labels[others], self.rivals[label])
         chosen = others[nearest][: _OTHER_PICTURES // 2]
         rest = np.setdiff1d(others[: 2 * _OTHER_PICTURES], chosen)
-        own = np.flatnonzero((labels == label) & (ranks < _OWN_PICTURES))
+        own = np.flatnonzero((labels == label) & (ranks < OWN_PICTURES))
         rows = np.concatenate([own, chosen, rest[: _OTHER_PICTURES - len(chosen)]])
         return self.train.take(order[rows]), np.arange(len(rows)) < len(own)
 

@@ -22,6 +22,8 @@ _RATE = 0.015
 # The penalty on a part's squared distance from where it was found, which keeps it that part.
 _HOLD = 0.05
 _PICTURES_A_ROUND = 500
+# Times the weight of orthogonality. Without it, a class's parts all drift to its one best place.
+_OVERLAP_SCALE = 10
 
 
 def refined(
@@ -46,13 +48,20 @@ def refined(
                 if spread is None:
                     spread = scores.detach().std(1, correction=0, keepdim=True).clamp(min=1e-3)
                 straying = (probes - start).square().sum(2).mean()
-                head.step(head.loss(scores / spread, labels) + _HOLD * straying)
+                overlap = _OVERLAP_SCALE * problem.config.orthogonality * _overlap(probes)
+                head.step(head.loss(scores / spread, labels) + _HOLD * straying + overlap)
         for own, directions in zip(probes.data, barred, strict=True):
             own.copy_(without_directions(own, directions))
     return [
         F.normalize(own[: len(found)][weights[: len(found)].argsort(descending=True, stable=True)])
         for own, weights, found in zip(probes.detach(), head.weights.detach(), parts, strict=True)
     ]
+
+
+def _overlap(probes: Tensor) -> Tensor:
+    """The mean squared cosine between two parts of one class, where it is positive."""
+    directions = F.normalize(probes, dim=2)
+    return (directions @ directions.mT).triu(1).clamp(min=0).square().mean()
 
 
 def _matched_patches(pictures: FeatureSet, probes: Tensor) -> Tensor:
