@@ -80,18 +80,19 @@ class Lane:
     def __init__(self, most_waiting: int, refusal: str) -> None:
         self._most_waiting, self._refusal = most_waiting, refusal
         self._worker, self._unfinished = ThreadPoolExecutor(1), set[Future[Any]]()
+        self._admitting = threading.Lock()
 
     def run(self, job: Job, work: Callable[[], Result]) -> Result:
-        if (ahead := len(self._unfinished)) > self._most_waiting:
-            raise HybridCBMError(self._refusal)
-        job.status = f"Waiting for {ahead} ahead of you" if ahead else "", 0
-
         def in_turn() -> Result:
             job("", 0, 1)
             return work()
 
-        future = self._worker.submit(contextvars.copy_context().run, in_turn)
-        self._unfinished.add(future)
+        with self._admitting:
+            if (ahead := len(self._unfinished)) > self._most_waiting:
+                raise HybridCBMError(self._refusal)
+            job.status = f"Waiting for {ahead} ahead of you" if ahead else "", 0
+            future = self._worker.submit(contextvars.copy_context().run, in_turn)
+            self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         return job.result_of(future)
 

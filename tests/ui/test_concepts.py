@@ -201,19 +201,24 @@ def test_a_reload_loses_nothing_and_a_cut_promises_nothing(page):
     expect(page.locator("body")).to_have_attribute(
         "data-offline", re.compile("Nothing .* is saved")
     )
-    page.wait_for_timeout(4000)
     screenshot(page, "offline")
     page.context.set_offline(False)
     expect(page.locator("body")).not_to_have_attribute("data-offline", re.compile("."))
     said(page, f"Deleted “{first}”")
+    assert open_concept(page, "dynamic") == second
 
-    lost = []
+    delete_button = page.evaluate(
+        "gradio_config.components.find(c => c.props.elem_id == 'delete').id"
+    )
 
-    def lose_the_first_answer(route):
-        lost.append(route.fetch())
-        route.abort()
+    def lose_the_answer_to_delete(route):
+        if route.request.post_data_json["trigger_id"] == delete_button:
+            route.fetch()
+            route.abort()
+        else:
+            route.continue_()
 
-    page.route(lambda url: "/run/" in url and not lost, lose_the_first_answer)
+    page.route("**/run/*", lose_the_answer_to_delete)
     press(page, "Delete")
     said(page, f"Deleted “{second}”")
     press(page, "Undo")

@@ -124,7 +124,7 @@ def test_undo_in_a_stale_tab_is_refused(trained, tmp_path):
 def test_a_full_lane_refuses_and_a_cancelled_job_leaves_it():
     lane, gate, is_running, second = Lane(1, "busy"), threading.Event(), threading.Event(), Job("")
     with ThreadPoolExecutor(2) as pool:
-        first = pool.submit(lane.run, Job(""), lambda: is_running.set() or gate.wait())
+        first = pool.submit(lane.run, Job(""), lambda: is_running.set() or gate.wait(60))
         is_running.wait()
         waiting = pool.submit(lane.run, second, lambda: "ran")
         Job("").wait_until(lambda: "Waiting for 1" in second.status[0], "")

@@ -10,7 +10,7 @@ from hybridcbm.concepts import vocabulary
 from hybridcbm.model.space import unit
 from hybridcbm.ui.actions import cards, training, uploads
 from hybridcbm.ui.page import parts
-from hybridcbm.ui.page.parts import button, drawn, html, shown
+from hybridcbm.ui.page.parts import button, drawn, html, picked, shown
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Card
@@ -54,7 +54,7 @@ class ClassDetails:
         page.does(propose.click, training.propose)
         page.sets(self._match.click, matches=True)
         page.receives(self._camera.input, _add, self._camera)
-        page.does(self._merge.select, _merge, self._merge)
+        page.does(picked(self._merge), _merge, self._merge)
         page.does(remove.click, lambda visit: cards.remove_class(visit, visit.shown["class"].id))
 
     def draw(self, visit: Visit, card: Card | None) -> Updates:

@@ -18,6 +18,7 @@ from hybridcbm.ui.page.parts import (
     drawn,
     html,
     label_of,
+    picked,
     rows,
     shown,
     table,
@@ -91,7 +92,7 @@ class Concepts:
         with gr.Row(elem_classes="bar"):
             self._delete_all = button("Delete all", visible=False)
         for name, control in self._filters.items():
-            trigger = control.change if name == "search" else control.select
+            trigger = picked(control) if isinstance(control, gr.Dropdown) else control.change
             page.chooses(trigger, name, control, **{"concepts page": 0})
         page.buttons(self._list, open=lambda visit, id: visit.choices.update(concept=id))
         page.does(

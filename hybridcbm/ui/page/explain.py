@@ -10,7 +10,7 @@ from hybridcbm.ui.actions import asking, fitting, uploads
 from hybridcbm.ui.page import parts
 from hybridcbm.ui.page.batch import Batch
 from hybridcbm.ui.page.header import plain
-from hybridcbm.ui.page.parts import button, class_choices, drawn, html, label_of, shown
+from hybridcbm.ui.page.parts import button, class_choices, drawn, html, label_of, picked, shown
 from hybridcbm.ui.page.reasons import Reasons
 from hybridcbm.ui.page.weights import weights_plot, weights_update
 from hybridcbm.ui.page.wiring import Page, Updates
@@ -101,7 +101,7 @@ class Explain:
             self._terms = parts.table("arithmetic", column_widths=["52%", "16%", "16%", "16%"])
         page.buttons(self._reasons, open=_open, suppose=_suppose, reset=_reset)
         page.looks(self._score.release, _set_score, self._score)
-        page.looks([self._of.select, self._versus.select], _compare, self._of, self._versus)
+        page.looks([picked(self._of), picked(self._versus)], _compare, self._of, self._versus)
 
     def _add_model(self, page: Page) -> None:
         self._likeliest = gr.Label(

@@ -12,7 +12,7 @@ from hybridcbm.store.paths import cache_dir
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import downloads, projects, training, uploads
 from hybridcbm.ui.messages import counted, for_the_page
-from hybridcbm.ui.page.parts import button, drawn, html, rows, shown, table, uploaded
+from hybridcbm.ui.page.parts import button, drawn, html, picked, rows, shown, table, uploaded
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.workspaces import Notice
@@ -40,7 +40,7 @@ class Header:
         with gr.Row(elem_id="projects", elem_classes="pane", visible=False) as self._panel:
             self._add_projects(page)
             self._add_history(page)
-        page.does(self._project.select, projects.open_project, self._project)
+        page.does(picked(self._project), _open, self._project)
         page.looks(manage.click, _toggle)
         page.does(self._undo.click, projects.undo)
         page.does(self._redo.click, projects.redo)
@@ -99,7 +99,7 @@ class Header:
                 self._step = gr.Dropdown(label="Step", container=False, elem_id="step")
                 self._restore, self._download = button("Restore"), button("Download its model")
         page.looks(self._steps.select, _choose_step, event=True)
-        page.chooses(self._step.select, "step", self._step)
+        page.chooses(picked(self._step), "step", self._step)
         page.does(self._restore.click, projects.restore, self._step)
         page.does(self._download.click, downloads.model, self._step)
 
@@ -187,6 +187,11 @@ def _percent(accuracy: float | None) -> str:
 
 def _toggle(visit: Visit) -> None:
     visit.choices.update(manages=not visit.choices.get("manages"), deletes=False, step=None)
+
+
+def _open(visit: Visit, key: str) -> None:
+    if key != visit.project.key:
+        projects.open_project(visit, key)
 
 
 def _rename(visit: Visit, typed: str) -> None:

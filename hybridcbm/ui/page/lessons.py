@@ -9,7 +9,16 @@ from hybridcbm import teaching
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import asking, concepts
 from hybridcbm.ui.page import parts
-from hybridcbm.ui.page.parts import Ticks, button, class_choices, drawn, html, label_of, shown
+from hybridcbm.ui.page.parts import (
+    Ticks,
+    button,
+    class_choices,
+    drawn,
+    html,
+    label_of,
+    picked,
+    shown,
+)
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
@@ -47,7 +56,7 @@ class Lessons:
             self._ticks.boxes,
         )
         page.looks(others.click, _ask_about_others)
-        page.chooses(self._class.select, "lesson class", self._class)
+        page.chooses(picked(self._class), "lesson class", self._class)
         page.looks(
             self._picture.submit, lambda visit, sent: _set_box(visit, sent["box"]), event=True
         )  # type: ignore[attr-defined]

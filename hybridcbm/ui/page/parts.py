@@ -58,6 +58,14 @@ def button(label: str, variant: Any = "secondary", **options: Any) -> gr.Button:
     return gr.Button(label, variant=variant, size="md", scale=0, min_width=0, **options)
 
 
+def picked(dropdown: gr.Dropdown) -> Any:
+    """The trigger for a choice by mouse or keyboard. It also fires when nothing was changed.
+
+    Gradio's `select` misses the keyboard, and its `input` fires twice for the mouse.
+    """
+    return dropdown.blur
+
+
 def gallery(name: str, label: str, columns: int, **options: Any) -> gr.Gallery:
     usual = {"show_label": False, "container": False, "allow_preview": False, "object_fit": "cover"}
     fixed: dict[str, Any] = {"interactive": False, "buttons": [], "fit_columns": False}

@@ -11,7 +11,7 @@ from hybridcbm.ui.actions import cards, projects, training, uploads
 from hybridcbm.ui.jobs import duration
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.page import parts
-from hybridcbm.ui.page.parts import Pager, button, drawn, html, shown
+from hybridcbm.ui.page.parts import Pager, button, drawn, html, picked, shown
 from hybridcbm.ui.page.sheet import Sheet
 from hybridcbm.ui.page.upload_question import UploadQuestion
 from hybridcbm.ui.page.wiring import Page, Updates
@@ -149,7 +149,7 @@ class Pictures:
             with gr.Row(elem_classes="bar"):
                 propose, clear = button("Propose phrases"), button("Remove all classes")
         self._options = dict(zip(names, (about, group_by, balanced, guesses), strict=True))
-        triggers = [about.submit, about.blur], group_by.select, balanced.input, guesses.input
+        triggers = [about.submit, about.blur], picked(group_by), balanced.input, guesses.input
         for (name, control), trigger in zip(self._options.items(), triggers, strict=True):
             page.does(trigger, partial(_set_option, name), control)
         page.looks(fold.expand, lambda visit: visit.choices.update(options=True))

@@ -5,7 +5,7 @@ import gradio as gr
 from hybridcbm.config import CHOICES
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import fitting
-from hybridcbm.ui.page.parts import button, drawn, html, rows, shown, table
+from hybridcbm.ui.page.parts import button, drawn, html, picked, rows, shown, table
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.settings import RANGES
 from hybridcbm.ui.visit import Visit
@@ -65,7 +65,7 @@ class Retraining:
                 retrain, refit = button("Retrain", "primary"), button("Refit the weights")
                 names = button("Check the names")
         page.does(start.click, fitting.sweep)
-        page.does(self._trial.select, _use_ratio, self._trial)
+        page.does(picked(self._trial), _use_ratio, self._trial)
         page.does(retrain.click, self._retrain, *self._settings.values())
         page.does(refit.click, fitting.refit)
         page.does(names.click, fitting.check_names)

@@ -7,7 +7,7 @@ import gradio as gr
 from hybridcbm.ui.actions import cards, pile
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.page.class_details import ClassDetails
-from hybridcbm.ui.page.parts import Pager, Ticks, button, drawn, html, shown
+from hybridcbm.ui.page.parts import Pager, Ticks, button, drawn, html, picked, shown
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
@@ -37,7 +37,7 @@ class Sheet:
         page.sets(self._back.click, **{"class": None, "sheet page": 0})
         page.chooses(self._group.input, "group", self._group, **{"sheet page": 0})
         page.does(self._confirm.click, _confirm, ticks)
-        page.does(self._move.select, _move, ticks, self._move)
+        page.does(picked(self._move), _move, ticks, self._move)
         page.does(
             remove.click, lambda visit, own: cards.remove_pictures(visit, _numbers(own)), ticks
         )

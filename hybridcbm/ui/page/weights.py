@@ -13,7 +13,7 @@ from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.page import parts
-from hybridcbm.ui.page.parts import class_choices, drawn, html, label_of, rows, shown
+from hybridcbm.ui.page.parts import class_choices, drawn, html, label_of, picked, rows, shown
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
@@ -98,7 +98,7 @@ class Weights:
             self._close_up = parts.table("close-up", label="Around this class")
         page.sets(fold.expand, weights=True)
         page.sets(fold.collapse, weights=False)
-        page.chooses(self._class.select, "weighted", self._class)
+        page.chooses(picked(self._class), "weighted", self._class)
         page.chooses(self._kind.input, "map", self._kind, cell=None)
         page.looks(self._map.select, _choose_cell, event=True)
         self._fold = fold

@@ -91,7 +91,8 @@ class Page:
         """Keep a control's value among the tab's choices."""
 
         def choose(visit: Visit, value: object) -> None:
-            visit.choices.update(resets | {name: value})
+            if value != visit.choices.get(name):
+                visit.choices.update(resets | {name: value})
 
         self._connect(triggers, choose, [control], False, [], "always_last")
 

@@ -28,6 +28,9 @@ window.hybridcbm = {
       if (/range|number/.test(target.type) && moves.test(key))
         target.dispatchEvent(new PointerEvent("pointerup", { bubbles: true }));
     });
+    // Gradio says that the connection is lost, but not that it drops all clicks until it is back.
+    new MutationObserver(([{ target }]) => /server was lost/.test(target.textContent) && this.unreachable())
+      .observe(document.querySelector(".toast-wrap"), { childList: true, subtree: true });
     return [localStorage["hybridcbm key"], location.search, "started"];
   },
   showAddress(address) {
