@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -19,23 +18,21 @@ import numpy as np
 import onnx
 import open_clip
 import torch
-from packs import stored_data
+from fields import field, pipeline
 from PIL import Image
-from rivals import paired
 from timing import timed
 from transformers import AutoModel, AutoProcessor
 
-from hybridcbm import Config, HybridCBM, Translator, load_backbone
+from hybridcbm import Config, HybridCBM, load_backbone
 from hybridcbm.concepts import vocabulary
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.fast import graph_path, in_fast_mode
-from hybridcbm.model.memo import Memo
+from hybridcbm.evaluation.accuracy import accuracy_of
 from hybridcbm.model.space import unit
-from hybridcbm.pipeline import Pipeline
 
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -187,26 +184,17 @@ def phrases(arguments: argparse.Namespace) -> None:
 
 
 def accuracy(arguments: argparse.Namespace) -> None:
-    """Each model's own pictures, embedded again in the fast mode."""
-    embedder, changes = Embedder(load_backbone(mode="fast")), []
-    for source in arguments.data:
-        exact = stored_data(source).without_proposals()
-        splits = {
-            name: replace(split, vectors=embedder.pictures(list(split.files)))
-            for name, split in exact.splits.items()
-        }
-        pipeline, right = Pipeline(Translator.from_pretrained(), memo=Memo(1)), []
-        for data in (exact, replace(exact, splits=splits)):
-            models = [pipeline.fit(data, Config(seed=seed)) for seed in SEEDS]
-            test = data.splits["test"]
-            right.append(
-                np.array([m.logits(test.vectors).argmax(1) == test.labels for m in models])
-            )
-        alike = cosines(exact.splits["test"].vectors, splits["test"].vectors)
-        changes.append(100 * (right[1].mean() - right[0].mean()))
-        print(f"{source}: exact {100 * right[0].mean():.2f}, fast less exact", paired(*right[::-1]))
+    """Cross-validated models of the same pictures, encoded in each mode."""
+    for folder in map(Path, arguments.data):
+        figures, embeddings = {}, []
+        for mode in ("exact", "fast"):
+            data = field(folder, mode)
+            models = (pipeline(mode).fit(data, Config(seed=seed)) for seed in SEEDS)
+            figures[mode] = np.mean([accuracy_of(model).accuracy for model in models])
+            embeddings.append(data.splits["train"].vectors)
+        alike = cosines(*embeddings)
+        print(f"{folder.name}: exact {figures['exact']:.1f}, fast {figures['fast']:.1f}")
         print(f"  cosine: mean {alike.mean():.4f}, lowest {alike.min():.4f}", flush=True)
-    print(f"mean change: {np.mean(changes):+.2f}")
 
 
 def export(arguments: argparse.Namespace) -> None:
@@ -249,8 +237,8 @@ if __name__ == "__main__":
     parser.add_argument(
         "data",
         nargs="*",
-        help="pictures, regions: a folder of JPEGs; blocks: COCO's folder; accuracy: packs or "
-        "models; export: a folder of JPEGs, then models",
+        help="pictures, regions: a folder of JPEGs; blocks: COCO's folder; accuracy: folders of "
+        "classes; export: a folder of JPEGs, then models",
     )
     parser.add_argument(
         "--backbone", default=DEFAULT_BACKBONE, help="for regions, blocks, operators"

@@ -22,14 +22,14 @@ BIRD_SPECIES, BIRDS_A_SPECIES = 10, 24
 
 
 @cache
-def pipeline() -> Pipeline:
-    """With the default encoder, in the mode that a set of 100 photos gets by default."""
-    embedder = Embedder(EncoderCache().get(DEFAULT_BACKBONE, None, "fast"))
+def pipeline(mode: str = "fast") -> Pipeline:
+    """With the default encoder. A set of 100 photos or more gets the fast mode by default."""
+    embedder = Embedder(EncoderCache().get(DEFAULT_BACKBONE, None, mode))
     return Pipeline(Translator.from_pretrained(), load_embedder=lambda: embedder)
 
 
 @cache
-def field(folder: Path) -> TrainingData:
+def field(folder: Path, mode: str = "fast") -> TrainingData:
     """All the pictures of a folder as training pictures, with no phrase list.
 
     Tiles are grouped by their table. Of the birds, the first ten species are taken.
@@ -50,7 +50,8 @@ def field(folder: Path) -> TrainingData:
     listing = replace(
         listing, examples=[each._replace(split=None) for each in examples], wanted_splits=()
     )
-    return pipeline().prepare(Dataset.of(listing, classes_of(listing, None), Config()), Config())[0]
+    dataset = Dataset.of(listing, classes_of(listing, None), Config())
+    return pipeline(mode).prepare(dataset, Config())[0]
 
 
 def in_folds(data: TrainingData, seed: int, count: int = 5) -> Iterable[TrainingData]:

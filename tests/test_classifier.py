@@ -32,6 +32,7 @@ def test_contributions_add_up_to_the_logit(model, top_k):
             assert concepts.is_dynamic[each.index] == (each in why.dynamic)
 
 
+@pytest.mark.slow
 def test_the_prediction_passes_only_through_the_concept_scores(data):
     classifier = HybridCBM._of(Pipeline().fit(data, Config(per_class=4)))
     unseen = np.linalg.svd(np.array(classifier.concepts.probes))[2][-1]

@@ -18,6 +18,7 @@ def probabilities(xy, **settings):
     return cross_val_predict(HybridCBM(per_class=4, **settings), *xy, cv=2, method="predict_proba")
 
 
+@pytest.mark.slow
 def test_it_works_with_classes_and_says_so_without(xy, tiny_encoder, concepts):
     settings, classes = {"backbone": tiny_encoder, "candidates": concepts}, sorted(set(xy[1]))
     with pytest.raises(HybridCBMError, match=r"cross_val_predict.*classes=sorted\(set\(y\)\)"):

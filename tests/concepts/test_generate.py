@@ -208,6 +208,7 @@ def test_bad_flags_are_refused_before_anything_is_asked(flags, cause):
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_real_local_model_writes_phrases(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "NEW_TOKENS", 28)
     flags = ["--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--super-class", "animal"]

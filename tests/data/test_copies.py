@@ -154,6 +154,7 @@ def test_unknown_sketches_and_patches_match_nothing_but_embeddings_still_do(rng)
     assert groups_of(embeddings, sketches, patches) == [*range(20), 10, 0]
 
 
+@pytest.mark.slow
 def test_copies_are_found_in_a_set_too_large_to_compare_all_pairs(rng):
     pictures = [scene(rng, 32) for _ in range(2100)]
     copies = [ImageOps.mirror(picture).resize((48, 48)) for picture in pictures[:30]]

@@ -229,6 +229,7 @@ def test_training_takes_the_papers_preset_and_a_flag_wins(tmp_path, tiny_encoder
     assert again.code == 0 and "keep their encoder" in again.err
 
 
+@pytest.mark.slow
 def test_reproduce_takes_a_named_set_with_the_papers_settings(tmp_path, tiny_encoder):
     cub(tmp_path / "birds")
     write(tmp_path / "phrases.txt", ["red crest", "long wings", "dark feet", "hooked bill"])

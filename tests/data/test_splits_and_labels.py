@@ -150,6 +150,7 @@ def task(image, *annotations, **data):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(SPLIT_NAMES, st.lists(st.sampled_from(LABELS), min_size=2, max_size=4, unique=True))
 def test_every_layout_gives_the_same_classes_and_splits(tmp_path_factory, splits, labels):

@@ -134,6 +134,7 @@ def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cach
     assert np.flatnonzero((before != after).any(1)).tolist() == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PACK.is_dir(), reason="needs the CIFAR-100 pack in ../shared")
 def test_siglip_reproduces_the_reference_embeddings(siglip):
     index = json.loads((PACK / "index.json").read_bytes())

@@ -18,6 +18,7 @@ from hybridcbm.runtime.processes import default_device, encoder_device
 PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))
 
 
+@pytest.mark.slow
 def test_the_default_encoder_agrees_with_itself_in_both_modes(siglip):
     pictures = [Image.open(path).rotate(20).reduce(3) for path in PHOTOS]
     fast, exact = (each.encode_regions(pictures) for each in (in_fast_mode(siglip), siglip))
@@ -26,6 +27,7 @@ def test_the_default_encoder_agrees_with_itself_in_both_modes(siglip):
         assert (unit(np.concatenate(ours)) * unit(np.concatenate(theirs))).sum(1).mean() > 0.98
 
 
+@pytest.mark.slow
 def test_the_runtime_fuses_every_integer_product(tiny_encoder, tmp_path):
     """Otherwise the answers would be the same, but no quicker than the exact mode's."""
     import onnx
@@ -41,6 +43,7 @@ def test_the_runtime_fuses_every_integer_product(tiny_encoder, tmp_path):
     assert "MatMulIntegerToFloat" in operators and "DequantizeLinear" not in operators
 
 
+@pytest.mark.slow
 def test_other_threads_encode_undisturbed_while_it_is_prepared(tiny_encoder, empty_cache, capfd):
     exact = load_backbone(tiny_encoder, device="cpu")
     expected = exact.encode_images(PHOTOS[0])
@@ -53,6 +56,7 @@ def test_other_threads_encode_undisturbed_while_it_is_prepared(tiny_encoder, emp
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_it_is_prepared_once_and_cached_apart(tiny_encoder, empty_cache):
     exact, fast = load_backbone(tiny_encoder), load_backbone(tiny_encoder, mode="fast")
     made = graph_path(fast).stat().st_mtime_ns
@@ -89,6 +93,7 @@ def test_without_the_runtime_it_says_why_and_a_stored_model_still_works(
     assert (code, "disc" in out.lower(), "The exact mode stands in" in err) == (0, True, True)
 
 
+@pytest.mark.slow
 def test_a_damaged_graph_and_an_unknown_mode_are_named(tiny_encoder, empty_cache):
     graph_path(load_backbone(tiny_encoder, mode="fast")).write_bytes(b"cut short")
     with pytest.raises(HybridCBMError, match=r"\.onnx does not load \(delete it"):

@@ -94,6 +94,7 @@ def test_deep_grey_that_uses_little_of_its_range_can_be_seen():
     assert np.ptp(shown) > 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "unit"), [(np.uint16, 1), (np.int32, 1), (np.float32, 65535)])
 @pytest.mark.parametrize("darkest", [0, 0.5, 1])
 def test_more_light_gives_a_brighter_picture_without_a_step(kind, unit, darkest):

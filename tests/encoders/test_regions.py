@@ -92,6 +92,7 @@ def test_every_kind_of_tower_adds_regions_to_its_own_embedding(encoder_of, kind,
         assert gradient[0].any() and not gradient[1:].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["transformer", "resnet", "timm", "tiny_clip"])
 def test_every_kind_of_tower_becomes_a_graph_for_batches_of_any_size(encoder_of, kind):
     import onnxruntime
@@ -109,6 +110,7 @@ def test_every_kind_of_tower_becomes_a_graph_for_batches_of_any_size(encoder_of,
             assert gaps.max() < 1 / 250 and gaps.mean() < 1e-5
 
 
+@pytest.mark.slow
 def test_siglips_regions_are_its_layers_and_its_head_to_eight_bits(siglip):
     vision = deepcopy(siglip.model.vision_model)  # Asking for hidden states leaves hooks on it.
     pixels = pixels_of(siglip)[:1].to(siglip.device)
@@ -124,6 +126,7 @@ def test_siglips_regions_are_its_layers_and_its_head_to_eight_bits(siglip):
         assert ((ours[0] - exact).abs() <= half_a_level + 1e-4).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["default", "ViT-B/32", "RN50"])
 def test_blocks_find_a_thing_where_it_is(request, name):
     try:

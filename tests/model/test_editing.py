@@ -25,6 +25,7 @@ def test_renaming_changes_no_logit_and_survives_saving(loaded, tmp_path):
     assert last.fidelity != loaded.concepts[end].fidelity
 
 
+@pytest.mark.slow
 def test_removed_concepts_stay_away_and_a_refit_recovers(model):
     classifier, test = HybridCBM._of(model), model.data.splits["test"]
     heaviest = np.argsort(-classifier.weights[:2])[:, :6].ravel().tolist()

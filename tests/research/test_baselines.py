@@ -57,6 +57,7 @@ def accuracy(logits, data=DATA):
     return 100 * (logits.argmax(1).numpy() == data.splits["test"].labels).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_keeps_the_contract(name):
     method, found = METHODS[name], fitted(name)

@@ -120,6 +120,7 @@ def test_a_users_text_stays_text(quick):
     assert {data for data, _, _ in figures(quick[0] / "figures.csv")} == {"'=small"}
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tmp_path):
     def measured(data=small):
         result = run_cli(*CURVES, "--data", data, "--out", tmp_path / "out")
@@ -138,6 +139,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 5
 
 
+@pytest.mark.slow
 def test_results_of_the_last_release_are_reused_but_for_the_fast_solver(tmp_path):
     """The cells are those that version 0.1.0 wrote for this very command."""
     out = shutil.copytree(ROOT / "tests" / "research" / "results-1", tmp_path / "out")
@@ -163,6 +165,7 @@ def test_a_cross_validated_model_gets_splits_and_is_seen_whole(trained_with_regi
     assert not model.has_regions and not model.folds
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
     data = checkpoint.load(small).data
     test = joined([data.splits["test"], data.splits["train"]])
@@ -174,6 +177,7 @@ def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
     assert "24 held-out pictures are left out" in (tmp_path / "curves.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_data_sets_and_seeds_are_averaged(small, tmp_path):
     named = stored(tmp_path / "cifar10", synthetic_data(classes=3, width=24))
     flags = ["--data", small, "--data", named, "--seeds", 2, "--out", tmp_path]
@@ -189,6 +193,7 @@ def test_data_sets_and_seeds_are_averaged(small, tmp_path):
     assert (mine["paper"], known["paper"], mean["paper"]) == ("", "73.61", "52.3")
 
 
+@pytest.mark.slow
 def test_no_choice_depends_on_the_test_pictures(small, tmp_path):
     data = checkpoint.load(small).data
     test = replace(data.splits["test"], labels=(data.splits["test"].labels + 1) % 3)

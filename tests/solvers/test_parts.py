@@ -102,6 +102,7 @@ def test_a_part_comes_before_a_phrase_that_restates_the_class():
     assert texts(model, 0, dynamic=False) == ["flat head"]
 
 
+@pytest.mark.slow
 def test_the_overall_look_steps_in_where_there_are_no_parts_and_outlasts_a_refit():
     data = data_with_parts(count=20, whole_says=8, part_says=0)[0]
     pipeline = Pipeline()

@@ -81,6 +81,7 @@ def test_a_head_noun_lies_on_one_side_only(tmp_path):
     assert not held & kept
 
 
+@pytest.mark.slow
 def test_ten_times_the_captions_take_no_more_memory(tmp_path):
     def peak(count):
         captions = [{"image_id": n, "caption": " ".join(str(n))} for n in range(count)]

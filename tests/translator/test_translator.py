@@ -53,6 +53,7 @@ def test_it_learns_to_invert_the_text_encoder(flags, other_encoder, tmp_path):
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
 
 
+@pytest.mark.slow
 def test_a_draft_corpus_is_learnt_but_not_remembered(flags, tiny_encoder, tmp_path):
     drafts = ["grey door", "pink door", "grey boat", "pink boat"]
     (corpus := tmp_path / "draft.txt").write_text("\n".join(drafts))
@@ -70,6 +71,7 @@ def test_vectors_of_another_width_are_refused(folder):
         Translator.from_pretrained(folder).translate(np.ones((1, 768)))
 
 
+@pytest.mark.slow
 def test_training_takes_its_names_from_the_chosen_translator(folder, training_flags, tmp_path):
     for flag, origin in (("--check-names", "checked"), ("--no-check-names", "provisional")):
         assert (
@@ -95,6 +97,7 @@ def test_a_translator_of_another_encoder_is_refused_at_the_same_width(
     assert str(other_encoder) in message
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_on_pictures_and_captions(flags, photos, tmp_path):
     paths = sorted(photos.glob("val/*/*.png"))
     coco = {
@@ -135,6 +138,7 @@ def test_the_paper_preset_has_the_papers_size():
     assert (PRESETS["paper"].layers, PRESETS["paper"].width) == (12, 768)
 
 
+@pytest.mark.slow
 def test_training_offers_a_translator_that_needs_no_corpus(training_flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     told = run_cli("train", *training_flags).err
