@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.concepts.levels import with_levels
 from hybridcbm.concepts.naming import fidelity_of
 from hybridcbm.concepts.notices import warn_of_idle_phrases
@@ -27,8 +28,6 @@ from hybridcbm.pipeline import Pipeline
 LONGEST_PHRASE = 200
 # A phrase with no class is for those that raise it at least this much of what the best one does.
 _NEARLY_AS_SHOWN = 0.8
-# This many pictures give a new concept's mean score closely enough.
-_MOST_SCORED = 2000
 
 
 def tidy_phrase(text: str) -> str:
@@ -113,7 +112,7 @@ def with_concept(model: Model, banks: Sequence[ConceptBank]) -> Model:
 
     `banks` hold it as the model has it, and then as each fold does. It has no weight yet.
     """
-    train = model.training_pictures.sample(_MOST_SCORED)
+    train = model.training_pictures.sample(SAMPLE)
     bank, head = fit_edits.with_one_more(model.fit, banks[0], train)
     folds = []
     for (held_out, fit), new in zip(model.folds, banks[1:], strict=True):
@@ -224,7 +223,7 @@ def _given_to_classes(model: Model, index: int, labels: Sequence[int]) -> Model:
 
 
 def _showing_most(model: Model, concept: ConceptBank) -> list[int]:
-    train = model.training_pictures.few_shot(max(1, _MOST_SCORED // len(model.data.class_names)), 0)
+    train = model.training_pictures.few_shot(max(1, SAMPLE // len(model.data.class_names)), 0)
     scores = stored_scores(concept, train)[:, 0]
     lift = np.bincount(train.labels, scores) / np.bincount(train.labels) - scores.mean()
     return np.flatnonzero(lift >= min(lift.max(), _NEARLY_AS_SHOWN * lift.max())).tolist()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm import editing
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.concepts.lessons import chance_of, taught_concept
 from hybridcbm.data.embedding import embedded
 from hybridcbm.data.splits import grouped
@@ -23,7 +24,6 @@ from hybridcbm.pipeline import Pipeline
 log = logging.getLogger(__name__)
 Shown = Picture | tuple[Picture, Sequence[float] | None]
 """A picture, perhaps with the box in which to look."""
-_MOST_CONSIDERED = 2000
 
 
 def taught(
@@ -80,7 +80,7 @@ def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> 
     concept = model.bank[index]
     is_answered = _answers_about(model, concept).about(pictures.ids) != UNKNOWN
     rows = np.flatnonzero(~np.isin(pictures.groups, pictures.groups[is_answered]))
-    rows = rows[:: len(rows) // _MOST_CONSIDERED + 1]
+    rows = rows[:: len(rows) // SAMPLE + 1]
     scores = stored_scores(model.bank.take([index]), pictures.take(rows))[:, 0]
     in_order = rows[np.argsort(_sureness(concept, scores), kind="stable")]
     firsts = np.unique(pictures.groups[in_order], return_index=True)[1]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
 from hybridcbm.data.dataset import Dataset
@@ -36,7 +37,6 @@ from hybridcbm.translator.model import TRANSLATOR, find_translator, translator_o
 
 log = logging.getLogger(__name__)
 SKIPPED, _SKIPPED_COLUMNS = "skipped.csv", ("file", "cause")
-_LISTED = 20
 
 
 def pipeline_to_train(dataset: Dataset, arguments: Namespace, runtime: Runtime) -> Pipeline:
@@ -106,7 +106,7 @@ def gather_pictures(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]
 
 
 def _describe(dataset: Dataset) -> None:
-    log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, _LISTED)]))
+    log.info("%s", "\n".join([*dataset.summary, *skipped_lines(dataset.listing.skipped, LISTED)]))
 
 
 def _with_flags(dataset: Dataset, arguments: Namespace) -> Dataset:
@@ -162,13 +162,13 @@ def report_skipped(
     skipped: Sequence[Skipped], folder: Path | None = None, earlier: Sequence[Skipped] = ()
 ) -> None:
     """A long list goes to a file in `folder`, if there is one, with those reported `earlier`."""
-    path = folder / SKIPPED if folder and len(earlier) + len(skipped) > _LISTED else None
+    path = folder / SKIPPED if folder and len(earlier) + len(skipped) > LISTED else None
     try:
         if path:
             require_replaceable(path, ",".join(_SKIPPED_COLUMNS), "list of skipped files")
     except HybridCBMError:  # The user's own file of that name stays, and all are listed here.
-        path, skipped = None, [*earlier[_LISTED:], *skipped]
-    for line in skipped_lines(skipped, _LISTED if path else None):
+        path, skipped = None, [*earlier[LISTED:], *skipped]
+    for line in skipped_lines(skipped, LISTED if path else None):
         log.warning("%s", line)
     if path:
         write_csv(path, [_SKIPPED_COLUMNS, *earlier, *skipped])

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from hybridcbm.budgets import LISTED, LISTED_IN_A_REPORT
 from hybridcbm.cli.data import is_translator, report_skipped, source_of
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.encoders.embedder import Embedder
@@ -32,7 +33,6 @@ _LINES = {
     "names_only_accuracy": "Names-only accuracy: {:.1f}%",
     "dynamic_share": "Evidence from dynamic concepts: {:.0f}%",
 }
-_CONFUSIONS_SHOWN, _CAPTIONS_SHOWN, _FILES_SHOWN = 15, 5, 50
 
 
 def run(arguments: Namespace) -> None:
@@ -83,15 +83,15 @@ def _by_class(report: dict[str, Any]) -> list[str]:
         lines.append(f"  {measured:25}  {each['class']}")
     confusions = report["confusions"]
     lines.append("Commonest confusions" if confusions else "No confusions")
-    for each in confusions[:_CONFUSIONS_SHOWN]:
+    for each in confusions[:LISTED]:
         lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
-    if len(confusions) > _CONFUSIONS_SHOWN:
+    if len(confusions) > LISTED:
         lines.append(f"  --json lists all {len(confusions)}.")
     # A picture whose file is not known goes by a number, which would tell a reader nothing.
     files = [each for each in report["wrong"] if not each["picture"].split()[-1].isdecimal()]
     if files:
         lines.append(f"Wrong pictures ({len(files)}; --json lists all)")
-    for each in files[:_FILES_SHOWN]:
+    for each in files[:LISTED_IN_A_REPORT]:
         lines.append("  {picture}: {label}, taken for {taken_for}".format(**each))
     return lines
 
@@ -117,5 +117,5 @@ def _score_translator(arguments: Namespace) -> None:
     for key, value in figures.items():
         shown = f"not measured: {scores.why_not}" if value is None else f"{value:.1f}"
         print(f"  {key.replace('_', ' ').capitalize()}: {shown}")
-    for caption, written in scores.restored[:_CAPTIONS_SHOWN]:
+    for caption, written in scores.restored[:LISTED]:
         print(f"  {caption} -> {written}")

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.cli.data import gather_pictures, report_skipped
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.embedder import Embedder
@@ -22,8 +23,6 @@ from hybridcbm.model.trained import Model
 from hybridcbm.reports import explanations
 from hybridcbm.runtime.progress import ProgressBars, silent
 
-_MOST_LINES, _FEW_PICTURES = 12, 8
-
 
 def run(arguments: Namespace) -> None:
     if out := arguments.out:
@@ -33,7 +32,7 @@ def run(arguments: Namespace) -> None:
     pictures, skipped = gather_pictures(arguments.pictures)
 
     with closing(ProgressBars()) as bars:
-        progress = bars if len(pictures) > _FEW_PICTURES else silent
+        progress = bars if len(pictures) > LISTED else silent
         embedder = Embedder(encoder_for(model.data.space), progress=progress)
         failures = embedder.readable_pictures(pictures, regions=True).failures
     skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(failures.items())]
@@ -70,7 +69,7 @@ def _as_text(picture: Picture, why: Explanation) -> str:
     lines += [f"  {remark}" for remark in wording.remarks(why)]
     if why.versus:
         lines.append(f"  Why {why.class_name}, and not {why.versus}:")
-    shown = sorted(why.evidence[:_MOST_LINES], key=lambda each: -each.contribution)
+    shown = sorted(why.evidence[:LISTED], key=lambda each: -each.contribution)
     lines += map(_term, shown)
     if rest := wording.cut_off(why, shown):
         lines.append(f"  And {rest}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from hybridcbm import limits
+from hybridcbm.budgets import LISTED
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, match, readable, some, spelling
@@ -15,7 +16,7 @@ from hybridcbm.model.data import Phrases
 log = logging.getLogger(__name__)
 ByClass = dict[str | None, list[str]]
 """Phrases under the name of their class. Those under None are open to every class."""
-_MOST_WORDS, _LISTED = 15, 10
+_MOST_WORDS = 15
 _OCCASIONAL = re.compile(r"^sometimes[\s:,]+(?=\S)", re.I)
 
 
@@ -93,10 +94,10 @@ class Candidates:
 def warn_of_long_phrases(texts: Sequence[str], embedder: Embedder) -> None:
     # Even the shortest context holds a few words.
     cut = [text for text in texts if len(text) > 40 and embedder.encoder.cuts(text)]
-    for text in cut[:_LISTED]:
+    for text in cut[:LISTED]:
         log.warning("This phrase is too long for the encoder, and was cut: %r.", f"{text[:60]}…")
-    if len(cut) > _LISTED:
-        log.warning("So were %d more.", len(cut) - _LISTED)
+    if len(cut) > LISTED:
+        log.warning("So were %d more.", len(cut) - LISTED)
     if long := sorted({text for text in texts if len(text.split()) > _MOST_WORDS} - set(cut)):
         message = "%d of the phrases ran to over %d words, and will read poorly as reasons: %r."
         log.warning(message, len(long), _MOST_WORDS, long[0])

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.scoring import stored_scores
 
-_ENOUGH, _FEWEST_A_CLASS = 1000, 4
+_FEWEST_A_CLASS = 4
 
 
 def with_levels(bank: ConceptBank, train: FeatureSet) -> ConceptBank:
@@ -17,7 +18,7 @@ def with_levels(bank: ConceptBank, train: FeatureSet) -> ConceptBank:
     A taught concept keeps the levels of its examples.
     """
     class_count = int(train.labels.max()) + 1
-    some = train.few_shot(max(_FEWEST_A_CLASS, _ENOUGH // class_count), 0)
+    some = train.few_shot(max(_FEWEST_A_CLASS, SAMPLE // class_count), 0)
     scores, own = stored_scores(bank, some), bank.names.membership(class_count)[some.labels]
     # Where every class has a concept, its lower and upper halves stand in.
     own = np.where(own.all(0) | ~own.any(0), scores >= np.median(scores, 0), own)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hybridcbm.budgets import LISTED_IN_A_REPORT
 from hybridcbm.concepts.phrases import verdicts, why_it_cannot_count
 from hybridcbm.concepts.presence import PresenceCheck
 from hybridcbm.model.classes import some
@@ -16,7 +17,6 @@ from hybridcbm.model.trained import Model
 log = logging.getLogger(__name__)
 PhraseVerdict = dict[str, str]
 """`phrase`, `class`, `verdict`, and for a twin `twin_of`."""
-_MOST_LISTED = 40
 # A class is badly described if its best phrase has under this chance in half of its pictures.
 _UNLIKELY = 0.1
 # From the verdict that is nearest to being used, to the one that is furthest.
@@ -127,7 +127,7 @@ def _static_by_class(model: Model) -> np.ndarray:
 
 
 def _report_verdicts(listed: Sequence[PhraseVerdict]) -> None:
-    if len(listed) <= _MOST_LISTED:
+    if len(listed) <= LISTED_IN_A_REPORT:
         log.info("Your phrases:\n%s", "\n".join(f"  {verdict_line(each)}" for each in listed))
         return
     counts = Counter(each["verdict"] for each in listed).most_common()

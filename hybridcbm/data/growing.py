@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 import numpy as np
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.config import Config
 from hybridcbm.data.splits import UNPLACED, Pool
 from hybridcbm.model.data import SPLITS, TrainingData
@@ -21,7 +22,6 @@ from hybridcbm.model.trained import Model
 log = logging.getLogger(__name__)
 # Cosines between two embeddings of one picture: by one encoder, and by its fast and exact modes.
 _SAME_EMBEDDING, SAME_IN_ANOTHER_MODE = 0.9999, 0.98
-_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,13 +139,13 @@ def _report_moves(listed: FeatureSet, twins: Twins, names: Sequence[str]) -> Non
     moved = [row for row in was if listed.ids[row] not in unmoved]
     if moved:
         log.warning("%d known pictures are now in another class:", len(moved))
-    for row in moved[:_LISTED]:
+    for row in moved[:LISTED]:
         now = names[listed.labels[row]]
         log.warning(
             "  %s: %s, and was %s", listed.path(row) or f"input {row}", now, names[was[row]]
         )
-    if len(moved) > _LISTED:
-        log.warning("  and %d more", len(moved) - _LISTED)
+    if len(moved) > LISTED:
+        log.warning("  and %d more", len(moved) - LISTED)
 
 
 def _with_earlier_tags(listed: FeatureSet, twins: Twins) -> FeatureSet:

@@ -5,12 +5,13 @@ import logging
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
 
 log = logging.getLogger(__name__)
 
-_MOST, _FEW, _LISTED = 0.6, 0.2, 5
+_MOST, _FEW = 0.6, 0.2
 
 
 def warn_of_contradicted_names(data: TrainingData) -> None:
@@ -28,6 +29,6 @@ def warn_of_contradicted_names(data: TrainingData) -> None:
     doubted = np.flatnonzero(is_misnamed & is_misnamed[best] & (votes.sum(1) > 1))
     if len(doubted):
         log.warning("%d class names contradict their pictures. Are they swapped?", len(doubted))
-    for label in doubted[:_LISTED]:
+    for label in doubted[:LISTED]:
         names = data.class_names[label], data.class_names[best[label]]
         log.warning("  The pictures of %r look like %r.", *names)

@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import VALUES_AT_ONCE
+
 # Up to this many rows, comparing all with all is as quick as dividing them into cells.
 _EXHAUSTIVE = 2048
 _SMALLEST_CELL = 512
-_PRODUCTS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,4 +92,4 @@ def _nearest_centres(vectors: Tensor, centres: Tensor, count: int) -> Tensor:
 
 
 def _blocks(rows: Tensor, width: int) -> Iterator[Tensor]:
-    yield from rows.split(_PRODUCTS_AT_ONCE // max(width, 1024) + 1)
+    yield from rows.split(VALUES_AT_ONCE // max(width, 1024) + 1)

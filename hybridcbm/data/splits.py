@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 UNPLACED = ""
 # A drawn split takes this share of each class, but leaves it this many pictures to learn from.
 _HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
-_LISTED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +124,7 @@ def report_copies(data: TrainingData) -> None:
                 "left out of the accuracy.",
                 *(len(repeats), SPLIT_NAMES[split]),
             )
-        for row in [row for row in repeats if pictures.path(row)][:_LISTED]:
+        for row in [row for row in repeats if pictures.path(row)][:LISTED]:
             earlier, its_row = first_in[groups[row]]
             original = data.splits[earlier].path(its_row) or f"a {SPLIT_NAMES[earlier]} picture"
             log.warning("  %s and %s", pictures.path(row), original)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.config import Config
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.split_names import paired_splits, plain_split
@@ -23,7 +24,7 @@ from hybridcbm.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_FEW_PICTURES, _UNEQUAL, _LISTED = 3, 5, 5
+_FEW_PICTURES, _UNEQUAL = 3, 5
 
 
 def without_unreadable(listing: Listing, progress: Progress) -> Listing:
@@ -136,7 +137,7 @@ def _warn_of_copies(examples: Sequence[Example], digests: Sequence[bytes]) -> No
     ]
     if torn := [(one, other) for one, other in pairs if one.code != other.code]:
         log.warning("%d pictures are in two classes at once, so one label is wrong:", len(torn))
-    for one, other in torn[:_LISTED]:
+    for one, other in torn[:LISTED]:
         log.warning("  %s and %s", one.picture, other.picture)
 
 

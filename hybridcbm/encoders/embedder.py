@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from hybridcbm.budgets import PICTURES_AT_ONCE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.cached_rows import CachedRows
 from hybridcbm.encoders.eight_bits import unpack
@@ -35,8 +36,6 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 # A killed run loses at most this many batches.
 _BATCHES_A_WRITE = 4
-# The default encoder's regions of that many pictures take about 50 MB.
-_PICTURES_A_READ = 64
 
 
 @dataclass(eq=False)
@@ -128,9 +127,9 @@ class Embedder:
         regions gives only the embeddings.
         """
         has_regions = self.encoder.has_regions
-        for start in range(0, len(pictures), _PICTURES_A_READ):
+        for start in range(0, len(pictures), PICTURES_AT_ONCE):
             self.progress(stage, start, len(pictures))
-            rows = slice(start, start + _PICTURES_A_READ)
+            rows = slice(start, start + PICTURES_AT_ONCE)
             digests = list(map(picture_key, pictures[rows]) if keys is None else keys[rows])
             by_key = dict(zip(digests, pictures[rows], strict=True))
             vectors = self._cached_vectors(self._picture_cache_name, digests)

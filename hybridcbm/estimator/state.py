@@ -11,6 +11,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.config import DEFAULT_BACKBONE, Config
 from hybridcbm.data.arrays import as_pictures, listing_of, settled
 from hybridcbm.data.readers.listing import Listing
@@ -36,7 +37,6 @@ Source = str | os.PathLike[str]
 Which = int | str
 """A class or a concept, by its index or its text. A class's label, as text, serves too."""
 SETTINGS = {field.name: field.default for field in fields(Config)}
-_EMBEDDINGS_A_BATCH = 4096
 
 
 class _NotFitted(HybridCBMError, NotFittedError):
@@ -150,7 +150,7 @@ class State(BaseEstimator):
             yield from encoded_batches(pictures, Embedder(self._encoder), regions, self._uses_cache)
             return
         rows = self._embeddings(x)
-        yield from np.array_split(rows, len(rows) // _EMBEDDINGS_A_BATCH + 1)
+        yield from np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
 
     def _embeddings(self, x: Any) -> np.ndarray:
         """The caller's array, checked. A model with regions takes none."""

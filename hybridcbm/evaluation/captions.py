@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 from sacrebleu.metrics import BLEU
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.translator.corpus import CorpusReader
 from hybridcbm.translator.model import Translator
 from hybridcbm.translator.store import Texts
-
-# Decoding is slow, so only this many captions are scored.
-_SAMPLE = 150
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def caption_bleu(
         what = f"with a picture in {pictures} " if pictures else ""
         why_not = f"no caption of {captions} {what}is held out from the translator's training"
         return CaptionScores(why_not=why_not)
-    texts = random.Random(0).sample(texts, min(_SAMPLE, len(texts)))
+    texts = random.Random(0).sample(texts, min(SMALL_SAMPLE, len(texts)))
 
     def restore(vectors: np.ndarray) -> tuple[float, list[str]]:
         written = translator.translate(vectors)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hybridcbm.budgets import LARGE_SAMPLE
 from hybridcbm.concepts.lessons import chance_of
 from hybridcbm.concepts.presence import BLOCK_REACH, directions
 from hybridcbm.evaluation import nec
@@ -25,7 +26,7 @@ from hybridcbm.model.trained import Model
 
 _CALIBRATION_BINS = 10
 # Means are taken over at most this many pictures. Explaining one is slower than scoring it.
-_MOST_EXPLAINED, _MOST_SAMPLED = 500, 10_000
+_MOST_EXPLAINED = 500
 _LEADING_REASONS = 3
 
 
@@ -56,7 +57,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
         "balanced_accuracy": float(np.mean(recalls)),
         "calibration_error": calibration_error(held_out.chances, pictures.labels),
         "nec": float((np.abs(model.head.weights) > nec.NON_ZERO).sum(1).mean()),
-        "out_of_scope": _percent(model.out_of_scope(pictures.sample(_MOST_SAMPLED))),
+        "out_of_scope": _percent(model.out_of_scope(pictures.sample(LARGE_SAMPLE))),
         "wrong": wrong,
         "classes": classes,
         "confusions": [
@@ -101,7 +102,7 @@ def taught_report(model: Model, held_out: HeldOut) -> list[dict[str, Any]]:
 
 def names_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
     """Means are weighted by contribution. A figure that cannot be measured is None."""
-    bank, some = model.bank, _some(held_out, _MOST_SAMPLED)
+    bank, some = model.bank, _some(held_out, LARGE_SAMPLE)
     scores, name_scores = model.scores(some), stored_scores(_as_names(model, bank), some)
     weights = model.head.weights[model.head.logits(scores).argmax(1)]
     evidence = np.abs(weights * (scores - model.head.score_means)).sum(0)
@@ -150,7 +151,7 @@ def _nec_figures(held_out: HeldOut, banks: list[ConceptBank]) -> dict[str, float
     for trial, bank in zip(held_out.trials, banks, strict=True):
         if len(bank) == 0:
             continue
-        train = trial.train.sample(_MOST_SAMPLED)
+        train = trial.train.sample(LARGE_SAMPLE)
         seen, unseen = (tensor(stored_scores(bank, each)) for each in (train, trial.pictures))
         labels, as_they_are = torch.tensor(train.labels).long(), torch.eye(len(bank))
         found = nec.predictions_by_nec(seen, labels, as_they_are, unseen, nec.TARGETS, path_length)
@@ -208,7 +209,7 @@ def _as_names(model: Model, bank: ConceptBank) -> ConceptBank:
 
 def _names_only(model: Model, trial: Trial) -> np.ndarray:
     """Which pictures are right if names stand in for concepts, at their mean and spread."""
-    (bank, head), train = trial.fit, trial.train.sample(_MOST_SAMPLED)
+    (bank, head), train = trial.fit, trial.train.sample(LARGE_SAMPLE)
     names = _as_names(model, bank)
     scores, name_scores = stored_scores(bank, train), stored_scores(names, train)
     stretch = scores.std(0) / np.maximum(name_scores.std(0), 1e-12)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.explain.sights import sights
@@ -13,7 +14,7 @@ from hybridcbm.model.places import peak_box
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Model
 
-CROPS, _MOST_SEARCHED, _SIDE = 4, 400, 128
+CROPS, _SIDE = 4, 128
 
 
 class Exemplar(NamedTuple):
@@ -31,7 +32,7 @@ def exemplars(model: Model, index: int, count: int = CROPS) -> list[Exemplar]:
     is_known = np.array([file is not None for file in train.files], bool)
     is_own = np.isin(train.labels, concept.classes) | (concept.origin == "taught")
     rows = np.flatnonzero(is_known & is_own)
-    pictures = train.take(rows[:: len(rows) // _MOST_SEARCHED + 1])
+    pictures = train.take(rows[:: len(rows) // SMALL_SAMPLE + 1])
     order = np.argsort(-stored_scores(model.bank.take([index]), pictures)[:, 0], kind="stable")
     firsts = np.sort(np.unique(pictures.groups[order], return_index=True)[1])
     best = pictures.take(order[firsts[:count]])

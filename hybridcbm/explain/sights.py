@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from hybridcbm.budgets import PICTURES_AT_ONCE
 from hybridcbm.concepts.lessons import chance_of
 from hybridcbm.concepts.presence import PresenceCheck, directions
 from hybridcbm.encoders.embedder import Embedder
@@ -15,8 +16,6 @@ from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.places import GRID, heat, peak_box
 from hybridcbm.model.regions import Encoded, Regions, centred, tensor
 from hybridcbm.model.trained import Inputs, Model, embeddings_of
-
-_BATCH = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +77,8 @@ class Sight:
 
 
 def sights(model: Model, pictures: Inputs) -> Iterator[Sight]:
-    for start in range(0, len(pictures), _BATCH):
-        rows = slice(start, start + _BATCH)
+    for start in range(0, len(pictures), PICTURES_AT_ONCE):
+        rows = slice(start, start + PICTURES_AT_ONCE)
         some = pictures[rows] if isinstance(pictures, np.ndarray) else pictures.take(rows)
         regions = model.regions(some)
         scores, blocks = model.layer(regions).numpy(), _centred_blocks(model, some, regions)
@@ -114,8 +113,8 @@ def encoded_batches(
     if cached:
         yield from embedder.regions(pictures) if regions else [Encoded(embedder.pictures(pictures))]
         return
-    for start in range(0, len(pictures), _BATCH):
-        some, encoder = pictures[start : start + _BATCH], embedder.encoder
+    for start in range(0, len(pictures), PICTURES_AT_ONCE):
+        some, encoder = pictures[start : start + PICTURES_AT_ONCE], embedder.encoder
         # Rounded as the cache rounds them, so that a picture gets one answer either way.
         yield (
             encoder.encode_regions(some)

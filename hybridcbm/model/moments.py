@@ -9,16 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.pictures import FeatureSet
-
-_CHUNK = 8192
 
 
 def chunks(features: FeatureSet, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
     """Float32 slices, so that memory-mapped embeddings are never read whole."""
-    for start in range(0, len(features), _CHUNK):
-        rows = slice(start, start + _CHUNK)
+    for start in range(0, len(features), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
         vectors = torch.tensor(features.vectors[rows], device=device).float()
         yield vectors, torch.tensor(features.labels[rows], device=device).long()
 
@@ -26,7 +25,7 @@ def chunks(features: FeatureSet, device: torch.device) -> Iterator[tuple[Tensor,
 def require_finite(features: FeatureSet, what: str) -> None:
     for index, (vectors, _) in enumerate(chunks(features, torch.device("cpu"))):
         if len(bad := (~vectors.sum(1).isfinite()).nonzero()):
-            row = index * _CHUNK + int(bad[0])
+            row = index * ROWS_AT_ONCE + int(bad[0])
             raise HybridCBMError(f"The embedding of {what} picture {row} holds NaN or infinity.")
 
 

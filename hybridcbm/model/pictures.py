@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.regions import Regions, from_bytes, tensor
 from hybridcbm.model.space import unit
-
-_ROWS_A_PASS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,5 +155,5 @@ def objects(items: Sequence[Any]) -> np.ndarray:
 def _ids_of_embeddings(vectors: np.ndarray) -> np.ndarray:
     """For pictures whose files were never seen. A row's bits are mixed by odd multipliers."""
     mixers = 2 * np.arange(1, vectors.shape[1] + 1, dtype=np.int64) ** 5 * 0x2545F4914F6CDD1D + 1
-    parts = np.array_split(vectors, len(vectors) // _ROWS_A_PASS + 1)
+    parts = np.array_split(vectors, len(vectors) // ROWS_AT_ONCE + 1)
     return np.concatenate([part.astype(np.float16).view(np.int16) @ mixers for part in parts])

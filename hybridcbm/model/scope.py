@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import LARGE_SAMPLE
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import centred, tensor
 from hybridcbm.model.space import unit
 
-_MOST_PICTURES = 10_000
 # The line is drawn from the least typical training pictures, part of the way to everyday photos.
 _UNTYPICAL, _TOWARDS_STRANGERS = 0.05, 0.3
 # Names vouch for a picture only if they get this share of the training pictures right.
@@ -38,7 +38,7 @@ class Scope:
 
 
 def fit_scope(pictures: FeatureSet, data: TrainingData, ignored: Sequence[np.ndarray]) -> Scope:
-    pictures = pictures.sample(max(_MOST_PICTURES, 10 * len(data.class_names)))
+    pictures = pictures.sample(max(LARGE_SAMPLE, 10 * len(data.class_names)))
     width, reference = data.space.width, data.reference
     centre = reference.whole_centre if reference else np.zeros(width, np.float32)
     embeddings = without_directions(F.normalize(tensor(pictures.vectors)), ignored)

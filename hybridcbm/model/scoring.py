@@ -7,12 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import Regions, View, tensor
-
-# Pictures are scored in batches of about this many matches, which bounds the memory.
-_MATCHES_A_BATCH = 8_000_000
 
 
 class ConceptLayer(nn.Module):
@@ -69,5 +67,5 @@ def batches(pictures: FeatureSet, concept_count: int) -> Sequence[FeatureSet]:
     regions, width = 1, pictures.vectors.shape[1]
     if pictures.patches is not None:
         regions, width = pictures.patches.shape[1:]
-    size = max(1, _MATCHES_A_BATCH // (regions * max(concept_count, width)))
+    size = max(1, VALUES_AT_ONCE // (regions * max(concept_count, width)))
     return [pictures.take(slice(start, start + size)) for start in range(0, len(pictures), size)]

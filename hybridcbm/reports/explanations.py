@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, load_picture
@@ -18,7 +19,7 @@ from hybridcbm.reports.pages import PICTURE_SIDE, data_url, require_page_replace
 from hybridcbm.store.files import require_replaceable, write_csv
 
 Explained = Sequence[tuple[Picture, Explanation]]
-REASONS, _AGAINST, _MOST_LISTED = 5, 2, 10
+REASONS, _AGAINST = 5, 2
 _FIRST_COLUMNS = "picture,class,probability,out_of_scope,second_class,second_probability,note"
 _OF_A_CONCEPT = ("concept", "kind", "contribution", "fidelity")
 
@@ -100,9 +101,7 @@ def _cells(why: Explanation) -> dict[str, Any]:
         for number, each in enumerate(listed, 1):
             cells |= {f"{side}{name}_{number}": value for name, value in _about(each).items()}
     for name, listed in (("missing", why.absent), ("against", why.against)):
-        terms = (
-            f"{wording.phrase(each)} ({each.contribution:+.2f})" for each in listed[:_MOST_LISTED]
-        )
+        terms = (f"{wording.phrase(each)} ({each.contribution:+.2f})" for each in listed[:LISTED])
         cells[name] = "; ".join(terms)
     return cells | {"seen_share": round(why.seen_share, 3)}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from hybridcbm.budgets import LARGE_SAMPLE, ROWS_AT_ONCE
 from hybridcbm.config import VERSION, Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation import nec
@@ -28,8 +29,6 @@ from hybridcbm.store import checkpoint
 log = logging.getLogger(__name__)
 # A quick run only shows that the `paper` solver works.
 _QUICK_EPOCHS = 20
-# These bound the memory: of scoring, and of the fresh head, which holds every concept's scores.
-_ROWS_A_BATCH, _MOST_FOR_A_FRESH_HEAD = 4096, 10_000
 
 
 class _Timed(NamedTuple):
@@ -179,7 +178,7 @@ class Runner:
     def _short(self, scores: Readout, shots: int | None, seed: int) -> tuple[np.ndarray, float]:
         """Which pictures a fresh head at NEC 5 gets right, and the NEC that it reached."""
         train = self.study.data.splits["train"].few_shot(shots, seed)
-        train = train.take(slice(None, None, len(train) // _MOST_FOR_A_FRESH_HEAD + 1))
+        train = train.take(slice(None, None, len(train) // LARGE_SAMPLE + 1))
         seen, held_out = (self._read(scores, part.vectors) for part in (train, self.study.held_out))
         labels = torch.tensor(train.labels, device=self.device).long()
         as_they_are = torch.eye(seen.shape[1], device=self.device)
@@ -190,7 +189,7 @@ class Runner:
     @torch.no_grad()
     def _read(self, readout: Readout, vectors: np.ndarray) -> torch.Tensor:
         """What the readout gives for these embeddings, a batch at a time."""
-        batches = np.array_split(vectors, len(vectors) // _ROWS_A_BATCH + 1)
+        batches = np.array_split(vectors, len(vectors) // ROWS_AT_ONCE + 1)
         rows = (torch.tensor(batch, device=self.device).float() for batch in batches)
         found = torch.cat(list(map(readout, rows)))
         if not found.isfinite().all():

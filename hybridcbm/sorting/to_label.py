@@ -7,13 +7,12 @@ picture that stands best for doubtful pictures which no labelled or chosen pictu
 import numpy as np
 from scipy.stats import rankdata
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.space import unit
 from hybridcbm.sorting.pile import Pile
 
 LIST_LENGTH = 10
-# Every pair of pictures is compared, so a large pile is represented by this many.
-_MOST_COMPARED = 3000
 
 
 def to_label_next(pile: Pile, count: int = LIST_LENGTH) -> list[int]:
@@ -24,12 +23,12 @@ def to_label_next(pile: Pile, count: int = LIST_LENGTH) -> list[int]:
     # In the order of their ids, which is as good as a random one.
     rows = np.unique(pile.ids, return_index=True)[1]
     is_open = (pile.known_labels[rows] < 0) & ~pile.model.out_of_scope(pile.vectors[rows])
-    rows = rows[is_open][:_MOST_COMPARED]
+    rows = rows[is_open][:SAMPLE]  # Every pair is compared, so a sample stands for a large pile.
     if len(rows) == 0:
         return []
     train = pile.model.data.splits["train"]
     labelled = train.vectors[train.is_confirmed]
-    labelled = labelled[:: len(labelled) // _MOST_COMPARED + 1]
+    labelled = labelled[:: len(labelled) // SAMPLE + 1]
     vectors = np.concatenate([pile.vectors[rows], labelled]).astype(np.float32)
     looks = tensor(unit(vectors - vectors.mean(0)))
     likeness = (looks @ looks[: len(rows)].T).clamp(min=0).numpy()

@@ -10,6 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from hybridcbm import limits
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.concept_columns import (
     Attribute,
@@ -30,7 +31,6 @@ from hybridcbm.model.classes import caseless, readable, some, spelling
 
 log = logging.getLogger(__name__)
 File = Path | Packed
-_SAMPLED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _read_table(path: Path, pictures: _Pictures, data: str) -> tuple[Table, int]
         table = json_table(path, text)
     else:  # The headings are the user's own words, so the header is known by its place instead.
         table = tables.parse_table(path, text, known=(), is_sparse=True)
-    sample = table.rows[:: len(table.rows) // _SAMPLED_ROWS + 1]
+    sample = table.rows[:: len(table.rows) // SMALL_SAMPLE + 1]
 
     def merit(column: int) -> tuple[bool, int]:
         """A 0 or a 1 may be a picture's name too, so only different pictures count."""

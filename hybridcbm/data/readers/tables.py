@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.data.readers.finder import looks_like_a_picture
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
-_ROWS_ABOVE_A_HEADER, _SAMPLE = 12, 200
+_ROWS_ABOVE_A_HEADER = 12
 _CODE_FENCE = re.compile(r"```\w*")  # It comes along when a list is copied from a chat.
 
 
@@ -227,7 +228,7 @@ def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
 
 
 def _sample(text: str, mark: str) -> list[Row]:
-    return list(islice(_rows(text[:200_000], mark, strict=False), _SAMPLE))
+    return list(islice(_rows(text[:200_000], mark, strict=False), SMALL_SAMPLE))
 
 
 def _best_header(rows: Sequence[Row], known: Collection[str]) -> tuple[int, int]:

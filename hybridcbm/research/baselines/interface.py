@@ -21,7 +21,6 @@ Readout = Callable[[Tensor], Tensor]
 # Validation accuracy, then minus the validation loss: a small split ties on accuracy.
 Merit = tuple[float, float]
 # Large products of pictures and phrases are taken in parts of this size, to bound the memory.
-SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.elastic_net import standardised
 from hybridcbm.model.classes import spelling
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
-from hybridcbm.research.baselines.interface import SCORES_AT_ONCE, Fitted, Task
+from hybridcbm.research.baselines.interface import Fitted, Task
 from hybridcbm.research.published.settings import LabelFree
 
 # The published cosine is for ViT-B/16, and RN50's and SigLIP's rarely reach it. So the fourth
@@ -53,7 +54,7 @@ def distinct(task: Task, phrases: Phrases) -> Phrases:
 def shown(task: Task, phrases: Phrases) -> Phrases:
     """Filter 4: some training pictures must be near the phrase."""
     pictures = F.normalize(task.pictures, dim=1)
-    blocks = task.tensor(unit(phrases.vectors)).split(max(1, SCORES_AT_ONCE // len(pictures)))
+    blocks = task.tensor(unit(phrases.vectors)).split(max(1, VALUES_AT_ONCE // len(pictures)))
     count = min(LabelFree.TOP_PICTURES, len(pictures))
     top = torch.cat([(block @ pictures.T).topk(count).values.mean(1) for block in blocks])
     kept = top >= top.quantile(_MOST_DROPPED).clamp(max=LabelFree.LEAST_COSINE)
@@ -77,7 +78,7 @@ def _project(task: Task, texts: Tensor) -> tuple[Tensor, Tensor]:
     optimizer = torch.optim.Adam([neurons], LabelFree.RATE, fused=True)
     best, best_fits = texts, fits(task.held_out).detach()
     # Interleaved, so that every batch holds every class.
-    batches = -(-len(task.pictures) * len(texts) // SCORES_AT_ONCE)
+    batches = -(-len(task.pictures) * len(texts) // VALUES_AT_ONCE)
     for step in range(1, task.steps(LabelFree.STEPS) + 1):
         optimizer.zero_grad()
         (-fits(task.pictures[step % batches :: batches]).mean()).backward()

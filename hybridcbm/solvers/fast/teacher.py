@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import LARGE_SAMPLE, SAMPLE
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
@@ -18,9 +19,9 @@ _SHRINKAGE = 2.0
 # The mix before held-out pictures have a say: zero-shot, its constant part, and the discriminant.
 _MIX_OF_MANY, _MIX_OF_ONE = (80.0, 40.0, 0.2), (115.0, 70.0, 0.008)
 _FOR_ZERO_SHOT_ERRORS, _HALFWAY_SHOTS = 0.06, 4
-_ENOUGH_HELD_OUT, _MOST_HELD_OUT, _FOLDS = 2000, 5000, 3
+_MOST_HELD_OUT, _FOLDS = 5000, 3
 # The probe sees 10,000 pictures, or as many more as give this many logits.
-_ENOUGH_FOR_PROBE, _MOST_LOGITS, _PROBE_SCALE = 10_000, 5_000_000, 8.0
+_MOST_LOGITS, _PROBE_SCALE = 5_000_000, 8.0
 # The more pictures there are, the further the best probe lies from zero-shot.
 _FEWEST_STEPS, _MOST_STEPS, _PICTURES_A_STEP = 15, 60, 300
 
@@ -42,7 +43,7 @@ def fit_teacher(problem: Problem) -> Teacher:
     weights, biases = _experts(moments, problem)
     val = problem.validation()
     trials = [(val, weights, biases)]
-    if len(val) < _ENOUGH_HELD_OUT:
+    if len(val) < SAMPLE:
         trials += [(held_out, *_experts(rest, problem)) for held_out, rest in _folds(problem)]
     mix = _best_mix(problem, trials, prior, _usual_mix(problem), stiffness=1)
     weights, biases = weights * mix[:, None, None], biases * mix[:, None]
@@ -59,7 +60,7 @@ def fit_teacher(problem: Problem) -> Teacher:
 
 def _usual_mix(problem: Problem) -> tuple[float, ...]:
     """One picture a class says little beside a name, unless the names fail on these pictures."""
-    train, classes = problem.train.sample(_ENOUGH_FOR_PROBE), problem.class_count
+    train, classes = problem.train.sample(LARGE_SAMPLE), problem.class_count
     guesses = (problem.tensor(train.vectors) @ problem.class_names.T).argmax(1).cpu().numpy()
     errors = (guesses != train.labels).sum() / (len(train) + 1) * classes / (classes - 1)
     trust = np.clip(2 * (1 - errors), 0.1, 1)
@@ -73,7 +74,7 @@ def _usual_mix(problem: Problem) -> tuple[float, ...]:
 def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teacher:
     """Logistic regression with its L2 penalty on the distance from the zero-shot classifier."""
     train = problem.train
-    if len(train) > (most := max(_ENOUGH_FOR_PROBE, _MOST_LOGITS // problem.class_count)):
+    if len(train) > (most := max(LARGE_SAMPLE, _MOST_LOGITS // problem.class_count)):
         order = np.random.default_rng(problem.config.seed).permutation(len(train))
         train = train.take(np.sort(order[:most]))
     pictures, labels = problem.centred(train), problem.tensor(train.labels).long()
@@ -101,7 +102,7 @@ def _folds(problem: Problem) -> list[tuple[FeatureSet, Moments]]:
     some = train.sample(_FOLDS * _MOST_HELD_OUT)
     fold_of = some.folds(_FOLDS, problem.config.seed)
     # One fold of a large set is plenty, and each costs a pass over it.
-    count = _FOLDS if len(train) < _FOLDS * _ENOUGH_HELD_OUT else 1
+    count = _FOLDS if len(train) < _FOLDS * SAMPLE else 1
     folds = (some.take(fold_of == fold) for fold in range(count) if (fold_of == fold).any())
     return [(held_out, problem.moments.without(held_out)) for held_out in folds]
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.concepts.lessons import with_answers
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.problem import Problem
@@ -19,7 +20,6 @@ _STEPS = 30
 # Phrases fit new pictures about as well as the training ones, so a head of phrases alone needs
 # less noise. It has further to go, since its weights against a class start at zero.
 _NOISE_OF_PHRASES, _ROUNDS_OF_PHRASES = 0.7, 6
-_MOST_FOR_A_MEAN = 2000
 
 
 def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
@@ -57,7 +57,7 @@ def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
 def score_means(problem: Problem, bank: ConceptBank) -> np.ndarray:
     """Over the training pictures."""
     if any(concept.view != "whole" for concept in bank.entries):
-        return stored_scores(bank, problem.data.splits["train"].sample(_MOST_FOR_A_MEAN)).mean(0)
+        return stored_scores(bank, problem.data.splits["train"].sample(SAMPLE)).mean(0)
     probes = tensor(np.array(bank.probes).reshape(len(bank), problem.data.space.width))
     return (probes @ problem.moments.mean.cpu()).numpy()
 
