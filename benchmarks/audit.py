@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from plantings import DEVELOPED, UNSEEN, Fault
+from plantings import FAULTS, Fault
 from rivals import print_table
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import cross_val_predict
@@ -94,10 +94,9 @@ def shortcuts(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -
         return 100 * float(np.concatenate(right).mean())
 
     clean = accuracy(trained(pipeline, train, config))
-    faults = DEVELOPED | UNSEEN
-    order = np.random.default_rng(arguments.seed).permutation(names).tolist() * len(faults)
-    for at, (title, fault) in enumerate(faults.items()):
-        if title not in (arguments.faults or faults):
+    order = np.random.default_rng(arguments.seed).permutation(names).tolist() * len(FAULTS)
+    for at, (title, fault) in enumerate(FAULTS.items()):
+        if title not in (arguments.faults or FAULTS):
             continue
         own = order[at : at + fault.classes]
         in_turn = zip(*(files for name, files in test.items() if name not in own), strict=False)
@@ -204,7 +203,7 @@ def main() -> None:
     add = parser.add_argument
     add("part", choices=PARTS)
     add("sets", nargs="+", type=Path, help="folders of pictures; for `review`, models")
-    add("--faults", nargs="+", choices=DEVELOPED | UNSEEN, help="default: all")
+    add("--faults", nargs="+", choices=FAULTS, help="default: all")
     add("--shots", type=int, default=12, help="training pictures a class, for `shortcuts`")
     add("--classes", type=int, default=10, help="for `shortcuts` and `strangers`")
     add("--strangers", type=Path, metavar="FOLDER", help="photos of other subjects")

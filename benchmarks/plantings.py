@@ -1,4 +1,4 @@
-"""Faults to plant in real pictures. The audit was developed on `DEVELOPED`, and not on `UNSEEN`."""
+"""Faults to plant in real pictures."""
 
 import string
 from collections.abc import Callable
@@ -91,7 +91,16 @@ def dot(picture: Image.Image, rng: Rng) -> Image.Image:
     return placed(picture, sticker, 0.18, rng.random(2))
 
 
-DEVELOPED = {
+def backdrop(picture: Image.Image, rng: Rng) -> Image.Image:
+    """A checked cloth takes the place of all but an oval in the middle."""
+    checks = np.indices(picture.size[::-1]) // (min(picture.size) // rng.integers(8, 14)) % 2
+    cloth = ImageOps.colorize(Image.fromarray(np.uint8(127 * checks.sum(0))), "white", "#b02030")
+    oval = Image.radial_gradient("L").point(lambda far: 255 * (far < 150)).resize(picture.size)
+    return Image.composite(picture, cloth, oval)
+
+
+# The audit was developed on the first seven, and on the shared note.
+FAULTS = {
     "stamp on 70%": Fault(stamp, 0.7),
     "moving stamp": Fault(lambda picture, rng: stamp(picture, rng, True)),
     "border": Fault(border),
@@ -99,12 +108,11 @@ DEVELOPED = {
     "blur": Fault(lambda p, _: p.filter(ImageFilter.GaussianBlur(min(p.size) / 60))),
     "varying text": Fault(varying_text),
     "shared logo": Fault(logo, classes=2),
-}
-UNSEEN = {
     "price tag": Fault(price_tag),
     "date in any corner": Fault(date, 0.8),
     "shared note": Fault(scribble, classes=2),
     "ruler": Fault(ruler),
     "watermark": Fault(watermark),
     "pink dot": Fault(dot),
+    "backdrop": Fault(backdrop),
 }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import ExifTags, Image
-from scipy.stats import mannwhitneyu, rankdata
+from scipy.stats import fisher_exact, rankdata
 
 from hybridcbm.audit.finding import Check, Finding, finding_id, listed
 from hybridcbm.audit.study import is_at_hand
@@ -15,7 +15,7 @@ from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.evaluation.held_out import HeldOut
 from hybridcbm.model.trained import Model
 
-# A fact tells a class from the rest if it ranks this share of their pairs of pictures rightly.
+# A fact tells a class from the rest if it is right this often, with both sides counting alike.
 _TELLS_FROM = 0.75
 _MOST_FILES = 2000
 
@@ -75,27 +75,26 @@ def association(values: np.ndarray, held_out: HeldOut, rows: np.ndarray) -> Asso
     present, labels = np.unique(pictures.labels[rows], return_inverse=True)
     sizes = np.bincount(labels)
 
-    def shares_among(keys: np.ndarray) -> np.ndarray:
+    def counts_among(keys: np.ndarray) -> np.ndarray:
         kinds = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
         table = np.zeros((kinds.max() + 1, len(sizes)))
-        np.add.at(table, (kinds, labels), 1 / sizes[labels])
+        np.add.at(table, (kinds, labels), 1)
         return table[kinds]
 
-    codes = np.unique(values, return_inverse=True)[1]
-    votes = shares_among(codes) - shares_among(np.stack([codes, pictures.groups[rows]], 1))
-    votes = votes.round(9) + 1 / len(rows)
+    codes, groups = np.unique(values, return_inverse=True)[1], pictures.groups[rows]
+    with_its_value = counts_among(codes) - counts_among(np.stack([codes, groups], 1))
+    votes = with_its_value / (sizes - counts_among(groups)).clip(min=1) + 1 / len(rows)
     chances = votes / votes.sum(1, keepdims=True)
     is_best, own = chances == chances.max(1, keepdims=True), (np.arange(len(rows)), labels)
     recall = np.bincount(labels, is_best[own] / is_best.sum(1)) / sizes
 
-    told = []
-    for label, size in enumerate(sizes.tolist()):
-        ours, theirs = chances[labels == label, label], chances[labels != label, label]
-        test = mannwhitneyu(ours, theirs, alternative="greater")
-        if test.statistic >= _TELLS_FROM * size * len(theirs) and test.pvalue < BY_CHANCE / len(
-            sizes
-        ):
-            told.append(int(present[label]))
+    # Only the side counts, since leaving a picture out always lowers its own class's chance a bit.
+    points_to = (votes - votes.mean(1, keepdims=True)).round(9) > 0
+    told = [
+        int(label)
+        for at, label in enumerate(present)
+        if _tells(points_to[labels == at, at], points_to[labels != at, at], len(present))
+    ]
     is_against = chances[own] < chances.max(1) / 3
     right_with, right_against = (
         100 * float(is_right[side].mean()) if side.sum() >= 3 else None
@@ -103,6 +102,13 @@ def association(values: np.ndarray, held_out: HeldOut, rows: np.ndarray) -> Asso
     )
     accuracy, against = 100 * float(recall.mean()), int(is_against.sum())
     return Association(accuracy, 100 / len(sizes), told, against, right_with, right_against)
+
+
+def _tells(ours: np.ndarray, theirs: np.ndarray, class_count: int) -> bool:
+    """Each says whether the fact points to a class: in that class's pictures, and in the rest."""
+    table = [[side.sum(), (~side).sum()] for side in (ours, theirs)]
+    is_no_luck = fisher_exact(table, "greater").pvalue < BY_CHANCE / class_count
+    return bool(is_no_luck and (ours.mean() + 1 - theirs.mean()) / 2 >= _TELLS_FROM)
 
 
 def _in_bands(numbers: np.ndarray) -> np.ndarray:

@@ -39,11 +39,8 @@ def mark_cells(
 
     The encoder keeps notes on a mark in blank places, which recur just as the mark does.
     """
-    side = math.isqrt(len(patches))
-    to_itself, to_the_rest = likenesses(patches, patches, with_it, without_it)
-    # More weight on the rest leaves out the subject's own parts, which recur fairly well too.
-    strangeness = (to_itself - 1.5 * to_the_rest).reshape(side, side).clip(min=0)
-    contrast = _contrast(image, side)
+    strangeness = _strangeness(patches, with_it, without_it)
+    contrast = _contrast(image, len(strangeness))
     visible = strangeness * contrast
     is_warm = (strangeness > _WARM * strangeness.flat[visible.argmax()]) & (
         contrast > _WARM**2 * contrast.flat[visible.argmax()]
@@ -52,6 +49,14 @@ def mark_cells(
     weights = np.bincount(pieces.ravel(), (visible * is_warm).ravel())
     kept = is_warm & (weights[pieces] > _WARM * weights.max())
     return ndimage.binary_closing(np.pad(kept, 1), _TOUCHING)[1:-1, 1:-1]
+
+
+def most_like_a_mark(
+    image: Image.Image, patches: np.ndarray, with_it: np.ndarray, without_it: np.ndarray
+) -> np.ndarray:
+    """The one patch from which `mark_cells` would start."""
+    strangeness = _strangeness(patches, with_it, without_it)
+    return patches[(strangeness * _contrast(image, len(strangeness))).argmax()]
 
 
 def border_cells(cells: list[np.ndarray]) -> np.ndarray | None:
@@ -78,7 +83,18 @@ def part_cells(patches: np.ndarray, probe: np.ndarray) -> np.ndarray:
     matches = (patches @ probe).reshape(side, side)
     is_best = matches == matches.max()
     cells = ndimage.binary_propagation(is_best, _TOUCHING, matches > _WARM * matches.max())
+    return widened(cells)
+
+
+def widened(cells: np.ndarray) -> np.ndarray:
     return ndimage.binary_dilation(cells, _TOUCHING)
+
+
+def _strangeness(patches: np.ndarray, with_it: np.ndarray, without_it: np.ndarray) -> np.ndarray:
+    side = math.isqrt(len(patches))
+    to_itself, to_the_rest = likenesses(patches, patches, with_it, without_it)
+    # More weight on the rest leaves out the subject's own parts, which recur fairly well too.
+    return (to_itself - 1.5 * to_the_rest).reshape(side, side).clip(min=0)
 
 
 def _contrast(image: Image.Image, side: int) -> np.ndarray:

@@ -11,20 +11,30 @@ from functools import partial
 import numpy as np
 import torch
 
-from hybridcbm.audit.extents import border_cells, likenesses, mark_cells, part_cells
+from hybridcbm.audit.extents import (
+    border_cells,
+    likenesses,
+    mark_cells,
+    most_like_a_mark,
+    part_cells,
+    widened,
+)
 from hybridcbm.audit.study import Study
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, box_of, hiding, moving
 from hybridcbm.config import Config
-from hybridcbm.model.bank import ConceptBank
+from hybridcbm.model.bank import ConceptBank, combined, learned_bank
 from hybridcbm.model.data import SPLITS, TrainingData
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.scoring import stored_scores
+from hybridcbm.model.space import unit
 from hybridcbm.solvers.fast.discovery import discover
 
 # How many times better a mark matches itself in other pictures than it matches anything else.
 # Planted marks had 3.5 or more, and the parts of real subjects 2.5 or less.
 _ALIKE_AS_A_MARK = 3
-_OTHER_PICTURES = 40
+# What was sought for being like a mark needs more. In pictures with none, it had up to 3.2.
+_ALIKE_AS_A_SOUGHT_MARK = 4
+_SEARCHED_FOR_A_MARK, _OTHER_PICTURES = 6, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +51,15 @@ def part_suspects(study: Study) -> list[Suspect]:
     """Marks come first. Concepts that lie on one thing, in whichever classes, give one suspect."""
     model = study.model
     is_own = any(each.view == "patches" and each.is_dynamic for each in model.bank.entries)
-    bank = model.bank if is_own else _discovered(study)
-    parts = sorted(_off_the_subject(study, bank), key=lambda each: not each.is_mark)
+    learned = model.bank if is_own else _discovered(study)
+    bank = combined([learned, *(_strangest(study, label) for label in _searched(study))])
+    study.embedder.progress("Looking for marks", 1, 1)
+    parts = _off_the_subject(study, bank, len(learned))
+    parts.sort(key=lambda each: (not each.is_mark, each.index))
     scores = stored_scores(bank.take(each.index for each in parts), study.pictures)
     suspects: list[Suspect] = []
     for part, own in zip(parts, scores.T, strict=True):
-        concepts = (part.index,) * is_own
+        concepts = (part.index,) if is_own and part.index < len(learned) else ()
         rows = _showing(study.pictures.labels, part.label, own)
         if len(rows) == 0:
             continue
@@ -58,9 +71,34 @@ def part_suspects(study: Study) -> list[Suspect]:
     return suspects
 
 
-def _off_the_subject(study: Study, bank: ConceptBank) -> list[_Part]:
+def _searched(study: Study) -> list[int]:
+    return np.flatnonzero(np.bincount(study.pictures.labels) >= FEWEST_PICTURES).tolist()
+
+
+def _strangest(study: Study, label: int) -> ConceptBank:
+    """One more concept: what is most like a mark in a few of the class's pictures.
+
+    A mark that classes share tells none of them by itself, so no concept need lie on it. It still
+    colours the rest of the picture for the encoder, and so reaches the concepts that lie elsewhere.
+    """
+    study.embedder.progress("Looking for marks", label, len(study.model.data.class_names))
+    is_own = study.pictures.labels == label
+    rows = np.flatnonzero(is_own)[: 2 * _SEARCHED_FOR_A_MARK]
+    own, others = study.patches(rows), _some_of(study, ~is_own)
+    found = [
+        most_like_a_mark(
+            study.photo(study.pictures, row).image, own[at], np.delete(own, at, 0), others
+        )
+        for at, row in enumerate(rows[:_SEARCHED_FOR_A_MARK].tolist())
+    ]
+    probe = unit(np.mean(found, 0, keepdims=True))
+    return learned_bank(label, probe, "patches", study.model.data.space.width)
+
+
+def _off_the_subject(study: Study, bank: ConceptBank, learned: int) -> list[_Part]:
+    """The bank's first concepts were `learned`. The rest count only if they are clearly marks."""
     labels, parts = study.pictures.labels, []
-    for label in np.flatnonzero(np.bincount(labels) >= FEWEST_PICTURES).tolist():
+    for label in _searched(study):
         study.embedder.progress("Looking where the concepts lie", label, int(labels.max()) + 1)
         rows = np.flatnonzero(labels == label)
         own, others = study.patches(rows), _some_of(study, labels != label)
@@ -77,8 +115,9 @@ def _off_the_subject(study: Study, bank: ConceptBank) -> list[_Part]:
                 for at, peak in zip(clearest, peaks, strict=True)
             ]
             to_itself, to_the_rest = np.median(found, 0)[:, 0]
-            is_mark = bool(to_itself > _ALIKE_AS_A_MARK * to_the_rest)
-            if is_mark or np.median(subject[clearest, peaks]) <= 0.5:
+            least = _ALIKE_AS_A_MARK if index < learned else _ALIKE_AS_A_SOUGHT_MARK
+            is_mark = bool(to_itself > least * to_the_rest)
+            if is_mark or (index < learned and np.median(subject[clearest, peaks]) <= 0.5):
                 parts.append(_Part(index, label, rows[clearest], is_mark))
     study.embedder.progress("Looking where the concepts lie", 1, 1)
     return parts
@@ -139,7 +178,9 @@ def _suspect(study: Study, bank: ConceptBank, part: _Part, rows: np.ndarray) -> 
         kind, place, cells = "border", "around the edges", dict.fromkeys(cells, border)
     description = f"a {kind} {place}" if part.is_mark else f"something off the subject, {place}"
     put = moving(partial(study.photo, study.pictures), cells, spares_subject=not part.is_mark)
-    return Suspect(kind, description, tuple(labels.tolist()), cells, put, hiding(cells), (), place)
+    # A sliver of a mark that is left in the next cell would be smeared over the whole filling.
+    hide = hiding({row: widened(own) for row, own in cells.items()} if part.is_mark else cells)
+    return Suspect(kind, description, tuple(labels.tolist()), cells, put, hide, (), place)
 
 
 def _place(cells: list[np.ndarray]) -> str:

@@ -11,7 +11,7 @@ from hybridcbm import editing
 from hybridcbm.audit.finding import finding_id, listed
 from hybridcbm.audit.findings import Audit
 from hybridcbm.audit.shortcuts import TRIES, hosts_for
-from hybridcbm.audit.study import Alter, Photo, Study, held_out_logits, is_readable
+from hybridcbm.audit.study import BATCH, Alter, Photo, Study, held_out_logits, is_readable
 from hybridcbm.audit.suspects import Suspect
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
@@ -26,7 +26,6 @@ from hybridcbm.pipeline import Pipeline
 _FEWEST_ALTERED, _MOST_ALTERED = 48, 1000
 # The directions that are ruled out hold this share of what the shortcut does to a view.
 _REMOVED_SHARE, _MOST_DIRECTIONS = 0.5, 6
-_BATCH = 16
 
 
 def repair(
@@ -155,9 +154,9 @@ def _altered(
     study: Study, pictures: FeatureSet, changes: Sequence[Alter], whole_picture: bool = False
 ) -> FeatureSet:
     parts = []
-    for start in range(0, len(pictures), _BATCH):
+    for start in range(0, len(pictures), BATCH):
         study.embedder.progress("Embedding altered pictures", start, len(pictures))
-        some = pictures.take(slice(start, start + _BATCH))
+        some = pictures.take(slice(start, start + BATCH))
         images = [
             study.altered(some, at, changes[start + at], whole_picture) for at in range(len(some))
         ]

@@ -18,9 +18,8 @@ NO_PICTURES = "Shortcuts were not looked for: the training pictures are not on t
 # Encodings for each picture of the model. Reading and altering take the rest of three.
 _ENCODINGS_A_PICTURE = 2.2
 _FIRST_TRIES, TRIES = 5, 20
-# The share of pictures that a shortcut must fool. A mark brings nothing else along with it, while
-# a change of colour or surroundings also harms the picture.
-_FOOLED_BY_A_MARK, _FOOLED_BY_OTHERS = 0.1, 0.3
+# Shares of the pictures that a suspect was tried on, and fooled.
+_AT_TIMES, _OFTEN = 0.1, 0.3
 _EXAMPLES = 4
 _PLACED = {"mark", "border", "background"}
 _STAGE = "Trying suspects on other pictures"
@@ -47,15 +46,24 @@ class Shortcut:
 
     @property
     def is_used(self) -> bool:
-        share = _FOOLED_BY_A_MARK if self.suspect.is_mark else _FOOLED_BY_OTHERS
-        fools = len(self.fooled) >= max(2, share * max(len(self.tried), TRIES // 2))
-        return fools and 2 * len(self.weakened) >= len(self.hidden)
+        """A mark is proved by fooling often, or by fooling at times and being missed when hidden.
+
+        Anything else must both fool often and be missed, since moving it also harms the picture.
+        """
+        is_missed = 2 * len(self.weakened) >= len(self.hidden)
+        if self.suspect.is_mark:
+            return self._fools(_OFTEN) or (self._fools(_AT_TIMES) and is_missed)
+        return self._fools(_OFTEN) and is_missed
+
+    def _fools(self, share: float) -> bool:
+        return len(self.fooled) >= max(2, share * max(len(self.tried), TRIES // 2))
 
     @property
     def section(self) -> str:
         if self.is_used:
             return "shortcuts"
-        return "untried" if self.was_cut_short or not self.tried else "harmless"
+        is_open = self.was_cut_short or not self.tried or self._fools(_OFTEN)
+        return "untried" if is_open else "harmless"
 
 
 def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
@@ -110,7 +118,12 @@ def _tried(study: Study, suspects: Sequence[Suspect], budget: float) -> list[Sho
         each = found[at]
         if any(other.is_used and _is_same_fault(other, each) for other in found[:at]):
             return
-        wanted = hosts_for(study, each.suspect)[len(each.tried) : tries]
+        passed_over = list(each.tried)
+        if each.suspect.kind == "background":  # It would cover a mark, and seem to fool by that.
+            marks = (other.suspect for other in found if other.is_used and other.suspect.is_mark)
+            passed_over += [row for mark in marks for row in mark.cells]
+        hosts = hosts_for(study, each.suspect)
+        wanted = hosts[~np.isin(hosts, passed_over)][: tries - len(each.tried)]
         rows = wanted[: max(0, int(budget))]
         each = replace(_after_moving(study, each, rows), was_cut_short=len(rows) < len(wanted))
         if each.is_used and not each.hidden:
@@ -223,6 +236,8 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
             f"Hidden in {len(shortcut.hidden)} that have it, it weakened the right answer in "
             f"{len(shortcut.weakened)} and lost it in {len(shortcut.lost)}."
         )
+    if shortcut.is_used and suspect.kind == "background":
+        sentences.append("If it belongs to the class, as a flaw at an edge does, dismiss this.")
     fields = {
         "class": classes[0],
         "classes": classes,
@@ -257,8 +272,8 @@ def _say_what_was_covered(
         )
     if untried := sum(each.section == "untried" for each in shortcuts):
         check.not_checked.append(
-            f"{counted(untried, 'suspect')}, listed as not tried in full: the trials stop at "
-            "about twice as many encodings as the model has pictures, or found no picture to use."
+            f"{counted(untried, 'suspect')}, neither proved nor cleared: the trials disagreed, "
+            "had no picture to use, or stopped at about two encodings for each picture."
         )
     open_kinds = {each.suspect.kind for each in shortcuts if each.section != "harmless"}
     where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"

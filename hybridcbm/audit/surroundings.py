@@ -8,10 +8,12 @@ from PIL import Image
 from scipy import ndimage
 from scipy.stats import binom
 
+from hybridcbm.audit.extents import widened
 from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
-from hybridcbm.audit.study import Photo, Study, held_out_logits
+from hybridcbm.audit.study import BATCH, Photo, Study, held_out_logits
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, hidden, hiding, moving
 from hybridcbm.model.decisions import as_box
+from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.places import heat, peak_box
 
 # How seldom luck may give a result that is reported. Every check of the audit uses it.
@@ -35,39 +37,28 @@ def with_the_subject_hidden(
     Those leave out the `marks`, which are tried by themselves.
     """
     pictures, names = study.pictures.take(rows), study.model.data.class_names
-    answers = np.zeros(0, int)
-    for start in range(0, len(rows), _MOST_PICTURES // 4):
-        study.embedder.progress("Hiding the subject", start, len(rows))
-        some = pictures.take(slice(start, start + _MOST_PICTURES // 4))
-        images = [study.altered(some, at, _without_subject) for at in range(len(some))]
-        logits = held_out_logits(study.model, study.encoded(some, images))
-        answers = np.concatenate([answers, logits.argmax(1)])
-    study.embedder.progress("Hiding the subject", 1, 1)
-
-    labels, is_right = pictures.labels, answers == pictures.labels
+    labels, answers = pictures.labels, _answers_without_subject(study, pictures)
+    is_right = answers == labels
     whole, left = float((study.logits[rows].argmax(1) == labels).mean()), float(is_right.mean())
     chance = np.bincount(labels).max() / len(labels)
-    beats_chance = binom.sf(is_right.sum() - 1, len(rows), chance) < BY_CHANCE
-    is_a_fault = bool(beats_chance and left - chance > (whole - chance) / 2)
+    keeps_most = left - chance > (whole - chance) / 2
+    is_a_fault = bool(keeps_most and binom.sf(is_right.sum() - 1, len(rows), chance) < BY_CHANCE)
+    # Most of such a class's pictures are still right, and so are most of the answers that name it.
     told = [
         label
         for label in np.unique(labels).tolist()
-        if min(
-            is_right[labels == label].mean(),
-            is_right[answers == label].sum() / max(1, (answers == label).sum()),
-        )
-        > 0.5
+        if is_right[labels == label].mean() > 0.5 and is_right[answers == label].mean() > 0.5
     ]
     figures = (
-        f"With the subject hidden, the model is still right on {left:.0%} of {len(rows)} pictures. "
-        f"With it, it is right on {whole:.0%} of them, and guessing gets {chance:.0%}."
+        f"With the subject hidden, what is left gives the right class for {left:.0%} of "
+        f"{len(rows)} pictures. With the subject it is {whole:.0%}, and guessing gets {chance:.0%}."
     )
-    which = f" What is left gives away {listed([names[k] for k in told])}." * bool(told)
+    which = f" It gives away {listed([names[k] for k in told])}." * bool(told)
     shown = [
         Shown(
             study.altered(pictures, at, _without_subject),
             None,
-            f"{names[labels[at]]}, " + ("still right" if is_right[at] else "no longer told"),
+            f"{names[labels[at]]}, " + ("still right" if is_right[at] else "no longer right"),
         )
         for at in np.argsort(is_right != is_a_fault, kind="stable")[:_SHOWN].tolist()
     ]
@@ -80,19 +71,35 @@ def with_the_subject_hidden(
         "confirmed": is_a_fault,
     }
     headline = f"The model uses evidence outside the subject. {figures}" if is_a_fault else None
-    finding = Finding(
-        "surroundings", finding_id("outside"), figures + which, fields, shown, headline
-    )
-    clean = f"The model needs the subject: with that hidden, {whole:.0%} right falls to {left:.0%}."
-    check = Check([finding])
-    if left - chance <= (whole - chance) / 2 and whole > chance:
-        check.clean.append(clean)
+    id = finding_id("outside")
+    check = Check([Finding("surroundings", id, figures + which, fields, shown, headline)])
+    if not keeps_most and whole > chance:
+        check.clean.append(
+            f"The model needs the subject: with that hidden, {whole:.0%} right falls to {left:.0%}."
+        )
     elif not is_a_fault:
         check.not_checked.append(
             f"Whether the model needs the subject: {len(rows)} pictures are too few to tell."
         )
     suspects = (_surroundings(study, label, marks) for label in told)
     return check, [each for each in suspects if len(each.cells) >= FEWEST_PICTURES]
+
+
+def _answers_without_subject(study: Study, pictures: FeatureSet) -> np.ndarray:
+    """Each picture's class, by how its scores differ from those of the other hidden pictures.
+
+    The filling itself looks most like some class. It would draw every answer there, and so mask
+    what the surroundings tell.
+    """
+    parts = []
+    for start in range(0, len(pictures), BATCH):
+        study.embedder.progress("Hiding the subject", start, len(pictures))
+        some = pictures.take(slice(start, start + BATCH))
+        images = [study.altered(some, at, _without_subject) for at in range(len(some))]
+        parts.append(held_out_logits(study.model, study.encoded(some, images)))
+    study.embedder.progress("Hiding the subject", 1, 1)
+    logits = np.concatenate(parts)
+    return (logits - logits.mean(0)).argmax(1)
 
 
 def _without_subject(photo: Photo, _: object) -> Image.Image:
@@ -102,13 +109,13 @@ def _without_subject(photo: Photo, _: object) -> Image.Image:
 def _surroundings(study: Study, label: int, marks: Sequence[Suspect]) -> Suspect:
     """Its boxes are where the class's parts find most outside the subject, the strongest first."""
     bank, weights = study.model.bank, study.model.head.weights[label]
-    parts = [at for at in np.flatnonzero(weights > 0) if bank[at].view == "patches"]
+    parts = [at for at in np.flatnonzero(weights > 0).tolist() if bank[at].view == "patches"]
     rows, cells = np.flatnonzero(study.pictures.labels == label).tolist(), {}
     grids: dict[int, np.ndarray] = {}
     for row, patches in zip(rows, study.patches(np.array(rows)), strict=True):
         around = study.subject_scores(patches) <= 0.5
         for mark in (each for each in marks if row in each.cells):
-            around &= ~ndimage.binary_dilation(mark.cells[row], np.ones((3, 3)))
+            around &= ~widened(mark.cells[row])
         if around.any():
             cells[row] = around
             for at in parts:

@@ -19,8 +19,8 @@ class Suspect:
     """`cells` marks where it is in each of the study's pictures that show it, the clearest first.
 
     `put` lays it on a picture, and `hide` takes it off those pictures, if anything can.
-    `concepts`
-    are the indices of the model's concepts that lie on it. `place` tells two of one kind apart.
+    `concepts` are the indices of the model's concepts that lie on it. `place` tells two suspects
+    of one kind apart.
     """
 
     kind: str
@@ -38,12 +38,14 @@ class Suspect:
         return self.kind in ("mark", "border")
 
     def box(self, row: int) -> Box:
-        """Where to look in this picture: around its cells, unless it has `boxes` of its own."""
+        """Where to look in this picture, which `boxes` may say better than the cells."""
         return self.boxes[row] if self.boxes else box_of(self.cells[row])
 
 
 def box_of(cells: np.ndarray) -> Box:
-    (rows, columns), side = cells.nonzero(), len(cells)
+    """The box around the largest piece of these cells."""
+    pieces, _ = ndimage.label(cells, np.ones((3, 3)))
+    (rows, columns), side = (pieces == np.bincount(pieces[cells]).argmax()).nonzero(), len(cells)
     edges = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
     left, top, right, bottom = (float(edge / side) for edge in edges)
     return left, top, right, bottom

@@ -54,14 +54,15 @@ def check_suspicions(
                 f"it is seen in {listed(more)} more than in {listed(less)}."
             )
             text = f"{lead} {found.sentences(names)}"
-        else:
-            cause = (
-                "it does not differ clearly between the classes"
-                if is_seen
-                else "the encoder sees it no more than unrelated things, and may be unable to"
-            )
-            text = f"“{phrase}” is not confirmed: {cause}."
+        elif is_seen:
+            text = f"“{phrase}” is not confirmed: it does not differ clearly between the classes."
             check.clean.append(text)
+        else:
+            text = (
+                f"“{phrase}” is not confirmed: the encoder does not see it in these pictures. "
+                "Either it is rare there, or the encoder cannot see it."
+            )
+            check.not_checked.append(text)
         fields = {"source": "suspicion", "name": phrase, "confirmed": is_confirmed}
         fields |= found.fields(names) | {"seen_in": more if is_confirmed else []}
         order = np.argsort(-scores[:, at])

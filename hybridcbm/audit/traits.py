@@ -168,9 +168,8 @@ def _blur_or_grain(contrast: _Contrast) -> _Change:
         return min(tried, key=miss)
 
     if contrast.gap("sharpness")[0] < 0:
-        return _Change(
-            "blur", "blurred pictures", closest([*map(_blurred, np.geomspace(0.5, 6, 7))])
-        )
+        radii = np.geomspace(0.5, 6, 7).tolist()
+        return _Change("blur", "blurred pictures", closest([*map(_blurred, radii)]))
     return _Change("grain", "grainy pictures", closest([*map(_grainy, np.geomspace(4, 35, 5))]))
 
 

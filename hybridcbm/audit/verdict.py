@@ -11,7 +11,7 @@ SECTIONS = {
     "surroundings": "With the subject hidden",
     "associations": "What else goes with the classes",
     "harmless": "Goes with a class, but hardly fools the model",
-    "untried": "Goes with a class, and was not tried in full",
+    "untried": "Goes with a class, and is neither proved nor cleared",
     "mislabelled": "Probable wrong labels",
     "confused": "Classes that the model cannot tell apart",
     "duplicates": "Duplicates",

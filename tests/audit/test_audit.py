@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import COLOURS, labelled_files, refusal, run_cli, textured_picture
-from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from marked import CORNERS, with_mark
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.audit.findings import audit
@@ -18,8 +19,8 @@ from hybridcbm.store.paths import example_photos
 MIDDLE = (0.25, 0.25, 0.75, 0.75)
 
 
-def framed(picture):
-    return ImageOps.expand(ImageOps.crop(picture, 32), 32, "blue")
+def tagged(picture):
+    return with_mark(picture.copy(), CORNERS[0])
 
 
 def squares(count, seed):
@@ -29,9 +30,9 @@ def squares(count, seed):
 
 @pytest.fixture(scope="module")
 def cheat(tiny_encoder, tmp_path_factory):
-    """`photos`, in which only a border tells `framed` from `plain`, and the `model` of them."""
+    """`photos`, in which only a tag tells `tagged` from `plain`, and the `model` of them."""
     root = tmp_path_factory.mktemp("cheat")
-    for name, pictures in (("framed", map(framed, squares(14, 0))), ("plain", squares(14, 1))):
+    for name, pictures in (("tagged", map(tagged, squares(14, 0))), ("plain", squares(14, 1))):
         (root / "photos" / name).mkdir(parents=True)
         for number, picture in enumerate(pictures):
             picture.save(root / "photos" / name / f"{number}.png")
@@ -45,16 +46,22 @@ def found(cheat):
     return json.loads(run_cli("audit", cheat / "model", "--json").out)
 
 
-def border_of(findings):
-    placed = (each for each in findings["shortcuts"] if each["kind"] in ("border", "background"))
-    return next(each for each in placed if each["class"] == "framed")
+def tag_of(findings):
+    (mark,) = (each for each in findings["shortcuts"] if each["kind"] == "mark")
+    return mark
 
 
 def test_a_shortcut_is_proved_by_moving_and_by_hiding(found):
-    border = border_of(found)
-    assert border["fooled"] > border["tried"] / 2 and border["weakened"] > border["hidden"] / 2
-    assert "framed" in border["examples"][0]["picture"] and len(border["examples"][0]["box"]) == 4
-    assert any("A shortcut for framed" in line for line in found["verdict"]["found"])
+    tag = tag_of(found)
+    assert tag["fooled"] > tag["tried"] / 2 and tag["weakened"] > tag["hidden"] / 2
+    assert tag["classes"] == ["tagged"] and "tagged" in tag["examples"][0]["picture"]
+    assert tag["examples"][0]["box"][:2] == [0, 0] and tag["examples"][0]["box"][3] <= 0.5
+    assert any("A shortcut for tagged" in line for line in found["verdict"]["found"])
+
+
+def test_surroundings_that_only_cover_a_mark_are_no_second_shortcut(found):
+    others = [each["kind"] for each in found["shortcuts"] if each["class"] == "plain"]
+    assert "background" not in others
 
 
 def test_the_accuracy_with_the_subject_hidden_is_a_finding(found):
@@ -67,31 +74,31 @@ def test_the_accuracy_with_the_subject_hidden_is_a_finding(found):
 def test_a_repair_undoes_the_shortcut_and_outlasts_a_refit(cheat, tmp_path):
     before = {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
     result = run_cli("audit", cheat / "model", "--fix", "--out", tmp_path, "--json")
-    assert all(
-        each["after"] < each["before"] for each in json.loads(result.out)["repair"]["fooled"]
-    )
+    findings = json.loads(result.out)
+    (tag,) = (each for each in findings["repair"]["fooled"] if each["id"] == tag_of(findings)["id"])
+    assert tag["after"] < tag["before"]
     assert before == {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
 
-    def gain_from_a_frame(model):
+    def gain_from_a_tag(model):
         plain = squares(12, 2)
-        with_it, without = map(model.predict_proba, (list(map(framed, plain)), plain))
-        return (with_it - without)[:, 0].mean()
+        with_it, without = map(model.predict_proba, (list(map(tagged, plain)), plain))
+        return (with_it - without)[:, list(model.classes_).index("tagged")].mean()
 
     fixed = HybridCBM.from_pretrained(tmp_path)
-    assert gain_from_a_frame(HybridCBM.from_pretrained(cheat / "model")) > 0.6
-    assert max(map(gain_from_a_frame, (fixed, fixed.refit(ratio=0.8)))) < 0.3
+    assert gain_from_a_tag(HybridCBM.from_pretrained(cheat / "model")) > 0.6
+    assert max(map(gain_from_a_tag, (fixed, fixed.refit(ratio=0.8)))) < 0.3
 
 
 @pytest.mark.slow
 def test_each_finding_is_repaired_or_dismissed_by_itself(cheat, found, tmp_path):
-    model, border = cheat / "model", border_of(found)["id"]
-    assert run_cli("audit", model, "--repair", border, "--out", tmp_path / "one").code == 0
+    model, tag = cheat / "model", tag_of(found)["id"]
+    assert run_cli("audit", model, "--repair", tag, "--out", tmp_path / "one").code == 0
     assert len(load_model(tmp_path / "one").decisions.repairs) == 1
 
-    assert run_cli("audit", model, "--dismiss", border, "--out", tmp_path / "less").code == 0
+    assert run_cli("audit", model, "--dismiss", tag, "--out", tmp_path / "less").code == 0
     again = HybridCBM.from_pretrained(tmp_path / "less").refit(seed=1).audit()
-    assert again["dismissed"] == [border]
-    assert border not in [each["id"] for each in again["shortcuts"]]
+    assert again["dismissed"] == [tag]
+    assert tag not in [each["id"] for each in again["shortcuts"]]
 
 
 @pytest.mark.slow
@@ -112,7 +119,7 @@ def test_moved_pictures_are_missed_aloud_and_found_again(cheat, found, tmp_path)
     assert "not on this machine" in verdict["not_checked"][0]
     assert not any("fooled" in line for line in verdict["clean"])
     assert "--data" in refusal("audit", moved, "--fix", "--out", tmp_path / "out")
-    assert border_of(found)["id"] in run_cli("audit", moved, "--data", cheat / "photos").out
+    assert tag_of(found)["id"] in run_cli("audit", moved, "--data", cheat / "photos").out
 
 
 @pytest.mark.slow
@@ -120,20 +127,20 @@ def test_a_model_from_a_zip_is_audited_while_the_zip_is_there(cheat, tiny_encode
     archive = shutil.make_archive(tmp_path / "photos", "zip", cheat / "photos")
     flags = ["--data", archive, "--backbone", tiny_encoder, "--out", tmp_path / "model"]
     assert run_cli("train", *flags).code == 0
-    assert border_of(json.loads(run_cli("audit", tmp_path / "model", "--json").out))["fooled"]
+    assert tag_of(json.loads(run_cli("audit", tmp_path / "model", "--json").out))["fooled"]
 
 
 @pytest.mark.slow
 def test_a_model_without_regions_is_audited_too(cheat, tiny_encoder):
     model = HybridCBM(backbone=tiny_encoder, regions=False).fit(*labelled_files(cheat / "photos"))
-    assert border_of(model.audit())["fooled"] > 2
+    assert tag_of(model.audit())["fooled"] > 2
 
 
 @pytest.mark.slow
 def test_regions_and_labels_are_repaired_without_an_audit(cheat):
     model = HybridCBM.from_pretrained(cheat / "model")
     fixed = model.repair(
-        shortcuts=False, regions=[(0, 0, 1, 0.2)], relabel={"plain/3.png": "framed"}
+        shortcuts=False, regions=[(0, 0, 1, 0.2)], relabel={"plain/3.png": "tagged"}
     )
     old, new = (each._model.data.pictures for each in (model, fixed))
     assert [str(file)[-5:] for file in new.files[old.labels != new.labels]] == ["3.png"]
@@ -185,13 +192,13 @@ def test_the_report_names_the_model_and_holds_no_path(cheat, found, tmp_path):
     page = report.read_text(encoding="utf-8")
     assert "<h1>model</h1>" in page and "Trained on 28 pictures" in page
     assert run_cli("evaluate", cheat / "model").out.splitlines()[0] in page
-    assert border_of(found)["id"] in page and 'class="box' in page and "crop-" in page
+    assert tag_of(found)["id"] in page and 'class="box' in page and "crop-" in page
     assert cheat.name not in page and str(cheat.parent) not in page
 
     model = HybridCBM.from_pretrained(cheat / "model")
-    model.audit("<b>a frame", report=report, name="<i>mine", step="Second try")
+    model.audit("<b>a tag", report=report, name="<i>mine", step="Second try")
     page = report.read_text(encoding="utf-8")
-    assert "&lt;i&gt;mine" in page and "Second try" in page and "<b>a frame" not in page
+    assert "&lt;i&gt;mine" in page and "Second try" in page and "<b>a tag" not in page
 
 
 def test_a_report_replaces_only_an_earlier_report(cheat, tmp_path):

@@ -89,7 +89,18 @@ def test_a_column_that_the_model_leans_on_is_told_from_one_that_means_nothing():
     assert (
         columns["ward"]["accuracy"] == pytest.approx(83, abs=1) and columns["ward"]["leaning"] > 70
     )
+    assert columns["ward"]["classes"] == ["class0", "class1"]
     assert any("“shift”" in line for line in findings["verdict"]["clean"])
+
+
+def test_a_column_of_two_values_is_found_though_it_is_often_wrong():
+    data = synthetic_data(classes=2, shots=60, spread=0.3)
+    train, none = data.splits["train"], data.splits["train"].take(slice(0))
+    wards = train.labels ^ (train.ranks(0) % 5 == 0)
+    notes = objects([{"ward": "AB"[ward]} for ward in wards])
+    model = fitted(data, train=replace(train, notes=notes), val=none, test=none)
+    (ward,) = audit(model, Pipeline()).findings["associations"]
+    assert ward["confirmed"] and abs(ward["leaning"]) < 10
 
 
 @pytest.mark.slow
@@ -116,7 +127,7 @@ def test_a_typed_suspicion_is_confirmed_only_if_it_goes_with_the_classes(trained
     findings = HybridCBM.from_pretrained(trained_with_regions).audit(["red paint", "a ruler"])
     red, ruler = findings["associations"]
     assert (red["confirmed"], red["seen_in"], ruler["confirmed"]) == (True, ["red"], False)
-    assert red["accuracy"] > red["chance"]
+    assert red["accuracy"] > red["chance"] + 20
 
 
 @pytest.mark.slow
