@@ -6,6 +6,7 @@ The dependencies are borrowed from the environment that runs this, so that it ta
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -43,7 +44,8 @@ def check(programs: Path, folder: Path) -> None:
     lion, command = run(programs / "python", "-c", code, cwd=folder).strip(), programs / "hybridcbm"
     assert Path(lion).is_relative_to(programs.parent), lion
     assert "Saved to" in run(command, "train", "--data", "cifar10", "--out", "m", cwd=folder)
-    assert ": cat" in run(command, "explain", "m", lion, cwd=folder)
+    # A lion is none of these ten classes, but the nearest is the cat.
+    assert re.search("(: |class is )cat", run(command, "explain", "m", lion, cwd=folder))
     port = free_port()
     words = [command, "app", "--port", str(port), "--workspace", "workspace"]
     with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as server:

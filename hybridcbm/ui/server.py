@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
@@ -62,7 +61,7 @@ class Server:
         self._problems, self._fitted, self._extras = Memo(2), Memo(24), Memo(64)
         self.audits = Memo(4)
         self._short_pass, self._spare_worker = threading.Lock(), ThreadPoolExecutor(2)
-        self._encoded = lru_cache(maxsize=64)(self._encode)
+        self._encoded = Memo(64)
 
     def start_with_first_model(self) -> None:
         """Open the model that the app was started on, unless the work in hand began from it."""
@@ -112,8 +111,11 @@ class Server:
     def sight(self, model: Model, picture: Picture) -> Sight:
         """Raises `HybridCBMError` if the picture needs an encoder that is not there."""
         space = model.data.space
-        encoded = encoded_ahead(space).get(picture)  # type: ignore[arg-type]
-        encoded = encoded or self._encoded(self.library.encoder(space), picture)
+        loader = self.library.encoder(space)
+        encoded = encoded_ahead(space).get(picture) if isinstance(picture, Path) else None
+        encoded = encoded or self._encoded.get(
+            (loader, str(picture)), lambda: self._encode(loader, picture)
+        )
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))
 

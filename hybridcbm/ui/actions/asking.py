@@ -1,7 +1,6 @@
 """Asking about pictures: one at a time, or many for a table."""
 
 import shutil
-from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -9,9 +8,9 @@ from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.judges import PictureJudge
 from hybridcbm.explain.contributions import Opinion, explain
 from hybridcbm.limits import require_at_most
+from hybridcbm.model.memo import Memo
 from hybridcbm.reports import explanations
 from hybridcbm.store.paths import example_photos
 from hybridcbm.ui import figures
@@ -22,6 +21,7 @@ from hybridcbm.ui.workspace.album import RECENT, readable_content, safe_name
 
 NO_PICTURE = "none"
 _SAMPLES = 6
+_opinions = Memo(RECENT)
 
 
 def ask(visit: Visit, lot: Path) -> None:
@@ -117,12 +117,10 @@ def opinion_of(visit: Visit, picture: Picture) -> Opinion | None:
     """The checker's, if the app was started with one."""
     if (judge := visit.server.judge) is None:
         return None
-    return lambda phrases: _asked_once(judge, picture)(tuple(phrases))
-
-
-@lru_cache(maxsize=RECENT)
-def _asked_once(judge: PictureJudge, picture: Picture) -> Callable[..., list[bool | None]]:
-    return lru_cache(partial(judge.confirms, picture))  # type: ignore[arg-type]
+    asked = _opinions.get(
+        (judge, str(picture)), lambda: lru_cache(partial(judge.confirms, picture))
+    )
+    return lambda phrases: asked(tuple(phrases))
 
 
 def _examples(visit: Visit) -> list[Path]:

@@ -62,12 +62,12 @@ def delete_project(visit: Visit) -> None:
 
 def undo(visit: Visit) -> None:
     before, _ = visit.workspace.projects.neighbours(visit.project)
-    _go_to(visit, before and before["id"], "There is nothing to undo.")
+    _go_to(visit, before["id"] if before else None, "There is nothing to undo.")
 
 
 def redo(visit: Visit) -> None:
     _, after = visit.workspace.projects.neighbours(visit.project)
-    _go_to(visit, after and after["id"], "There is nothing to redo.")
+    _go_to(visit, after["id"] if after else None, "There is nothing to redo.")
 
 
 def restore(visit: Visit, number: int) -> None:
@@ -126,7 +126,7 @@ def _open(visit: Visit, name: str, read: Callable[[], Model]) -> None:
     def work() -> None:
         model = job.result_of(in_background(read))
         stored, accuracy = workspace.shelf.save(model), figures.accuracy(model)
-        cards, percent = Cards.of(model, stored), accuracy and accuracy.accuracy
+        cards, percent = Cards.of(model, stored), accuracy.accuracy if accuracy else None
         first = Step("Opened", tuple(job.remarks), cards, cards, stored, stored, percent)
         key = workspace.projects.create(name, first, model.data.space, model.translator)
         if visit.view.project == job.project:

@@ -72,7 +72,7 @@ class Concepts:
         kinds = [("All kinds", ""), *((kind.title(), kind) for kind in concepts.KINDS)]
         bare: dict[str, Any] = {"container": False, "min_width": 130}
         with gr.Row(elem_classes="bar", elem_id="filters"):
-            self._filters = {
+            self._filters: dict[str, gr.Textbox | gr.Dropdown] = {
                 "search": gr.Textbox(
                     label="Search",
                     placeholder="Search, such as: sky, water",

@@ -79,7 +79,7 @@ class Explain:
             self._forget = button("Forget this picture", visible=False)
         page.receives(self._input.input, _ask, self._input)
         page.receives(several.upload, _ask, several)
-        page.looks(self._picture.submit, lambda visit, sent: _ask(visit, sent["files"]), event=True)  # type: ignore[attr-defined]
+        page.looks(self._picture.submit, lambda visit, sent: _ask(visit, sent["files"]), event=True)
         page.looks(self._offered.select, _choose_picture, event=True)
         page.looks(self._forget.click, asking.forget)
         page.buttons(self._answer, reset=_reset)

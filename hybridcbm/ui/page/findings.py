@@ -40,7 +40,7 @@ class Findings:
         page.buttons(self._findings, repair=_repair, dismiss=checking.dismiss_finding)
         page.looks(
             self._picture.submit, lambda visit, sent: _set_region(visit, sent["box"]), event=True
-        )  # type: ignore[attr-defined]
+        )
         page.does(self._box.submit, _set_region, self._box)
         page.does(ignore.click, _ignore, self._box)
 

@@ -1,7 +1,7 @@
 """What every place has above it: the project, its history, and the latest message."""
 
 import json
-import os
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -20,9 +20,9 @@ from hybridcbm.ui.workspace.workspaces import Notice
 
 def plain(visit: Visit, text: str) -> str:
     """A message without the server's own folders."""
-    folders = [visit.workspace.folder, get_upload_folder(), cache_dir()]
+    folders: list[Path | str] = [visit.workspace.folder, get_upload_folder(), cache_dir()]
     encoder = visit.project.space.encoder
-    return for_the_page(text, folders + [encoder] * os.path.isabs(encoder))  # noqa: PTH117
+    return for_the_page(text, [*folders, *[encoder] * Path(encoder).is_absolute()])
 
 
 class Header:

@@ -24,7 +24,11 @@ class Place(Protocol):
 
 def look() -> dict[str, Any]:
     """The arguments of `launch` that style the page. Nothing comes from another host."""
-    font = [gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)), "system-ui", "sans-serif"]
+    font: list[Any] = [
+        gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700)),
+        "system-ui",
+        "sans-serif",
+    ]
     theme = gr.themes.Default(
         primary_hue="indigo", neutral_hue="slate", radius_size="lg", font=font, font_mono=font
     ).set(
@@ -50,7 +54,12 @@ def look() -> dict[str, Any]:
 
 
 def add_page(blocks: gr.Blocks, server: Server) -> None:
-    kinds = {"explain": Explain, "pictures": Pictures, "concepts": Concepts, "check": Check}
+    kinds: dict[str, Callable[[Page], Place]] = {
+        "explain": Explain,
+        "pictures": Pictures,
+        "concepts": Concepts,
+        "check": Check,
+    }
     if server.read_only:
         del kinds["pictures"], kinds["check"]
     page = Page(blocks, server, list(kinds))

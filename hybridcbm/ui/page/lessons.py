@@ -59,7 +59,7 @@ class Lessons:
         page.chooses(picked(self._class), "lesson class", self._class)
         page.looks(
             self._picture.submit, lambda visit, sent: _set_box(visit, sent["box"]), event=True
-        )  # type: ignore[attr-defined]
+        )
         page.does([self._box.submit, self._box.blur], _set_box, self._box)
 
     def draw(self, visit: Visit) -> Updates:

@@ -1,7 +1,6 @@
 """Pieces that several places use. A user's text reaches HTML only through a template."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import wording
 from hybridcbm.model.decisions import Box, as_box
+from hybridcbm.model.memo import Memo
 from hybridcbm.model.trained import Model
 from hybridcbm.reports.pages import data_url
 from hybridcbm.ui.messages import counted
@@ -25,6 +25,7 @@ STATIC = Path(__file__).parent / "static"
 SMALL, LARGE = 160, 900
 KIND_COLOURS = {"static": "#3b82f6", "dynamic": "#f97316", "taught": "#10b981"}
 
+_shrunken, _addresses = Memo(1024), Memo(1024)
 _templates = Environment(
     loader=PackageLoader("hybridcbm.ui.page"),
     autoescape=True,
@@ -67,7 +68,12 @@ def picked(dropdown: gr.Dropdown) -> Any:
 
 
 def gallery(name: str, label: str, columns: int, **options: Any) -> gr.Gallery:
-    usual = {"show_label": False, "container": False, "allow_preview": False, "object_fit": "cover"}
+    usual: dict[str, Any] = {
+        "show_label": False,
+        "container": False,
+        "allow_preview": False,
+        "object_fit": "cover",
+    }
     fixed: dict[str, Any] = {"interactive": False, "buttons": [], "fit_columns": False}
     return gr.Gallery(
         label=label, elem_id=name, columns=columns, format="jpeg", **fixed, **usual | options
@@ -92,15 +98,13 @@ def label_of(model: Model, class_id: object) -> int | None:
     return model.data.class_ids.index(class_id) if class_id in model.data.class_ids else None
 
 
-@lru_cache(maxsize=1024)
 def thumbnail(picture: Picture, side: int = SMALL) -> Image.Image:
     """A grey square, if the picture has been moved since training."""
-    return _shrunk(picture, side)
+    return _shrunken.get((str(picture), side), lambda: _shrunk(picture, side))
 
 
-@lru_cache(maxsize=1024)
 def address(picture: Picture, side: int = SMALL) -> str:
-    return data_url(_shrunk(picture, side), side)
+    return _addresses.get((str(picture), side), lambda: data_url(_shrunk(picture, side), side))
 
 
 def _shrunk(picture: Picture, side: int) -> Image.Image:

@@ -96,7 +96,7 @@ class Pictures:
             self._add_settings(page)
         page.does(self._extend.click, projects.add_to_model)
         page.does(self._train.click, training.train)
-        page.does(self._drop.submit, _dropped, event=True)  # type: ignore[attr-defined]
+        page.does(self._drop.submit, _dropped, event=True)
         page.does(add.click, _add_class)
 
     def draw(self, visit: Visit) -> Updates:

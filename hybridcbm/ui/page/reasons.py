@@ -100,7 +100,7 @@ class Reasons:
         return groups
 
     @property
-    def terms(self) -> list[tuple[str, str, str, str]]:
+    def terms(self) -> list[tuple[str, ...]]:
         """Every term, then the bias and their sum."""
         why = self.why
         terms = [
@@ -119,7 +119,7 @@ class Reasons:
             *terms,
             ("The bias", "", "", f"{why.bias:+.2f}"),
             (total, "", "", f"{why.logit:+.2f}"),
-        ]  # type: ignore[list-item]
+        ]
 
     @property
     def heat(self) -> str | None:

@@ -88,7 +88,7 @@ class Retraining:
     def _draw_points(self, visit: Visit, points: list[dict], is_current: bool) -> Updates:
         lines = [(each["ratio"], round(each["accuracy"], 1), "HybridCBM") for each in points]
         accuracy = figures.full_accuracy(visit) if is_current else None
-        probe = accuracy and accuracy.probe
+        probe = accuracy.probe if accuracy else None
         lines += [(ratio, round(probe, 1), "linear probe") for ratio in (0, 1) if probe is not None]
         cells = (
             (

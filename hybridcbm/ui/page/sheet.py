@@ -44,7 +44,8 @@ class Sheet:
 
     def draw(self, visit: Visit) -> Updates:
         own, titles = visit.cards, visit.cards.titles
-        card = own.card(id) if (id := visit.choices.get("class")) in titles else None
+        opened = visit.choices.get("class", "")
+        card = own.card(opened) if opened in titles else None
         if not (card or own.unsorted):
             return {self._panel: shown(False)}
         found = None if card else _suggestions(visit)
@@ -72,7 +73,7 @@ class Sheet:
                 self._panel: shown(True),
                 self._title: drawn(
                     "pictures.sheet_title",
-                    *_heading(visit, card and card.id, group),
+                    *_heading(visit, card.id if card else None, group),
                     card and card.id,
                     visit.project.key,
                 ),
@@ -85,7 +86,7 @@ class Sheet:
                 ),
                 self._tools: shown(numbers),
                 self._confirm: shown(
-                    suggested in titles, value=f"Confirm the ticked as {titles.get(suggested)}"
+                    suggested in titles, value=f"Confirm the ticked as {titles.get(str(suggested))}"
                 ),
                 self._move: gr.update(
                     choices=moves + [("the unsorted pile", _PILE)] * bool(card), value=""

@@ -111,7 +111,7 @@ class Page:
         def pressed(visit: Visit, data: Mapping[str, Any]) -> None:
             actions[data["do"]](visit, as_text(data.get("value")))
 
-        self.looks(html.submit, pressed, event=True)  # type: ignore[attr-defined]
+        self.looks(html.submit, pressed, event=True)
 
     def draws(self, place: str, draw: Callable[[Visit], Updates], parts: Sequence[object]) -> None:
         """`draw` may update any component that one of the `parts` keeps as an attribute."""

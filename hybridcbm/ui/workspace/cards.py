@@ -164,7 +164,7 @@ class Cards:
 
 
 def as_text(cards: Cards | None) -> str | None:
-    return cards and json.dumps(cards, default=vars, separators=(",", ":"))
+    return json.dumps(cards, default=vars, separators=(",", ":")) if cards else None
 
 
 @lru_cache(maxsize=64)
