@@ -20,7 +20,6 @@ from hybridcbm.translator.model import Translator
 Readout = Callable[[Tensor], Tensor]
 # Validation accuracy, then minus the validation loss: a small split ties on accuracy.
 Merit = tuple[float, float]
-# Large products of pictures and phrases are taken in parts of this size, to bound the memory.
 
 
 @dataclass(frozen=True, eq=False)
