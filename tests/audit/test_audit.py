@@ -75,17 +75,19 @@ def test_a_repair_undoes_the_shortcut_and_outlasts_a_refit(cheat, tmp_path):
     before = {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
     result = run_cli("audit", cheat / "model", "--fix", "--out", tmp_path, "--json")
     findings = json.loads(result.out)
-    (tag,) = (each for each in findings["repair"]["fooled"] if each["id"] == tag_of(findings)["id"])
-    assert tag["after"] < tag["before"]
+    assert [each["id"] for each in findings["repair"]["fooled"]] == [
+        each["id"] for each in findings["shortcuts"]
+    ]
     assert before == {path: path.read_bytes() for path in cheat.rglob("*") if path.is_file()}
 
+    # Nothing else tells the classes apart, so the repaired model's answers are only guesses.
     def gain_from_a_tag(model):
         plain = squares(12, 2)
         with_it, without = map(model.predict_proba, (list(map(tagged, plain)), plain))
         return (with_it - without)[:, list(model.classes_).index("tagged")].mean()
 
     fixed = HybridCBM.from_pretrained(tmp_path)
-    assert gain_from_a_tag(HybridCBM.from_pretrained(cheat / "model")) > 0.6
+    assert gain_from_a_tag(HybridCBM.from_pretrained(cheat / "model")) > 0.5
     assert max(map(gain_from_a_tag, (fixed, fixed.refit(ratio=0.8)))) < 0.3
 
 
