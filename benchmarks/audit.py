@@ -14,8 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from fields import print_rows
 from plantings import FAULTS, Fault
-from rivals import print_table
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import cross_val_predict
 
@@ -217,7 +217,7 @@ def main() -> None:
     part, header = PARTS[arguments.part]
     for folder in arguments.sets:
         print(folder, flush=True)
-        print_table(header.split(" | "), part(folder, pipeline, arguments))
+        print_rows(header.split(" | "), part(folder, pipeline, arguments))
 
 
 if __name__ == "__main__":

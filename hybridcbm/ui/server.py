@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 from hybridcbm.config import Config
 from hybridcbm.encoders.embedder import Embedder
@@ -114,7 +115,7 @@ class Server:
         loader = self.library.encoder(space)
         encoded = encoded_ahead(space).get(picture) if isinstance(picture, Path) else None
         encoded = encoded or self._encoded.get(
-            (loader, str(picture)), lambda: self._encode(loader, picture)
+            (loader, cast(Hashable, picture)), lambda: self._encode(loader, picture)
         )
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))

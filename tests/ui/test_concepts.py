@@ -95,7 +95,7 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
     expect(page.locator("#lesson-box input")).to_have_value("10, 10, 80, 80")
     screenshot(page, "lesson")
     press(page, "Learn from these")
-    said(page, "from 6 pictures with it and 12 without")
+    said(page, "6 with it and 12 without")
     expect(page.locator("#lesson")).to_contain_text("whose answers would help most")
     expect(page.locator("#lesson-ticks input:checked")).to_have_count(0)
     assert 0 < pictures.count() <= 12

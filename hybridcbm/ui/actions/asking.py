@@ -1,8 +1,10 @@
 """Asking about pictures: one at a time, or many for a table."""
 
 import shutil
+from collections.abc import Hashable
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import cast
 
 from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.data.readers.trees import is_zip, read_tree
@@ -118,7 +120,7 @@ def opinion_of(visit: Visit, picture: Picture) -> Opinion | None:
     if (judge := visit.server.judge) is None:
         return None
     asked = _opinions.get(
-        (judge, str(picture)), lambda: lru_cache(partial(judge.confirms, picture))
+        (judge, cast(Hashable, picture)), lambda: lru_cache(partial(judge.confirms, picture))
     )
     return lambda phrases: asked(tuple(phrases))
 

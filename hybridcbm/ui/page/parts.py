@@ -1,8 +1,8 @@
 """Pieces that several places use. A user's text reaches HTML only through a template."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gradio as gr
 import pandas as pd
@@ -100,11 +100,13 @@ def label_of(model: Model, class_id: object) -> int | None:
 
 def thumbnail(picture: Picture, side: int = SMALL) -> Image.Image:
     """A grey square, if the picture has been moved since training."""
-    return _shrunken.get((str(picture), side), lambda: _shrunk(picture, side))
+    return _shrunken.get((cast(Hashable, picture), side), lambda: _shrunk(picture, side))
 
 
 def address(picture: Picture, side: int = SMALL) -> str:
-    return _addresses.get((str(picture), side), lambda: data_url(_shrunk(picture, side), side))
+    return _addresses.get(
+        (cast(Hashable, picture), side), lambda: data_url(_shrunk(picture, side), side)
+    )
 
 
 def _shrunk(picture: Picture, side: int) -> Image.Image:
