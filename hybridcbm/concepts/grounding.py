@@ -33,15 +33,14 @@ def grounded(
             parts.append(own)
         elif np.any(named.name_vectors):
             scored = phrase_bank(problem, named.names)
-            origin = "grounded" if concept.is_dynamic else "phrase"
             new = replace(
                 concept,
                 text=named[0].phrase,
-                origin=origin,
+                origin="grounded" if concept.is_dynamic else "phrase",
                 other_names=(),
                 view=scored[0].view,
                 reach=scored[0].reach,
-            )  # type: ignore[arg-type]
+            )
             parts.append(scored.changed(0, replace(new, fidelity=1.0) if new.edit else new))
         elif concept.edit:
             raise HybridCBMError(f"The name {concept.text!r} was never embedded. Rename it again.")

@@ -143,7 +143,7 @@ def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
 def _is_found(problem: Problem, label: int, phrases: Phrases, are_suggested: bool) -> Tensor:
     """Whether each phrase is in the class's pictures. One region gives nowhere to look.
 
-    The user knows their subject, so a phrase of theirs passes if it is plausible in a third of them.
+    The user knows their subject, so their phrase passes if it is plausible in a third of them.
     One from the vocabulary must be seen in most of them, and not in most of the others.
     """
     projection, reference = problem.data.projection, problem.data.reference

@@ -204,7 +204,7 @@ def corrected(sight: Sight, what_if: Mapping[int, float | bool]) -> np.ndarray:
 def decision_heat(sight: Sight, label: int) -> np.ndarray:
     """Where the evidence for a class lies: its concepts' maps, each times its weight."""
     weights = sight.model.head.weights[label]
-    maps = [weights[index] * sight.heat(index) for index in np.flatnonzero(weights > 0)]
+    maps = [weights[index] * sight.heat(index) for index in np.flatnonzero(weights > 0).tolist()]
     return sum(maps, 0 * sight.heat(0))
 
 

@@ -84,7 +84,8 @@ def sights(model: Model, pictures: Inputs) -> Iterator[Sight]:
         scores, blocks = model.layer(regions).numpy(), _centred_blocks(model, some, regions)
         frames = some.frames if isinstance(some, Encoded) else None
         for at in range(len(some)):
-            own = Regions(*(part if part is None else part[at : at + 1] for part in regions))
+            one, parts = slice(at, at + 1), (regions.patches, regions.blocks)
+            own = Regions(regions.whole[one], *(p if p is None else p[one] for p in parts))
             across, down = (1, 1) if frames is None else frames[at].tolist()
             yield Sight(
                 model,

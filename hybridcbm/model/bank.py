@@ -100,7 +100,7 @@ class ConceptBank:
     def __len__(self) -> int:
         return len(self.entries)
 
-    def __getitem__(self, index: int) -> Concept:
+    def __getitem__(self, index: int | np.integer) -> Concept:
         return self.entries[index]
 
     @property
@@ -130,7 +130,8 @@ class ConceptBank:
 
     def take(self, indices: Iterable[int]) -> "ConceptBank":
         rows = np.fromiter(indices, int)
-        entries, probes = (tuple(each[row] for row in rows) for each in (self.entries, self.probes))
+        entries = tuple(self.entries[row] for row in rows)
+        probes = tuple(self.probes[row] for row in rows)
         return ConceptBank(entries, self.vectors[rows], self.name_vectors[rows], probes)
 
     def changed(self, index: int, concept: Concept) -> "ConceptBank":

@@ -63,7 +63,7 @@ class Problem:
         train = self.data.splits["train"]
         data = replace(self.data, splits={**self.data.splits, "train": train.take(~is_left_out)})
         folds = self.shared.setdefault("folds", Memo(FOLDS))
-        shared = folds.get(is_left_out.tobytes(), dict)
+        shared: dict = folds.get(is_left_out.tobytes(), dict)
         return replace(self, data=data, shared=shared, left_out=train.take(is_left_out))
 
     def once(self, name: str, compute: Callable[[], Value], variant: Hashable = None) -> Value:

@@ -53,7 +53,8 @@ class Encoded:
         return len(self.whole)
 
     def take(self, rows: slice | Sequence[int]) -> "Encoded":
-        return Encoded(*(part if part is None else part[rows] for part in vars(self).values()))
+        parts = (self.patches, self.blocks, self.frames)
+        return Encoded(self.whole[rows], *(part if part is None else part[rows] for part in parts))
 
 
 @dataclass(frozen=True, eq=False)

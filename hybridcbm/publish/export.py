@@ -58,7 +58,8 @@ def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) ->
     graph.metadata_props.add(key="stamp", value=stamp)
     files = {_GRAPH: graph.SerializeToString(), **_scripts()}
 
-    settings = _settings(model, encoder) | {"stamp": stamp}
+    settings = _settings(model, encoder)
+    settings["stamp"] = stamp
     if crops:
         for index, concept in enumerate(settings["concepts"]):
             found = _crop_files(model, encoder, index)

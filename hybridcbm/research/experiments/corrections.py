@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import product
 
+import numpy as np
+
 from hybridcbm.config import Config
 from hybridcbm.evaluation.corrections import ORDERS, correction_curve
 from hybridcbm.evaluation.held_out import for_the_figure
@@ -78,7 +80,8 @@ def _result(runner: Runner, config: Config) -> Result:
     def measure() -> Result:
         pipeline = Pipeline(runtime=Runtime(device=runner.device))  # Names play no part.
         model = pipeline.fit(study.with_regions, config, study.taught, cross_validate=False)
-        held_out, right = for_the_figure(model), {}
+        held_out = for_the_figure(model)
+        right: dict[str, np.ndarray] = {}
         assert held_out is not None
         for order in ORDERS:
             curve = correction_curve(held_out, study.taught, order, config.seed)

@@ -23,7 +23,7 @@ _STAGE = "Learning concepts and weights"
 def solve(problems: Sequence[Problem], runtime: Runtime) -> list[Fit]:
     @torch.no_grad()
     def work() -> list[Fit]:
-        fits = []
+        fits: list[Fit] = []
         for problem in problems:
             runtime.progress(_STAGE, len(fits), len(problems))
             fits.append(_fit(problem))

@@ -27,7 +27,7 @@ def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
     rng, batch = np.random.default_rng(problem.config.seed), next(training_batches(problem))
     scores = tensor(stored_scores(bank, batch))
     mean, spread = scores.mean(0), scores.std(0, correction=0).clamp(min=1e-6)
-    has_learned = bank.is_dynamic.any() and not problem.config.grounded
+    has_learned = bool(bank.dynamic_indices) and not problem.config.grounded
     concepts, signs = _slots(
         problem, bank, _lifts(problem, (scores - mean) / spread, batch.labels), has_learned
     )
