@@ -55,7 +55,7 @@ def check(programs: Path, folder: Path) -> None:
             config = json.load(opener.open(f"{address}/config"))
             assert "window.hybridcbm" in config["head"] and ".reason" in config["css"]
             draws = (each for each in config["dependencies"] if each["api_name"] == "redraw")
-            asked = {"fn_index": next(draws)["id"], "data": ["", "", ""], "session_hash": "check"}
+            asked = {"fn_index": next(draws)["id"], "data": ["k", "", ""], "session_hash": "s"}
             headers = {"Content-Type": "application/json"}
             page = Request(f"{address}/gradio_api/run/predict", json.dumps(asked).encode(), headers)
             assert b"Why lion" in opener.open(page).read()

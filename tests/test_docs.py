@@ -48,7 +48,7 @@ def test_the_readmes_commands(clone):
     assert "lion.jpg: lion" in printed
     assert "12 pictures, 0 of them out of scope" in printed
     page = (clone / "report.html").read_text(encoding="utf-8")
-    assert page.count('class="verdict">red ball') == 6
+    assert page.count("<h2>red ball ") == 6
     with app(command=serve.partition("#")[0].split(), env=activated(), cwd=clone) as address:
         assert address
 

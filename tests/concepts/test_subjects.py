@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from chat_server import chat_server
 from helpers import run_cli
@@ -55,7 +56,12 @@ def test_occasional_phrases_come_last_and_lose_their_mark():
     model = load_model("cifar100")
     assert "red double-decker body" in model.data.doubtful
     assert not any(text.startswith("sometimes") for text in model.data.candidates.texts)
-    assert sum(text in model.data.doubtful for text in model.bank.texts) < 0.02 * len(model.bank)
+    static = [each.text for each in model.bank.entries if not each.is_dynamic]
+    of_chosen, of_all = (
+        np.isin(texts, model.data.doubtful).mean()
+        for texts in (static, model.data.candidates.texts)
+    )
+    assert of_chosen < of_all / 10
 
 
 def test_training_says_when_the_phrases_fit_badly(tmp_path):

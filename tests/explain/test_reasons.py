@@ -55,7 +55,8 @@ def test_a_checker_can_refute_a_reason(bundled, empty_cache):
     (before,) = bundled.explain(LION)
     with chat_server(lambda request: "No.") as chat:
         (after,) = bundled.explain(LION, checker="m", server=chat.url)
-    assert after.reasons[0].presence < before.reasons[0].presence
+    seen = next(at for at, each in enumerate(before.reasons) if each.seen)
+    assert after.reasons[seen].presence < before.reasons[seen].presence
     assert after.logit == before.logit
     assert after.seen_share < before.seen_share
 

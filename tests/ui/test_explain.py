@@ -214,6 +214,7 @@ def test_the_picture_and_its_answer_never_part(page):
         page.locator("#picture img").first.evaluate("e => e.naturalWidth")
         == Image.open(ROCKET).width
     )
+    expect(page).to_have_url(re.compile("picture=own"))
     page.reload()
     expect(page.locator(".verdict")).to_have_text("rocket")
 

@@ -116,7 +116,9 @@ class Page:
     def draws(self, place: str, draw: Callable[[Visit], Updates], parts: Sequence[object]) -> None:
         """`draw` may update any component that one of the `parts` keeps as an attribute."""
 
-        def redraw(request: gr.Request, key: str, address: str, drawing: str) -> dict[Any, Any]:
+        def redraw(request: gr.Request, key: str, address: str, drawing: str) -> Any:
+            if not key:  # A slow page has yet to read its address, which a drawing would replace.
+                return gr.skip()
             tab = self._tab(request, key, address)
             if tab.view.place != place:
                 return self._redraw_of(tab)
