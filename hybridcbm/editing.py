@@ -14,6 +14,7 @@ from hybridcbm.concepts.notices import warn_of_idle_phrases
 from hybridcbm.concepts.phrases import phrase_bank
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.review import reviewed
+from hybridcbm.limits import LETTERS
 from hybridcbm.model import fit_edits
 from hybridcbm.model.bank import Concept, ConceptBank, concept_id
 from hybridcbm.model.classes import match
@@ -25,15 +26,14 @@ from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Fold, Model
 from hybridcbm.pipeline import Pipeline
 
-LONGEST_PHRASE = 200
 # A phrase with no class is for those that raise it at least this much of what the best one does.
 _NEARLY_AS_SHOWN = 0.8
 
 
 def tidy_phrase(text: str) -> str:
     phrase = " ".join(text.split())
-    if not 0 < len(phrase) <= LONGEST_PHRASE:
-        raise HybridCBMError(f"A phrase needs 1 to {LONGEST_PHRASE} characters, not {len(phrase)}.")
+    if not 0 < len(phrase) <= LETTERS:
+        raise HybridCBMError(f"A phrase needs 1 to {LETTERS} characters, not {len(phrase)}.")
     return phrase
 
 

@@ -11,6 +11,9 @@ PICTURE_BYTES = 300 * MB
 ZIP_FILES, ZIP_BYTES = 200_000, 50 * GB
 LABEL_FILE_BYTES, PHRASE_FILE_BYTES = 300 * MB, 100 * MB
 PHRASES, CLASSES, EXAMPLES = 1_000_000, 2000, 12
+PHRASES_A_CLASS, PHRASE_WORDS = 500, 15
+# Of a phrase, or of the name of a class or a project.
+LETTERS = 200
 # Regions take 30 KB a picture in a model, and six times that in the cache.
 PICTURES_WITH_REGIONS = 50_000
 

@@ -11,13 +11,13 @@ from scipy.stats import fisher_exact, rankdata
 from hybridcbm.audit.finding import Check, Finding, finding_id, listed
 from hybridcbm.audit.study import is_at_hand
 from hybridcbm.audit.surroundings import BY_CHANCE
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.evaluation.held_out import HeldOut
 from hybridcbm.model.trained import Model
 
 # A fact tells a class from the rest if it is right this often, with both sides counting alike.
 _TELLS_FROM = 0.75
-_MOST_FILES = 2000
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def check_associations(model: Model, held_out: HeldOut | None) -> Check:
     if held_out is None or len(np.unique(held_out.pictures.labels)) < 2:
         return Check(not_checked=["What else goes with the classes: too few pictures."])
     pictures, check, clean = held_out.pictures, Check(), []
-    rows = np.sort(np.argsort(pictures.ranks(0), kind="stable")[:_MOST_FILES])
+    rows = np.sort(np.argsort(pictures.ranks(0), kind="stable")[:SAMPLE])
     facts: list[tuple[str, str, str, np.ndarray, list[str]]] = []
 
     notes = [each or {} for each in (() if pictures.notes is None else pictures.notes)]

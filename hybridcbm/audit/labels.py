@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
+from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN
 from hybridcbm.evaluation.held_out import HeldOut, Trial
 from hybridcbm.model.data import picture_names
 from hybridcbm.model.space import unit
@@ -15,7 +16,6 @@ from hybridcbm.model.trained import Model
 _CONFUSED_FROM = 0.1
 # A label is doubted if another class is this many times as likely.
 _ODDS = 3
-_MOST_FOR_THE_PROBE = 5000
 _FEWEST_PICTURES, _POOR_RECALL = 5, 0.7
 MOST_LISTED = 1000
 
@@ -104,7 +104,7 @@ def _probe_chances(trial: Trial) -> np.ndarray:
     class_count = len(trial.fit.head.bias)
     if len(trial.pictures) == 0:
         return np.zeros((0, class_count))
-    shots = max(_FEWEST_PICTURES, _MOST_FOR_THE_PROBE // class_count)
+    shots = max(_FEWEST_PICTURES, LARGE_SAMPLE // class_count)
     train = trial.train.without_regions().few_shot(shots, 0)
     rows = unit(train.vectors)
     mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) + 1e-9
@@ -132,7 +132,7 @@ def _confused_pairs(model: Model, held_out: HeldOut, is_confused: np.ndarray) ->
                 None,
                 f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
             )
-            for row in wrong[:6]
+            for row in wrong[:PICTURES_SHOWN]
         ]
         id = finding_id("confused", sorted(data.class_ids[label] for label in pair))
         found.append(Finding("confused", id, text, fields, shown))

@@ -11,8 +11,9 @@ from hybridcbm import editing
 from hybridcbm.audit.finding import finding_id, listed
 from hybridcbm.audit.findings import Audit
 from hybridcbm.audit.shortcuts import TRIES, hosts_for
-from hybridcbm.audit.study import BATCH, Alter, Photo, Study, held_out_logits, is_readable
+from hybridcbm.audit.study import Alter, Photo, Study, held_out_logits, is_readable
 from hybridcbm.audit.suspects import Suspect
+from hybridcbm.budgets import PICTURES_AT_ONCE
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_of
@@ -154,9 +155,9 @@ def _altered(
     study: Study, pictures: FeatureSet, changes: Sequence[Alter], whole_picture: bool = False
 ) -> FeatureSet:
     parts = []
-    for start in range(0, len(pictures), BATCH):
+    for start in range(0, len(pictures), PICTURES_AT_ONCE):
         study.embedder.progress("Embedding altered pictures", start, len(pictures))
-        some = pictures.take(slice(start, start + BATCH))
+        some = pictures.take(slice(start, start + PICTURES_AT_ONCE))
         images = [
             study.altered(some, at, changes[start + at], whole_picture) for at in range(len(some))
         ]

@@ -11,6 +11,7 @@ from hybridcbm.audit.study import Study, held_out_logits
 from hybridcbm.audit.surroundings import rows_to_hide, with_the_subject_hidden
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect
 from hybridcbm.audit.traits import trait_suspects
+from hybridcbm.budgets import PICTURES_SHOWN
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.model.data import picture_names
 
@@ -20,7 +21,6 @@ _ENCODINGS_A_PICTURE = 2.2
 _FIRST_TRIES, TRIES = 5, 20
 # Shares of the pictures that a suspect was tried on, and fooled.
 _AT_TIMES, _OFTEN = 0.1, 0.3
-_EXAMPLES = 4
 _PLACED = {"mark", "border", "background"}
 _STAGE = "Trying suspects on other pictures"
 # One fault shows in several ways: a small picture is also blurred.
@@ -206,7 +206,7 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
     classes, places = [data.class_names[k] for k in suspect.labels], picture_names(data)
     share = len(suspect.cells) / int(np.isin(pictures.labels, suspect.labels).sum())
     examples, shown = [], []
-    for row in list(suspect.cells)[:_EXAMPLES]:
+    for row in list(suspect.cells)[:PICTURES_SHOWN]:
         file, name = pictures.file(row), places[int(pictures.ids[row])]
         box = study.on_the_picture(suspect.box(row), load_picture(file, 1).size)
         examples.append({"picture": name, "box": list(box)})

@@ -26,8 +26,6 @@ from hybridcbm.runtime.progress import silent
 _A_CLASS = 24
 # Twice what the default encoder sees, so that altering a picture does not blur it.
 SIDE = 448
-# Altered pictures are encoded this many at a time, so that few are in memory.
-BATCH = 16
 
 
 class Photo(NamedTuple):

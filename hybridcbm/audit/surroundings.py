@@ -10,8 +10,9 @@ from scipy.stats import binom
 
 from hybridcbm.audit.extents import widened
 from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
-from hybridcbm.audit.study import BATCH, Photo, Study, held_out_logits
+from hybridcbm.audit.study import Photo, Study, held_out_logits
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, hidden, hiding, moving
+from hybridcbm.budgets import PICTURES_AT_ONCE, PICTURES_SHOWN
 from hybridcbm.model.decisions import as_box
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.places import heat, peak_box
@@ -19,7 +20,6 @@ from hybridcbm.model.places import heat, peak_box
 # How seldom luck may give a result that is reported. Every check of the audit uses it.
 BY_CHANCE = 0.01
 _MOST_PICTURES = 60
-_SHOWN = 6
 
 
 def rows_to_hide(study: Study) -> np.ndarray:
@@ -60,7 +60,7 @@ def with_the_subject_hidden(
             None,
             f"{names[labels[at]]}, " + ("still right" if is_right[at] else "no longer right"),
         )
-        for at in np.argsort(is_right != is_a_fault, kind="stable")[:_SHOWN].tolist()
+        for at in np.argsort(is_right != is_a_fault, kind="stable")[:PICTURES_SHOWN].tolist()
     ]
     fields = {
         "pictures": len(rows),
@@ -92,9 +92,9 @@ def _answers_without_subject(study: Study, pictures: FeatureSet) -> np.ndarray:
     what the surroundings tell.
     """
     parts = []
-    for start in range(0, len(pictures), BATCH):
+    for start in range(0, len(pictures), PICTURES_AT_ONCE):
         study.embedder.progress("Hiding the subject", start, len(pictures))
-        some = pictures.take(slice(start, start + BATCH))
+        some = pictures.take(slice(start, start + PICTURES_AT_ONCE))
         images = [study.altered(some, at, _without_subject) for at in range(len(some))]
         parts.append(held_out_logits(study.model, study.encoded(some, images)))
     study.embedder.progress("Hiding the subject", 1, 1)

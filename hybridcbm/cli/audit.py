@@ -10,6 +10,7 @@ from hybridcbm import editing
 from hybridcbm.audit.findings import Audit, audit, dismissed, with_files
 from hybridcbm.audit.repair import repair, repair_lines
 from hybridcbm.audit.verdict import SECTIONS, TITLES
+from hybridcbm.budgets import LISTED
 from hybridcbm.cli.data import pipeline_for, source_of
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
@@ -20,8 +21,6 @@ from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
 from hybridcbm.store.files import require_writable
-
-_LISTED = 10
 
 
 def run(arguments: Namespace) -> None:
@@ -85,8 +84,8 @@ def _as_text(found: Audit) -> Iterator[str]:
     for key, title in SECTIONS.items():
         if entries := findings[key]:
             yield f"\n{title}: {len(entries)}"
-            yield from (line for each in entries[:_LISTED] for line in _entry(each))
-            yield from ["  --json lists the rest."] * (len(entries) > _LISTED)
+            yield from (line for each in entries[:LISTED] for line in _entry(each))
+            yield from ["  --json lists the rest."] * (len(entries) > LISTED)
     if findings["review"]:
         yield "\nThe share of answers that a person must check, for the others to be right:"
     for row in findings["review"]:

@@ -5,7 +5,6 @@ from contextlib import closing
 
 from hybridcbm import limits
 from hybridcbm.cli.data import is_stored, named_listing, require_no_reading_flags, source_of
-from hybridcbm.cli.flags.training import MOST_PER_CLASS
 from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set
@@ -14,6 +13,7 @@ from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.samples import samples_of
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import PHRASES_A_CLASS
 from hybridcbm.llm.registry import language_model
 from hybridcbm.model.classes import Class
 from hybridcbm.runtime.progress import ProgressBars
@@ -24,8 +24,8 @@ _MOST_SAMPLES = 9
 
 def run(arguments: Namespace) -> None:
     count, out, seed = arguments.per_class, arguments.out, Config(seed=arguments.seed).seed
-    if not 1 <= count <= MOST_PER_CLASS:
-        raise HybridCBMError(f"--per-class must be between 1 and {MOST_PER_CLASS}, not {count}.")
+    if not 1 <= count <= PHRASES_A_CLASS:
+        raise HybridCBMError(f"--per-class must be between 1 and {PHRASES_A_CLASS}, not {count}.")
     if out.suffix.lower() != ".json":
         raise HybridCBMError(f"The phrases are saved as JSON, so {out} should end in .json.")
     require_replaceable(out)

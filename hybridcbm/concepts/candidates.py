@@ -10,13 +10,13 @@ from hybridcbm import limits
 from hybridcbm.budgets import LISTED
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import PHRASE_WORDS
 from hybridcbm.model.classes import Class, match, readable, some, spelling
 from hybridcbm.model.data import Phrases
 
 log = logging.getLogger(__name__)
 ByClass = dict[str | None, list[str]]
 """Phrases under the name of their class. Those under None are open to every class."""
-_MOST_WORDS = 15
 _OCCASIONAL = re.compile(r"^sometimes[\s:,]+(?=\S)", re.I)
 
 
@@ -98,9 +98,9 @@ def warn_of_long_phrases(texts: Sequence[str], embedder: Embedder) -> None:
         log.warning("This phrase is too long for the encoder, and was cut: %r.", f"{text[:60]}…")
     if len(cut) > LISTED:
         log.warning("So were %d more.", len(cut) - LISTED)
-    if long := sorted({text for text in texts if len(text.split()) > _MOST_WORDS} - set(cut)):
+    if long := sorted({text for text in texts if len(text.split()) > PHRASE_WORDS} - set(cut)):
         message = "%d of the phrases ran to over %d words, and will read poorly as reasons: %r."
-        log.warning(message, len(long), _MOST_WORDS, long[0])
+        log.warning(message, len(long), PHRASE_WORDS, long[0])
 
 
 def _codes_for(name: str, classes: Sequence[Class], where: object) -> list[str]:

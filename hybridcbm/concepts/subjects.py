@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.stats import zscore
 
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.concepts import vocabulary
 from hybridcbm.concepts.presence import PresenceCheck, credit, directions
 from hybridcbm.concepts.vocabulary import PLAIN
@@ -17,7 +18,7 @@ from hybridcbm.model.space import unit
 from hybridcbm.model.trained import uses_regions
 
 # With regions, training keeps only those that it finds in the pictures, so it may be offered more.
-_SUGGESTED, _SUGGESTED_TO_LOOK_FOR, _LOOKED_AT = 12, 40, 12
+_SUGGESTED, _SUGGESTED_TO_LOOK_FOR = 12, 40
 # How far the best subject must stand out from the others, in standard deviations.
 _CLEAR, _NEARLY, _TELLING = 2.4, 0.8, 3
 # The class's name counts only if it describes the pictures about as well as a subject does.
@@ -93,7 +94,7 @@ def _chances(
     """Classes by phrases: the mean chance that the phrase is true of a picture of the class."""
     assert data.reference and data.projection
     check = PresenceCheck(data.reference, vectors)
-    train = data.splits["train"].few_shot(min(config.shots or _LOOKED_AT, _LOOKED_AT), config.seed)
+    train = data.splits["train"].few_shot(min(config.shots or A_GLANCE, A_GLANCE), config.seed)
     means = []
     for label in range(len(data.class_names)):
         own = train.take(train.labels == label).regions()

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
 from hybridcbm.data.neighbours import Neighbours
 from hybridcbm.encoders.sketch import SKETCH_SIDE
 
@@ -29,7 +30,6 @@ _REFINING_STEPS = 4
 _MARGIN = 4
 # Outlines and layouts are smooth, so a few points a side in the middle of the picture will do.
 _COARSE_SIDE, _COARSE_REACH = 8, 0.72
-_BLOCK = 512
 
 # The eight ways to turn a square by right angles and to mirror it.
 TURNS = range(8)
@@ -119,7 +119,7 @@ def _refined_distances(moving: Tensor, fixed: Tensor, poses: Tensor) -> Tensor:
 def _bands(sketches: Tensor, blurs: tuple[float, float]) -> Tensor:
     """At even contrast, so that an outline which a subject always has cannot drown the rest."""
     bands = torch.empty(sketches.shape, dtype=torch.float16)
-    for block in torch.arange(len(sketches)).split(_BLOCK):
+    for block in torch.arange(len(sketches)).split(WIDE_ROWS_AT_ONCE):
         grey = sketches[block].float()
         band = _blurred(grey, blurs[0]) - _blurred(grey, blurs[1])
         bands[block] = (band / (_blurred(band.square(), blurs[1]) + _GREY_NOISE**2).sqrt()).half()
@@ -139,7 +139,7 @@ def _coarse(bands: Tensor, poses: Tensor) -> Tensor:
     points = (_points(_COARSE_SIDE, _COARSE_REACH) @ poses.mT).view(1, -1, _COARSE_SIDE**2, 3)
     values = [
         F.grid_sample(block[None].float(), points[..., :2], align_corners=False)[0]
-        for block in bands.split(_BLOCK)
+        for block in bands.split(WIDE_ROWS_AT_ONCE)
     ]
     shape = len(bands), *poses.shape[:-2], _COARSE_SIDE, _COARSE_SIDE
     return F.normalize(torch.cat(values), dim=2).view(shape)
@@ -183,4 +183,4 @@ def _turn_poses() -> Tensor:
 
 
 def _blocks(others: Tensor) -> tuple[Tensor, ...]:
-    return torch.arange(len(others)).split(_BLOCK // others.shape[1])
+    return torch.arange(len(others)).split(WIDE_ROWS_AT_ONCE // others.shape[1])

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.encoders.eight_bits import pack, unpack
-from hybridcbm.encoders.pictures import AMPLE_SIDE, PICTURE_TYPES, Picture, load_picture
+from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
 from hybridcbm.encoders.region_tower import RegionTower
 from hybridcbm.errors import HybridCBMError

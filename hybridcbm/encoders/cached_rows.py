@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
 from hybridcbm.store.cache import Cache
-
-# So that the cache's bytes are never all in memory beside the array.
-_KEYS_A_READ = 512
 
 
 class CachedRows:
@@ -20,8 +18,8 @@ class CachedRows:
         self._cache = cache
         self.array = np.zeros((len(keys), width), dtype)
         self.missing: dict[bytes, list[int]] = {}
-        for start in range(0, len(keys), _KEYS_A_READ):
-            some = keys[start : start + _KEYS_A_READ]
+        for start in range(0, len(keys), WIDE_ROWS_AT_ONCE):
+            some = keys[start : start + WIDE_ROWS_AT_ONCE]
             stored = cache.read(some)
             for row, key in enumerate(some, start):
                 if key in stored:

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from hybridcbm.encoders.region_tower import (
     BLOCK_GRID,
-    PATCH_GRID,
     RegionTower,
     mixed_patches,
     pooled,
     run_layers,
     values_in_place,
 )
+from hybridcbm.model.places import GRID
 
 # That of RN50's third stage. The larger ResNets' patches would only swell the cache.
 _WIDEST_PATCH = 1024
@@ -68,7 +68,7 @@ class ResNetRegions(_VisualRegions):
         merged = math.ceil(third.shape[1] / _WIDEST_PATCH)
         fine = _unit_means(third, merged)
         coarse = F.interpolate(_unit_means(fourth, 2 * merged), scale_factor=2)
-        return pool(fourth), pooled(_as_tokens(fine + coarse), PATCH_GRID), blocks
+        return pool(fourth), pooled(_as_tokens(fine + coarse), GRID), blocks
 
 
 class TimmRegions(_VisualRegions):

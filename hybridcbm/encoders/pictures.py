@@ -11,6 +11,7 @@ from typing import BinaryIO
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from hybridcbm import limits
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.encoders.pixels import is_deep_grey, upright_rgb
 from hybridcbm.errors import HybridCBMError, first_line
 
@@ -24,8 +25,6 @@ _DEEP_GREY_FORMATS = ("PNG", "HEIF", "TIFF", "PPM", "JPEG2000")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"} | {
     suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS
 }
-# Far more than any encoder looks at.
-AMPLE_SIDE = 1024
 
 
 @dataclass(frozen=True, eq=False, slots=True)

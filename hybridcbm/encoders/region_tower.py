@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcbm.encoders.eight_bits import rounded
+from hybridcbm.model.places import GRID
 
-# The most regions along a side. The default encoder has 14 patches, and a phrase is found best
-# in 2 by 2 of them.
-PATCH_GRID, BLOCK_GRID = 14, 7
+# The most blocks along a side. A phrase is found best in 2 by 2 of the default encoder's patches.
+BLOCK_GRID = 7
 
 
 class RegionTower(nn.Module, ABC):
@@ -48,7 +48,7 @@ def mixed_patches(states: Sequence[Tensor], last: Tensor, skipped: int = 0) -> T
     depth = len(states) - 1
     chosen = states[math.ceil(depth / 2)], states[math.ceil(3 * depth / 4)], last
     half, three_quarters, full = (F.normalize(tokens, dim=-1) for tokens in chosen)
-    return pooled((half + three_quarters + full)[:, skipped:], PATCH_GRID)
+    return pooled((half + three_quarters + full)[:, skipped:], GRID)
 
 
 def pooled(tokens: Tensor, most: int) -> Tensor:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 
-_LEAST_SIDE, _SAMPLED = 112, 8
+_LEAST_SIDE = 112
 
 
 def is_thumbnail(picture: Picture) -> bool:
@@ -17,7 +18,7 @@ def is_thumbnail(picture: Picture) -> bool:
 def are_thumbnails(pictures: Sequence[Picture]) -> bool:
     """A few stand for all."""
     verdicts = []
-    for picture in pictures[:: len(pictures) // _SAMPLED or 1]:
+    for picture in pictures[:: len(pictures) // A_GLANCE or 1]:
         with suppress(UnreadablePicture):  # It is reported when it is embedded.
             verdicts.append(is_thumbnail(picture))
     return 2 * sum(verdicts) > len(verdicts)

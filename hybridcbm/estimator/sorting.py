@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hybridcbm import sorting
+from hybridcbm.budgets import LISTED
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.estimator.state import Inputs, Source, State
-from hybridcbm.sorting.to_label import LIST_LENGTH
 
 
 class Sorting(State):
@@ -22,7 +22,7 @@ class Sorting(State):
         sorting.require_free(Path(out))
         return sorting.write_folders(self._pile(pictures), Path(out), others)
 
-    def to_label_next(self, X: Inputs, count: int = LIST_LENGTH) -> list[Picture]:
+    def to_label_next(self, X: Inputs, count: int = LISTED) -> list[Picture]:
         """A varied list of the pictures whose labels would teach the model most, the best first."""
         pictures, _ = sorting.pictures_under(self._pictures(X, "to_label_next"))
         return [pictures[at] for at in sorting.to_label_next(self._pile(pictures), count)]

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.evaluation.held_out import HeldOut, Trial, for_choosing
 from hybridcbm.model.memo import Memo, digest_of
 from hybridcbm.model.trained import Model
 
 # scikit-learn's C, on embeddings whose spread has been brought to `_SPREAD`.
 _STRENGTHS, _SPREAD = (1.0, 10.0, 100.0), 4
-# Pictures times classes, beyond which the probe would take many times as long as the model.
-_MOST_LOGITS = 5_000_000
 _recent = Memo(8)
 
 
@@ -22,7 +21,8 @@ def probe_accuracy(model: Model, held_out: HeldOut) -> float | None:
 
     Its strength is the one that does best on the pictures on which settings may be chosen.
     """
-    if len(model.training_pictures) * len(model.data.class_names) > _MOST_LOGITS:
+    # Beyond this, the probe would take many times as long as the model.
+    if len(model.training_pictures) * len(model.data.class_names) > VALUES_AT_ONCE:
         return None
     if (chooser := for_choosing(model)) is None:
         return _accuracy(held_out, _STRENGTHS[1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hybridcbm.budgets import LARGE_SAMPLE
+from hybridcbm.budgets import LARGE_SAMPLE, LEADING_REASONS
 from hybridcbm.concepts.lessons import chance_of
 from hybridcbm.concepts.presence import BLOCK_REACH, directions
 from hybridcbm.evaluation import nec
@@ -27,7 +27,6 @@ from hybridcbm.model.trained import Model
 _CALIBRATION_BINS = 10
 # Means are taken over at most this many pictures. Explaining one is slower than scoring it.
 _MOST_EXPLAINED = 500
-_LEADING_REASONS = 3
 
 
 def full_report(model: Model, held_out: HeldOut, accuracy: Accuracy) -> dict[str, Any]:
@@ -70,7 +69,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
 def reasons_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
     """How far the encoder's own check confirms the reasons for the predicted classes."""
     whys = [explain(sight) for sight in sights(model, _some(held_out, _MOST_EXPLAINED))]
-    leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:_LEADING_REASONS]])
+    leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:LEADING_REASONS]])
     in_favour = [sum(max(each.contribution, 0) for each in why.evidence) for why in whys]
     absent = [sum(each.contribution for each in why.absent) for why in whys]
     return {

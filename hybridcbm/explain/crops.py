@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import SMALL_SAMPLE
+from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.explain.sights import sights
@@ -14,7 +14,7 @@ from hybridcbm.model.places import peak_box
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Model
 
-CROPS, _SIDE = 4, 128
+CROPS = 4
 
 
 class Exemplar(NamedTuple):
@@ -59,7 +59,9 @@ def crops(
     return found
 
 
-def cut(picture: Image.Image, box: Sequence[float] | None, side: int = _SIDE) -> Image.Image:
+def cut(
+    picture: Image.Image, box: Sequence[float] | None, side: int = THUMBNAIL_SIDE
+) -> Image.Image:
     """What is in the box, scaled so that its longer side has this length."""
     left, top, right, bottom = np.multiply(box or (0, 0, 1, 1), picture.size * 2).tolist()
     scale = side / max(right - left, bottom - top)

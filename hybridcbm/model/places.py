@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+# The most patches along a side, which is what the default encoder has.
 GRID = 14
 # A box takes in the nearby cells that reach this share of the way from the median to the peak.
 _WARM = 0.6

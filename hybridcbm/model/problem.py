@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import LARGE_SAMPLE
 from hybridcbm.config import Config
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.decisions import Decisions, Repair
@@ -20,7 +21,7 @@ from hybridcbm.model.scope import without_directions
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import uses_regions
 
-_MOST_VALIDATION, FOLDS = 5000, 5
+FOLDS = 5
 # A class is studied on this many of its pictures, beside this many of other classes.
 OWN_PICTURES, _OTHER_PICTURES = 40, 120
 
@@ -96,7 +97,7 @@ class Problem:
         return self._blinded(pictures)
 
     def validation(self) -> FeatureSet:
-        return self._blinded(self.data.splits["val"].sample(_MOST_VALIDATION))
+        return self._blinded(self.data.splits["val"].sample(LARGE_SAMPLE))
 
     @cached_property
     def moments(self) -> Moments:

@@ -3,7 +3,7 @@
 import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
-from hybridcbm.budgets import LISTED_IN_A_REPORT
+from hybridcbm.budgets import LEADING_REASONS, LISTED_IN_A_REPORT
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.evaluation.accuracy import NOT_MEASURED, accuracy_of
 from hybridcbm.evaluation.held_out import for_the_figure
@@ -13,7 +13,6 @@ from hybridcbm.model.trained import Model
 from hybridcbm.store import hub
 from hybridcbm.store.cards import card, plain, table
 
-_CONCEPTS_SHOWN = 3
 _FIGURES = {
     "balanced_accuracy": ("Balanced accuracy", "{:.1f}%"),
     "calibration_error": ("Expected calibration error", "{:.1f}%"),
@@ -106,7 +105,7 @@ def _figures(model: Model) -> tuple[str, list[EvalResult] | None]:
 def _top_concepts(model: Model) -> str:
     names, rows = model.data.class_names, []
     for name, weights in zip(names[:LISTED_IN_A_REPORT], model.head.weights, strict=False):
-        best = [model.bank[at] for at in np.argsort(-weights)[:_CONCEPTS_SHOWN] if weights[at] > 0]
+        best = [model.bank[at] for at in np.argsort(-weights)[:LEADING_REASONS] if weights[at] > 0]
         texts = (f"*{plain(each.text)}*" if each.is_dynamic else plain(each.text) for each in best)
         rows.append((plain(name), "; ".join(texts)))
     part = f" These are the first {len(rows)} classes." if len(rows) < len(names) else ""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import SpaceCardData
 
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.store import hub, local_pictures
@@ -15,7 +16,6 @@ from hybridcbm.store.paths import assets_dir, example_photos
 EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
-_EXAMPLE_SIDE = 1024
 _APP = """\
 import sys
 
@@ -61,7 +61,7 @@ def example_files(folder: Path) -> dict[str, Path | bytes]:
     files: dict[str, Path | bytes] = {}
     for number, path in enumerate(example_pictures(folder), 1):
         picture, file = load_picture(path).copy(), io.BytesIO()
-        picture.thumbnail((_EXAMPLE_SIDE, _EXAMPLE_SIDE))
+        picture.thumbnail((AMPLE_SIDE, AMPLE_SIDE))
         picture.info.clear()
         picture.save(file, "JPEG", quality=92)
         files[f"{EXAMPLES_FOLDER}/{number:02}.jpg"] = file.getvalue()

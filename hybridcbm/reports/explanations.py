@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.budgets import LISTED
+from hybridcbm.budgets import LISTED, REPORT_SIDE
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, load_picture
@@ -15,7 +15,7 @@ from hybridcbm.explain import wording
 from hybridcbm.explain.contributions import Evidence, Explanation
 from hybridcbm.explain.crops import crops, cut
 from hybridcbm.model.trained import Model
-from hybridcbm.reports.pages import PICTURE_SIDE, data_url, require_page_replaceable, write_page
+from hybridcbm.reports.pages import data_url, require_page_replaceable, write_page
 from hybridcbm.store.files import require_replaceable, write_csv
 
 Explained = Sequence[tuple[Picture, Explanation]]
@@ -54,7 +54,7 @@ def crop_finder(model: Model, encoder: Encoder | None) -> Callable[[int], list[s
 
 def card(picture: Picture, why: Explanation) -> dict[str, Any]:
     """What the `explanation` macro shows. Each reason comes with the crop of its box."""
-    image = load_picture(picture, PICTURE_SIDE)
+    image = load_picture(picture, REPORT_SIDE)
     reasons = (
         []
         if why.out_of_scope

@@ -11,6 +11,7 @@ from hybridcbm.audit.findings import Audit, Illustration
 from hybridcbm.audit.repair import repair_lines
 from hybridcbm.audit.study import is_readable
 from hybridcbm.audit.verdict import SECTIONS, TITLES
+from hybridcbm.budgets import LISTED_IN_A_REPORT, REPORT_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
@@ -19,10 +20,7 @@ from hybridcbm.evaluation.held_out import HeldOut, for_the_figure
 from hybridcbm.evaluation.reports import mistakes_report
 from hybridcbm.model.trained import Model
 from hybridcbm.reports.explanations import REASONS, crop_finder
-from hybridcbm.reports.pages import PICTURE_SIDE, require_page_replaceable, write_page
-
-# The page shows this many entries of a list, and counts the rest.
-_LISTED = 24
+from hybridcbm.reports.pages import require_page_replaceable, write_page
 
 
 def require_writable(path: Path) -> None:
@@ -57,7 +55,7 @@ def write_model_report(
         titles=TITLES,
         sections=SECTIONS,
         findings=findings,
-        listed=_LISTED,
+        listed=LISTED_IN_A_REPORT,
         illustrations=found.illustrations,
         repair=repair_lines(repair) if repair else [],
         mistakes=_mistakes(model, held_out) if held_out else [],
@@ -102,10 +100,10 @@ def _mistakes(model: Model, held_out: HeldOut) -> list[Illustration]:
     wrong = np.flatnonzero(~held_out.is_right)
     return [
         Illustration(
-            load_picture(pictures.file(row), PICTURE_SIDE),
+            load_picture(pictures.file(row), REPORT_SIDE),
             None,
             f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
         )
-        for row in wrong[np.argsort(-held_out.chances.max(1)[wrong])][:_LISTED]
+        for row in wrong[np.argsort(-held_out.chances.max(1)[wrong])][:LISTED_IN_A_REPORT]
         if is_readable(pictures.file(row))
     ]

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import bootstrap
 
+from hybridcbm.budgets import LARGE_SAMPLE
 from hybridcbm.research.results import Result
-
-# With this many draws, the ends of an interval are steady to the decimal that is printed.
-_DRAWS = 5000
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Outcome:
         found = bootstrap(
             [array.mean(0) for array in gaps.sets],
             lambda *sets, axis: np.mean([draws.mean(axis) for draws in sets], 0),
-            n_resamples=_DRAWS,
+            n_resamples=LARGE_SAMPLE,
             batch=100,
             method="percentile",
             rng=np.random.default_rng(0),

@@ -7,15 +7,13 @@ picture that stands best for doubtful pictures which no labelled or chosen pictu
 import numpy as np
 from scipy.stats import rankdata
 
-from hybridcbm.budgets import SAMPLE
+from hybridcbm.budgets import LISTED, SAMPLE
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.space import unit
 from hybridcbm.sorting.pile import Pile
 
-LIST_LENGTH = 10
 
-
-def to_label_next(pile: Pile, count: int = LIST_LENGTH) -> list[int]:
+def to_label_next(pile: Pile, count: int = LISTED) -> list[int]:
     """Places in `pile.pictures`, the most useful first.
 
     None has a person's label already, none is out of scope, and no two are the same file.

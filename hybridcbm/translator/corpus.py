@@ -16,8 +16,7 @@ from typing import IO
 import ijson
 
 from hybridcbm.errors import HybridCBMError, first_line
-
-MOST_WORDS = 15
+from hybridcbm.limits import PHRASE_WORDS
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class CorpusReader:
                 text = " ".join(example.text.lower().split()).rstrip(" .")
                 if not text.isprintable() or "\ufffd" in text or not re.search(r"\w", text):
                     self.skipped[path, "not readable text"] += 1
-                elif len(text.split()) > MOST_WORDS:
-                    self.skipped[path, f"over {MOST_WORDS} words"] += 1
+                elif len(text.split()) > PHRASE_WORDS:
+                    self.skipped[path, f"over {PHRASE_WORDS} words"] += 1
                 else:
                     yield Example(text, example.picture)
         except (OSError, EOFError, UnicodeError, zlib.error, ijson.JSONError) as error:

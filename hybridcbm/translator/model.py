@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
+from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import EmbeddingSpace, as_embeddings, unit
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
 _UNPUBLISHED = "(unpublished)"
-_ROWS_A_BATCH = 512
 # A vector is text already if it is almost as near to the mean phrase as the outermost phrases are.
 _TEXT_LIKE_SHARE = 0.85
 _NEIGHBOURS, _SHARPNESS = 8, 5
@@ -102,7 +102,7 @@ class Translator:
         rows = self._towards_text(unit(as_embeddings(vectors, self.space)))
         device = self._decoder.prefix.weight.device
         phrases: list[str] = []
-        size = max(1, _ROWS_A_BATCH // count)
+        size = max(1, WIDE_ROWS_AT_ONCE // count)
         for start in range(0, len(rows), size):
             batch = torch.tensor(rows[start : start + size], device=device)
             phrases += self._tokenizer.decode_batch(

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.translator.corpus import CorpusReader
 
 log = logging.getLogger(__name__)
-CHUNK = 4096
 _PREPOSITION = re.compile(
     r" (?:of|with|on|in|at|to|from|under|over|near|along|around|against|behind|between|across|"
     r"above|below|through|into|by|for|is|are|that) "
@@ -92,7 +92,7 @@ class Texts:
 
     def chunks(self) -> Iterator[list[Row]]:
         rows = iter(self)
-        while chunk := list(islice(rows, CHUNK)):
+        while chunk := list(islice(rows, ROWS_AT_ONCE)):
             yield chunk
 
     def digest(self) -> str:

@@ -7,17 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import ROWS_AT_ONCE, SAMPLE
 from hybridcbm.runtime.training_loop import Task
 from hybridcbm.translator.network import END, PrefixDecoder
 from hybridcbm.translator.presets import Preset
-from hybridcbm.translator.store import CHUNK, Table
+from hybridcbm.translator.store import Table
 
 # Noise on the prefix, as a share of the embeddings' spread, readies it for vectors off the corpus.
 _NOISE = 0.35
 _WARM_UP = 0.03
 _SORTED_BATCHES = 16
 _MOST_SAMPLED = 100_000
-_MOST_HELD_OUT = 4096
 
 
 class TranslatorTask(Task):
@@ -39,10 +39,10 @@ class TranslatorTask(Task):
         self.vectors, self.tokens = vectors, tokens
         self.rows = np.flatnonzero(~held_out)
         rng = np.random.default_rng(seed)
-        self.held_out = np.sort(rng.permutation(np.flatnonzero(held_out))[:_MOST_HELD_OUT])
+        self.held_out = np.sort(rng.permutation(np.flatnonzero(held_out))[:SAMPLE])
         self.device = decoder.prefix.weight.device
         sample = np.sort(rng.permutation(self.rows)[:_MOST_SAMPLED])
-        self._start_from(np.array_split(sample, math.ceil(len(sample) / CHUNK)))
+        self._start_from(np.array_split(sample, math.ceil(len(sample) / ROWS_AT_ONCE)))
 
     @torch.no_grad()
     def _start_from(self, chunks: list[np.ndarray]) -> None:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.evaluation.accuracy import Accuracy, accuracy_of
@@ -17,7 +18,6 @@ from hybridcbm.model.trained import Model
 from hybridcbm.reports.pages import data_url
 from hybridcbm.ui.visit import Visit
 
-_SAMPLE = 300
 Value = TypeVar("Value")
 _known: WeakKeyDictionary[Model | FeatureSet, dict[Hashable, Any]] = WeakKeyDictionary()
 
@@ -99,7 +99,7 @@ def crop_addresses(model: Model, index: int, encoder: Encoder | None) -> list[st
 
 def some_pictures(model: Model) -> FeatureSet:
     """A few training pictures of each class, as a sample to take statistics from."""
-    train, each = model.data.splits["train"], max(3, _SAMPLE // len(model.data.class_names))
+    train, each = model.data.splits["train"], max(3, SMALL_SAMPLE // len(model.data.class_names))
     return remembered(train, "sample", lambda: train.few_shot(each, 0))
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path
 
-_MOST_REMARKS = 200
+from hybridcbm.budgets import LISTED_IN_A_REPORT
+
 _ON_THE_PAGE = {"--balanced": "“Treat all classes alike”", "give --about": "state the subject"}
 _remarks: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
 
@@ -16,7 +17,7 @@ class _Collector(logging.Handler):
         remarks = _remarks.get()
         if remarks is not None and record.levelno == logging.WARNING:
             remarks.append(record.getMessage().strip())
-            del remarks[_MOST_REMARKS:]
+            del remarks[LISTED_IN_A_REPORT:]
 
 
 _COLLECTOR = _Collector()

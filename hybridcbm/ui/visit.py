@@ -9,7 +9,7 @@ from typing import Any
 
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.limits import require_at_most
+from hybridcbm.limits import LETTERS, require_at_most
 from hybridcbm.model.decisions import Box
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
@@ -21,7 +21,6 @@ from hybridcbm.ui.workspace.projects import READY_MADE, Project, Step
 from hybridcbm.ui.workspace.workspaces import Workspace
 
 PLACES = ("explain", "pictures", "concepts", "check")
-_LONGEST_NAME = 200
 
 
 @dataclass
@@ -238,5 +237,5 @@ def as_text(value: object) -> str:
 
 def as_name(value: object) -> str:
     name = " ".join(as_text(value).split())
-    require_at_most(len(name), _LONGEST_NAME, "letters", "The name")
+    require_at_most(len(name), LETTERS, "letters", "The name")
     return name

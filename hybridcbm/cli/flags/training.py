@@ -14,9 +14,8 @@ from hybridcbm.cli.flags.common import (
 )
 from hybridcbm.cli.flags.publishing import add_to_training
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, ENCODER_MODES, Config
+from hybridcbm.limits import PHRASES_A_CLASS
 from hybridcbm.translator.presets import PRESETS
-
-MOST_PER_CLASS = 500
 
 # Each of these sets the Config field of its name.
 SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
@@ -141,7 +140,7 @@ def concepts(command: ArgumentParser) -> None:
         type=int,
         default=50,
         metavar="N",
-        help=f"phrases a class, up to {MOST_PER_CLASS} (default: %(default)s)",
+        help=f"phrases a class, up to {PHRASES_A_CLASS} (default: %(default)s)",
     )
     flag("--out", type=Path, default="concepts.json", metavar="FILE", help="default: %(default)s")
     flag("--seed", type=int, default=0, metavar="N", help="another seed gives other replies")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from hybridcbm import limits
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.pictures import Packed
@@ -22,7 +23,6 @@ _OBJECT_MARKS = {
     ".xml": r"<(bndbox|box|polygon)\b",  # Pascal VOC and CVAT.
     ".txt": r"\A\s*\d+( +[\d.e-]+){4}|\A\S+ \d+(,\d+){4}",  # YOLO's two forms.
 }
-_TRIED_OF_A_KIND = 10
 _FOR_DETECTION = (
     "holds boxes or outlines, as an export for object detection does. A classifier needs one class "
     "for each whole picture: export the data for classification, or crop each object into its "
@@ -52,7 +52,7 @@ def file_with_boxes(files: Iterable[tuple[Path, Packed | None]]) -> Path | None:
         by_suffix.setdefault(path.suffix.lower(), []).append((path, packed))
     for suffix, pattern in _OBJECT_MARKS.items():
         of_this_kind = by_suffix.get(suffix, [])
-        for path, packed in of_this_kind[:: len(of_this_kind) // _TRIED_OF_A_KIND + 1]:
+        for path, packed in of_this_kind[:: len(of_this_kind) // A_GLANCE + 1]:
             try:
                 text = tables.read_text(path, limits.LABEL_FILE_BYTES, packed)
             except HybridCBMError:

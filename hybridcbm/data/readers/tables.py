@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hybridcbm.budgets import SMALL_SAMPLE
+from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.data.readers.finder import looks_like_a_picture
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
-_ROWS_ABOVE_A_HEADER = 12
 _CODE_FENCE = re.compile(r"```\w*")  # It comes along when a list is copied from a chat.
 
 
@@ -233,7 +232,7 @@ def _sample(text: str, mark: str) -> list[Row]:
 
 def _best_header(rows: Sequence[Row], known: Collection[str]) -> tuple[int, int]:
     """How many known headings the likeliest header has, and its place."""
-    counts = [_known_headings(row, known) for row in rows[:_ROWS_ABOVE_A_HEADER]]
+    counts = [_known_headings(row, known) for row in rows[:A_GLANCE]]
     most = max(counts, default=0)
     at = counts.index(most) if counts else 0
     while most and counts[at + 1 : at + 2] == [most]:  # A title can sound like a header.

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import cast
 
+from hybridcbm.budgets import PICTURES_SHOWN
 from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
@@ -22,7 +23,6 @@ from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.album import RECENT, readable_content, safe_name
 
 NO_PICTURE = "none"
-_SAMPLES = 6
 _opinions = Memo(RECENT)
 
 
@@ -94,7 +94,9 @@ def forget(visit: Visit) -> None:
 def choices(visit: Visit) -> dict[str, Picture]:
     """The pictures on offer by token: the model's own, the examples, and the user's latest."""
     model, album = visit.model, visit.workspace.album
-    own = {f"model:{id}": figures.files_of(model)[id] for id in figures.samples(model, _SAMPLES)}
+    own = {
+        f"model:{id}": figures.files_of(model)[id] for id in figures.samples(model, PICTURES_SHOWN)
+    }
     examples = {f"example:{path.name}": path for path in _examples(visit)}
     asked = {f"own:{n}": path for n, path in album.paths(album.asked()[:RECENT]).items()}
     return own | examples | asked

@@ -13,6 +13,7 @@ from hybridcbm import editing
 from hybridcbm.audit.findings import Audit, audit, dismissed
 from hybridcbm.audit.repair import repair, repair_lines
 from hybridcbm.audit.verdict import SECTIONS
+from hybridcbm.budgets import LISTED_IN_A_REPORT, PICTURES_SHOWN, THUMBNAIL_SIDE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.decisions import Box
 from hybridcbm.model.trained import Model
@@ -27,7 +28,6 @@ from hybridcbm.ui.visit import Visit, as_text
 from hybridcbm.ui.workspace.cards import Cards
 
 REPAIRED, DISMISSED = "repaired", "dismissed"
-_MOST_OF_A_KIND, _MOST_ILLUSTRATIONS, _SIDE = 30, 6, 200
 
 
 def findings(visit: Visit) -> dict[str, Any] | None:
@@ -140,8 +140,10 @@ def _audit(visit: Visit, job: Job, name: str, suspicions: Sequence[str]) -> Audi
 
 def _for_the_page(found: Audit) -> dict[str, Any]:
     def entry(finding: dict[str, Any]) -> dict[str, Any]:
-        shown = found.illustrations(finding["id"])[:_MOST_ILLUSTRATIONS]
-        pictures = [(data_url(picture, _SIDE), box, caption) for picture, box, caption in shown]
+        shown = found.illustrations(finding["id"])[:PICTURES_SHOWN]
+        pictures = [
+            (data_url(picture, THUMBNAIL_SIDE), box, caption) for picture, box, caption in shown
+        ]
         return {name: finding[name] for name in ("id", "text", "repairable")} | {
             "pictures": pictures
         }
@@ -151,7 +153,7 @@ def _for_the_page(found: Audit) -> dict[str, Any]:
             "name": name,
             "title": title,
             "count": len(own),
-            "findings": list(map(entry, own[:_MOST_OF_A_KIND])),
+            "findings": list(map(entry, own[:LISTED_IN_A_REPORT])),
         }
         for name, title in SECTIONS.items()
         if (own := found.findings[name])

@@ -4,12 +4,12 @@ from collections import defaultdict
 from typing import Any
 
 from hybridcbm import sorting
+from hybridcbm.budgets import A_PAGE
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Cards
 
 SUGGESTING = "Suggesting classes"
-_ASKED_AT_ONCE = 12
 
 
 def known(visit: Visit) -> dict[str, Any] | None:
@@ -52,6 +52,6 @@ def sorted_by_model(visit: Visit, cards: Cards, job: Job) -> dict[str, Any]:
         else:
             unsure.append(number)
             hints[str(number)] = model.data.class_ids[label]
-    useful = [numbers[at] for at in sorting.to_label_next(pile, _ASKED_AT_ONCE)]
+    useful = [numbers[at] for at in sorting.to_label_next(pile, A_PAGE)]
     lists = {"pictures": numbers, "next": useful, "unsure": unsure, "none": none}
     return lists | {"classes": classes, "hints": hints}

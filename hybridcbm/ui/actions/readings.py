@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.finder import Finder
 from hybridcbm.data.readers.label_files import read_table
@@ -20,7 +21,6 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, readable, shown_names, some
 
 _TABLES = (*TABLE_SUFFIXES, ".parquet", ".json", ".jsonl")
-_MOST_TRIED = 12
 
 
 class Reading(NamedTuple):
@@ -110,15 +110,15 @@ class Upload:
 
     def _readings(self) -> Iterator[tuple[str, Reading]]:
         yield "As it is laid out", Reading("usual")
-        for level in range(1, min(self.depth, _MOST_TRIED) + 1):
+        for level in range(1, min(self.depth, A_GLANCE) + 1):
             yield f"By the folders at level {level}", Reading("level", level)
         yield "By each innermost folder", Reading("level", "all")
-        for heading in list(dict.fromkeys(self._headings()))[:_MOST_TRIED]:
+        for heading in list(dict.fromkeys(self._headings()))[:A_GLANCE]:
             yield f"By the column “{heading}”", Reading("column", heading)
 
     def _headings(self) -> Iterator[str]:
         for tree in self.trees:
-            for path, packed in _tables(tree)[:_MOST_TRIED]:
+            for path, packed in _tables(tree)[:A_GLANCE]:
                 with suppress(HybridCBMError):
                     table = read_table(path, Columns(), Finder(path.parent, tree), packed)
                     yield from table.header or map(str, range(1, table.width + 1))

@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
+from hybridcbm.budgets import A_PAGE, LISTED_IN_A_REPORT, THUMBNAIL_SIDE
 from hybridcbm.evaluation.accuracy import NOT_MEASURED
 from hybridcbm.evaluation.reports import mistakes_report
 from hybridcbm.explain.wording import UNTESTED
@@ -17,8 +18,6 @@ from hybridcbm.ui.page.findings import Findings
 from hybridcbm.ui.page.parts import Pager, button, drawn, html, rows, shown, table
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Question, Visit
-
-_A_PAGE, _MOST_ROWS = 12, 200
 
 
 class Check:
@@ -45,7 +44,7 @@ class Check:
         with gr.Column(elem_classes="pane", elem_id="mistakes", visible=False) as self._panel:
             self._title = html()
             self._wrong = parts.gallery("wrong", "Mistakes", 6)
-            self._pager = Pager(page, "mistakes", _A_PAGE)
+            self._pager = Pager(page, "mistakes", A_PAGE)
             with gr.Accordion("By class", open=False) as self._fold, gr.Row():
                 self._confusions = table("confusions", max_height=320)
                 self._recalls = table("recalls", max_height=320)
@@ -89,13 +88,14 @@ class Check:
         ]
         thumbnails = [
             (
-                parts.thumbnail(files[id], 2 * parts.SMALL),
+                parts.thumbnail(files[id], 2 * THUMBNAIL_SIDE),
                 f"{names[label]}, taken for {names[answer]}",
             )
             for id, label, answer in listed
         ]
         confusions = [
-            (e["class"], e["taken_for"], e["pictures"]) for e in report["confusions"][:_MOST_ROWS]
+            (e["class"], e["taken_for"], e["pictures"])
+            for e in report["confusions"][:LISTED_IN_A_REPORT]
         ]
         tested = sorted(
             (each for each in report["classes"] if each["pictures"]),

@@ -5,6 +5,7 @@ from typing import Any
 import gradio as gr
 
 from hybridcbm import teaching
+from hybridcbm.budgets import A_PAGE
 from hybridcbm.concepts import notices
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.ui import figures
@@ -28,7 +29,7 @@ from hybridcbm.ui.page.weights import Weights
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text
 
-_A_PAGE, _MOST_DELETED_AT_ONCE = 18, 100
+_MOST_DELETED_AT_ONCE = 100
 
 
 class Concepts:
@@ -88,7 +89,7 @@ class Concepts:
                 ),
             }
         self._list = html("concept-list")
-        self._pager = Pager(page, "concepts", _A_PAGE)
+        self._pager = Pager(page, "concepts", A_PAGE)
         with gr.Row(elem_classes="bar"):
             self._delete_all = button("Delete all", visible=False)
         for name, control in self._filters.items():

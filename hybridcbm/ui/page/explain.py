@@ -5,6 +5,7 @@ from typing import Any
 
 import gradio as gr
 
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.ui.actions import asking, fitting, uploads
 from hybridcbm.ui.page import parts
@@ -45,7 +46,7 @@ class Explain:
         visit.shown["pictures"] = tokens = list(offered)
         thumbnails = [(parts.thumbnail(each), asking.name_of(each)) for each in offered.values()]
         chosen = tokens.index(question.picture) if question.picture in tokens else None
-        image = picture and parts.address(picture, parts.LARGE)
+        image = picture and parts.address(picture, AMPLE_SIDE)
         width, height = parts.thumbnail(picture).size if picture else (1, 1)
         updates = {
             self._answer: drawn("explain.answer", reasons, question.remark, bool(picture), trouble),

@@ -3,6 +3,7 @@
 import gradio as gr
 
 from hybridcbm.audit.verdict import TITLES
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import checking
 from hybridcbm.ui.page import parts
@@ -53,7 +54,7 @@ class Findings:
             visit.choices.get("region"),
         )
         faults = "shortcuts, wrong labels and copies" if sample else "classes that it confuses"
-        picture = sample and parts.address(sample, parts.LARGE)
+        picture = sample and parts.address(sample, AMPLE_SIDE)
         return {
             self._panel: shown(True),
             self._title: drawn(

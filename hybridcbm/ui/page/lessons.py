@@ -6,6 +6,7 @@ from typing import Any
 import gradio as gr
 
 from hybridcbm import teaching
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import asking, concepts
 from hybridcbm.ui.page import parts
@@ -93,7 +94,7 @@ class Lessons:
             ),
             self._picture: drawn(
                 "parts.boxable",
-                last is not None and parts.address(files[last], parts.LARGE),
+                last is not None and parts.address(files[last], AMPLE_SIDE),
                 box,
                 "Drag over the place, if you like. A box teaches more than a tick.",
             ),

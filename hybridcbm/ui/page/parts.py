@@ -10,6 +10,7 @@ from gradio.utils import get_upload_folder
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from hybridcbm.budgets import THUMBNAIL_SIDE
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import wording
@@ -22,7 +23,6 @@ from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text
 
 STATIC = Path(__file__).parent / "static"
-SMALL, LARGE = 160, 900
 KIND_COLOURS = {"static": "#3b82f6", "dynamic": "#f97316", "taught": "#10b981"}
 
 _shrunken, _addresses = Memo(1024), Memo(1024)
@@ -98,12 +98,12 @@ def label_of(model: Model, class_id: object) -> int | None:
     return model.data.class_ids.index(class_id) if class_id in model.data.class_ids else None
 
 
-def thumbnail(picture: Picture, side: int = SMALL) -> Image.Image:
+def thumbnail(picture: Picture, side: int = THUMBNAIL_SIDE) -> Image.Image:
     """A grey square, if the picture has been moved since training."""
     return _shrunken.get((cast(Hashable, picture), side), lambda: _shrunk(picture, side))
 
 
-def address(picture: Picture, side: int = SMALL) -> str:
+def address(picture: Picture, side: int = THUMBNAIL_SIDE) -> str:
     return _addresses.get(
         (cast(Hashable, picture), side), lambda: data_url(_shrunk(picture, side), side)
     )
@@ -113,7 +113,7 @@ def _shrunk(picture: Picture, side: int) -> Image.Image:
     try:
         image = load_picture(picture, side).copy()
     except UnreadablePicture:
-        return Image.new("RGB", (SMALL, SMALL), "grey")
+        return Image.new("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE), "grey")
     image.thumbnail((side, side))
     image.info.clear()
     return image

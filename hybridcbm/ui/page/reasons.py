@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hybridcbm.budgets import LEADING_REASONS, REPORT_SIDE
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import wording
@@ -15,13 +16,13 @@ from hybridcbm.explain.contributions import Evidence, Explanation, explain
 from hybridcbm.explain.crops import cut
 from hybridcbm.model.places import over_the_whole
 from hybridcbm.model.scoring import stored_scores
-from hybridcbm.reports.pages import PICTURE_SIDE, data_url
+from hybridcbm.reports.pages import data_url
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions.asking import opinion_of
 from hybridcbm.ui.page.parts import label_of
 from hybridcbm.ui.visit import Visit
 
-_OF_A_KIND, _BOXED = 4, 3
+_OF_A_KIND = 4
 # Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
 _USUAL_SPREAD = 0.025
 
@@ -43,7 +44,8 @@ class Row:
     def notes(self) -> str:
         evidence, concept = self.evidence, self.evidence.concept
         seen = wording.sighting(evidence) if self.supposed is None else "changed by you"
-        guess = f"perhaps “{concept.phrase}”" if concept.is_unnamed and concept.other_names else ""
+        has_a_guess = concept.is_unnamed and concept.other_names and not concept.is_overall_look
+        guess = f"perhaps “{concept.phrase}”" if has_a_guess else ""
         against = "counts against" * (evidence.contribution < 0)
         return ", ".join(filter(None, (against, seen, guess, wording.trust_note(concept))))
 
@@ -164,8 +166,8 @@ class Reasons:
         largest = max((abs(now[each.index].contribution) for each in leading), default=0) or 1
         placed = [each.index for each in leading if each.box and each.score > 0]
         boxed = [each.index for each in leading if each.index in placed and each.contribution > 0]
-        numbers = {index: number for number, index in enumerate(boxed[:_BOXED], 1)}
-        image, encoder = load_picture(self._picture, PICTURE_SIDE), self._visit.encoder.if_ready
+        numbers = {index: number for number, index in enumerate(boxed[:LEADING_REASONS], 1)}
+        image, encoder = load_picture(self._picture, REPORT_SIDE), self._visit.encoder.if_ready
         return [
             Row(
                 now[each.index],

@@ -8,6 +8,7 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.explain import wording
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
@@ -18,7 +19,7 @@ from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
 MAPS = ("Weights", "Concepts by classes", "Concepts by concepts", "Classes by classes")
-_MOST_CONCEPTS, _MOST_CLASSES, _CLOSE_UP, _MAP_SIDE = 2000, 300, 8, 1000
+_MOST_CONCEPTS, _MOST_CLASSES, _CLOSE_UP = 2000, 300, 8
 _UNSEEN = "\N{WORD JOINER}"
 _ALIKE, _UNLIKE = np.array([29, 78, 216]), np.array([190, 18, 60])
 
@@ -72,7 +73,7 @@ class _Map:
     def cell(self) -> tuple[int, int]:
         """The height and the width of one value, in pixels."""
         rows, columns = self.values.shape
-        return min(40, max(1, _MAP_SIDE // 2 // rows)), min(80, max(1, _MAP_SIDE // columns))
+        return min(40, max(1, AMPLE_SIDE // 2 // rows)), min(80, max(1, AMPLE_SIDE // columns))
 
 
 class Weights:
