@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -106,8 +107,10 @@ def _runner(path: Path) -> Callable[[Tensor], list[Tensor]]:
         ) from error
 
     def run(pixels: Tensor) -> list[Tensor]:
-        # One picture at a time stays in the processor's caches.
-        results = [session.run(None, {"pixels": each[None]}) for each in pixels.numpy()]
+        # A picture to each thread stays in its core's caches, and no thread waits for another.
+        inputs = ({"pixels": each[None]} for each in pixels.numpy())
+        with ThreadPoolExecutor(options.intra_op_num_threads) as threads:
+            results = list(threads.map(lambda each: session.run(None, each), inputs))
         return [torch.from_numpy(np.concatenate(output)) for output in zip(*results, strict=True)]
 
     return run

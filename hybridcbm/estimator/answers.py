@@ -145,7 +145,8 @@ class Answers(State):
         return crops(self._model, self._concept(concept), self._encoder, count)
 
     def _logits(self, x: Any) -> np.ndarray:
-        return self.transform(x) @ self.weights.T + self.bias
+        # Rounding depends on the order in memory, and a stored model's weights are in this one.
+        return self.transform(x) @ np.ascontiguousarray(self.weights).T + self.bias
 
     def _sights(
         self, x: Any, checker: str | None, server: str | None

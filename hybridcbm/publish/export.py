@@ -29,6 +29,7 @@ _FORMAT = {"format": "HybridCBM export", "version": 2}
 _SETTINGS, _GRAPH = "model.json", "model.onnx"
 # The package's own files, which an export carries side by side. They need no torch.
 _CARRIED = (
+    "budgets.py",
     "errors.py",
     "limits.py",
     "encoders/pixels.py",

@@ -165,7 +165,7 @@ def enter(field, text):
 
 def choose(page, dropdown, label):
     page.locator(f"{dropdown} input").click()
-    page.get_by_role("option", name=label, exact=True).click()
+    page.locator(dropdown).get_by_role("option", name=label, exact=True).click()
 
 
 def pick(within, name, files):

@@ -30,7 +30,7 @@ from browsing import (
     upload,
 )
 from gradio_client import Client, handle_file
-from helpers import COLOURS, save_textured
+from helpers import COLOURS, textured_picture
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -286,13 +286,18 @@ def test_the_api_routes_take_what_the_page_takes(page, address):
 
 
 def test_loose_photos_become_a_boxed_explanation_in_eight_clicks(page, tmp_path):
-    photos = save_textured(tmp_path, COLOURS, 3)
     count_clicks(page)
     go_to(page, "pictures")
-    for at, name in enumerate(COLOURS):
+    rng = np.random.default_rng(0)
+    for at, (name, colour) in enumerate(COLOURS.items()):
+        photos = [tmp_path / f"{name} {number}.png" for number in range(3)]
+        # A square in the same place as another would be that object, photographed again.
+        for number, photo in enumerate(photos):
+            corner = np.array([at, number]) / 3
+            textured_picture(colour, rng, box=(*corner, *(corner + 1 / 3))).save(photo)
         card(page, at).locator(".name input").click()
         page.keyboard.type(f"{name} lid")
-        pick(card(page, at), "Add pictures", sorted((photos / name).iterdir()))
+        pick(card(page, at), "Add pictures", photos)
     expect(counts(page)).to_have_text(["3 pictures"] * 3)
     train(page)
     expect(page.locator(".verdict")).to_have_text("red lid")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybridcbm import editing, teaching
-from hybridcbm.budgets import A_PAGE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import change_line
 from hybridcbm.explain import wording
@@ -19,6 +18,8 @@ from hybridcbm.ui.visit import Lesson, Visit, as_text
 
 ORDERS = ("Heaviest first", "Weakest name first", "By class")
 KINDS = ("static", "dynamic", "taught", "unnamed")
+# One page can then hold the eight pictures with a concept, and eight without, that teach it well.
+ASKED_AT_ONCE = 18
 
 
 def search(model: Model, query: str, label: int | None, kind: str, order: str) -> list[int]:
@@ -91,14 +92,14 @@ def to_ask_about(model: Model, lesson: Lesson, label: int | None) -> list[int]:
     """Ids of training pictures: at first some of each class, and then those worth asking about."""
     train, files = model.data.splits["train"], figures.files_of(model)
     is_offered = np.isin(train.ids, list(files)) & ((train.labels == label) | (label is None))
-    rows, start = np.flatnonzero(is_offered), lesson.round * A_PAGE
+    rows, start = np.flatnonzero(is_offered), lesson.round * ASKED_AT_ONCE
     if lesson.concept in model.bank.ids and len(rows):
         pictures, index = train.take(rows), model.bank.ids.index(lesson.concept)
-        rows = rows[teaching.worth_asking(model, index, pictures, start + A_PAGE)]
+        rows = rows[teaching.worth_asking(model, index, pictures, start + ASKED_AT_ONCE)]
     else:
         rows = rows[np.argsort(train.ranks(0)[rows], kind="stable")]
     start = start if start < len(rows) else 0
-    return train.ids[rows[start : start + A_PAGE]].tolist()
+    return train.ids[rows[start : start + ASKED_AT_ONCE]].tolist()
 
 
 def teach(visit: Visit, asked: Sequence[int], ticked: Sequence[str]) -> None:

@@ -39,10 +39,12 @@ class _Tab:
     """`sent` has a digest of each component's last update, and `seen` the state that was drawn.
 
     An update that has not changed is left out, so a redraw disturbs no typing, tick or scroll.
+    `on_their_way` are the components of the last drawing, until the tab says that it arrived.
     """
 
     view: View
     sent: dict[Block, str] = field(default_factory=dict)
+    on_their_way: list[Block] = field(default_factory=list)
     drawing: str = ""
     drawn_at: float = 0
     seen: object = None
@@ -244,12 +246,14 @@ class Page:
         }
 
     def _changed(self, tab: _Tab, drawing: str, updates: Updates) -> dict[Any, Any]:
-        if drawing != tab.drawing:  # The last drawing never arrived.
-            tab.sent.clear()
+        if drawing != tab.drawing:  # The last drawing is late, or lost.
+            for each in tab.on_their_way:
+                tab.sent.pop(each, None)
         digests = {component: _digest(update) for component, update in updates.items()}
         changed = {each: updates[each] for each in updates if tab.sent.get(each) != digests[each]}
         # The user moves between the places too, so the server cannot tell which one is on show.
         tab.sent |= {each: own for each, own in digests.items() if not isinstance(each, gr.Tabs)}
+        tab.on_their_way = list(changed)
         tab.drawing, tab.drawn_at = secrets.token_hex(4), time.monotonic()
         return changed | {self._drawing: tab.drawing}
 
