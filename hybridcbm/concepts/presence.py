@@ -30,19 +30,27 @@ _PLAIN_LENGTH, _A_FURTHER_WORD = 2, 0.8
 
 
 class PresenceCheck(nn.Module):
-    """From regions in the space that text shares, to the chance that each phrase is seen."""
+    """From regions in the space that text shares, to the chance that each phrase is seen.
 
-    def __init__(self, reference: Reference, phrase_vectors: np.ndarray) -> None:
+    Under a microscope, "cytoplasm" stands out from everyday phrases in every region of every
+    picture. So the margin that a phrase has in a subject's `ordinary` region is no evidence for it.
+    """
+
+    def __init__(
+        self, reference: Reference, phrase_vectors: np.ndarray, ordinary: np.ndarray | None = None
+    ) -> None:
         super().__init__()
         self.reference = reference
         self.phrases = nn.Buffer(directions(phrase_vectors, reference))
         self.rivals = nn.Buffer(directions(reference.rivals, reference))
+        head_start = torch.zeros(1) if ordinary is None else self.margins(tensor(ordinary))
+        self.head_start = nn.Buffer(head_start.clamp(min=0))
 
     def forward(self, whole: Tensor, blocks: Tensor | None = None) -> Tensor:
         """Pictures by phrases. `blocks` are centred. With none, the whole picture is one region."""
         if blocks is None:
             margins = self.margins(centred(whole, self.reference.whole_centre))
-            return _chances(margins, self.reference.whole_calibration)
+            return self._chances(margins, self.reference.whole_calibration)
         return self.in_blocks(best_mean(self.margins(blocks), BLOCK_REACH))
 
     def margins(self, regions: Tensor) -> Tensor:
@@ -52,7 +60,13 @@ class PresenceCheck(nn.Module):
 
     def in_blocks(self, margins: Tensor) -> Tensor:
         assert self.reference.block_calibration is not None
-        return _chances(margins, self.reference.block_calibration)
+        return self._chances(margins, self.reference.block_calibration)
+
+    def _chances(self, margins: Tensor, calibration: np.ndarray) -> Tensor:
+        """Taking off the head start may leave a phrase in doubt, but never rules it out."""
+        slope, offset = calibration.tolist()
+        in_doubt = torch.sigmoid(slope * margins + offset).clamp(max=PLAUSIBLE)
+        return torch.maximum(torch.sigmoid(slope * (margins - self.head_start) + offset), in_doubt)
 
 
 def directions(phrase_vectors: np.ndarray, reference: Reference | None) -> Tensor:
@@ -78,8 +92,3 @@ def is_seen(chance: float | None) -> bool | None:
 @lru_cache(maxsize=4)
 def _average_phrase(reference: Reference) -> np.ndarray:
     return reference.average_phrase
-
-
-def _chances(margins: Tensor, calibration: np.ndarray) -> Tensor:
-    slope, offset = calibration.tolist()
-    return torch.sigmoid(slope * margins + offset)

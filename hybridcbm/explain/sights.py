@@ -40,7 +40,8 @@ class Sight:
         """The chance that each of these phrases is seen. None if the model cannot check any."""
         if (reference := self.model.data.reference) is None:
             return None
-        return PresenceCheck(reference, vectors)(self.regions.whole, self.blocks)[0].numpy()
+        check = PresenceCheck(reference, vectors, self.model.ordinary_region)
+        return check(self.regions.whole, self.blocks)[0].numpy()
 
     def concept_presence(self, indices: Sequence[int]) -> dict[int, float]:
         """For those of the concepts that were taught, or have a name to look for."""

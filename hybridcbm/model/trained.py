@@ -142,6 +142,15 @@ class Model:
             return self.fit.logits(pictures)
         return self.head.logits(self.scores(pictures))
 
+    @property
+    def ordinary_region(self) -> np.ndarray | None:
+        """The mean of the training pictures' centred blocks, or of their classes' means."""
+        if self.data.projection:
+            return self.data.projection.block_mean
+        if self.scope is None or not self.scope.centre.any():
+            return None
+        return self.scope.class_means.mean(0, dtype=np.float32)
+
     def is_out_of_scope(self, embeddings: torch.Tensor) -> torch.Tensor:
         ignored = self.decisions.ignored("whole")
         return out_of_scope(embeddings, self.scope, self.data, ignored)
