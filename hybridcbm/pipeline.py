@@ -73,8 +73,10 @@ class Pipeline:
     ) -> Model:
         """Encode the pictures into regions, and fit a model to them.
 
-        An `earlier` model gives its pictures, its phrases and its user's decisions as well. Names
-        are checked by default if there are pictures, since the encoder is then at hand.
+        An `earlier` model gives its pictures, its phrases and its user's decisions as well.
+
+        Every name goes through its trial. `check_names` also has the translator write new ones,
+        which needs the encoder, and so is the default only if there are pictures.
         """
         data, decisions = self.prepare(dataset, config, earlier)
         if not data.has_pictures:

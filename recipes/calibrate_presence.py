@@ -1,6 +1,6 @@
 """Calibrate the check of "seen" for the usual encoders, on people's labels.
 
-    python recipes/calibrate_presence.py COCO PHOTOS [--encoders NAME...]
+    python recipes/calibrate_presence.py COCO PHOTOS [--also ENCODER...]
 
 COCO holds `pictures/` and `labels.json`, and PHOTOS any everyday photos. Only every other COCO
 picture is used, so that `benchmarks/regions.py presence` can test on the rest.
@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--encoders", nargs="+", default=[DEFAULT_BACKBONE, "ViT-B/32", "RN50"])
+    parser.add_argument("--also", nargs="+", default=[], help="further encoders with regions")
     arguments = parser.parse_args()
     files, names, areas = labelled(arguments.coco)
     everyday = sorted(
@@ -72,7 +72,7 @@ def main() -> None:
     )
 
     references, in_spreads = [], {"whole": [], "block": []}
-    for name in arguments.encoders:
+    for name in (DEFAULT_BACKBONE, "ViT-B/32", "RN50", *arguments.also):
         embedder = Embedder(load_backbone(name))
         photos, scenes = encoded(embedder, everyday), encoded(embedder, files[::2])
         plain = reference.uncalibrated(reference.rival_phrases(embedder), photos)
