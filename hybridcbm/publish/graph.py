@@ -51,9 +51,9 @@ class Answering(nn.Module):
         self.model = model
         self.concepts = ConceptScores(model)
         self.head = linear(model.head.weights, model.head.bias)
-        self.check = reference and PresenceCheck(
-            reference, bank.name_vectors, model.ordinary_region
-        )
+        self.check: PresenceCheck | None = None
+        if reference is not None:
+            self.check = PresenceCheck(reference, bank.name_vectors, model.ordinary_region)
         self.is_taught = nn.Buffer(torch.tensor([bool(each.calibration) for each in bank.entries]))
         self.calibrations = nn.Buffer(
             tensor(np.array([each.calibration or (0, 0) for each in bank.entries]))
