@@ -48,6 +48,10 @@ def fatal(partial, path):
 formats.commit = fatal
 main(["app", *sys.argv[1:]])
 """
+DENIES_STORAGE = """
+for (const name of ["localStorage", "sessionStorage"])
+  Object.defineProperty(window, name, { get() { throw new DOMException("", "SecurityError") } });
+"""
 
 
 def test_work_outlasts_a_kill_during_a_save(browser, trained, photos, tmp_path):
@@ -99,6 +103,23 @@ def test_offline_and_in_public_all_but_uploads_work(browser, tmp_path):
         upload(page, example_photos()[1])
         expect(page.locator("#answer .error")).to_contain_text("siglip")
         expect(page.locator(".verdict")).to_have_count(0)
+
+
+def test_a_visitor_who_is_denied_storage_keeps_their_work(browser, trained):
+    """As in a Space's frame, when the browser blocks third-party cookies."""
+    with (
+        app("--model", trained, env={"HYBRIDCBM_PUBLIC": "1"}) as address,
+        browser.new_context() as context,
+    ):
+        faults = []
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.add_init_script(DENIES_STORAGE)
+        page = visit(context, address)
+        slide_to(page, 1)
+        said(page, "Retrained at ratio 1")
+        page.reload()
+        said(page, "Retrained at ratio 1")
+        assert not faults
 
 
 def test_a_slow_first_download_and_a_hub_load_that_hangs(

@@ -102,10 +102,11 @@ class Page:
         self.looks(trigger, lambda visit: visit.choices.update(choices))
 
     def keeps_typing(self, field: gr.Textbox) -> None:
-        """What has been typed in it outlasts a reload."""
+        """What has been typed in it outlasts a reload, unless the browser denies storage."""
         kept = f"sessionStorage['hybridcbm {field.elem_id}']"
-        field.change(None, field, js=f"text => {{ {kept} = text }}")
-        self._blocks.load(None, None, field, js=f"() => {kept} ?? ''")
+        field.change(None, field, js=f"text => {{ try {{ {kept} = text }} catch {{}} }}")
+        read = f"() => {{ try {{ return {kept} ?? '' }} catch {{ return '' }} }}"
+        self._blocks.load(None, None, field, js=read)
 
     def buttons(self, html: gr.HTML, **actions: Action) -> None:
         """For the `data-do` buttons in a piece of HTML. Each action gets its `data-value`."""

@@ -16,11 +16,19 @@ async function filesUnder(entries) {
 // Shows a line that needs no server, such as that the server cannot be reached.
 const announce = (name, text) => (text ? (document.body.dataset[name] = text) : delete document.body.dataset[name]);
 
+function browserKey() {
+  const fresh = [...crypto.getRandomValues(new Uint8Array(32))].map(n => n.toString(16).padStart(2, "0")).join("");
+  try {
+    return (localStorage["hybridcbm key"] ||= fresh);
+  } catch { // With third-party cookies blocked, a Space's frame can keep only a partitioned cookie.
+    const key = document.cookie.match(/__Host-hybridcbm=(\w+)/)?.[1] ?? fresh;
+    document.cookie = `__Host-hybridcbm=${key}; Path=/; Max-Age=31536000; Secure; SameSite=None; Partitioned`;
+    return key;
+  }
+}
+
 window.hybridcbm = {
   start() {
-    const random = [...crypto.getRandomValues(new Uint8Array(32))];
-    // Not a cookie: browsers block those inside a Space's frame.
-    localStorage["hybridcbm key"] ||= random.map(n => n.toString(16).padStart(2, "0")).join("");
     addEventListener("popstate", () => location.reload());
     // Gradio's slider says that it is released only after a drag.
     addEventListener("keyup", ({ target, key }) => {
@@ -31,7 +39,7 @@ window.hybridcbm = {
     // Gradio says that the connection is lost, but not that it drops all clicks until it is back.
     new MutationObserver(([{ target }]) => /server was lost/.test(target.textContent) && this.unreachable())
       .observe(document.querySelector(".toast-wrap"), { childList: true, subtree: true });
-    return [localStorage["hybridcbm key"], location.search, "started"];
+    return [browserKey(), location.search, "started"];
   },
   showAddress(address) {
     const url = new URL(location), before = url.searchParams.get("place");
