@@ -17,11 +17,14 @@ from hybridcbm.store.paths import example_photos
 PHOTOS = {path.stem: path for path in example_photos()}
 NAMES = list(PHOTOS)
 RATIOS = [step / 10 for step in range(11)]
+TOLERANCE = 1e-3
 Answers = dict[tuple[float, str], float]
 
 
 def explained(client: Client, name: str) -> float:
-    return client.predict(handle_file(PHOTOS[name]), api_name="/explain")["logit"]
+    """The size of the answer's terms. With one region, their sum is the same at most ratios."""
+    why = client.predict(handle_file(PHOTOS[name]), api_name="/explain")
+    return sum(each["contribution"] ** 2 for each in why["evidence"])
 
 
 def alone(address: str) -> tuple[Answers, float]:
@@ -30,7 +33,7 @@ def alone(address: str) -> tuple[Answers, float]:
     for ratio in RATIOS:
         seconds.append(timed(partial(client.predict, ratio=ratio, api_name="/retrain"), 1)[0])
         answers |= {(ratio, name): explained(client, name) for name in NAMES}
-    assert len(set(answers.values())) == len(answers)
+    assert np.diff(sorted(answers.values())).min() > TOLERANCE, "Two answers are too alike."
     return answers, float(np.median(seconds))
 
 
@@ -46,7 +49,7 @@ def visit(address: str, seed: int, until: float, answers: Answers) -> list[tuple
                     done = client.predict(ratio=ratio, api_name="/retrain")["settings"]["ratio"]
                     outcome = "retrain" if done == ratio else "crossed"
                 else:
-                    is_own = abs(explained(client, name) - answers[ratio, name]) < 1e-3
+                    is_own = abs(explained(client, name) - answers[ratio, name]) < TOLERANCE
                     outcome = "explain" if is_own else "crossed"
             except Exception as error:
                 print(error)
