@@ -142,6 +142,7 @@ def with_encoder(page):
 def go_to(page, place):
     page.get_by_role("tab", name=place.title()).click()
     expect(page.locator(f"#{place}")).to_be_visible()
+    _settle(page)
 
 
 def button(within, name):
@@ -156,6 +157,13 @@ def press(within, name):
 
 def unfold(page, title):
     page.locator("button.label-wrap", has_text=title).click()
+    _settle(page)
+
+
+def _settle(page):
+    """Gradio resets a tab's or a fold's fields a frame after it opens, before a person can type."""
+    for _ in range(3):
+        page.evaluate("new Promise(requestAnimationFrame)")
 
 
 def enter(field, text):

@@ -92,7 +92,7 @@ def test_a_result_is_shown_only_beside_its_own_model(page):
     press(page, "Run the audit")
     said(page, "The audit is done")
     expect(page.locator("#findings")).to_contain_text("Checked, and clean")
-    page.get_by_text("Mark unsure answers for review").click()
+    unfold(page, "Mark unsure answers for review")
     enter(page.locator("#needed input"), "80")
     said(page, "Marked answers for 80% accuracy")
     expect(page.locator("#accuracy")).to_contain_text("Marked for a person to review")
