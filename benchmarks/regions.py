@@ -29,6 +29,7 @@ from hybridcbm.evaluation.accuracy import accuracy_of
 from hybridcbm.explain.contributions import Evidence, explain
 from hybridcbm.explain.sights import sights
 from hybridcbm.loading import load_model
+from hybridcbm.model.decisions import Box
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model, softmax
 
@@ -119,20 +120,36 @@ def largest_reasons(folder: Path, seeds: int) -> Iterator[tuple[Model, Path, Evi
             yield model, file, max(explain(sight).evidence, key=lambda each: each.contribution)
 
 
-def centre(evidence: Evidence) -> np.ndarray:
+def centre(box: Box | None) -> np.ndarray:
     """A reason with no box is near nothing."""
-    return np.reshape(evidence.box, (2, 2)).mean(0) if evidence.box else np.full(2, np.inf)
+    return np.reshape(box, (2, 2)).mean(0) if box else np.full(2, np.inf)
 
 
-def is_near_the_defect(file: Path, evidence: Evidence) -> bool | None:
+def is_near_the_defect(file: Path, box: Box | None) -> bool | None:
     path = file.parents[2] / "masks" / file.parent.name / f"{file.stem}.png"
     if not path.is_file() or not (mask := np.asarray(Image.open(path).convert("L")) > 127).any():
         return None
-    if evidence.box is None:
+    if box is None:
         return False
     gaps = ndimage.distance_transform_edt(~mask, sampling=1 / np.array(mask.shape))
-    column, row = (centre(evidence) * mask.shape[::-1]).astype(int)
+    column, row = (centre(box) * mask.shape[::-1]).astype(int)
     return bool(gaps[row, column] <= NEAR_A_DEFECT)
+
+
+@cache
+def labelled_parts(folder: Path) -> dict[str, list[tuple[float, float]]]:
+    parts: dict[str, list[tuple[float, float]]] = {}
+    with (folder / "parts.csv").open() as table:
+        for row in (row for row in csv.DictReader(table) if row["visible"] == "1"):
+            place = float(row["x"]), float(row["y"])
+            parts.setdefault(Path(row["picture"]).name, []).append(place)
+    return parts
+
+
+def is_near_a_part(file: Path, box: Box | None) -> bool:
+    folder = next(each for each in file.parents if (each / "parts.csv").is_file())
+    gaps = np.linalg.norm(labelled_parts(folder)[file.name] - centre(box), axis=1)
+    return bool(gaps.min() <= NEAR_A_PART)
 
 
 def hidden(picture: Image.Image, box: np.ndarray) -> Image.Image:
@@ -162,20 +179,13 @@ def hiding_counts(model: Model, file: Path, evidence: Evidence, rng: np.random.G
 
 def places(arguments: argparse.Namespace) -> None:
     tiles = [
-        is_near_the_defect(file, why)
+        is_near_the_defect(file, why.box)
         for _, file, why in largest_reasons(arguments.data / "tiles", arguments.seeds)
     ]
     are_near = [each for each in tiles if each is not None]
     print(f"Tiles, largest reason near the defect: {np.mean(are_near):.0%}")
-    parts: dict[str, list[tuple[float, float]]] = {}
-    with (arguments.data / "birds" / "parts.csv").open() as table:
-        for row in (row for row in csv.DictReader(table) if row["visible"] == "1"):
-            parts.setdefault(Path(row["picture"]).name, []).append(
-                (float(row["x"]), float(row["y"]))
-            )
     birds = largest_reasons(arguments.data / "birds", arguments.seeds)
-    gaps = [np.linalg.norm(parts[file.name] - centre(why), axis=1).min() for _, file, why in birds]
-    are_near = np.less_equal(gaps, NEAR_A_PART)
+    are_near = [is_near_a_part(file, why.box) for _, file, why in birds]
     print(f"Birds, largest reason near a labelled part: {np.mean(are_near):.0%}")
 
     rng, shares = np.random.default_rng(0), {}

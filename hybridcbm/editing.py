@@ -223,7 +223,7 @@ def _given_to_classes(model: Model, index: int, labels: Sequence[int]) -> Model:
 
 
 def _showing_most(model: Model, concept: ConceptBank) -> list[int]:
-    train = model.training_pictures.few_shot(max(1, SAMPLE // len(model.data.class_names)), 0)
+    train = model.training_pictures.even_sample(SAMPLE)
     scores = stored_scores(concept, train)[:, 0]
     lift = np.bincount(train.labels, scores) / np.bincount(train.labels) - scores.mean()
     return np.flatnonzero(lift >= min(lift.max(), _NEARLY_AS_SHOWN * lift.max())).tolist()

@@ -9,9 +9,14 @@ JPEG_PIXELS, OTHER_PIXELS = 250 * 10**6, 80 * 10**6
 ELONGATION = 500
 PICTURE_BYTES = 300 * MB
 ZIP_FILES, ZIP_BYTES = 200_000, 50 * GB
+ZIP_LIST_BYTES = 200 * ZIP_FILES
 LABEL_FILE_BYTES, PHRASE_FILE_BYTES = 300 * MB, 100 * MB
 PHRASES, CLASSES, EXAMPLES = 1_000_000, 2000, 12
 PHRASES_A_CLASS, PHRASE_WORDS = 500, 15
+# The pictures that a language model is shown of one class.
+SAMPLE_PICTURES = 9
+# A column with more values holds names, notes or measurements, and no concept.
+CATEGORIES = 30
 # Of a phrase, or of the name of a class or a project.
 LETTERS = 200
 # Regions take 30 KB a picture in a model, and six times that in the cache.

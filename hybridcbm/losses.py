@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_BLUR = 0.1
+from hybridcbm.published_settings import Paper
 
 
 def sample_class_concepts(dynamic: Tensor, noise: Tensor) -> Tensor:
@@ -62,11 +62,16 @@ def alignment(vectors: Tensor, targets: Tensor) -> Tensor:
         return vectors.new_zeros(())
     # This is geomloss's default diameter, which it cannot take when it is zero or NaN.
     points = torch.cat([vectors, targets]).detach()
-    diameter = (points.amax(0) - points.amin(0)).norm().clamp(min=2 * _BLUR)
+    diameter = (points.amax(0) - points.amin(0)).norm().clamp(min=2 * Paper.SINKHORN_BLUR)
     if not diameter.isfinite():
         return vectors.sum() * torch.nan
     sinkhorn = SamplesLoss(
-        "sinkhorn", p=2, blur=_BLUR, scaling=0.5, diameter=float(diameter), backend="tensorized"
+        "sinkhorn",
+        p=2,
+        blur=Paper.SINKHORN_BLUR,
+        scaling=0.5,
+        diameter=float(diameter),
+        backend="tensorized",
     )
     # geomloss leaves autograd switched on; this puts it back.
     with torch.set_grad_enabled(torch.is_grad_enabled()):

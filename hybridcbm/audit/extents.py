@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from hybridcbm.audit.study import SIDE
+from hybridcbm.budgets import PICTURE_SIDE
 
 # A cell belongs to a thing if it has this share of what the thing's best cells have.
 _WARM = 0.4
@@ -99,7 +99,7 @@ def _strangeness(patches: np.ndarray, with_it: np.ndarray, without_it: np.ndarra
 
 def _contrast(image: Image.Image, side: int) -> np.ndarray:
     """For each cell, the sharpest step of colour in it or at its edge."""
-    step = SIDE // 4 // side
+    step = PICTURE_SIDE // 4 // side
     pixels = np.asarray(image.resize((side * step, side * step)), np.float32)
     steps = ndimage.morphological_gradient(pixels, (5, 5, 1)).max(2)
     return steps.reshape(side, step, side, step).max((1, 3))

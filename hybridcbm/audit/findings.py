@@ -14,9 +14,10 @@ from hybridcbm.audit.finding import Check, Finding, counted
 from hybridcbm.audit.labels import check_labels
 from hybridcbm.audit.shortcuts import NO_PICTURES, Shortcut, find_shortcuts
 from hybridcbm.audit.strays import check_duplicates, check_outliers
-from hybridcbm.audit.study import SIDE, Study, is_at_hand, is_readable
+from hybridcbm.audit.study import Study, is_at_hand, is_readable
 from hybridcbm.audit.suspicions import check_suspicions
 from hybridcbm.audit.verdict import SECTIONS, found_lines
+from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.editing import tidy_phrase
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture
@@ -96,7 +97,7 @@ class Audit:
         """Those of the finding's pictures that can still be read."""
         self.require([id])
         return [
-            Illustration(load_picture(picture, SIDE), box, caption)
+            Illustration(load_picture(picture, PICTURE_SIDE), box, caption)
             for picture, box, caption in self.by_id[id].shown
             if picture is not None and is_readable(picture)
         ]

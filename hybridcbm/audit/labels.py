@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
-from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN
+from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN, SAMPLE
 from hybridcbm.evaluation.held_out import HeldOut, Trial
-from hybridcbm.model.data import picture_names
+from hybridcbm.model.data import FEW_PICTURES, picture_names
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 
@@ -16,8 +16,7 @@ from hybridcbm.model.trained import Model
 _CONFUSED_FROM = 0.1
 # A label is doubted if another class is this many times as likely.
 _ODDS = 3
-_FEWEST_PICTURES, _POOR_RECALL = 5, 0.7
-MOST_LISTED = 1000
+_POOR_RECALL = 0.7
 
 
 def check_labels(
@@ -35,7 +34,7 @@ def check_labels(
     is_doubted &= ~np.isin(pictures.ids, list(model.decisions.relabels))
 
     check, suggestions = Check(), {}
-    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:MOST_LISTED].tolist():
+    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:SAMPLE].tolist():
         id, label, answer = int(pictures.ids[row]), labels[row], int(answers[row])
         name, was, suggested = names[id], data.class_names[label], data.class_names[answer]
         fields = {"picture": name, "label": was, "suggested": suggested}
@@ -104,8 +103,7 @@ def _probe_chances(trial: Trial) -> np.ndarray:
     class_count = len(trial.fit.head.bias)
     if len(trial.pictures) == 0:
         return np.zeros((0, class_count))
-    shots = max(_FEWEST_PICTURES, LARGE_SAMPLE // class_count)
-    train = trial.train.without_regions().few_shot(shots, 0)
+    train = trial.train.without_regions().even_sample(LARGE_SAMPLE)
     rows = unit(train.vectors)
     mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) + 1e-9
     with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
@@ -144,7 +142,7 @@ def _thin_classes(model: Model, held_out: HeldOut) -> list[Finding]:
     for label, count in enumerate(np.bincount(model.training_pictures.labels).tolist()):
         own, name = is_right[held_out.pictures.labels == label], data.class_names[label]
         recall = round(100 * float(own.mean())) if len(own) else None
-        if count < _FEWEST_PICTURES or (recall is not None and recall < 100 * _POOR_RECALL):
+        if count < FEW_PICTURES or (recall is not None and recall < 100 * _POOR_RECALL):
             right = "none could be held out" if recall is None else f"{recall}% of them are right"
             text = f"{name} has {counted(count, 'training picture')}, and {right}."
             fields = {"class": name, "pictures": count, "recall": recall}

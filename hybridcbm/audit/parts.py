@@ -21,10 +21,11 @@ from hybridcbm.audit.extents import (
 )
 from hybridcbm.audit.study import Study
 from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect, box_of, hiding, moving
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.config import Config
 from hybridcbm.model.bank import ConceptBank, combined, learned_bank
 from hybridcbm.model.data import SPLITS, TrainingData
-from hybridcbm.model.problem import Problem
+from hybridcbm.model.problem import STUDIED, Problem
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.space import unit
 from hybridcbm.solvers.fast.discovery import discover
@@ -34,7 +35,6 @@ from hybridcbm.solvers.fast.discovery import discover
 _ALIKE_AS_A_MARK = 3
 # What was sought for being like a mark needs more. In pictures with none, it had up to 3.2.
 _ALIKE_AS_A_SOUGHT_MARK = 4
-_SEARCHED_FOR_A_MARK, _OTHER_PICTURES = 6, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +83,13 @@ def _strangest(study: Study, label: int) -> ConceptBank:
     """
     study.embedder.progress("Looking for marks", label, len(study.model.data.class_names))
     is_own = study.pictures.labels == label
-    rows = np.flatnonzero(is_own)[: 2 * _SEARCHED_FOR_A_MARK]
+    rows = np.flatnonzero(is_own)[:A_GLANCE]
     own, others = study.patches(rows), _some_of(study, ~is_own)
     found = [
         most_like_a_mark(
             study.photo(study.pictures, row).image, own[at], np.delete(own, at, 0), others
         )
-        for at, row in enumerate(rows[:_SEARCHED_FOR_A_MARK].tolist())
+        for at, row in enumerate(rows[: A_GLANCE // 2].tolist())
     ]
     probe = unit(np.mean(found, 0, keepdims=True))
     return learned_bank(label, probe, "patches", study.model.data.space.width)
@@ -124,7 +124,7 @@ def _off_the_subject(study: Study, bank: ConceptBank, learned: int) -> list[_Par
 
 
 def _some_of(study: Study, is_wanted: np.ndarray) -> np.ndarray:
-    return study.patches(study.in_turn[is_wanted[study.in_turn]][:_OTHER_PICTURES])
+    return study.patches(study.in_turn[is_wanted[study.in_turn]][:STUDIED])
 
 
 def _showing(labels: np.ndarray, label: int, scores: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from hybridcbm.audit.findings import Audit
 from hybridcbm.audit.shortcuts import TRIES, hosts_for
 from hybridcbm.audit.study import Alter, Photo, Study, held_out_logits, is_readable
 from hybridcbm.audit.suspects import Suspect
-from hybridcbm.budgets import PICTURES_AT_ONCE
+from hybridcbm.budgets import PICTURES_AT_ONCE, SAMPLE
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_of
@@ -23,8 +23,8 @@ from hybridcbm.model.regions import View, from_bytes
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 
-# A shortcut is put on twice as many pictures as have it, within these bounds.
-_FEWEST_ALTERED, _MOST_ALTERED = 48, 1000
+# A shortcut is put on twice as many pictures as have it, and on at least this many.
+_FEWEST_ALTERED = 48
 # The directions that are ruled out hold this share of what the shortcut does to a view.
 _REMOVED_SHARE, _MOST_DIRECTIONS = 0.5, 6
 
@@ -142,7 +142,7 @@ def _ignoring_region(study: Study, box: Box) -> Repair:
 
 def _some(pictures: FeatureSet, wanted: int) -> FeatureSet:
     """Readable pictures, taking the classes in turn."""
-    rows, count = list[int](), np.clip(wanted, _FEWEST_ALTERED, _MOST_ALTERED)
+    rows, count = list[int](), np.clip(wanted, _FEWEST_ALTERED, SAMPLE)
     for row in np.lexsort((pictures.ids, pictures.ranks(0))).tolist():
         if len(rows) < count and is_readable(pictures.file(row)):
             rows.append(row)

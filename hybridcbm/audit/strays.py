@@ -3,7 +3,7 @@
 import numpy as np
 
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
-from hybridcbm.audit.labels import MOST_LISTED
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS, named_pictures
 from hybridcbm.model.trained import Model
@@ -34,8 +34,8 @@ def check_duplicates(model: Model) -> Check:
     if not crosses_a_line(found[0]):
         copies = counted(len(found), "picture repeats", "pictures repeat")
         clean = f"{copies} another, but only within a class and a split, which flatters no figure."
-        return Check(found[:MOST_LISTED], [clean])
-    return Check(found[:MOST_LISTED])
+        return Check(found[:SAMPLE], [clean])
+    return Check(found[:SAMPLE])
 
 
 def crosses_a_line(duplicate: Finding) -> bool:
@@ -46,7 +46,7 @@ def check_outliers(model: Model) -> Check:
     """Those to which the model itself would answer "none of these"."""
     data, found = model.data, []
     pictures, names = data.pictures, [name for _, name in named_pictures(data)]
-    for row in np.flatnonzero(model.out_of_scope(pictures))[:MOST_LISTED].tolist():
+    for row in np.flatnonzero(model.out_of_scope(pictures))[:SAMPLE].tolist():
         label = data.class_names[pictures.labels[row]]
         text = f"{short_name(names[row])} is labelled {label}, but is unlike every class."
         id, shown = (

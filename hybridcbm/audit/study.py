@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.concepts.lessons import subject_direction
 from hybridcbm.data.embedding import embedded, fit_projection, with_regions
 from hybridcbm.encoders.embedder import Embedder
@@ -24,8 +25,6 @@ from hybridcbm.runtime.progress import silent
 
 # This many pictures of a class show what recurs in it.
 _A_CLASS = 24
-# Twice what the default encoder sees, so that altering a picture does not blur it.
-SIDE = 448
 
 
 class Photo(NamedTuple):
@@ -98,10 +97,10 @@ class Study:
 
         In a picture with no patches, no subject is known.
         """
-        image = load_picture(pictures.file(row), SIDE)
+        image = load_picture(pictures.file(row), PICTURE_SIDE)
         seen = np.multiply(self.on_the_picture((0, 0, 1, 1), image.size), image.size * 2)
         image = image.copy() if whole else image.crop(tuple(seen.round().astype(int)))
-        image.thumbnail((SIDE, SIDE))
+        image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         if pictures.patches is None:
             return Photo(image, np.zeros((1, 1), bool))
         return Photo(image, self.subject_scores(from_bytes(pictures.patches[row]).numpy()) > 0.5)

@@ -12,6 +12,8 @@ from hybridcbm.model.decisions import Box
 
 # Something recurs in a class only if this many distinct pictures show it.
 FEWEST_PICTURES = 3
+# A value stands out if it is above this share of those that it is compared with.
+STANDS_OUT = 0.95
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import torch
 
 from hybridcbm.audit.associations import association
 from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
+from hybridcbm.audit.suspects import STANDS_OUT
 from hybridcbm.concepts.presence import BLOCK_REACH, PresenceCheck
 from hybridcbm.editing import tidy_phrase
 from hybridcbm.evaluation.held_out import HeldOut
@@ -19,9 +20,6 @@ from hybridcbm.model.regions import centred, from_bytes, tensor
 from hybridcbm.model.scoring import batches, best_mean
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
-
-# The share of unrelated phrases that a suspicion must outdo.
-_STANDS_OUT = 0.95
 
 
 def check_suspicions(
@@ -43,7 +41,7 @@ def check_suspicions(
         halfway = peaks[at] - gaps[at] / 2
         found = association(scores[:, at] > halfway, held_out, np.arange(len(labels)))
         is_seen, differs = (
-            own[at] > np.quantile(own[len(phrases) :], _STANDS_OUT) for own in (peaks, gaps)
+            own[at] > np.quantile(own[len(phrases) :], STANDS_OUT) for own in (peaks, gaps)
         )
         is_confirmed = bool(is_seen and differs and found.told)
         has_it = means[:, at] > halfway

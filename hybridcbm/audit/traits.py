@@ -11,13 +11,12 @@ from PIL import Image, ImageFilter
 from PIL.JpegImagePlugin import JpegImageFile
 from scipy import ndimage
 
-from hybridcbm.audit.study import SIDE, Alter, Photo, Study
-from hybridcbm.audit.suspects import FEWEST_PICTURES, Suspect
+from hybridcbm.audit.study import Alter, Photo, Study
+from hybridcbm.audit.suspects import FEWEST_PICTURES, STANDS_OUT, Suspect
+from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.encoders.pictures import Picture, load_picture, open_picture
 
-# A trait goes with a class if most of its pictures have more of it than this share of the others.
-_RARE_IN_OTHERS = 0.93
-_SEEN_SIDE = SIDE // 2
+_SEEN_SIDE = PICTURE_SIDE // 2
 _EVERYWHERE = np.ones((1, 1), bool)
 Traits = dict[str, np.ndarray]
 
@@ -58,7 +57,7 @@ def _of_class(study: Study, traits: Traits, label: int) -> Iterator[Suspect]:
     for name, (least_gap, describe) in _KINDS.items():
         values = traits[name]
         gap = np.median(values[is_own], 0) - np.median(values[~is_own], 0)
-        shows = is_own & (values @ gap > np.quantile(values[~is_own] @ gap, _RARE_IN_OTHERS))
+        shows = is_own & (values @ gap > np.quantile(values[~is_own] @ gap, STANDS_OUT))
         is_usual = shows.sum() >= max(FEWEST_PICTURES, 0.6 * is_own.sum())
         if np.linalg.norm(gap) < least_gap or not is_usual:
             continue
@@ -74,7 +73,7 @@ def _of_class(study: Study, traits: Traits, label: int) -> Iterator[Suspect]:
 
 
 def _traits_of(file: Picture) -> Traits:
-    picture, coarseness = load_picture(file, SIDE), 0.0
+    picture, coarseness = load_picture(file, PICTURE_SIDE), 0.0
     size = picture.size
     if not isinstance(file, Image.Image):
         with open_picture(file) as source:
@@ -175,7 +174,7 @@ def _blur_or_grain(contrast: _Contrast) -> _Change:
 
 def _size(contrast: _Contrast) -> _Change:
     width, height = np.exp(contrast.own["size"]).round().astype(int).tolist()
-    scale = min(1, SIDE / max(width, height))
+    scale = min(1, PICTURE_SIDE / max(width, height))
     size = max(1, round(scale * width)), max(1, round(scale * height))
     description = f"a size of about {width} by {height} pixels"
     return _Change("size", description, lambda host, _: host.image.resize(size))

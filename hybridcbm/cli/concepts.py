@@ -19,8 +19,6 @@ from hybridcbm.model.classes import Class
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
 
-_MOST_SAMPLES = 9
-
 
 def run(arguments: Namespace) -> None:
     count, out, seed = arguments.per_class, arguments.out, Config(seed=arguments.seed).seed
@@ -32,9 +30,9 @@ def run(arguments: Namespace) -> None:
     model = language_model(arguments.model, arguments.server)
     listing = _listing(arguments)
     classes = classes_of(listing, arguments.classes) if listing else _classes(arguments)
-    if not 0 <= arguments.samples <= _MOST_SAMPLES or (arguments.samples and not listing):
+    if not 0 <= arguments.samples <= limits.SAMPLE_PICTURES or (arguments.samples and not listing):
         raise HybridCBMError(
-            f"--samples takes up to {_MOST_SAMPLES}, and needs pictures as --data."
+            f"--samples takes up to {limits.SAMPLE_PICTURES}, and needs pictures as --data."
         )
     if not classes:
         raise HybridCBMError(f"{arguments.classes!r} has no class names.")

@@ -21,10 +21,10 @@ from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.judges import picture_judge, text_judge
 from hybridcbm.model.decisions import Decisions
+from hybridcbm.published_settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.experiments.registry import run_experiment
-from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.results import ResultStore
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.study_data import StudyData, with_both_splits

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.model.bank import PATCH_REACH
 from hybridcbm.model.decisions import Box
 from hybridcbm.model.pictures import FeatureSet
@@ -17,8 +18,6 @@ from hybridcbm.model.regions import from_bytes, tensor
 TRAIT_REACH = 32
 # Probes change little after this many rounds of looking and learning.
 _ROUNDS = 2
-# A mark is sought in this many pictures of each kind, and this many patches stand for it.
-_COMPARED, _KEPT = 10, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +107,7 @@ def _refined(examples: Examples, probes: Tensor, reach: int) -> Tensor:
 def _recurring_oddities(examples: Examples) -> Tensor:
     """For each probe, what the pictures with the concept share and those without it never show."""
     sides = np.flatnonzero(examples.is_there), np.flatnonzero(~examples.is_there)
-    with_it, without = (rows[:: -(-len(rows) // _COMPARED)] for rows in sides)
+    with_it, without = (rows[:: -(-len(rows) // A_GLANCE)] for rows in sides)
     own, others = examples.regions[with_it], examples.regions[without]
     # Each picture proposes the patches that are least like any patch of the pictures without it.
     sampled = others[:, :: 3 if others.shape[1] > 100 else 1]  # A fine grid repeats itself.
@@ -120,12 +119,12 @@ def _recurring_oddities(examples: Examples) -> Tensor:
         if not (is_own.any() and is_other.any()):
             probes.append(own.new_zeros(own.shape[2]))
             continue
-        oddness, places = (-likeness[is_other].amax(0)[is_own]).topk(min(_KEPT, own.shape[1]))
+        oddness, places = (-likeness[is_other].amax(0)[is_own]).topk(min(PATCH_REACH, own.shape[1]))
         proposals = own[is_own][torch.arange(len(places))[:, None], places][oddness.isfinite()]
         # The best proposals recur in the pictures with it, and in no others.
         found, false = ((proposals @ each.mT).amax(2) for each in (own[is_own], others[is_other]))
         merit = found.mean(0) - false.mean(0)
-        probes.append(proposals[merit.topk(min(_KEPT, len(merit))).indices].mean(0))
+        probes.append(proposals[merit.topk(min(PATCH_REACH, len(merit))).indices].mean(0))
     return F.normalize(torch.stack(probes))
 
 
@@ -134,7 +133,7 @@ def subject_direction(pictures: FeatureSet) -> Tensor:
 
     A patch that matches it is on the subject, wherever in its own picture it lies.
     """
-    patches = pictures.sample(150).patches
+    patches = pictures.sample(SMALL_SAMPLE).patches
     assert patches is not None
     usual = from_bytes(patches).mean(0)
     is_middle = regions_inside((0.29, 0.29, 0.71, 0.71), len(usual))

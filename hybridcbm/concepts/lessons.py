@@ -8,6 +8,7 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.concepts.lesson_probes import (
     TRAIT_REACH,
     Examples,
@@ -21,14 +22,11 @@ from hybridcbm.model.answers import UNKNOWN, YES, Answers
 from hybridcbm.model.bank import PATCH_REACH, Concept, ConceptBank, combined, empty_bank
 from hybridcbm.model.decisions import Decisions, Lesson
 from hybridcbm.model.pictures import FeatureSet, joined
-from hybridcbm.model.problem import Problem
+from hybridcbm.model.problem import FOLDS, Problem
 from hybridcbm.model.regions import View, from_bytes, tensor
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.space import unit
 
-# More examples with a concept, or without it, than this take time and add little.
-_MOST_OF_A_KIND = 150
-_FOLDS = 4
 # The less likely way to look for a concept must gain this much area under the ROC curve.
 _CLEARLY_BETTER = 0.05
 
@@ -142,7 +140,7 @@ def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarra
     for each in sets:
         said = answers.about(each.ids)
         each = replace(each, labels=said, guessed=None)
-        samples.append(each.take((said != UNKNOWN) & (each.ranks(0) < _MOST_OF_A_KIND)))
+        samples.append(each.take((said != UNKNOWN) & (each.ranks(0) < SMALL_SAMPLE)))
         counts += np.bincount(said[said != UNKNOWN], minlength=2)
     return joined(samples), counts
 
@@ -166,7 +164,7 @@ def _studied(pictures: FeatureSet) -> np.ndarray:
     """
     _, firsts, group_of = np.unique(pictures.groups, return_index=True, return_inverse=True)
     turns = np.argsort(np.argsort(pictures.labels[firsts], kind="stable"))
-    folds = turns[group_of] % _FOLDS
+    folds = turns[group_of] % FOLDS
     studied = np.array([folds != fold for fold in (-1, *np.unique(folds))])
     has_both_kinds = all(np.ptp(pictures.labels[own]) if own.any() else False for own in studied)
     return studied if has_both_kinds else studied[:1]
@@ -238,7 +236,7 @@ def _with_classes(problem: Problem, bank: ConceptBank) -> ConceptBank:
     """Each concept goes to the classes that mostly show it, or else to the one that does most."""
     if len(bank) == 0:
         return bank
-    some = problem.data.splits["train"].few_shot(max(4, _MOST_OF_A_KIND // problem.class_count), 0)
+    some = problem.data.splits["train"].even_sample(SMALL_SAMPLE)
     members = np.eye(problem.class_count, dtype=np.float32)[some.labels].T
     class_means = members @ stored_scores(bank, some) / members.sum(1, keepdims=True).clip(min=1)
     entries = []

@@ -9,8 +9,6 @@ from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.scoring import stored_scores
 
-_FEWEST_A_CLASS = 4
-
 
 def with_levels(bank: ConceptBank, train: FeatureSet) -> ConceptBank:
     """Record each concept's mean score on its classes' pictures, and on the others'.
@@ -18,7 +16,7 @@ def with_levels(bank: ConceptBank, train: FeatureSet) -> ConceptBank:
     A taught concept keeps the levels of its examples.
     """
     class_count = int(train.labels.max()) + 1
-    some = train.few_shot(max(_FEWEST_A_CLASS, SAMPLE // class_count), 0)
+    some = train.even_sample(SAMPLE)
     scores, own = stored_scores(bank, some), bank.names.membership(class_count)[some.labels]
     # Where every class has a concept, its lower and upper halves stand in.
     own = np.where(own.all(0) | ~own.any(0), scores >= np.median(scores, 0), own)

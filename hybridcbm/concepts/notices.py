@@ -10,7 +10,7 @@ from hybridcbm.budgets import LISTED_IN_A_REPORT
 from hybridcbm.concepts.phrases import verdicts, why_it_cannot_count
 from hybridcbm.concepts.presence import PresenceCheck
 from hybridcbm.model.classes import some
-from hybridcbm.model.problem import OWN_PICTURES, Problem
+from hybridcbm.model.problem import STUDIED, Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Model
 
@@ -106,7 +106,7 @@ def _warn_of_unseen_phrases(model: Model) -> None:
     bank, names, reference = model.bank, model.data.class_names, model.data.reference
     if reference is None:
         return
-    train, poor = model.data.splits["train"].few_shot(OWN_PICTURES, 0), []
+    train, poor = model.data.splits["train"].few_shot(STUDIED, 0), []
     for label, static in enumerate(_static_by_class(model)):
         if static.any():
             check = PresenceCheck(reference, bank.name_vectors[static])

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.concepts.choice import pick, telling
 from hybridcbm.concepts.presence import (
     BLOCK_REACH,
@@ -25,8 +26,6 @@ from hybridcbm.model.regions import from_bytes, tensor
 from hybridcbm.model.scoring import best_mean, stored_scores
 from hybridcbm.model.space import unit
 
-# Of a long list, only those that the class's whole pictures raise most are looked for in regions.
-_SHORTLIST = 100
 # The least correlation of a phrase's score with being of the class.
 _LEAST_TELLING = 0.1
 # Cosines between phrases: to the class's name, for one that restates it; and to a twin.
@@ -165,12 +164,12 @@ def _is_found(problem: Problem, label: int, phrases: Phrases, are_suggested: boo
 
 def _assess(problem: Problem, label: int) -> Assessment:
     data, rows = problem.data, np.flatnonzero(problem.open_candidates[label])
-    if len(rows) > _SHORTLIST:
+    if len(rows) > SMALL_SAMPLE:  # Only those that its whole pictures raise most are looked for.
         every = problem.once(
             "directions", lambda: directions(data.candidates.vectors, data.reference)
         )
         lift = every[rows] @ problem.moments.offsets[label].cpu()
-        rows = np.sort(rows[lift.topk(_SHORTLIST).indices.numpy()])
+        rows = np.sort(rows[lift.topk(SMALL_SAMPLE).indices.numpy()])
     phrases, (study, is_own) = data.candidates.take(rows.tolist()), problem.study_of(label)
     regions = tensor(study.vectors)[:, None] if study.blocks is None else from_bytes(study.blocks)
     scores = best_mean(regions @ phrase_probes(problem, phrases.vectors).T, BLOCK_REACH)

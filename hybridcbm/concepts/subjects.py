@@ -20,9 +20,11 @@ from hybridcbm.model.trained import uses_regions
 # With regions, training keeps only those that it finds in the pictures, so it may be offered more.
 _SUGGESTED, _SUGGESTED_TO_LOOK_FOR = 12, 40
 # How far the best subject must stand out from the others, in standard deviations.
-_CLEAR, _NEARLY, _TELLING = 2.4, 0.8, 3
-# The class's name counts only if it describes the pictures about as well as a subject does.
-_NAME_SLACK, _FOR_THE_NAME, _NEIGHBOURS = 0.025, 0.5, 6
+_CLEAR = 2.4
+# Subjects this near to the best are told apart by their phrases.
+_NEARLY = 0.8
+# What the class's name counts for, beside its pictures.
+_FOR_THE_NAME = 0.5
 
 
 def find_topics(
@@ -36,12 +38,7 @@ def find_topics(
     merit = zscore(unit(names - centre) @ unit(prompts - centre).T, 1)
     if data.has_pictures:
         means = _class_means(data, config)
-        levels = means @ prompts.T
-        name_fits = (means * names).sum(1) >= levels.max(1) - _NAME_SLACK
-        # Classes that look alike have a say, for a spot on one leaf can look like a beetle.
-        alike = np.argsort(-unit(means) @ unit(means).T, 1)[:, :_NEIGHBOURS]
-        seen = zscore(levels + levels[alike].mean(1), 1)
-        merit = zscore(seen + _FOR_THE_NAME * merit * name_fits[:, None], 1)
+        merit = zscore(zscore(means @ prompts.T, 1) + _FOR_THE_NAME * merit, 1)
     if about:
         stated = unit(embedder.phrases([vocabulary.subject_prompt(about)])[0])
         meaning = unit(prompts - centre) @ unit(stated - centre)
@@ -57,7 +54,7 @@ def find_topics(
         near = {t: row[topics == t].max() for t in topics[row >= row.max() - _NEARLY].tolist()}
         if data.has_pictures and len(near) > 1:
             # Juice is a drink, but its pictures may show a carton.
-            near = {t: np.sort(phrases(t) @ means[label])[-_TELLING:].mean() for t in near}
+            near = {t: (phrases(t) @ means[label]).max() for t in near}
         chosen.append(max(near, key=near.__getitem__) if row.max() >= _CLEAR else PLAIN)
     return chosen
 

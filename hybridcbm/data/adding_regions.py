@@ -9,11 +9,10 @@ import numpy as np
 from hybridcbm import limits
 from hybridcbm.concepts.reference import reference_for
 from hybridcbm.data.embedding import fit_projection, with_regions
-from hybridcbm.data.growing import SAME_IN_ANOTHER_MODE
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import unit
+from hybridcbm.model.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)

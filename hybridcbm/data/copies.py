@@ -20,6 +20,7 @@ from torch import Tensor
 
 from hybridcbm.data import overlay
 from hybridcbm.data.neighbours import Index, Neighbours
+from hybridcbm.encoders.region_tower import BLOCK_GRID
 from hybridcbm.encoders.sketch import SKETCH_SIDE
 
 # Roboflow turns NAME.jpg into NAME_jpg.rf.HASH.jpg, and again if an export is uploaded once more.
@@ -32,12 +33,11 @@ _NEIGHBOURS = 2 * _USUAL_RANK
 # Chance may give a picture this many false partners. Long chains need about one.
 _FALSE_PARTNERS = 0.05
 
-# For each way of comparing: the largest share of the usual distance at which a pair stands out,
-# and the distance that is mere noise. Another exposure differs far more than a resized file does.
-_EMBEDDING_SHARE, _EMBEDDING_NOISE = 0.15, 1e-3
-_PLAIN_SHARE, _PLAIN_NOISE = 0.1, 1.0
-_OVERLAY_SHARE, _OVERLAY_NOISE = 0.5, 0.02
-_PATCH_SHARE, _PATCH_NOISE = 0.8, 0.02
+# The largest share of the usual distance at which a pair stands out: as one file in two sizes, as
+# an altered copy, and as another exposure of one object.
+_AS_A_REPEAT, _AS_A_COPY, _AS_AN_EXPOSURE = 0.1, 0.5, 0.8
+# Distances that are mere noise: one less a cosine, and a squared difference of grey levels.
+_COSINE_NOISE, _GREY_NOISE = 1e-3, 1.0
 
 # Laid over each other, altered copies differ by about 0.05, and nearly all by less than this.
 _FARTHEST_COPY = 0.3
@@ -47,8 +47,6 @@ _ISLAND_GAP = 2
 
 # Embeddings and patches are folded to these widths, so that a large set's fit in memory.
 _EMBEDDING_WIDTH, _PATCH_WIDTH = 128, 1024
-# The grid to which patches are averaged, so that an object may lie a little differently.
-_PATCH_GRID = 7
 # How many cells of an index are searched.
 _QUICK_SEARCH, _WIDE_SEARCH = 2, 4
 # Another round follows if no more than this share of the pictures is left, which bounds the cost.
@@ -114,7 +112,7 @@ def _matches(
     if not known.all():
         # There may be a million such rows. The quick search misses a few near-exact repeats.
         near = Index(vectors).search(vectors, _NEIGHBOURS, _QUICK_SEARCH)
-        repeats = _standing_out(near, _EMBEDDING_SHARE, _EMBEDDING_NOISE)
+        repeats = _standing_out(near, _AS_A_REPEAT)
         pairs.append(repeats[~known[repeats].all(1)])
     if sketches is not None and known.sum() > 1:
         grids = torch.from_numpy(sketches[rows[known.numpy()]]).view(-1, SKETCH_SIDE, SKETCH_SIDE)
@@ -122,7 +120,7 @@ def _matches(
     if patches is not None:
         places = _folded(lambda block: _places(patches[block]), rows, _PATCH_WIDTH)
         near = Index(places).search(places, _NEIGHBOURS, _WIDE_SEARCH)
-        pairs.append(_standing_out(near, _PATCH_SHARE, _PATCH_NOISE))
+        pairs.append(_standing_out(near, _AS_AN_EXPOSURE))
     return torch.cat(pairs)
 
 
@@ -133,8 +131,8 @@ def _altered_copies(sketches: Tensor, vectors: Tensor) -> Tensor:
     overlaid, mirror_distances = _overlaid(sketches, candidates)
     return torch.cat(
         [
-            _standing_out(plain.nearest(_NEIGHBOURS), _PLAIN_SHARE, _PLAIN_NOISE),
-            _standing_out(overlaid, _OVERLAY_SHARE, _OVERLAY_NOISE),
+            _standing_out(plain.nearest(_NEIGHBOURS), _AS_A_REPEAT, _GREY_NOISE),
+            _standing_out(overlaid, _AS_A_COPY),
             _islands(overlaid, mirror_distances),
         ]
     )
@@ -167,7 +165,7 @@ def _overlaid(sketches: Tensor, candidates: Tensor) -> tuple[Neighbours, Tensor]
     return Neighbours(others, distances).nearest(count), mirror_distances
 
 
-def _standing_out(near: Neighbours, share: float, noise: float) -> Tensor:
+def _standing_out(near: Neighbours, share: float, noise: float = _COSINE_NOISE) -> Tensor:
     """The pairs that are much nearer than is usual for either picture, and than chance allows.
 
     Among distinct pictures, the distance to the k-th neighbour grows as a power of k. Following
@@ -212,7 +210,8 @@ def _places(patches: np.ndarray) -> Tensor:
     """What is where in each picture, less what is everywhere in it, which its class shares."""
     side = math.isqrt(patches.shape[1])
     grids = torch.tensor(patches).float().unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    grids = F.adaptive_avg_pool2d(grids, min(side, _PATCH_GRID))
+    # On a coarser grid, an object may lie a little differently.
+    grids = F.adaptive_avg_pool2d(grids, min(side, BLOCK_GRID))
     return (grids - grids.mean((2, 3), keepdim=True)).flatten(1)
 
 

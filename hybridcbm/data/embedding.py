@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from hybridcbm.budgets import LARGE_SAMPLE, SMALL_SAMPLE
 from hybridcbm.data.copies import family
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.embedder import Embedded, Embedder
@@ -15,9 +16,6 @@ from hybridcbm.model.data import Reference
 from hybridcbm.model.pictures import FeatureSet, id_of, objects
 from hybridcbm.model.regions import Encoded, Projection, tensor, to_bytes
 from hybridcbm.model.space import as_embeddings
-
-# The projection is fitted to about this many patches, from at most this many pictures.
-_SAMPLED_PATCHES, _SAMPLED_PICTURES = 20_000, 400
 
 
 def rows_of(found: Embedded, pictures: Sequence[Picture]) -> FeatureSet:
@@ -90,12 +88,12 @@ def fit_projection(
     pictures: FeatureSet, embedder: Embedder, reference: Reference | None
 ) -> Projection:
     assert reference is not None and reference.block_centre is not None
-    some = pictures.take(np.argsort(pictures.ids)[:_SAMPLED_PICTURES])
+    some = pictures.take(np.argsort(pictures.ids)[:SMALL_SAMPLE])
     rng, patches, blocks = np.random.default_rng(0), list[np.ndarray](), list[np.ndarray]()
     for encoded in _regions(some, embedder):
         for sample, regions in ((patches, encoded.patches), (blocks, encoded.blocks)):
             assert regions is not None
-            share = _SAMPLED_PATCHES / (len(some) * regions.shape[1])
+            share = LARGE_SAMPLE / (len(some) * regions.shape[1])
             sample.append(regions[rng.random(regions.shape[:2]) < share])
     return Projection.fit(np.concatenate(patches), np.concatenate(blocks), reference.block_centre)
 

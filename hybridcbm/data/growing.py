@@ -16,12 +16,12 @@ from hybridcbm.data.splits import UNPLACED, Pool
 from hybridcbm.model.data import SPLITS, TrainingData
 from hybridcbm.model.decisions import Decisions
 from hybridcbm.model.pictures import FeatureSet, joined
-from hybridcbm.model.space import unit
+from hybridcbm.model.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.model.trained import Model
 
 log = logging.getLogger(__name__)
-# Cosines between two embeddings of one picture: by one encoder, and by its fast and exact modes.
-_SAME_EMBEDDING, SAME_IN_ANOTHER_MODE = 0.9999, 0.98
+# The least cosine between two embeddings of one picture, in one mode of the encoder.
+_SAME_EMBEDDING = 0.9999
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.budgets import VALUES_AT_ONCE
-
-# Up to this many rows, comparing all with all is as quick as dividing them into cells.
-_EXHAUSTIVE = 2048
-_SMALLEST_CELL = 512
+from hybridcbm.budgets import SAMPLE, VALUES_AT_ONCE, WIDE_ROWS_AT_ONCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +72,9 @@ class Index:
 
 def _cell_centres(vectors: Tensor) -> Tensor:
     """One step of k-means on a sample, which is enough to even out the cells."""
-    if len(vectors) <= _EXHAUSTIVE:
+    if len(vectors) <= SAMPLE:  # Comparing all with all is as quick as dividing them.
         return vectors[:1].float()
-    count = min(len(vectors) // _SMALLEST_CELL, math.isqrt(len(vectors)))
+    count = min(len(vectors) // WIDE_ROWS_AT_ONCE, math.isqrt(len(vectors)))
     sample = vectors[: 64 * count].float()
     cells = _nearest_centres(sample, sample[:count], 1)[:, 0]
     return F.normalize(torch.zeros_like(sample[:count]).index_add_(0, cells, sample))

@@ -5,7 +5,7 @@ import random
 
 from PIL import Image, ImageOps
 
-from hybridcbm.budgets import REPORT_SIDE
+from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.pictures import Picture, load_picture
 
@@ -22,7 +22,7 @@ def samples_of(listing: Listing, count: int, seed: int) -> dict[str, Picture]:
 
 def _sheet(pictures: list[Picture]) -> Image.Image:
     across = math.ceil(math.sqrt(len(pictures)))
-    side = 2 * REPORT_SIDE // max(across, 2)
+    side = 2 * PICTURE_SIDE // max(across, 2)
     sheet = Image.new("RGB", (side * across, side * math.ceil(len(pictures) / across)), "white")
     for at, picture in enumerate(pictures):
         tile = ImageOps.contain(load_picture(picture), (side - 4, side - 4))

@@ -18,13 +18,13 @@ from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import Class, shown_names, some, spelling
-from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS
+from hybridcbm.model.data import ENOUGH_HELD_OUT, FEW_PICTURES, SPLIT_NAMES, SPLITS
 from hybridcbm.model.pictures import id_of
 from hybridcbm.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_FEW_PICTURES, _UNEQUAL = 3, 5
+_UNEQUAL = 5
 
 
 def without_unreadable(listing: Listing, progress: Progress) -> Listing:
@@ -143,7 +143,7 @@ def _warn_of_copies(examples: Sequence[Example], digests: Sequence[bytes]) -> No
 
 def warn_of_thin_classes(names: Sequence[str], counts: np.ndarray) -> None:
     for split, own in zip(SPLITS, counts, strict=True):
-        least = _FEW_PICTURES if split == "train" else 1
+        least = FEW_PICTURES if split == "train" else 1
         thin = [name for name, count in zip(names, own, strict=True) if count < least]
         if thin and own.any():
             how_many = f"under {least}" if split == "train" else "no"

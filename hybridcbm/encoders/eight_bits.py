@@ -7,8 +7,6 @@ from torch import Tensor
 
 from hybridcbm.model.regions import Encoded
 
-_TOP_LEVEL = 255
-
 
 def rounded(regions: Tensor) -> Tensor:
     """The nearest values that `pack` keeps. Gradients pass as if nothing were rounded."""
@@ -44,5 +42,6 @@ def unpack(whole: np.ndarray, packed: list[bytes]) -> Encoded:
 def _to_levels(regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     offsets = regions.amin(-2, keepdim=True)
     # A feature that is the same all over the picture has no range to divide by.
-    steps = ((regions.amax(-2, keepdim=True) - offsets) / _TOP_LEVEL).clamp(min=1e-12)
+    ranges = regions.amax(-2, keepdim=True) - offsets
+    steps = (ranges / torch.iinfo(torch.uint8).max).clamp(min=1e-12)
     return ((regions - offsets) / steps).round(), offsets, steps

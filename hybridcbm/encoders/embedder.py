@@ -34,8 +34,6 @@ from hybridcbm.store.cache import Cache
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
-# A killed run loses at most this many batches.
-_BATCHES_A_WRITE = 4
 
 
 @dataclass(eq=False)
@@ -253,8 +251,8 @@ class Embedder:
         return new
 
     def _in_steps(self, waiting: list[bytes], stage: str, total: int) -> Iterator[list[bytes]]:
-        """A few batches at a time. The progress counts all that do not wait as done."""
-        size = self.encoder.batch_size * _BATCHES_A_WRITE
+        """A killed run loses one step at most. The progress counts all others as done."""
+        size = max(self.encoder.batch_size, PICTURES_AT_ONCE)
         for start in range(0, len(waiting), size):
             self.progress(stage, total - len(waiting) + start, total)
             yield waiting[start : start + size]

@@ -21,6 +21,7 @@ from hybridcbm.encoders.int8 import quantise
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.pixels import Preprocessing
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.model.space import SAME_IN_ANOTHER_MODE
 from hybridcbm.store.files import replacing
 from hybridcbm.store.paths import assets_dir, cache_dir
 
@@ -31,7 +32,6 @@ _PREFIX = "fast1-"
 _GRAPH_VERSION = 3
 OUTPUTS = ("embedding", "patches", "blocks")
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
-_LEAST_COSINE = 0.98
 
 
 def in_fast_mode(exact: Encoder) -> Encoder:
@@ -86,7 +86,7 @@ def _prepare(exact: Encoder, path: Path) -> None:
         )
         wanted = torch.tensor(exact.encode_images(mirrored))
         cosine = float(F.cosine_similarity(_runner(partial)(pixels[:1])[0], wanted))
-        if not cosine >= _LEAST_COSINE:
+        if not cosine >= SAME_IN_ANOTHER_MODE:
             raise HybridCBMError(f"its embeddings stray too far, to a cosine of {cosine:.3f}")
 
 

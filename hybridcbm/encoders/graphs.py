@@ -13,7 +13,7 @@ from hybridcbm.encoders.base import exclusive_use
 from hybridcbm.errors import HybridCBMError
 
 Module = TypeVar("Module", bound=nn.Module)
-_OPSET, _MOST_BYTES = 20, 2**31
+_OPSET = 20
 
 
 def own_copy(module: Module) -> Module:
@@ -28,7 +28,9 @@ def traced(module: nn.Module, takes: Mapping[str, Tensor], gives: Sequence[str])
     While torch's exporter works, it patches `nn.Module` and switches kernels off for the whole
     process, which changes other threads' results. So it runs in a process of its own.
     """
-    if sum(each.nbytes for each in module.state_dict().values()) >= _MOST_BYTES:
+    from onnx.checker import MAXIMUM_PROTOBUF
+
+    if sum(each.nbytes for each in module.state_dict().values()) >= MAXIMUM_PROTOBUF:
         raise HybridCBMError("it is larger than the 2 GB that an ONNX file holds")
     # Unlike the standard library's, this process does not run the user's script a second time.
     exporter = get_reusable_executor(max_workers=1)

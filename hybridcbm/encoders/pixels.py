@@ -5,10 +5,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 _DEEP_WHITE, _MID_GREY = 65535, 0.5
-_BITS_PER_SAMPLE = 258  # A TIFF tag.
 # Of a dim picture's darkest level, this much is taken for the sensor's offset.
 _OFFSET_SHARE = 0.75
 
@@ -68,7 +67,7 @@ def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Any transparency is laid on white."""
-    is_twelve_bit = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) == (12,)
+    is_twelve_bit = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
     image = ImageOps.exif_transpose(image)
     if is_deep_grey(image):
         white = 1 if image.mode == "F" else 4095 if is_twelve_bit else _DEEP_WHITE

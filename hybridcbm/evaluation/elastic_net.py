@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # The descent stops once this many steps change the objective by less than this share of it.
-_STEPS_A_CHECK, _TOLERANCE = 10, 2e-3
+STEPS_A_CHECK, _TOLERANCE = 10, 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,9 @@ class ElasticNet:
             momentum = step / (step + 3)
             ahead, weights = new + momentum * (new - weights), new
             logits_ahead, logits = new_logits + momentum * (new_logits - logits), new_logits
-            if (step + 1) % _STEPS_A_CHECK == 0:
+            if (step + 1) % STEPS_A_CHECK == 0:
                 value = new_loss + strength * self._penalty(new)
-                if abs(last - value) < _TOLERANCE * value and step > 3 * _STEPS_A_CHECK:
+                if abs(last - value) < _TOLERANCE * value and step > 3 * STEPS_A_CHECK:
                     break
                 last = value
         return weights, rate

@@ -13,13 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.evaluation.elastic_net import ElasticNet, standardised
+from hybridcbm.published_settings import VlgCbm
 
-SHORT = 5
-TARGETS = (SHORT, 10, 15, 20, 25, 30)
-NON_ZERO = 1e-5
-_L1_SHARE = 0.99
-# The penalty falls by a factor of `_PATH_RANGE` over the path, with some steps at each point.
-PATH_LENGTH, _PATH_RANGE, _STEPS = 50, 500, 25
+_STEPS_A_POINT = 25
 
 
 @torch.no_grad()
@@ -29,10 +25,10 @@ def predictions_by_nec(
     bank: Tensor,
     held_out: Tensor,
     targets: Sequence[int],
-    path_length: int = PATH_LENGTH,
+    path_length: int = VlgCbm.PATH_LENGTH,
 ) -> dict[int, tuple[np.ndarray, float]]:
     """For each target: the classes predicted for `held_out`, and the NEC really reached."""
-    net = ElasticNet.of(pictures, labels, standardised(pictures, bank), _L1_SHARE)
+    net = ElasticNet.of(pictures, labels, standardised(pictures, bank), VlgCbm.L1_SHARE)
     held_out = F.pad(held_out - pictures.mean(0), (0, 1), value=1)
     classes, strongest = net.wanted.shape[1], net.strongest
 
@@ -40,16 +36,16 @@ def predictions_by_nec(
         sizes = weights[:, :-1].abs()
         kept = torch.zeros_like(sizes, dtype=torch.bool).flatten()
         kept[sizes.flatten().topk(min(target * classes, sizes.numel())).indices] = True
-        kept = kept.view_as(sizes) & (sizes > NON_ZERO)
+        kept = kept.view_as(sizes) & (sizes > VlgCbm.NON_ZERO)
         rows = (weights * F.pad(kept, (0, 1), value=True)) @ net.bank
         return (held_out @ rows.T).argmax(1).cpu().numpy(), float(kept.sum()) / classes
 
     weights, rate = bank.new_zeros(classes, len(bank) + 1), 1.0
     results: dict[int, tuple[np.ndarray, float]] = {}
     for point in range(1, path_length + 1):
-        strength = strongest * math.pow(_PATH_RANGE, -point / path_length)
-        weights, rate = net.solve(strength, weights, rate, _STEPS)
-        reached = float((weights[:, :-1].abs() > NON_ZERO).sum()) / classes
+        strength = strongest * math.pow(VlgCbm.PATH_RANGE, -point / path_length)
+        weights, rate = net.solve(strength, weights, rate, _STEPS_A_POINT)
+        reached = float((weights[:, :-1].abs() > VlgCbm.NON_ZERO).sum()) / classes
         for target in targets:
             if target not in results and (reached >= target or point == path_length):
                 results[target] = pruned(weights, target)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hybridcbm.budgets import LARGE_SAMPLE, LEADING_REASONS
+from hybridcbm.budgets import LARGE_SAMPLE, LEADING_REASONS, SMALL_SAMPLE
 from hybridcbm.concepts.lessons import chance_of
 from hybridcbm.concepts.presence import BLOCK_REACH, directions
 from hybridcbm.evaluation import nec
@@ -23,10 +23,9 @@ from hybridcbm.model.pictures import FeatureSet, joined
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.scoring import stored_scores
 from hybridcbm.model.trained import Model
+from hybridcbm.published_settings import VlgCbm
 
 _CALIBRATION_BINS = 10
-# Means are taken over at most this many pictures. Explaining one is slower than scoring it.
-_MOST_EXPLAINED = 500
 
 
 def full_report(model: Model, held_out: HeldOut, accuracy: Accuracy) -> dict[str, Any]:
@@ -55,7 +54,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
     return {
         "balanced_accuracy": float(np.mean(recalls)),
         "calibration_error": calibration_error(held_out.chances, pictures.labels),
-        "nec": float((np.abs(model.head.weights) > nec.NON_ZERO).sum(1).mean()),
+        "nec": float((np.abs(model.head.weights) > VlgCbm.NON_ZERO).sum(1).mean()),
         "out_of_scope": _percent(model.out_of_scope(pictures.sample(LARGE_SAMPLE))),
         "wrong": wrong,
         "classes": classes,
@@ -68,7 +67,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
 
 def reasons_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
     """How far the encoder's own check confirms the reasons for the predicted classes."""
-    whys = [explain(sight) for sight in sights(model, _some(held_out, _MOST_EXPLAINED))]
+    whys = [explain(sight) for sight in sights(model, _some(held_out, SMALL_SAMPLE))]
     leading = np.array([bool(each.seen) for why in whys for each in why.reasons[:LEADING_REASONS]])
     in_favour = [sum(max(each.contribution, 0) for each in why.evidence) for why in whys]
     absent = [sum(each.contribution for each in why.absent) for why in whys]
@@ -145,21 +144,21 @@ def sparsity_report(model: Model, held_out: HeldOut) -> dict[str, dict[str, floa
 
 def _nec_figures(held_out: HeldOut, banks: list[ConceptBank]) -> dict[str, float]:
     # Folds share the points of one path, so that they take no longer than a test split does.
-    path_length = nec.PATH_LENGTH // len(banks)
-    right, reached = dict.fromkeys(nec.TARGETS, 0), [0.0]
+    path_length = VlgCbm.PATH_LENGTH // len(banks)
+    right, reached = dict.fromkeys(VlgCbm.NECS, 0), [0.0]
     for trial, bank in zip(held_out.trials, banks, strict=True):
         if len(bank) == 0:
             continue
         train = trial.train.sample(LARGE_SAMPLE)
         seen, unseen = (tensor(stored_scores(bank, each)) for each in (train, trial.pictures))
         labels, as_they_are = torch.tensor(train.labels).long(), torch.eye(len(bank))
-        found = nec.predictions_by_nec(seen, labels, as_they_are, unseen, nec.TARGETS, path_length)
+        found = nec.predictions_by_nec(seen, labels, as_they_are, unseen, VlgCbm.NECS, path_length)
         for target, (predicted, its_nec) in found.items():
             right[target] += int((predicted == trial.pictures.labels).sum())
             reached.append(its_nec)
     percent = {target: 100 * count / len(held_out.pictures) for target, count in right.items()}
     return {
-        "accuracy_at_nec_5": percent[nec.SHORT],
+        "accuracy_at_nec_5": percent[VlgCbm.SHORT_NEC],
         "mean_accuracy_nec_5_to_30": float(np.mean(list(percent.values()))),
         "highest_nec_reached": max(reached),
     }

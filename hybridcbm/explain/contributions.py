@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
+from hybridcbm.budgets import LISTED
 from hybridcbm.concepts.presence import is_seen
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain.sights import Sight
@@ -17,7 +18,7 @@ from hybridcbm.model.trained import softmax
 Opinion = Callable[[Sequence[str]], Sequence[bool | None]]
 """A vision-language model's yes, no or neither to each phrase, about one picture."""
 
-_MOST_ASKED, _LIKELIEST = 12, 5
+_LIKELIEST = 5
 # Such models say yes too readily, so a no moves the log odds further.
 _FOR_ANSWER = {True: 0.5, False: -1.5, None: 0.0}
 _CONCEPT_FIELDS = (
@@ -152,9 +153,7 @@ def explain(
 
     presence = sight.concept_presence(order)
     if opinion:
-        asked = [i for i in order if i in presence and weights[i] > 0 and scores[i] > 0][
-            :_MOST_ASKED
-        ]
+        asked = [i for i in order if i in presence and weights[i] > 0 and scores[i] > 0][:LISTED]
         texts, before = [model.bank[i].text for i in asked], np.array([presence[i] for i in asked])
         presence |= zip(asked, with_opinion(before, texts, opinion).tolist(), strict=True)
     presence |= {i: float(v) for i, v in (what_if or {}).items() if isinstance(v, bool | np.bool_)}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from hybridcbm.budgets import A_GLANCE
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.llm.base import (
@@ -19,14 +20,13 @@ from hybridcbm.llm.base import (
     PictureFile,
     picture_digest,
 )
+from hybridcbm.model.memo import Memo
 
 if TYPE_CHECKING:
     from hybridcbm.llm.network import Network
 
 NEW_TOKENS = 160
-_BATCH, _PICTURES_KEPT = 16, 16
-# With less on "yes" and "no" together, the model would most likely have said something else.
-_DECIDED = 0.5
+_BATCH = 16
 
 
 class LocalModel(LanguageModel):
@@ -35,7 +35,7 @@ class LocalModel(LanguageModel):
         files = sorted(Path(name).glob("*.safetensors")) if Path(name).is_dir() else []
         stamps = [[str(file.resolve()), file.stat().st_mtime_ns] for file in files]
         super().__init__(name, stamps or name)
-        self._seen: dict[str | None, tuple[list[int], Any]] = {}
+        self._starts = Memo(A_GLANCE)
 
     @cached_property
     def _network(self) -> "Network":
@@ -67,10 +67,7 @@ class LocalModel(LanguageModel):
 
     def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches:
         for chances in self.chances(questions, picture):
-            yield {
-                question: "neither" if not yes + no >= _DECIDED else "yes" if yes > no else "no"
-                for question, (yes, no) in chances.items()
-            }
+            yield {question: _likeliest_reply(yes, no) for question, (yes, no) in chances.items()}
 
     def chances(
         self, questions: Sequence[str], picture: PictureFile | None = None
@@ -102,13 +99,13 @@ class LocalModel(LanguageModel):
     ) -> tuple[int, Any]:
         """How many tokens all rows start with, and their keys and values, picture and all."""
         network, key = self._network, picture_digest(picture) if picture else None
-        if key not in self._seen:
+
+        def first_pass() -> tuple[list[int], Any]:
             inputs = network.inputs([text], load_picture(picture) if picture else None)
             output = network.model(**inputs.to(network.model.device), use_cache=True)
-            if len(self._seen) == _PICTURES_KEPT:
-                del self._seen[next(iter(self._seen))]
-            self._seen[key] = rows[0], output.cache
-        first, cache = self._seen[key]
+            return rows[0], output.cache
+
+        first, cache = self._starts.get(key, first_pass)
         columns = list(zip(first, *rows, strict=False))[:-1]
         shared = next((i for i, column in enumerate(columns) if len(set(column)) > 1), len(columns))
         if not shared:
@@ -149,6 +146,13 @@ class LocalModel(LanguageModel):
             raise HybridCBMError(
                 f"The language model {self.name} failed: {first_line(error)}."
             ) from error
+
+
+def _likeliest_reply(yes: float, no: float) -> str:
+    anything_else = 1 - yes - no
+    if yes + no >= anything_else:
+        return "yes" if yes > no else "no"
+    return "neither"
 
 
 def _of_equal_length(rows: dict[str, list[int]]) -> Iterator[list[str]]:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import openai
 
+from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.llm.base import INSTRUCTION, Batches, LanguageModel, PictureFile
@@ -17,7 +18,6 @@ from hybridcbm.llm.credentials import SERVER_KEY, Credentials
 
 # The client backs off between tries, and waits as long as a Retry-After header asks.
 RETRIES, TIMEOUT_SECONDS = 4, 180.0
-_LONGEST_SIDE = 768
 _TEXT_CHUNKS = ("text", "output_text")
 
 
@@ -143,6 +143,6 @@ def _cause(error: openai.APIError, credentials: Credentials) -> str:
 
 def _data_url(path: PictureFile) -> str:
     picture, file = load_picture(path).copy(), io.BytesIO()
-    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    picture.thumbnail((AMPLE_SIDE, AMPLE_SIDE))
     picture.save(file, "JPEG", quality=92)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -15,6 +15,8 @@ SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 # A split of fewer pictures gives a figure too rough to go by, so small sets are cross-validated.
 ENOUGH_HELD_OUT = 150
+# A class with fewer pictures is too thin to learn well, and their mean is much like each of them.
+FEW_PICTURES = 5
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.model.bank import ConceptBank
 from hybridcbm.model.data import ENOUGH_HELD_OUT
 from hybridcbm.model.problem import FOLDS, Problem
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Fit
-
-# Once folds hold out this many pictures, another would add a whole fit and little knowledge.
-_ENOUGH_IN_FOLDS = 1000
 
 
 def folds_of(problem: Problem) -> list[Problem]:
@@ -24,7 +22,7 @@ def folds_of(problem: Problem) -> list[Problem]:
     for fold in np.unique(fold_of[fold_of >= 0]):
         problems.append(problem.without(fold_of == fold))
         counted += int(train.is_confirmed[fold_of == fold].sum())
-        if counted >= _ENOUGH_IN_FOLDS:
+        if counted >= SAMPLE:  # Another fold would add a whole fit, and little knowledge.
             break
     return problems
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import ROWS_AT_ONCE
+from hybridcbm.budgets import FEWEST_A_CLASS, ROWS_AT_ONCE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.regions import Regions, from_bytes, tensor
 from hybridcbm.model.space import unit
@@ -85,6 +85,10 @@ class FeatureSet:
     def few_shot(self, shots: int | None, seed: int) -> "FeatureSet":
         """At most `shots` pictures a class. With one seed, fewer shots are a subset of more."""
         return self if shots is None else self.take(self.ranks(seed) < shots)
+
+    def even_sample(self, size: int) -> "FeatureSet":
+        """About that many pictures, with the same share for each class."""
+        return self.few_shot(max(FEWEST_A_CLASS, size // max(1, len(np.unique(self.labels)))), 0)
 
     def ranks(self, seed: int) -> np.ndarray:
         """Each picture's place in a seeded shuffle of its class."""

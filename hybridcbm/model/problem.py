@@ -23,7 +23,7 @@ from hybridcbm.model.trained import uses_regions
 
 FOLDS = 5
 # A class is studied on this many of its pictures, beside this many of other classes.
-OWN_PICTURES, _OTHER_PICTURES = 40, 120
+STUDIED, _OTHER_PICTURES = 40, 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,6 @@ class Problem:
             splits = {k: replace(v, patches=None, blocks=None) for k, v in seen.splits.items()}
             seen = replace(seen, splits=splits, projection=None)
         return cls(seen, config, device, decisions, shared)
-
-    def folds(self) -> list["Problem"]:
-        train = self.data.splits["train"]
-        folds = train.folds(FOLDS, self.config.seed)
-        return [self.without(folds == fold) for fold in np.unique(folds[folds >= 0])]
 
     def without(self, is_left_out: np.ndarray) -> "Problem":
         train = self.data.splits["train"]
@@ -136,7 +131,7 @@ class Problem:
         nearest = np.isin(labels[others], self.rivals[label])
         chosen = others[nearest][: _OTHER_PICTURES // 2]
         rest = np.setdiff1d(others[: 2 * _OTHER_PICTURES], chosen)
-        own = np.flatnonzero((labels == label) & (ranks < OWN_PICTURES))
+        own = np.flatnonzero((labels == label) & (ranks < STUDIED))
         rows = np.concatenate([own, chosen, rest[: _OTHER_PICTURES - len(chosen)]])
         return self.train.take(order[rows]), np.arange(len(rows)) < len(own)
 

@@ -10,6 +10,8 @@ from hybridcbm.errors import HybridCBMError
 
 # Wide enough for another device's arithmetic, narrow enough to notice fine-tuned weights.
 _SIGNATURE_TOLERANCE = 0.02
+# The least cosine between the fast and the exact embedding of one picture.
+SAME_IN_ANOTHER_MODE = 0.98
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,12 @@ from pathlib import PureWindowsPath
 import numpy as np
 
 from hybridcbm.evaluation.accuracy import accuracy_of, as_stored
+from hybridcbm.model.data import FEW_PICTURES
 from hybridcbm.model.decisions import Decisions
 from hybridcbm.model.scope import Scope, fit_scope
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
 from hybridcbm.store.sources import is_path
-
-# A mean of fewer pictures is still much like each of them.
-_FEWEST_IN_A_MEAN = 5
 
 
 def is_of_public_data(model: Model) -> bool:
@@ -56,7 +54,7 @@ def without_pictures(model: Model) -> Model:
 
 def thin_classes(model: Model) -> list[str]:
     """Those that learnt from so few distinct pictures that their mean would show each one."""
-    is_thin = _distinct_pictures(model) < _FEWEST_IN_A_MEAN
+    is_thin = _distinct_pictures(model) < FEW_PICTURES
     return [model.data.class_names[label] for label in np.flatnonzero(is_thin)]
 
 
@@ -69,7 +67,7 @@ def _distinct_pictures(model: Model) -> np.ndarray:
 def _without_thin_means(model: Model) -> Model:
     """Classes with few pictures are pooled for the scope, and their concepts mean their names."""
     counts = _distinct_pictures(model)
-    if not (is_thin := counts < _FEWEST_IN_A_MEAN).any():
+    if not (is_thin := counts < FEW_PICTURES).any():
         return model
     data, bank = model.data, model.bank
     vectors = bank.vectors.copy()
@@ -78,9 +76,9 @@ def _without_thin_means(model: Model) -> Model:
             name = bank.name_vectors[index]
             vectors[index] = unit(name if name.any() else data.class_vectors[label])
     model = replace(model, bank=replace(bank, vectors=vectors))
-    if counts.sum() >= _FEWEST_IN_A_MEAN:
+    if counts.sum() >= FEW_PICTURES:
         # If the thin classes have too few pictures between them, all classes share one mean.
-        is_pooled = is_thin | (counts[is_thin].sum() < _FEWEST_IN_A_MEAN)
+        is_pooled = is_thin | (counts[is_thin].sum() < FEW_PICTURES)
         train = model.training_pictures
         labels = np.where(is_pooled[train.labels], is_pooled.argmax(), train.labels)
         ignored = model.decisions.ignored("whole")

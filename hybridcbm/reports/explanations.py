@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.budgets import LISTED, REPORT_SIDE
+from hybridcbm.budgets import LISTED, PICTURE_SIDE
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, load_picture
@@ -54,7 +54,7 @@ def crop_finder(model: Model, encoder: Encoder | None) -> Callable[[int], list[s
 
 def card(picture: Picture, why: Explanation) -> dict[str, Any]:
     """What the `explanation` macro shows. Each reason comes with the crop of its box."""
-    image = load_picture(picture, REPORT_SIDE)
+    image = load_picture(picture, PICTURE_SIDE)
     reasons = (
         []
         if why.out_of_scope

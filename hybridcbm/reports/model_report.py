@@ -11,7 +11,7 @@ from hybridcbm.audit.findings import Audit, Illustration
 from hybridcbm.audit.repair import repair_lines
 from hybridcbm.audit.study import is_readable
 from hybridcbm.audit.verdict import SECTIONS, TITLES
-from hybridcbm.budgets import LISTED_IN_A_REPORT, REPORT_SIDE
+from hybridcbm.budgets import LISTED_IN_A_REPORT, PICTURE_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
@@ -100,7 +100,7 @@ def _mistakes(model: Model, held_out: HeldOut) -> list[Illustration]:
     wrong = np.flatnonzero(~held_out.is_right)
     return [
         Illustration(
-            load_picture(pictures.file(row), REPORT_SIDE),
+            load_picture(pictures.file(row), PICTURE_SIDE),
             None,
             f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
         )

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from hybridcbm.budgets import REPORT_SIDE
+from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.explain import wording
 from hybridcbm.store.files import replacing, require_replaceable
 
@@ -28,7 +28,7 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(**values)
 
 
-def data_url(picture: Image.Image, side: int = REPORT_SIDE) -> str:
+def data_url(picture: Image.Image, side: int = PICTURE_SIDE) -> str:
     """Shrunk and written afresh, which leaves a camera's notes of time and place behind."""
     small, file = picture.copy(), io.BytesIO()
     small.thumbnail((side, side))

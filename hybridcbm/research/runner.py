@@ -17,6 +17,7 @@ from hybridcbm.loading import load_model
 from hybridcbm.model.memo import digest_of
 from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
+from hybridcbm.published_settings import VlgCbm
 from hybridcbm.research.baselines.interface import Fitted, Readout, Task
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.results import Key, Result, ResultStore
@@ -182,8 +183,8 @@ class Runner:
         seen, held_out = (self._read(scores, part.vectors) for part in (train, self.study.held_out))
         labels = torch.tensor(train.labels, device=self.device).long()
         as_they_are = torch.eye(seen.shape[1], device=self.device)
-        found = nec.predictions_by_nec(seen, labels, as_they_are, held_out, [nec.SHORT])
-        predicted, reached = found[nec.SHORT]
+        found = nec.predictions_by_nec(seen, labels, as_they_are, held_out, [VlgCbm.SHORT_NEC])
+        predicted, reached = found[VlgCbm.SHORT_NEC]
         return predicted == self.study.held_out.labels, reached
 
     @torch.no_grad()
@@ -199,5 +200,5 @@ class Runner:
 
 def _sizes(weights: np.ndarray) -> dict[str, Any]:
     """How many concepts a head has, and how many of them a class uses on average."""
-    used = np.abs(weights) > nec.NON_ZERO
+    used = np.abs(weights) > VlgCbm.NON_ZERO
     return {"concepts": weights.shape[1], "nec": float(used.sum(1).mean())}

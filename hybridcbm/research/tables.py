@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hybridcbm.research.published.figures import Published
+from hybridcbm.research.published_figures import Published
 from hybridcbm.research.values import Value
 
 _HEADER = (

@@ -11,8 +11,8 @@ from hybridcbm.config import PAPER_BACKBONE, PAPER_BACKBONES
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
+from hybridcbm.published_settings import Paper
 
-_PAPER_MARGIN, _PAPER_SCALE = 0.85, 0.1
 _SCORE_SPREAD = 0.05
 
 
@@ -29,7 +29,7 @@ class Objective:
             self.problem.data.space.encoder in PAPER_BACKBONES
             or len(self.problem.data.candidates) == 0
         ):
-            return _PAPER_MARGIN
+            return Paper.MARGIN
         return self.problem.once("margin", self._nearest_candidates)
 
     def _nearest_candidates(self) -> float:
@@ -44,7 +44,7 @@ class Objective:
             return config.score_scale
         # RN50's embeddings are so short that at this scale the head's penalty holds the fit back.
         if encoder == PAPER_BACKBONE or (config.as_published and encoder in PAPER_BACKBONES):
-            return _PAPER_SCALE
+            return Paper.SCORE_SCALE
         return self.usual_scale
 
     @cached_property

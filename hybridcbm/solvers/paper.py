@@ -19,13 +19,13 @@ from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Fit, Head
+from hybridcbm.published_settings import Paper
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.training_loop import Run, Task, train
 from hybridcbm.solvers.base import Solver, kept_bank
 from hybridcbm.solvers.objective import Objective
 from hybridcbm.solvers.selection import select_static
 
-_HEAD_PENALTY = 0.001
 # Adam moves a weight by at most its rate a step, so the published rates need over 100,000 steps.
 _CONCEPT_PACE, _HEAD_PACE = 5, 1000
 _PATIENCE, _PATIENT_EPOCHS = 400, 8
@@ -74,7 +74,7 @@ class PaperTask(Task):
         batch = problem.train.take(rows)
         pictures, labels = problem.tensor(batch.vectors), problem.tensor(batch.labels).long()
         loss = F.cross_entropy(self.logits(pictures).float(), labels)
-        loss = loss + _HEAD_PENALTY * losses.head_penalty(self.weights)
+        loss = loss + Paper.HEAD_PENALTY * losses.head_penalty(self.weights)
         if self.dynamic.numel() == 0:
             return loss
         # Seeded by the step, so that all processes, and a resumed run, draw the same noise.

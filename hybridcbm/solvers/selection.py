@@ -8,8 +8,7 @@ import torch
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.space import unit
-
-_DISCRIMINABILITY_WEIGHT, COVERAGE_WEIGHT = 1e7, 0.1
+from hybridcbm.published_settings import Labo
 
 
 def select_static(problem: Problem, eligible: np.ndarray) -> Phrases:
@@ -21,7 +20,7 @@ def select_static(problem: Problem, eligible: np.ndarray) -> Phrases:
 
 
 def pick_by_class(
-    problem: Problem, eligible: np.ndarray, count: int, coverage: float = COVERAGE_WEIGHT
+    problem: Problem, eligible: np.ndarray, count: int, coverage: float = Labo.COVERAGE_WEIGHT
 ) -> Phrases:
     """LaBo's choice, or a random one. A phrase belongs to the classes that picked it."""
     candidates, config = problem.data.candidates, problem.config
@@ -29,7 +28,7 @@ def pick_by_class(
         return candidates.take([])
     vectors = unit(candidates.vectors)
     similarity = (torch.tensor(problem.class_means) @ torch.tensor(vectors).T).numpy()
-    merit = _DISCRIMINABILITY_WEIGHT / coverage * discriminability_scores(similarity)
+    merit = Labo.DISCRIMINABILITY_WEIGHT / coverage * discriminability_scores(similarity)
     rng = np.random.default_rng(config.seed)
     owners: dict[int, list[int]] = {}
     for label, row in enumerate(eligible):

@@ -10,11 +10,11 @@ from hybridcbm.model.bank import Concept, ConceptBank, concept_id
 from hybridcbm.model.data import TrainingData
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Head, Model
+from hybridcbm.published_settings import ZeroShot
 from hybridcbm.store.paths import example_photos
 
 # The class's own name takes the rest. Phrases alone are far less accurate.
 _PHRASES_SHARE = 0.3
-_LOGIT_SCALE = 100
 
 
 def zero_shot_model(data: TrainingData, config: Config, embedder: Embedder) -> Model:
@@ -39,7 +39,7 @@ def zero_shot_model(data: TrainingData, config: Config, embedder: Embedder) -> M
 
     # Any few photos give the embeddings' length, and a level that scores can be read against.
     photos = embedder.pictures(example_photos()).astype(np.float32)
-    weights *= _LOGIT_SCALE / np.linalg.norm(photos, axis=1).mean()
+    weights *= ZeroShot.LOGIT_SCALE / np.linalg.norm(photos, axis=1).mean()
     means = np.median(photos @ unit(vectors).T, 0)
     bias = weights @ means
     head = Head(*(part.astype(np.float32) for part in (weights, bias - bias.mean(), means)))

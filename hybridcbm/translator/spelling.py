@@ -9,9 +9,9 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from hybridcbm import limits
 from hybridcbm.translator.network import END
 
-_MOST_WORDS, _MOST_JOINTS = 200_000, 1_000_000
 LINKS = frozenset("a an the and of with on in at to from over under near for by is are".split())
 
 
@@ -23,14 +23,14 @@ class Phrasing(NamedTuple):
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Phrasing":
-        """Past the limits, the earlier texts decide."""
+        """Once it holds as many joints as a list may hold phrases, the later texts add nothing."""
         words: set[str] = set()
         found: set[int] = set()
         for text in texts:
-            if len(words) < _MOST_WORDS:
-                words.update(text.split())
-            if len(found) < _MOST_JOINTS:
-                found.update(joints(text))
+            if len(found) >= limits.PHRASES:
+                break
+            words.update(text.split())
+            found.update(joints(text))
         return cls(sorted(words), np.array(sorted(found), np.uint32))
 
 

@@ -9,6 +9,7 @@ from hybridcbm.evaluation.held_out import HeldOut, Trial, for_the_figure
 from hybridcbm.model.bank import Concept, ConceptBank
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.trained import Head
+from hybridcbm.published_settings import VlgCbm
 
 
 def with_names(model, vectors):
@@ -86,7 +87,7 @@ def test_each_nec_is_pruned_to_and_a_shortfall_shows(data):
     train, test = (torch.tensor(data.splits[name].vectors).float() for name in ("train", "test"))
     bank = torch.tensor(data.candidates.vectors[::7]).float()
     labels = torch.tensor(data.splits["train"].labels)
-    found = nec.predictions_by_nec(train, labels, bank, test, nec.TARGETS)
+    found = nec.predictions_by_nec(train, labels, bank, test, VlgCbm.NECS)
     assert found[5][1] == 5
     assert found[30][1] <= 12
     assert (found[5][0] == data.splits["test"].labels).mean() > 0.6

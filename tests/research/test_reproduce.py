@@ -12,8 +12,8 @@ from hybridcbm import Config
 from hybridcbm.cli.flags.reproducing import EXPERIMENTS
 from hybridcbm.model.pictures import joined
 from hybridcbm.pipeline import Pipeline
+from hybridcbm.research import published_figures as published
 from hybridcbm.research.baselines.registry import METHODS
-from hybridcbm.research.published import figures as published
 from hybridcbm.research.values import Outcome
 from hybridcbm.store import checkpoint
 

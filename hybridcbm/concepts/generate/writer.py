@@ -30,7 +30,9 @@ _FORM = (
     " List ten visible features that most photos of it show, each a short phrase on its own line."
 )
 _SAMPLES = "The picture shows samples of it. "
-_FRUITLESS_ROUNDS, _FRUITLESS_CLASSES, _PHRASES_A_ROUND = 2, 3, 10
+# Asking ends after this many rounds that add nothing, or this many classes that get nothing.
+_PATIENCE = 2
+_PHRASES_A_ROUND = 10
 _SAME_SHARE = 0.75
 _LINKS = frozenset(words("and or of on with"))
 
@@ -57,7 +59,7 @@ class ConceptWriter:
         for each, name in zip(classes, shown_names(classes), strict=True):
             progress("Asking for phrases", len(written), len(classes))
             written[name] = self._phrases(each, rivals)
-            if len(written) == min(_FRUITLESS_CLASSES, len(classes)) and not any(written.values()):
+            if len(written) == min(_PATIENCE, len(classes)) and not any(written.values()):
                 raise HybridCBMError(
                     f"{self.model.name} wrote nothing usable for {some(list(written))}: its "
                     "replies were empty, or not English about looks. Try another model."
@@ -78,7 +80,7 @@ class ConceptWriter:
                 if not is_named and not any(_alike(stems - _LINKS, old) for old in kept.values()):
                     kept[phrase] = stems - _LINKS
             fruitless = 0 if len(kept) > before else fruitless + 1
-            if len(kept) >= self.per_class or fruitless == _FRUITLESS_ROUNDS:
+            if len(kept) >= self.per_class or fruitless == _PATIENCE:
                 break
         return list(kept)[: self.per_class]
 
@@ -88,7 +90,7 @@ class ConceptWriter:
         sample = self.samples.get(each.code)
         lead = _SAMPLES if sample else ""
         prompts = [lead + prompt.format(subject.strip()) + _FORM for prompt in PROMPTS]
-        for number in range(_FRUITLESS_ROUNDS + self.per_class // _PHRASES_A_ROUND):
+        for number in range(_PATIENCE + self.per_class // _PHRASES_A_ROUND):
             seed = zlib.crc32(f"{self.seed} {number}".encode()) % 2**31
             lists = [cut(reply, each.name) for reply in self.model.write(prompts, seed, sample)]
             yield filter(None, chain.from_iterable(zip_longest(*lists)))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from hybridcbm.data.datasets import lists
 from hybridcbm.data.datasets.downloads import find, require
-from hybridcbm.data.datasets.splits import VALIDATION_A_CLASS, with_validation
+from hybridcbm.data.datasets.splits import with_validation
 from hybridcbm.data.readers.folders import read_class_folders
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.published_settings import Paper
 
 _CLASS = "n[0-9]*[0-9]"
 _SOLUTION, _NAMES, _DEVKIT = (
@@ -35,7 +36,7 @@ def read_imagenet(root: Path, seed: int) -> Listing:
     train = [each._replace(split="train") for each in listing.examples]
     codes = set(listing.codes())
     examples = train + [each for each in test if each.code in codes]
-    examples = with_validation(examples, lambda _: VALIDATION_A_CLASS, seed)
+    examples = with_validation(examples, lambda _: Paper.VALIDATION_A_CLASS, seed)
     return replace(listing, source=str(base), examples=examples, names=_names(root, sorted(codes)))
 
 

@@ -14,7 +14,6 @@ from hybridcbm.data.datasets.downloads import (
     through_torchvision,
 )
 from hybridcbm.data.datasets.splits import (
-    VALIDATION_A_CLASS,
     coop_shares,
     draw,
     tenths,
@@ -24,6 +23,7 @@ from hybridcbm.data.readers.folders import read_class_folders
 from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.model.data import SPLITS
+from hybridcbm.published_settings import Paper
 
 _DIAGNOSES = {
     "akiec": "actinic keratoses",
@@ -102,7 +102,7 @@ def cub(root: Path, seed: int) -> Listing:
         if not (split := {"1": "train", "0": "test"}.get(sides.get(number, ""))):
             raise HybridCBMError(f"{base / 'train_test_split.txt'} has no 0 or 1 for {number}.")
         examples.append(Example(base / "images" / path, path.partition("/")[0], split))
-    return Listing(str(base), with_validation(examples, lambda _: VALIDATION_A_CLASS, seed))
+    return Listing(str(base), with_validation(examples, lambda _: Paper.VALIDATION_A_CLASS, seed))
 
 
 def ucf101(root: Path, seed: int) -> Listing:

@@ -7,7 +7,6 @@ from hybridcbm.data.readers.listing import Example
 
 Sizes = Callable[[int], tuple[int, int]]
 """From a class's size to its training and validation sizes. The rest is for testing."""
-VALIDATION_A_CLASS = 10
 
 
 def coop_shares(count: int) -> tuple[int, int]:

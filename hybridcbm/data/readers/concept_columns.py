@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybridcbm import limits
 from hybridcbm.data.readers.label_columns import names_the_class, names_the_split
 from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.data.readers.listing import Example, is_integer
@@ -17,8 +18,6 @@ from hybridcbm.model.classes import caseless, spelling
 
 _MEANINGS = dict.fromkeys("1 true yes y t x present".split(), YES)
 _MEANINGS |= dict.fromkeys("0 false no n f absent".split(), NO)
-# More values than this are names, notes or measurements. CUB's longest list has 15 colours.
-_MOST_CATEGORIES = 30
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|groups?)$|[a-z]I[dD]$")
 
 
@@ -81,7 +80,7 @@ def why_no_concept(
         return None
     if any(_is_number(value) and not is_integer(value) for value in counts):
         return "it holds measurements"
-    if len(counts) > _MOST_CATEGORIES or (len(counts) > 2 and 2 * len(counts) > counts.total()):
+    if len(counts) > limits.CATEGORIES or (len(counts) > 2 and 2 * len(counts) > counts.total()):
         return "it has too many different values"
     if _is_one_to_one([(value, each.code) for value, each in pairs]):
         return "it has one value for each class, so it may be the class in other words"

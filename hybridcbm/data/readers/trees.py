@@ -17,7 +17,6 @@ from hybridcbm.errors import HybridCBMError, first_line
 Parts = tuple[str, ...]
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "picasa.ini"}
-_BYTES_AN_ENTRY = 200
 
 
 @dataclass
@@ -105,7 +104,7 @@ def _folder_tree(root: Path) -> Tree:
 class _ZipSource(io.FileIO):
     """zipfile reads the whole list of entries in one go, before anyone can count them."""
 
-    longest_read = limits.ZIP_FILES * _BYTES_AN_ENTRY
+    longest_read = limits.ZIP_LIST_BYTES
 
     def read(self, size: int | None = -1) -> bytes:
         if size is not None and size > self.longest_read:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hybridcbm import limits
+from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.class_files import code_key, yaml_classes
 from hybridcbm.data.readers.finder import Finder
@@ -29,7 +30,8 @@ Found = list[tuple[Table, Finder]]
 _SUFFIXES = (*tables.TABLE_SUFFIXES, ".parquet", ".jsonl", ".json", ".txt")
 # Hugging Face's and Roboflow's: where one of these gives classes, the folders mean nothing.
 _OVERRULE_FOLDERS = ("metadata", "_classes")
-_MOST_OF_A_KIND, _SAMPLE = 30, 20
+# More files of one kind than this each describe one picture, and are no lists of labels.
+_MOST_OF_A_KIND = 30
 
 
 def read_unpacked(
@@ -159,8 +161,8 @@ def _possible_label_files(tree: Tree) -> Iterator[tuple[Path, Packed | None]]:
 
 
 def _lists_pictures(table: Table, finder: Finder, least: int) -> bool:
-    rows = table.rows[:: len(table.rows) // _SAMPLE + 1]
-    for column in range(min(table.width, _SAMPLE)):
+    rows = table.rows[:: len(table.rows) // A_GLANCE + 1]
+    for column in range(min(table.width, SMALL_SAMPLE)):
         found = [own[0] for row in rows if (own := finder.find(row.at(column)))]
         if 2 * len(found) >= len(rows) and len(set(found)) >= least:
             return True

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 
 from hybridcbm.evaluation.elastic_net import standardised
 from hybridcbm.model.space import unit
+from hybridcbm.published_settings import LabelFree, RandomConcepts, ZeroShot
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
-from hybridcbm.research.published.settings import LabelFree, RandomConcepts, ZeroShot
 
 
 def zero_shot(task: Task) -> Fitted:

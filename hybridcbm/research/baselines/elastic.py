@@ -8,8 +8,8 @@ from hybridcbm.evaluation.elastic_net import ElasticNet
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience
 
-# Both only bound the time: the validation pictures, or the objective, usually stop it sooner.
-_MOST_HALVINGS, _MOST_STEPS = 24, 150
+# This only bounds the time: the objective usually stops a descent sooner.
+_MOST_STEPS = 150
 
 
 @torch.no_grad()
@@ -36,12 +36,10 @@ def elastic_head(
     weights = bank.new_zeros(task.class_count, len(bank) + 1)
     rate, strength = 1.0, net.strongest
     best, patience = fitted(weights, strength), Patience(checks=3)
-    for _ in range(_MOST_HALVINGS):
+    while not patience.is_spent:
         strength /= 2
         weights, rate = net.solve(strength, weights, rate, task.steps(_MOST_STEPS))
         tried = fitted(weights, strength)
         if patience.is_best(task.merit(tried.logits)):
             best = tried
-        if patience.is_spent:
-            break
     return best

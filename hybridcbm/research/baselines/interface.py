@@ -13,7 +13,8 @@ from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases, TrainingData
 from hybridcbm.model.problem import Problem
-from hybridcbm.solvers.selection import COVERAGE_WEIGHT, pick_by_class
+from hybridcbm.published_settings import Labo
+from hybridcbm.solvers.selection import pick_by_class
 from hybridcbm.translator.model import Translator
 
 # From picture embeddings, one a row, to one row of numbers each.
@@ -84,7 +85,7 @@ class Task:
     def problem(self) -> Problem:
         return Problem(replace(self.data, candidates=self.candidates), Config(), self.device)
 
-    def submodular(self, count: int, coverage: float = COVERAGE_WEIGHT) -> Phrases:
+    def submodular(self, count: int, coverage: float = Labo.COVERAGE_WEIGHT) -> Phrases:
         """LaBo's choice of `count` candidates a class."""
         return pick_by_class(self.problem, self.problem.open_candidates, count, coverage)
 

@@ -7,19 +7,19 @@ from torch import Tensor
 
 from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.elastic_net import standardised
+from hybridcbm.evaluation.elastic_net import STEPS_A_CHECK, standardised
 from hybridcbm.model.classes import spelling
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
+from hybridcbm.published_settings import LabelFree
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
-from hybridcbm.research.published.settings import LabelFree
 
 # The published cosine is for ViT-B/16, and RN50's and SigLIP's rarely reach it. So the fourth
 # filter drops at most this share of the phrases.
 _MOST_DROPPED = 0.1
 # A neuron starts near its optimum, so it is checked often, and stops once it gains so little.
-_STEPS_A_CHECK, _LEAST_GAIN = 10, 1e-3
+_LEAST_GAIN = 1e-3
 
 
 def fit(task: Task) -> Fitted:
@@ -83,7 +83,7 @@ def _project(task: Task, texts: Tensor) -> tuple[Tensor, Tensor]:
         optimizer.zero_grad()
         (-fits(task.pictures[step % batches :: batches]).mean()).backward()
         optimizer.step()
-        if step % _STEPS_A_CHECK == 0:
+        if step % STEPS_A_CHECK == 0:
             found = fits(task.held_out).detach()
             if not found.mean() > best_fits.mean() + _LEAST_GAIN:
                 break

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.published_settings import Labo
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import (
     FEWEST_STEPS_AN_EPOCH,
@@ -15,7 +16,6 @@ from hybridcbm.research.baselines.tuning import (
     epoch,
     search,
 )
-from hybridcbm.research.published.settings import Labo
 
 # The authors train for thousands of epochs at low rates. We take fewer, at higher ones.
 _MOST_EPOCHS = 300

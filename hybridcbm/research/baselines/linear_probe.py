@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.published_settings import LinearProbe
 from hybridcbm.research.baselines.interface import Fitted, Merit, Task
-from hybridcbm.research.published.settings import LinearProbe
 
 
 class Probe:

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.model.space import unit
+from hybridcbm.published_settings import Pcbm
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
 from hybridcbm.research.baselines.tuning import Ladder, Patience, epoch, search
-from hybridcbm.research.published.settings import Pcbm
 
 
 def fit(task: Task) -> Fitted:

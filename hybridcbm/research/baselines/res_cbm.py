@@ -12,9 +12,9 @@ from torch import Tensor
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import Phrases
 from hybridcbm.model.space import unit
+from hybridcbm.published_settings import ResCbm
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Ladder, Patience, epoch, search
-from hybridcbm.research.published.settings import ResCbm
 
 # The authors' base banks are fixed lists. Ours is LaBo's choice of this many phrases a class.
 _BASE_A_CLASS = 25

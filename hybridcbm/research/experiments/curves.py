@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from hybridcbm.research import headings, plots
+from hybridcbm.research import published_figures as published
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import OURS, PROBE, SELECTIONS, TEACHER, row
-from hybridcbm.research.published import figures as published
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome, Value

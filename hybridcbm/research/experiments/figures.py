@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hybridcbm.budgets import CLASSES_IN_A_MAP
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.explain import wording
 from hybridcbm.explain.contributions import explain
@@ -20,12 +21,10 @@ from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Value
 
-# A map of more classes than CUB has could not be read.
-_MOST_CLASSES = 200
 _LEGEND = (
     "The first seed's model. The table gives the mean absolute cosine, in percent, of each block "
     "of Figure 9 without its diagonal, and the cases of Figure 5. The maps show the concepts of "
-    f"the first {_MOST_CLASSES} classes at most, class by class."
+    f"the first {CLASSES_IN_A_MAP} classes at most, class by class."
 )
 Rows = dict[str, dict[str, Value]]
 
@@ -57,7 +56,7 @@ def _draw(runner: Runner, solver: str, seed: int, paths: list[Path]) -> Rows:
 
 def _correlation_maps(model: Model, control: Model, path: Path) -> None:
     """The `control` has a random choice of static concepts."""
-    names = unit(model.data.class_vectors[:_MOST_CLASSES])
+    names = unit(model.data.class_vectors[:CLASSES_IN_A_MAP])
     static, dynamic = _by_class(model, dynamic=False), _by_class(model, dynamic=True)
     banks = {
         "dynamic": model.bank.vectors[dynamic],
@@ -95,7 +94,7 @@ def _by_class(model: Model, *, dynamic: bool) -> list[int]:
         for row, concept in enumerate(model.bank.entries)
         if concept.is_dynamic == dynamic
     }
-    return sorted((row for row in owners if owners[row] < _MOST_CLASSES), key=owners.__getitem__)
+    return sorted((row for row in owners if owners[row] < CLASSES_IN_A_MAP), key=owners.__getitem__)
 
 
 def _mean(block: np.ndarray) -> Value:

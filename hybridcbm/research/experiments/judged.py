@@ -2,12 +2,12 @@
 
 from itertools import product
 
+from hybridcbm.published_settings import JUDGED_RATIOS
 from hybridcbm.research import headings
+from hybridcbm.research import published_figures as published
 from hybridcbm.research.experiments.inspection import JUDGED, Inspection
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import ACCURACY, LOSSES, PURITY, SELECTIONS, row
-from hybridcbm.research.published import figures as published
-from hybridcbm.research.published.settings import JUDGED_RATIOS
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome
 

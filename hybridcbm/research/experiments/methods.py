@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hybridcbm.evaluation import nec
+from hybridcbm.published_settings import VlgCbm
+from hybridcbm.research import published_figures as published
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import ACCURACY, OURS
-from hybridcbm.research.published import figures as published
 from hybridcbm.research.results import Result
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
@@ -51,7 +51,7 @@ def _compare(plan: Plan, runner: Runner, solver: str) -> dict[str, dict[str, Val
         )
     rows[OURS] = _as_fitted(own, interpretable=True) | _at_nec_5(short) | _effort(own)
     if solver == "fast":
-        results = [runner.ours(replace(config, nec=nec.SHORT)) for config in configs]
+        results = [runner.ours(replace(config, nec=VlgCbm.SHORT_NEC)) for config in configs]
         line = _as_fitted(results, interpretable=True, less=ours) | _effort(results)
         rows[f"{OURS}, its own head at NEC 5"] = line
     return rows

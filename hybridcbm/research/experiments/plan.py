@@ -7,8 +7,8 @@ from typing import Any
 
 from hybridcbm.evaluation.judges import PictureJudge, TextJudge
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS
-from hybridcbm.research.published.figures import Published
-from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, SHOTS
+from hybridcbm.published_settings import CONCEPTS_A_CLASS, SHOTS
+from hybridcbm.research.published_figures import Published
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Outcome, Value

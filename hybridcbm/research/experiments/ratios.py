@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise, product
 
+from hybridcbm.published_settings import RATIOS
 from hybridcbm.research import headings, plots
+from hybridcbm.research import published_figures as published
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.headings import PROBE, SELECTIONS, row
-from hybridcbm.research.published import figures as published
-from hybridcbm.research.published.settings import RATIOS
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report, Table
 from hybridcbm.research.values import Outcome, Value

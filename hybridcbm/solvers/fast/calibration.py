@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.model.data import FEW_PICTURES
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.regions import tensor
 from hybridcbm.model.trained import Fit
@@ -18,8 +19,6 @@ from hybridcbm.solvers.fast.whole import teacher_of, with_overall_looks
 _SCALES = [2 ** (step / 3) for step in range(-12, 7)]
 # The share of the logits that the overall looks may have, the least first.
 _SHARES = (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-# With fewer pictures a class, parts cannot be judged, and the classes' names know more than they.
-_FEWEST_FOR_PARTS = 6
 
 
 class _Answers(NamedTuple):
@@ -73,7 +72,8 @@ def _share_of_looks(problem: Problem, answers: _Answers, shares: Sequence[float]
     That is the least one which is not measurably less accurate than the best.
     """
     shots = float(np.median(np.bincount(problem.data.splits["train"].labels)))
-    shares = [share for share in shares if share >= 1 - shots / _FEWEST_FOR_PARTS]
+    # With few pictures, parts cannot be judged, and the classes' names know more than they do.
+    shares = [share for share in shares if share >= 1 - shots / FEW_PICTURES]
     best = answers.right(min(shares, key=lambda share: _scale(problem, answers, share)[1]))
 
     def will_do(share: float) -> bool:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.concepts.choice import pick, telling
 from hybridcbm.concepts.phrases import assess
 from hybridcbm.model.bank import PATCH_REACH, ConceptBank, combined, empty_bank, learned_bank
@@ -16,8 +17,8 @@ from hybridcbm.model.scope import without_directions
 from hybridcbm.model.scoring import best_mean
 from hybridcbm.solvers.fast.refinement import refined
 
-# A class gets about this many proposals, which are set against this many regions of the others.
-_PROPOSALS, _FOREIGN_REGIONS = 120, 1500
+# A class gets about this many proposals.
+_PROPOSALS = 120
 # At the paper's weight of 0.01, a proposal gains 0.05 in merit for following a phrase exactly.
 _ALIGNMENT_SCALE = 5
 # Cosines at which a proposal is one that was picked already, or one that the user has dealt with.
@@ -103,7 +104,7 @@ def _unlike_other_classes(own: Tensor, others: Tensor) -> Tensor:
     """From each picture, the regions that are least like any region of another class."""
     foreign = others.flatten(0, 1)
     lots = torch.randperm(len(foreign), generator=torch.Generator().manual_seed(0))
-    likeness = (own @ foreign[lots[:_FOREIGN_REGIONS]].T).amax(2)
+    likeness = (own @ foreign[lots[:SAMPLE]].T).amax(2)
     count = min(own.shape[1], _PROPOSALS // max(len(own), 10))
     oddest = likeness.topk(count, largest=False).indices
     return own.gather(1, oddest[..., None].expand(-1, -1, own.shape[2])).flatten(0, 1)

@@ -11,13 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.budgets import FEWEST_A_CLASS, LARGE_SAMPLE
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.problem import Problem
 
 # In standard deviations of a score.
 NOISE = 2.0
-_FIRST_WEIGHT, _RATE, _RIDGE = 0.5, 0.04, 0.01
-_BATCH, _FEWEST_A_CLASS = 1000, 4
+# A weight starts low enough for a few steps to take it to zero, if its concept is false.
+_FIRST_WEIGHT, _RATE = 0.5, 0.04
+_BATCH, _FEWEST_ROUNDS = 1000, 6
 
 
 class NoisyHead:
@@ -37,8 +39,7 @@ class NoisyHead:
         spread = self.noise * self.weights.norm(dim=1)
         logits = logits + spread * torch.randn(logits.shape, generator=self._generator)
         errors = F.cross_entropy(logits, labels, reduction="none")
-        ridge = _RIDGE * self.weights.square().mean()
-        return (self.problem.importance(labels) * errors).mean() + ridge
+        return (self.problem.importance(labels) * errors).mean()
 
     def step(self, loss: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -48,12 +49,11 @@ class NoisyHead:
 
 
 def training_batches(problem: Problem) -> Iterator[FeatureSet]:
-    """Without end. A small set is one batch, which comes again and again."""
+    """One for each round. A small set is one batch, and a large one gets more rounds to be seen."""
     train, rng = problem.train, np.random.default_rng([problem.config.seed, 2])
-    size = max(_BATCH, _FEWEST_A_CLASS * problem.class_count)
-    while True:
-        yield (
-            train
-            if len(train) <= size
-            else train.take(np.sort(rng.choice(len(train), size, False)))
-        )
+    size = max(_BATCH, FEWEST_A_CLASS * problem.class_count)
+    for _ in range(max(_FEWEST_ROUNDS, min(len(train), LARGE_SAMPLE) // size)):
+        if len(train) <= size:
+            yield train
+        else:
+            yield train.take(np.sort(rng.choice(len(train), size, replace=False)))

@@ -1,7 +1,6 @@
 """Moving the discovered parts a little, so that together they tell the classes apart."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import torch
@@ -16,12 +15,10 @@ from hybridcbm.model.scope import without_directions
 from hybridcbm.model.scoring import batches, best_regions
 from hybridcbm.solvers.fast.noisy_head import NoisyHead, training_batches
 
-# A round finds each part's best patches in a batch of pictures, and then takes some steps.
-_FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_A_ROUND = 6, 20, 12
+# A round finds each part's best patches in a batch of pictures, and then takes these steps.
+_STEPS_A_ROUND = 12
+# At the head's own rate, parts leave the places where they were found.
 _RATE = 0.015
-# The penalty on a part's squared distance from where it was found, which keeps it that part.
-_HOLD = 0.05
-_PICTURES_A_ROUND = 500
 # Times the weight of orthogonality. Without it, a class's parts all drift to its one best place.
 _OVERLAP_SCALE = 10
 
@@ -33,9 +30,8 @@ def refined(
     start = pad_sequence(list(parts), batch_first=True)
     head, probes = NoisyHead(problem, start.any(2).float()), start.clone().requires_grad_()
     head.optimizer.add_param_group({"params": [probes], "lr": _RATE})
-    rounds = int(np.clip(len(problem.train) // _PICTURES_A_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
     spread = None
-    for batch in islice(training_batches(problem), rounds):
+    for batch in training_batches(problem):
         patches, labels = (
             _matched_patches(batch, probes.detach().flatten(0, 1)),
             torch.tensor(batch.labels),
@@ -47,9 +43,8 @@ def refined(
                 scores = scores.view(*start.shape[:2], -1).mT
                 if spread is None:
                     spread = scores.detach().std(1, correction=0, keepdim=True).clamp(min=1e-3)
-                straying = (probes - start).square().sum(2).mean()
                 overlap = _OVERLAP_SCALE * problem.config.orthogonality * _overlap(probes)
-                head.step(head.loss(scores / spread, labels) + _HOLD * straying + overlap)
+                head.step(head.loss(scores / spread, labels) + overlap)
         for own, directions in zip(probes.data, barred, strict=True):
             own.copy_(without_directions(own, directions))
     return [

@@ -3,6 +3,7 @@
 It starts from the encoder's zero-shot logits, and adds a linear discriminant and a logistic probe.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,20 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.budgets import LARGE_SAMPLE, SAMPLE
+from hybridcbm.budgets import LARGE_SAMPLE, SAMPLE, VALUES_AT_ONCE
 from hybridcbm.model.moments import Moments
 from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.problem import Problem
+from hybridcbm.model.problem import FOLDS, Problem
 
-_SHRINKAGE = 2.0
 # The mix before held-out pictures have a say: zero-shot, its constant part, and the discriminant.
 _MIX_OF_MANY, _MIX_OF_ONE = (80.0, 40.0, 0.2), (115.0, 70.0, 0.008)
-_FOR_ZERO_SHOT_ERRORS, _HALFWAY_SHOTS = 0.06, 4
-_MOST_HELD_OUT, _FOLDS = 5000, 3
-# The probe sees 10,000 pictures, or as many more as give this many logits.
-_MOST_LOGITS, _PROBE_SCALE = 5_000_000, 8.0
-# The more pictures there are, the further the best probe lies from zero-shot.
-_FEWEST_STEPS, _MOST_STEPS, _PICTURES_A_STEP = 15, 60, 300
+# The longer the embeddings are made, the further the probe may go from zero-shot.
+_PROBE_SCALE = 8.0
+_PROBE_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +57,19 @@ def fit_teacher(problem: Problem) -> Teacher:
 
 def _usual_mix(problem: Problem) -> tuple[float, ...]:
     """One picture a class says little beside a name, unless the names fail on these pictures."""
-    train, classes = problem.train.sample(LARGE_SAMPLE), problem.class_count
+    if problem.moments.freedom:
+        return _MIX_OF_MANY
+    train, classes = problem.train, problem.class_count
     guesses = (problem.tensor(train.vectors) @ problem.class_names.T).argmax(1).cpu().numpy()
     errors = (guesses != train.labels).sum() / (len(train) + 1) * classes / (classes - 1)
     trust = np.clip(2 * (1 - errors), 0.1, 1)
-    of_one = np.multiply(_MIX_OF_ONE, (trust, trust**2, 1))
-    of_one[2] += _FOR_ZERO_SHOT_ERRORS * errors
-    freedom = problem.moments.freedom
-    share = freedom / (freedom + _HALFWAY_SHOTS * classes)
-    return tuple(((1 - share) * of_one + share * np.array(_MIX_OF_MANY)).tolist())
+    return tuple(np.multiply(_MIX_OF_ONE, (trust, trust**2, 1)).tolist())
 
 
 def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teacher:
     """Logistic regression with its L2 penalty on the distance from the zero-shot classifier."""
     train = problem.train
-    if len(train) > (most := max(LARGE_SAMPLE, _MOST_LOGITS // problem.class_count)):
+    if len(train) > (most := max(LARGE_SAMPLE, VALUES_AT_ONCE // problem.class_count)):
         order = np.random.default_rng(problem.config.seed).permutation(len(train))
         train = train.take(np.sort(order[:most]))
     pictures, labels = problem.centred(train), problem.tensor(train.labels).long()
@@ -82,8 +77,7 @@ def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teache
     scale = _PROBE_SCALE / (problem.moments.variance * pictures.shape[1]) ** 0.5
     pictures = F.pad(scale * pictures, (0, 1), value=1)
     change = pictures.new_zeros(problem.class_count, pictures.shape[1], requires_grad=True)
-    steps = int(np.clip(len(train) // _PICTURES_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
-    optimizer = torch.optim.LBFGS([change], max_iter=steps, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS([change], max_iter=_PROBE_STEPS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
@@ -98,11 +92,10 @@ def _shrunk_probe(problem: Problem, zero_shot: Teacher, prior: Tensor) -> Teache
 
 
 def _folds(problem: Problem) -> list[tuple[FeatureSet, Moments]]:
-    train = problem.train
-    some = train.sample(_FOLDS * _MOST_HELD_OUT)
-    fold_of = some.folds(_FOLDS, problem.config.seed)
-    # One fold of a large set is plenty, and each costs a pass over it.
-    count = _FOLDS if len(train) < _FOLDS * SAMPLE else 1
+    some = problem.train.sample(FOLDS * SAMPLE)
+    fold_of = some.folds(FOLDS, problem.config.seed)
+    # Each fold costs a pass over the pictures, so only as many are taken as fill a sample.
+    count = math.ceil(FOLDS * min(1, SAMPLE / len(some)))
     folds = (some.take(fold_of == fold) for fold in range(count) if (fold_of == fold).any())
     return [(held_out, problem.moments.without(held_out)) for held_out in folds]
 
@@ -116,7 +109,7 @@ def _experts(moments: Moments, problem: Problem) -> tuple[Tensor, Tensor]:
     width = len(moments.mean)
     unseen = max(0, 1 - moments.freedom / width)  # Directions not yet seen vary too.
     covariance = moments.scatter / max(moments.freedom, 1)
-    covariance.diagonal().add_((_SHRINKAGE + unseen) * moments.variance)
+    covariance.diagonal().add_((1 + unseen) * moments.variance)
     rows = torch.cholesky_solve(moments.offsets.T, torch.linalg.cholesky(covariance)).T
     # A class mean from few pictures lies too far out; this gives that distance back.
     noise = (problem.moments.within.diagonal() / covariance.diagonal()).sum() / moments.counts

@@ -1,6 +1,6 @@
 """The sparse head: which concepts may count for or against each class, and by how much."""
 
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -17,9 +17,8 @@ from hybridcbm.model.trained import Fit, Head
 from hybridcbm.solvers.fast.noisy_head import NOISE, NoisyHead, training_batches
 
 _STEPS = 30
-# Phrases fit new pictures about as well as the training ones, so a head of phrases alone needs
-# less noise. It has further to go, since its weights against a class start at zero.
-_NOISE_OF_PHRASES, _ROUNDS_OF_PHRASES = 0.7, 6
+# Phrases fit new pictures about as well as the training ones, so a head of them needs less noise.
+_NOISE_OF_PHRASES = 0.7
 
 
 def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
@@ -33,7 +32,8 @@ def learn_weights(problem: Problem, bank: ConceptBank) -> Fit:
     )
 
     head = NoisyHead(problem, signs, NOISE if has_learned else _NOISE_OF_PHRASES)
-    for pictures in islice(training_batches(problem), 1 if has_learned else _ROUNDS_OF_PHRASES):
+    # A head of phrases has further to go, since its weights against a class start at zero.
+    for pictures in [batch] if has_learned else training_batches(problem):
         own = (
             scores
             if np.array_equal(pictures.ids, batch.ids)

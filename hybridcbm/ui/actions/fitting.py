@@ -8,13 +8,13 @@ from hybridcbm import editing
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.trained import Model
+from hybridcbm.published_settings import RATIOS
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions.steps import start_fit
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.settings import RANGES, config_for
 from hybridcbm.ui.visit import Visit
 
-SWEPT = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 SWEEP = "The sweep"
 
 
@@ -71,7 +71,7 @@ def sweep(visit: Visit) -> None:
 
     def work() -> None:
         points = []
-        for ratio in SWEPT:
+        for ratio in RATIOS:
             config = config_for(model.config, {"ratio": ratio})
             points.append(_point(visit.server.retrained(job, model, basis, config)))
             visit.workspace.keep_result(job.project, "sweep", sweep_version(model, basis), points)

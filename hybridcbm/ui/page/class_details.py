@@ -6,7 +6,9 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
+from hybridcbm.budgets import A_SHEET
 from hybridcbm.concepts import vocabulary
+from hybridcbm.explain.crops import CROPS
 from hybridcbm.model.space import unit
 from hybridcbm.ui.actions import cards, training, uploads
 from hybridcbm.ui.page import parts
@@ -14,8 +16,6 @@ from hybridcbm.ui.page.parts import button, drawn, html, picked, shown
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Card
-
-_MOST_MATCHED, _MATCHES = 48, 3
 
 
 class ClassDetails:
@@ -86,14 +86,14 @@ class ClassDetails:
 def _matches(visit: Visit, card: Card) -> list[tuple[str, list[tuple[str, bool]]]]:
     """For each phrase, the pictures of any class that suit it best, and if they are its own."""
     numbers = visit.cards.pictures
-    paths = visit.workspace.album.paths(numbers[:: len(numbers) // _MOST_MATCHED + 1])
+    paths = visit.workspace.album.paths(numbers[:: len(numbers) // A_SHEET + 1])
     embedder = visit.server.embedder(visit.workspace, visit.encoder.space, None)
     pictures = unit(embedder.readable_pictures(list(paths.values())).vectors)
     phrases, listed = (
         unit(vocabulary.knowing_it(embedder).phrases(card.phrases)),
         list(paths.items()),
     )
-    best = np.argsort(-(phrases @ pictures.T))[:, :_MATCHES]
+    best = np.argsort(-(phrases @ pictures.T))[:, :CROPS]
     return [
         (text, [(parts.address(listed[at][1]), listed[at][0] in card.pictures) for at in own])
         for text, own in zip(card.phrases, best, strict=True)

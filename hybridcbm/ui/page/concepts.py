@@ -29,8 +29,6 @@ from hybridcbm.ui.page.weights import Weights
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text
 
-_MOST_DELETED_AT_ONCE = 100
-
 
 class Concepts:
     def __init__(self, page: Page) -> None:
@@ -144,12 +142,12 @@ class Concepts:
         found, ids = concepts.search(model, query, label, kind, order), model.bank.ids
         visit.shown["found"] = [ids[index] for index in found]
         listed = [_about(visit, index) for index in found[self._pager.rows(visit, len(found))]]
-        is_few = self._can_change and 1 < len(found) <= min(_MOST_DELETED_AT_ONCE, len(ids) - 1)
+        can_delete_all = self._can_change and 1 < len(found) < len(ids)
         search, of_class, kinds, orders = self._filters.values()
         return self._pager.draw(visit, len(found)) | {
             self._list: drawn("concepts.cards", listed, choices.get("concept")),
             self._delete_all: shown(
-                is_few, value=f"Delete all {counted(len(found), 'match', 'matches')}"
+                can_delete_all, value=f"Delete all {counted(len(found), 'match', 'matches')}"
             ),
             search: gr.update(value=""),
             of_class: gr.update(

@@ -6,6 +6,7 @@ from typing import Any
 
 import gradio as gr
 
+from hybridcbm.budgets import PICTURES_SHOWN
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import cards, projects, training, uploads
 from hybridcbm.ui.jobs import duration
@@ -18,7 +19,7 @@ from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import View, Visit
 from hybridcbm.ui.workspace.cards import Card
 
-_CARDS, _ON_A_CARD = 8, 8
+_CARDS = 8
 
 
 class ClassCard:
@@ -45,11 +46,11 @@ class ClassCard:
             return {self._card: shown(False)}
         visit.shown[f"card {self._at}"] = card
         files: list[Any] = list(
-            visit.workspace.album.paths(card.pictures[::-1][:_ON_A_CARD]).values()
+            visit.workspace.album.paths(card.pictures[::-1][:PICTURES_SHOWN]).values()
         )
         if card.inherited:
             files += figures.files_by_class(visit.model).get(card.id, ())
-        thumbnails = list(map(parts.thumbnail, files[:_ON_A_CARD]))
+        thumbnails = list(map(parts.thumbnail, files[:PICTURES_SHOWN]))
         hint = f"{visit.cards.titles[card.id]}: type its name"
         return {
             self._card: shown(True),

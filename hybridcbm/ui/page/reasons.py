@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import LEADING_REASONS, REPORT_SIDE
+from hybridcbm.budgets import LEADING_REASONS, PICTURE_SIDE
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.explain import wording
@@ -167,7 +167,7 @@ class Reasons:
         placed = [each.index for each in leading if each.box and each.score > 0]
         boxed = [each.index for each in leading if each.index in placed and each.contribution > 0]
         numbers = {index: number for number, index in enumerate(boxed[:LEADING_REASONS], 1)}
-        image, encoder = load_picture(self._picture, REPORT_SIDE), self._visit.encoder.if_ready
+        image, encoder = load_picture(self._picture, PICTURE_SIDE), self._visit.encoder.if_ready
         return [
             Row(
                 now[each.index],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import gradio as gr
 
+from hybridcbm.budgets import A_SHEET
 from hybridcbm.ui.actions import cards, pile
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.page.class_details import ClassDetails
@@ -11,7 +12,6 @@ from hybridcbm.ui.page.parts import Pager, Ticks, button, drawn, html, picked, s
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
-_A_PAGE = 60
 _PILE = "pile"
 _OTHER_GROUPS = {"next": "Label these next", "unsure": "Not sure", "none": "None of these"}
 
@@ -30,7 +30,7 @@ class Sheet:
                 )
                 remove = button("Remove the ticked")
             self._ticks = Ticks("sheet-ticks", "Tick all")
-            self._pager = Pager(page, "sheet", _A_PAGE)
+            self._pager = Pager(page, "sheet", A_SHEET)
             self._details = ClassDetails(page)
         ticks = self._ticks.boxes
         page.does(self._suggest.click, pile.suggest)

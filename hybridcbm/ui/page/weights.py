@@ -8,7 +8,7 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import AMPLE_SIDE
+from hybridcbm.budgets import AMPLE_SIDE, CLASSES_IN_A_MAP, LISTED
 from hybridcbm.explain import wording
 from hybridcbm.model.space import unit
 from hybridcbm.model.trained import Model
@@ -19,7 +19,7 @@ from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
 
 MAPS = ("Weights", "Concepts by classes", "Concepts by concepts", "Classes by classes")
-_MOST_CONCEPTS, _MOST_CLASSES, _CLOSE_UP = 2000, 300, 8
+_MOST_CONCEPTS = 2000
 _UNSEEN = "\N{WORD JOINER}"
 _ALIKE, _UNLIKE = np.array([29, 78, 216]), np.array([190, 18, 60])
 
@@ -110,7 +110,7 @@ class Weights:
         model, title = visit.model, visit.choices.get("map", MAPS[0])
         label, whole = label_of(model, visit.choices.get("weighted")) or 0, _map_of(model, title)
         readout = "Blue is above zero, and red is below. Click the map to read a value."
-        if whole.owners[-1] + 1 < len(model.data.class_names) > _MOST_CLASSES // 2:
+        if whole.owners[-1] + 1 < len(model.data.class_names) > CLASSES_IN_A_MAP // 2:
             readout += f" It shows the first {whole.owners[-1] + 1} classes."
         if cell := visit.choices.get("cell"):
             row, column = np.minimum(
@@ -119,11 +119,11 @@ class Weights:
             readout = (
                 f"{whole.values[row, column]:+.2f}: {whole.down[row]} and {whole.across[column]}"
             )
-        own = [row for row, owner in enumerate(whole.owners) if owner == label][:_CLOSE_UP]
+        own = [row for row, owner in enumerate(whole.owners) if owner == label][:LISTED]
         cells = [
             (whole.down[row], whole.across[column], f"{whole.values[row, column]:+.2f}")
             for row in own
-            for column in np.argsort(-whole.values[row])[: max(3, 2 * _CLOSE_UP // len(own))]
+            for column in np.argsort(-whole.values[row])[: max(3, 2 * LISTED // len(own))]
         ]
         return {
             self._fold: gr.update(open=True),
@@ -147,7 +147,7 @@ def _choose_cell(visit: Visit, event: Mapping[str, Any]) -> None:
 def _map_of(model: Model, title: str) -> _Map:
     """Concepts are in the order of their classes. A large model is cut to its first classes."""
     bank, names, main = model.bank, list(model.data.class_names), figures.main_classes(model)
-    most = min(len(names), _MOST_CLASSES, len(names) * _MOST_CONCEPTS // len(bank))
+    most = min(len(names), CLASSES_IN_A_MAP, len(names) * _MOST_CONCEPTS // len(bank))
     order = [at for at in np.lexsort((bank.is_dynamic, main)).tolist() if main[at] < most]
     texts = [f"{bank[at].text} ({wording.kind(bank[at])}, {names[main[at]]})" for at in order]
     names, labels = names[:most], list(range(most))
@@ -155,7 +155,7 @@ def _map_of(model: Model, title: str) -> _Map:
         return _Map(model.head.weights[:most, order], names, texts, labels)
     # All phrases lie in one narrow cone, so plain cosines would all be near 0.7.
     prompts = unit(model.data.class_vectors)
-    centre = prompts.mean(0) if len(prompts) > _CLOSE_UP else unit(bank.name_vectors).mean(0)
+    centre = prompts.mean(0) if len(prompts) > LISTED else unit(bank.name_vectors).mean(0)
     classes, concepts = (
         unit(prompts - centre)[:most],
         unit(bank.vectors - bank.vectors.mean(0))[order],

@@ -1,4 +1,4 @@
-"""The settings of the paper's experiments, and those of each rival as its authors published them.
+"""The paper's settings, and those of each rival and measure as its authors published them.
 
 Where a rival's setting is tuned here, the search starts from the published value.
 """
@@ -8,6 +8,28 @@ SHOTS = (1, 2, 4, 8, 16, None)
 CONCEPTS_A_CLASS = (5, 10, 15, 20)
 RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 JUDGED_RATIOS = (0.2, 0.4, 0.5, 0.6, 0.8, 1.0)
+
+
+class Paper:
+    """Liu, Zhang and Gu's own model. What a user may change is in `config.py`."""
+
+    MARGIN = 0.85
+    SCORE_SCALE = 0.1
+    HEAD_PENALTY = 0.001
+    SINKHORN_BLUR = 0.1
+    # Of a data set that comes with no validation split.
+    VALIDATION_A_CLASS = 10
+
+
+class VlgCbm:
+    """Srivastava, Yan and Weng's accuracy at a number of effective concepts (NEC)."""
+
+    SHORT_NEC = 5
+    NECS = (SHORT_NEC, 10, 15, 20, 25, 30)
+    NON_ZERO = 1e-5
+    L1_SHARE = 0.99
+    # The penalty falls by the second factor, over this many points.
+    PATH_LENGTH, PATH_RANGE = 50, 500
 
 
 class ZeroShot:
@@ -52,6 +74,7 @@ class LabelFree:
 class Labo:
     """Yang and others, in YueYANG1996/LaBo."""
 
+    DISCRIMINABILITY_WEIGHT, COVERAGE_WEIGHT = 1e7, 0.1
     PHRASES_A_CLASS = 50
     LOGIT_SCALE = 100.0
     BATCH = 512

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from hybridcbm.model.classes import spelling
+from hybridcbm.published_settings import CONCEPTS_A_CLASS, JUDGED_RATIOS, RATIOS, SHOTS
 from hybridcbm.research import headings
 from hybridcbm.research.headings import LOSSES, OURS, PROBE, SELECTIONS, row
-from hybridcbm.research.published.settings import CONCEPTS_A_CLASS, JUDGED_RATIOS, RATIOS, SHOTS
 
 _LARGE, _SMALL = "CLIP ViT-L/14", "CLIP RN50"
 _CURVES = (PROBE, *(row(OURS, selection) for selection in SELECTIONS))

@@ -1,1 +1,0 @@
-"""Numbers that others published. Any number elsewhere in `research` is a choice of our own."""
