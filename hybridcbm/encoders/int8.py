@@ -8,7 +8,7 @@ gets a scale of its own. No picture's result then depends on its batch.
 import torch
 from torch import Tensor, nn
 
-from hybridcbm.model.regions import BYTE
+from hybridcbm.model.regions import TOP_LEVEL
 
 # With larger weights, sums overflow on x86 processors that lack VNNI.
 _WEIGHT_LEVELS = 64
@@ -49,13 +49,13 @@ class _Linear(nn.Module):
         self.steps = nn.Buffer(steps)
         self.one = nn.Buffer(torch.tensor(1.0))
         # Tokens are unsigned bytes about the middle level, as the quickest kernels want them.
-        self.zero = nn.Buffer(torch.tensor(-BYTE.min, dtype=torch.uint8))
+        self.zero = nn.Buffer(torch.tensor(TOP_LEVEL + 1, dtype=torch.uint8))
         self.bias = nn.Buffer(torch.zeros_like(steps) if layer.bias is None else layer.bias.data)
 
     def forward(self, tokens: Tensor) -> Tensor:
         rows = (tokens * self.shrink).flatten(0, 1)
         # Two passes that only read are quicker than one that writes the absolute values.
-        scales = (torch.maximum(rows.amax(1), -rows.amin(1)) + 1e-12) / BYTE.max
+        scales = (torch.maximum(rows.amax(1), -rows.amin(1)) + 1e-12) / TOP_LEVEL
         zeros = self.zero.expand_as(scales)
         levels = _operator("QuantizeLinear", [rows, scales, zeros], torch.uint8, axis=0)
         # ONNX Runtime fuses these three into one integer product, which also applies the steps.

@@ -16,7 +16,7 @@ from torch import Tensor
 
 # With 196 patches and 49 blocks of one byte a value, a picture then takes under 30 KB.
 WIDTH = 112
-BYTE = torch.iinfo(torch.int8)
+TOP_LEVEL = torch.iinfo(torch.int8).max
 # Between none (0) and full whitening (0.5), so that rare marks count without the noise doing so.
 _WHITENING = 0.25
 
@@ -103,11 +103,11 @@ class Projection:
 
 
 def to_bytes(projected: Tensor) -> np.ndarray:
-    return (projected * BYTE.max).round().clamp(-BYTE.max, BYTE.max).to(torch.int8).numpy()
+    return (projected * TOP_LEVEL).round().clamp(-TOP_LEVEL, TOP_LEVEL).to(torch.int8).numpy()
 
 
 def from_bytes(stored: np.ndarray) -> Tensor:
-    return tensor(stored).div_(BYTE.max)
+    return tensor(stored).div_(TOP_LEVEL)
 
 
 def centred(embeddings: Tensor, centre: np.ndarray) -> Tensor:
