@@ -30,7 +30,16 @@ from hybridcbm.model.problem import Problem
 from hybridcbm.model.trained import Model, softmax
 from hybridcbm.solvers.fast.teacher import fit_teacher
 
-TRIALS = {"regions": [], "whole": []}
+TRIALS = {
+    "regions": [
+        "solvers.fast.refinement._RATE=0",
+        "solvers.fast.refinement._OVERLAP_SCALE=0",
+        "solvers.fast.discovery._ALIGNMENT_SCALE=0",
+        "solvers.fast.discovery._PROPOSALS=40",
+        "model.bank.PATCH_REACH=1",
+    ],
+    "whole": ["solvers.fast.teacher._PROBE_STEPS=0"],
+}
 PLACE_CHECKS = {"tiles": is_near_the_defect, "birds": is_near_a_part}
 SHOTS, WHOLE_SETS = (1, 2, None), ("CIFARs", "five sets", "misnamed")
 
