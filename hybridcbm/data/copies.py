@@ -34,8 +34,8 @@ _NEIGHBOURS = 2 * _USUAL_RANK
 _FALSE_PARTNERS = 0.05
 
 # The largest share of the usual distance at which a pair stands out: as one file in two sizes, as
-# an altered copy, and as another exposure of one object.
-_AS_A_REPEAT, _AS_A_COPY, _AS_AN_EXPOSURE = 0.1, 0.5, 0.8
+# an altered copy, and as another exposure of one object. Beyond that, two birds in one pose match.
+_AS_A_REPEAT, _AS_A_COPY, _AS_AN_EXPOSURE = 0.1, 0.5, 0.65
 # Distances that are mere noise: one less a cosine, and a squared difference of grey levels.
 _COSINE_NOISE, _GREY_NOISE = 1e-3, 1.0
 
