@@ -184,9 +184,10 @@ def places(arguments: argparse.Namespace) -> None:
     ]
     are_near = [each for each in tiles if each is not None]
     print(f"Tiles, largest reason near the defect: {np.mean(are_near):.0%}")
-    birds = largest_reasons(arguments.data / "birds", arguments.seeds)
+    birds = list(largest_reasons(arguments.data / "birds", arguments.seeds))
     are_near = [is_near_a_part(file, why.box) for _, file, why in birds]
     print(f"Birds, largest reason near a labelled part: {np.mean(are_near):.0%}")
+    print(f"Birds, largest reason with no box: {np.mean([not why.box for *_, why in birds]):.0%}")
 
     rng, shares = np.random.default_rng(0), {}
     for name in FIVE:
