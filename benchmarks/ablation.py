@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,11 +21,12 @@ from fields import FIVE, field, in_folds, pipeline, print_rows
 from regions import is_near_a_part, is_near_the_defect
 
 from hybridcbm import Config
+from hybridcbm.budgets import LEADING_REASONS
 from hybridcbm.evaluation.held_out import for_choosing
 from hybridcbm.explain.sights import sights
 from hybridcbm.loading import load_model
 from hybridcbm.model.data import TrainingData
-from hybridcbm.model.decisions import Decisions
+from hybridcbm.model.decisions import Box, Decisions
 from hybridcbm.model.memo import Memo
 from hybridcbm.model.problem import Problem
 from hybridcbm.model.trained import Model, softmax
@@ -35,8 +37,6 @@ TRIALS = {
         "solvers.fast.refinement._RATE=0",
         "solvers.fast.refinement._OVERLAP_SCALE=0",
         "solvers.fast.discovery._ALIGNMENT_SCALE=0",
-        "solvers.fast.discovery._PROPOSALS=40",
-        "model.bank.PATCH_REACH=1",
     ],
     "whole": ["solvers.fast.teacher._PROBE_STEPS=0"],
 }
@@ -60,8 +60,8 @@ def changed(trial: str) -> Iterator[None]:
         yield
 
 
-def largest_boxes(model: Model) -> Iterator[tuple[Path, tuple[float, ...] | None]]:
-    """The box of each picture's largest reason, from the fold that held it out."""
+def leading_boxes(model: Model) -> Iterator[tuple[Path, list[Box | None]]]:
+    """The boxes of each picture's largest reasons, from the fold that held it out."""
     for (bank, head), _, pictures in for_choosing(model).trials:
         blank = np.zeros((len(bank), model.data.space.width), np.float32)
         bank = replace(bank, vectors=blank, name_vectors=blank)  # A fold keeps no meanings.
@@ -69,11 +69,19 @@ def largest_boxes(model: Model) -> Iterator[tuple[Path, tuple[float, ...] | None
         for file, sight in zip(pictures.files, seen, strict=True):
             terms = head.weights * (sight.scores - head.score_means)
             answer = (terms.sum(1) + head.bias).argmax()
-            yield file, sight.box(int(terms[answer].argmax()), None)
+            leading = np.argsort(-terms[answer])[:LEADING_REASONS].tolist()
+            yield file, [sight.box(index, None) for index in leading]
+
+
+def share_a_place(first: Box, second: Box) -> bool:
+    """Whether what both boxes hold is over half of what either holds."""
+    starts, ends = np.array([first, second]).reshape(2, 2, 2).transpose(1, 0, 2)
+    both = (ends.min(0) - starts.max(0)).clip(min=0).prod()
+    return bool(2 * both > (ends - starts).prod(1).sum() - both)
 
 
 def with_regions(data: Path, seeds: int) -> list[object]:
-    accuracies, losses, places, of_phrases = [], [], [], []
+    accuracies, losses, places, of_phrases, repeats = [], [], [], [], []
     for name in FIVE:
         own = replace(pipeline(), translator=None, memo=Memo(1))
         models = [own.fit(field(data / name), Config(seed=seed)) for seed in range(seeds)]
@@ -82,14 +90,18 @@ def with_regions(data: Path, seeds: int) -> list[object]:
         losses += [log_loss(each.chances, each.pictures.labels) for each in held_out]
         static = own.fit(field(data / name), Config(ratio=0))
         of_phrases.append(100 * for_choosing(static).is_right.mean())
+        boxed = [each for model in models for each in leading_boxes(model)]
+        pairs = (pair for _, boxes in boxed for pair in combinations(filter(None, boxes), 2))
+        repeats += [share_a_place(*pair) for pair in pairs]
         if is_near := PLACE_CHECKS.get(name):
-            verdicts = [is_near(*pair) for model in models for pair in largest_boxes(model)]
+            verdicts = [is_near(file, boxes[0]) for file, boxes in boxed]
             places.append(100 * np.mean([each for each in verdicts if each is not None]))
     return [
         *accuracies,
         np.mean(accuracies),
         f"{np.mean(losses):.3f}",
         np.mean(of_phrases),
+        100 * np.mean(repeats),
         *places,
     ]
 
@@ -130,7 +142,8 @@ def log_loss(chances: np.ndarray, labels: np.ndarray) -> float:
 PARTS = {
     "regions": (
         with_regions,
-        [*FIVE, "mean", "log loss", "at ratio 0", *(f"{s} placed" for s in PLACE_CHECKS)],
+        [*FIVE, "mean", "log loss", "at ratio 0", "same place"]
+        + [f"{name} placed" for name in PLACE_CHECKS],
     ),
     "whole": (
         with_whole_pictures,
