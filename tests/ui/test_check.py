@@ -63,7 +63,7 @@ def test_a_repair_and_a_label_outlast_train_and_reach_the_report(page, tmp_path)
     said(page, "Repaired")
     expect(page.locator("#findings")).to_contain_text("from before the repair")
     report = download(page, "Download the report", tmp_path / "report.html").read_text()
-    assert re.search(r"step \d+: Repaired", report) and "astray.png" not in report
+    assert re.search(r"step \d+: Repaired", report) and "No label is in doubt" in report
     assert "/visitors/" not in report and str(tmp_path.parent) not in report
 
     go_to(page, "pictures")

@@ -76,8 +76,12 @@ def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, t
     with visiting(browser, address, "concepts") as other:
         expect(other.locator("#concept-list")).to_contain_text(gone)
         expect(other.locator("#concept-list")).not_to_contain_text("my own name")
-        other.goto(page.url)
+        other.goto(page.url.replace("place=explain", "place=check"))
+        expect(other.locator("#accuracy")).to_be_visible()
+        other.wait_for_timeout(1500)  # Gradio reports the tab that it was sent to as a click.
         refused(other, "That project has been deleted")
+        go_to(other, "explain")
+        expect(other.locator("#message .error")).to_have_count(0)
 
 
 def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):

@@ -92,7 +92,7 @@ class _Frame:
             self._start = parts.html(visible=False)
             with gr.Column(elem_id=name, elem_classes="place", visible=False) as self._body:
                 self._place = kind(page)
-        page.looks(tab.select, lambda visit: setattr(visit.view, "place", name))
+        page.moves(tab.select, name)
         page.buttons(self._start, go=lambda visit, _: visit.view.go_to("pictures"))
 
     def draw(self, visit: Visit) -> Updates:

@@ -98,6 +98,20 @@ class Page:
 
         self._connect(triggers, choose, [control], False, [], "always_last")
 
+    def moves(self, trigger: Any, place: str) -> None:
+        """Gradio also reports the moves that a drawing made, and those must leave its complaint."""
+
+        def move(request: gr.Request, key: str, address: str, _: str) -> dict[Any, Any]:
+            tab = self._tab(request, key, address)
+            with tab.view.lock:
+                if tab.view.place != place:
+                    tab.view.place, tab.view.complaint = place, ""
+            return self._redraw_of(tab)
+
+        stamps = list(self._stamps.values())
+        done = trigger(move, self._identity, stamps, trigger_mode="multiple", **self._direct)
+        done.failure(None, js="() => hybridcbm.unreachable()")
+
     def sets(self, trigger: Any, **choices: object) -> None:
         self.looks(trigger, lambda visit: visit.choices.update(choices))
 
