@@ -104,7 +104,8 @@ class Page:
         def move(request: gr.Request, key: str, address: str, _: str) -> dict[Any, Any]:
             tab = self._tab(request, key, address)
             with tab.view.lock:
-                if tab.view.place != place:
+                # A page that is not drawn yet reports its first place, whatever its address.
+                if tab.seen is not None and tab.view.place != place:
                     tab.view.place, tab.view.complaint = place, ""
             return self._redraw_of(tab)
 
