@@ -42,8 +42,10 @@ def test_parts_tell_classes_apart_where_whole_pictures_cannot(made_up, found):
     assert not any(concept.is_overall_look for concept in found.bank.entries)
 
 
-def test_every_reason_is_boxed_where_the_part_is(made_up, found):
+@pytest.mark.parametrize("seed", range(3))
+def test_every_reason_is_boxed_where_the_part_is(made_up, seed):
     data, middles = made_up
+    found = Pipeline().fit(data, replace(FEW, seed=seed))
     for sight, middle in zip(sights(found, data.splits["test"]), middles, strict=True):
         why = explain(sight)
         assert sum(each.contribution for each in why.evidence) + why.bias == pytest.approx(

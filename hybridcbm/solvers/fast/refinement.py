@@ -21,6 +21,9 @@ _STEPS_A_ROUND = 12
 _RATE = 0.015
 # Times the weight of orthogonality. Without it, a class's parts all drift to its one best place.
 _OVERLAP_SCALE = 10
+# The penalty on a part's squared distance from where it was found. Without it, a class that has
+# only one real part gets others that fit noise, and those give false reasons.
+_HOLD = 0.05
 
 
 def refined(
@@ -44,7 +47,8 @@ def refined(
                 if spread is None:
                     spread = scores.detach().std(1, correction=0, keepdim=True).clamp(min=1e-3)
                 overlap = _OVERLAP_SCALE * problem.config.orthogonality * _overlap(probes)
-                head.step(head.loss(scores / spread, labels) + overlap)
+                straying = _HOLD * (probes - start).square().sum(2).mean()
+                head.step(head.loss(scores / spread, labels) + overlap + straying)
         for own, directions in zip(probes.data, barred, strict=True):
             own.copy_(without_directions(own, directions))
     return [
