@@ -56,7 +56,8 @@ def test_every_front_end_shows_one_figure_that_rests_on_every_picture(train, tmp
     assert report == HybridCBM.from_pretrained(tmp_path / "m").evaluate()
     assert (report["split"], report["pictures"]) == ("cross-validation", 24)
     low, high = report["accuracy_interval"]
-    assert low < report["accuracy"] == 100 * (1 - len(report["wrong"]) / 24) < min(high, 95)
+    assert report["accuracy"] == pytest.approx(100 * (1 - len(report["wrong"]) / 24))
+    assert low < report["accuracy"] < min(high, 95)
     assert sum(each["pictures"] for each in report["confusions"]) == len(report["wrong"])
     edited = succeeds("edit", tmp_path / "m", "--rename", 0, "mine", "--out", tmp_path / "m")
     texts = trained.out, succeeds("evaluate", tmp_path / "m").out, model_card(model, "a/b", False)
