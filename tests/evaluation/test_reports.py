@@ -54,9 +54,7 @@ def test_hinting_at_the_class_earns_no_fidelity_within_classes(model):
 def test_names_only_accuracy_follows_the_names(model):
     probes = np.array(model.bank.probes)
     perfect = with_names(model, 3 * probes)
-    assert perfect["names_only_accuracy"] == pytest.approx(
-        100 * for_the_figure(model).is_right.mean()
-    )
+    assert perfect["names_only_accuracy"] == 100 * for_the_figure(model).is_right.mean()
     assert perfect["mean_fidelity"] == pytest.approx(1, abs=1e-5)
     dynamic, turned = model.bank.is_dynamic[:, None], -probes
     assert with_names(model, np.where(dynamic, turned, probes))["names_only_accuracy"] < 40

@@ -109,9 +109,7 @@ class Page:
                     tab.view.place, tab.view.complaint = place, ""
             return self._redraw_of(tab)
 
-        stamps = list(self._stamps.values())
-        done = trigger(move, self._identity, stamps, trigger_mode="multiple", **self._direct)
-        done.failure(None, js="() => hybridcbm.unreachable()")
+        self._listen(trigger, move, [], "multiple")
 
     def sets(self, trigger: Any, **choices: object) -> None:
         self.looks(trigger, lambda visit: visit.choices.update(choices))
@@ -219,8 +217,14 @@ class Page:
                     tab.sent.pop(each, None)
             return self._redraw_of(tab)
 
+        self._listen(triggers, act, fields, mode)
+
+    def _listen(
+        self, triggers: Any, handler: Callable[..., Any], fields: Sequence[Component], mode: Any
+    ) -> None:
+        """The handler gets the tab's identity and the fields, and says which place to draw."""
         inputs, stamps = [*self._identity, *fields], list(self._stamps.values())
-        done = gr.on(triggers, act, inputs, stamps, trigger_mode=mode, **self._direct)
+        done = gr.on(triggers, handler, inputs, stamps, trigger_mode=mode, **self._direct)
         done.failure(None, js="() => hybridcbm.unreachable()")
 
     def _tab(self, request: gr.Request, key: str, address: str) -> _Tab:
