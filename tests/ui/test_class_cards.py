@@ -108,7 +108,7 @@ def test_corrections_outlast_the_same_zip_and_rejected_phrases_do_not_return(pag
     said(page, "no more phrases")
     expect(phrases).to_have_value("\n".join(kept))
     press(page, "Show the pictures that each matches")
-    expect(page.locator(".matches li").first.locator("img").first).to_be_visible()
+    expect(page.locator(".matches li").first.locator("img")).to_have_count(4)
     take_a_photo(page, "#class-camera")
     said(page, "Added 1 picture to “blue”")
     screenshot(page, "class")
