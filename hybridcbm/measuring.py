@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridcbm.data.class_matching import known_as
 from hybridcbm.data.embedding import labelled, readable, with_regions
+from hybridcbm.data.readers.groups import with_remembered_groups
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.splits import grouped
@@ -109,6 +110,7 @@ def _embedded(
     embeddings: np.ndarray | None,
 ) -> FeatureSet:
     chosen = replace(listing, examples=[listing.examples[row] for row in rows])
+    chosen = with_remembered_groups(chosen, model.data.group_by)
     given = None if embeddings is None else embeddings[rows]
     chosen, pictures = readable(chosen, embedder, model.has_regions, given)
     listing.skipped = chosen.skipped

@@ -154,7 +154,7 @@ def _as_seen(pipeline: Pipeline, picture: Picture, box: Box) -> Box:
 
 def _with_lesson(decisions: Decisions, lesson: Lesson, examples: FeatureSet) -> Decisions:
     """In place of what was known of its concept. Each example is kept once, without its path."""
-    decisions = decisions.without(lesson.id)
     known = joined([examples] if decisions.examples is None else [decisions.examples, examples])
+    decisions = decisions.without(lesson.id)
     known = replace(known.take(np.sort(np.unique(known.ids, return_index=True)[1])), files=None)
     return replace(decisions, lessons=(*decisions.lessons, lesson), examples=known)

@@ -1,17 +1,19 @@
 """What else goes with the classes: a label table's other columns, the camera, and the date."""
 
-import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from PIL import ExifTags, Image
 from scipy.stats import fisher_exact, rankdata
 
 from hybridcbm.audit.finding import Check, Finding, finding_id, listed
-from hybridcbm.audit.study import is_at_hand
 from hybridcbm.audit.surroundings import BY_CHANCE
 from hybridcbm.budgets import SAMPLE
+from hybridcbm.data.readers.labels import says_unlabelled
+from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.evaluation.held_out import HeldOut
 from hybridcbm.model.trained import Model
@@ -131,7 +133,7 @@ def check_associations(model: Model, held_out: HeldOut | None) -> Check:
     if not facts:
         check.not_checked.append("Other columns: the model has no label table that has any.")
 
-    rows = rows[[is_at_hand(pictures.file(row)) for row in rows]]
+    rows = rows[[original(pictures, row) is not None for row in rows]]
     in_files = [_camera_and_day(pictures.file(row)) for row in rows]
     lacking = []
     for at, name in enumerate(("camera", "date")):
@@ -145,7 +147,16 @@ def check_associations(model: Model, held_out: HeldOut | None) -> Check:
         check.not_checked.append(f"The {' and the '.join(lacking)}: {cause}.")
 
     for source, name, title, own_rows, cells in facts:
-        found, names = association(_categories(cells), held_out, own_rows), model.data.class_names
+        values, names = _categories(cells), model.data.class_names
+        found = association(values, held_out, own_rows)
+        # Values that never recur give no class away here, but may do so once they are understood.
+        recurs = np.unique(values, return_counts=True)[1]
+        is_unknown = 2 * (recurs == 1).sum() > len(values) or found.accuracy >= 100 * _TELLS_FROM
+        if is_unknown and not found.told:
+            check.not_checked.append(
+                f"Whether the classes go with {title}: too few pictures share a value to tell."
+            )
+            continue
         lead = f"T{title[1:]} {'goes' if found.told else 'does not go'} with the classes."
         fields = {"source": source, "name": name, "confirmed": bool(found.told)} | found.fields(
             names
@@ -160,17 +171,16 @@ def check_associations(model: Model, held_out: HeldOut | None) -> Check:
 
 def _categories(cells: Sequence[str]) -> np.ndarray:
     """Numbers and dates that seldom repeat are put into bands. An empty cell is a value too."""
-    values, is_given = np.array(cells, object), np.array(list(map(bool, cells)))
-    if len(set(cells)) <= len(cells) / 4:
-        return values
-    try:
-        order = np.array(values[is_given], float)
-    except ValueError:
-        if not all(re.match(r"\d{4}\D\d\d", cell) for cell in values[is_given]):
-            return values
-        order = np.unique(values[is_given], return_inverse=True)[1]
-    values[is_given] = _in_bands(np.nan_to_num(order)).astype(str)
-    return values
+    values = pd.Series(["" if says_unlabelled(cell) else cell for cell in cells], dtype=object)
+    if values.nunique() <= len(cells) / 4:
+        return values.to_numpy()
+    order = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
+    with warnings.catch_warnings(action="ignore"):  # It warns of each format that it infers.
+        dates = [pd.to_datetime(values, "coerce", first, utc=True) for first in (False, True)]
+    order = max([order, *dates], key=pd.Series.count)
+    banded = values.to_numpy(copy=True)
+    banded[order.notna()] = [f"band {each}" for each in _in_bands(order.dropna().rank().to_numpy())]
+    return banded
 
 
 def _camera_and_day(file: Picture) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The audit of a model, from its pictures to a verdict and a list of findings."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,13 +15,13 @@ from hybridcbm.audit.finding import Check, Finding, counted
 from hybridcbm.audit.labels import check_labels
 from hybridcbm.audit.shortcuts import NO_PICTURES, Shortcut, find_shortcuts
 from hybridcbm.audit.strays import check_duplicates, check_outliers
-from hybridcbm.audit.study import Study, is_at_hand, is_readable
+from hybridcbm.audit.study import Study
 from hybridcbm.audit.suspicions import check_suspicions
 from hybridcbm.audit.verdict import SECTIONS, found_lines
 from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.editing import tidy_phrase
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.embedder import Embedder, original
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.held_out import for_choosing
 from hybridcbm.evaluation.review import review_table
@@ -96,11 +97,12 @@ class Audit:
     def illustrations(self, id: str) -> list[Illustration]:
         """Those of the finding's pictures that can still be read."""
         self.require([id])
-        return [
-            Illustration(load_picture(picture, PICTURE_SIDE), box, caption)
-            for picture, box, caption in self.by_id[id].shown
-            if picture is not None and is_readable(picture)
-        ]
+        found = []
+        for picture, box, caption in self.by_id[id].shown:
+            with suppress(UnreadablePicture):
+                if picture is not None:
+                    found.append(Illustration(load_picture(picture, PICTURE_SIDE), box, caption))
+        return found
 
 
 def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> Audit:
@@ -108,7 +110,7 @@ def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> A
     model.data.require_pictures("an audit needs them")
     suspicions = list(map(tidy_phrase, suspicions))
     train, study = model.training_pictures, None
-    if any(is_at_hand(train.file(row)) for row in range(len(train))):
+    if any(original(train, row) for row in range(len(train))):
         study = Study.of(model, pipeline.embedder)
     in_pixels, shortcuts = find_shortcuts(study) if study else (Check([], [], [NO_PICTURES]), {})
     without_test = held_out_answers(model, pipeline)

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
 from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN, SAMPLE
+from hybridcbm.encoders.embedder import original
 from hybridcbm.evaluation.held_out import HeldOut, Trial
 from hybridcbm.model.data import FEW_PICTURES, picture_names
 from hybridcbm.model.space import unit
@@ -44,7 +45,7 @@ def check_labels(
             finding_id("label", id, data.class_ids[label]),
             text,
             fields | {"probability": round(float(chances[row, answer]), 3)},
-            [Shown(pictures.file(row), None, text)],
+            [Shown(original(pictures, row), None, text)],
         )
         check.findings.append(finding)
         suggestions[finding.id] = id, answer
@@ -126,7 +127,7 @@ def _confused_pairs(model: Model, held_out: HeldOut, is_confused: np.ndarray) ->
         fields = {"classes": [one, other], "pictures": int(is_theirs.sum()), "mistakes": len(wrong)}
         shown = [
             Shown(
-                pictures.file(row),
+                original(pictures, row),
                 None,
                 f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
             )

@@ -11,9 +11,10 @@ from hybridcbm import editing
 from hybridcbm.audit.finding import finding_id, listed
 from hybridcbm.audit.findings import Audit
 from hybridcbm.audit.shortcuts import TRIES, hosts_for
-from hybridcbm.audit.study import Alter, Photo, Study, held_out_logits, is_readable
+from hybridcbm.audit.study import Alter, Photo, Study, held_out_logits
 from hybridcbm.audit.suspects import Suspect
 from hybridcbm.budgets import PICTURES_AT_ONCE, SAMPLE
+from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_of
@@ -144,7 +145,7 @@ def _some(pictures: FeatureSet, wanted: int) -> FeatureSet:
     """Readable pictures, taking the classes in turn."""
     rows, count = list[int](), np.clip(wanted, _FEWEST_ALTERED, SAMPLE)
     for row in np.lexsort((pictures.ids, pictures.ranks(0))).tolist():
-        if len(rows) < count and is_readable(pictures.file(row)):
+        if len(rows) < count and original(pictures, row):
             rows.append(row)
     if not rows:
         raise HybridCBMError("A repair needs the training pictures, which are not on this machine.")

@@ -5,6 +5,7 @@ import numpy as np
 from hybridcbm.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
 from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.copies import copy_pairs
+from hybridcbm.encoders.embedder import original
 from hybridcbm.model.data import SPLIT_NAMES, SPLITS, named_pictures
 from hybridcbm.model.trained import Model
 
@@ -24,7 +25,9 @@ def check_duplicates(model: Model) -> Check:
             f"{short_name(name)} ({label}, {SPLIT_NAMES[split]})"
             for name, label, split in zip(*fields.values(), strict=True)
         ]
-        shown = [Shown(pictures.file(r), None, own) for r, own in zip(pair, captions, strict=True)]
+        shown = [
+            Shown(original(pictures, r), None, own) for r, own in zip(pair, captions, strict=True)
+        ]
         id = finding_id("copy", sorted(pictures.ids[pair].tolist()), sorted(captions))
         text = f"{one} and {other} are copies, or show the same object."
         found.append(Finding("duplicates", id, text, fields, shown))
@@ -51,7 +54,7 @@ def check_outliers(model: Model) -> Check:
         text = f"{short_name(names[row])} is labelled {label}, but is unlike every class."
         id, shown = (
             finding_id("stray", int(pictures.ids[row])),
-            Shown(pictures.file(row), None, text),
+            Shown(original(pictures, row), None, text),
         )
         found.append(
             Finding("outliers", id, text, {"picture": names[row], "label": label}, [shown])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from scipy import ndimage
 from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.concepts.lessons import subject_direction
 from hybridcbm.data.embedding import embedded, fit_projection, with_regions
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Packed, UnreadablePicture, load_picture
+from hybridcbm.encoders.embedder import Embedder, original
+from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.evaluation.held_out import for_choosing
 from hybridcbm.model.decisions import Box
 from hybridcbm.model.pictures import FeatureSet, joined
@@ -55,7 +54,7 @@ class Study:
         counts, groups = np.zeros(len(model.data.class_names)), set()
         for row in np.lexsort((known.ids, is_seen)).tolist():
             label, group = known.labels[row], (known.groups[row], known.labels[row])
-            if counts[label] < _A_CLASS and group not in groups and is_readable(known.file(row)):
+            if counts[label] < _A_CLASS and group not in groups and original(known, row):
                 rows.append(row)
                 groups.add(group)
                 counts[label] += 1
@@ -148,20 +147,6 @@ def held_out_logits(model: Model, pictures: FeatureSet) -> np.ndarray:
         if (is_held := np.isin(pictures.ids, ids)).any():
             logits[is_held] = fit.logits(pictures.take(is_held))
     return logits
-
-
-def is_at_hand(file: object) -> bool:
-    """Whether it is in memory, in a zip that was opened, or where it was."""
-    return isinstance(file, Image.Image | Packed) or (
-        file is not None and Path(str(file)).is_file()
-    )
-
-
-def is_readable(file: object) -> bool:
-    try:
-        return is_at_hand(file) and bool(load_picture(file, 1))  # type: ignore[arg-type]
-    except UnreadablePicture:
-        return False
 
 
 def _held_out_ids(model: Model) -> np.ndarray:

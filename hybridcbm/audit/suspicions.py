@@ -14,6 +14,7 @@ from hybridcbm.audit.finding import Check, Finding, Shown, finding_id, listed
 from hybridcbm.audit.suspects import STANDS_OUT
 from hybridcbm.concepts.presence import BLOCK_REACH, PresenceCheck
 from hybridcbm.editing import tidy_phrase
+from hybridcbm.encoders.embedder import original
 from hybridcbm.evaluation.held_out import HeldOut
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import centred, from_bytes, tensor
@@ -65,7 +66,7 @@ def check_suspicions(
         fields |= found.fields(names) | {"seen_in": more if is_confirmed else []}
         order = np.argsort(-scores[:, at])
         shown = [
-            Shown(held_out.pictures.file(row), None, f"{word}: {names[labels[row]]}")
+            Shown(original(held_out.pictures, row), None, f"{word}: {names[labels[row]]}")
             for word, rows in (("Most", order[:4]), ("Least", order[::-1][:3]))
             for row in rows
         ]

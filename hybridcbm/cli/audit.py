@@ -20,7 +20,6 @@ from hybridcbm.reports import model_report
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
-from hybridcbm.store.files import require_writable
 
 
 def run(arguments: Namespace) -> None:
@@ -43,6 +42,7 @@ def run(arguments: Namespace) -> None:
         if arguments.needed_accuracy is not None:
             changed = editing.with_needed_accuracy(changed, arguments.needed_accuracy)
     if arguments.out:
+        checkpoint.require_replaceable(arguments.out, model, changed)
         checkpoint.save(with_figures(changed), arguments.out)
     if arguments.report:
         encoder = found.study.embedder.encoder if found.study else None
@@ -70,7 +70,7 @@ def _require_usable_outputs(arguments: Namespace, repairs: bool) -> None:
     if both := set(arguments.repair) & set(arguments.dismiss):
         raise HybridCBMError(f"{both.pop()} cannot be both repaired and dismissed.")
     if arguments.out:
-        require_writable(arguments.out)
+        checkpoint.CHECKPOINT.require_replaceable(arguments.out)
     if arguments.report:
         model_report.require_writable(arguments.report)
 

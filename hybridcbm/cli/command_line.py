@@ -16,7 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Under a launcher every process meets the same failure, and one message is enough.
-    speaks = os.environ.get("RANK", "0") == "0"
+    ranks = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
+    speaks = all(os.environ.get(name, "0") == "0" for name in ranks)
     log = logging.getLogger("hybridcbm")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if speaks else logging.CRITICAL)

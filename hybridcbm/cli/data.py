@@ -16,6 +16,7 @@ from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.concept_files import read_concept_file
 from hybridcbm.data.readers.concept_labels import read_concept_labels
+from hybridcbm.data.readers.groups import NO_RULE
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.readers.trees import is_zip, read_tree
@@ -29,14 +30,14 @@ from hybridcbm.model.trained import Model
 from hybridcbm.pipeline import Pipeline
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
-from hybridcbm.store import checkpoint
+from hybridcbm.store import checkpoint, guard
 from hybridcbm.store.archive import holds
-from hybridcbm.store.files import require_replaceable, write_csv
 from hybridcbm.store.sources import bundled
 from hybridcbm.translator.model import TRANSLATOR, find_translator, translator_of
 
 log = logging.getLogger(__name__)
 SKIPPED, _SKIPPED_COLUMNS = "skipped.csv", ("file", "cause")
+_SKIPPED_KIND = "list of skipped files"
 
 
 def pipeline_to_train(dataset: Dataset, arguments: Namespace, runtime: Runtime) -> Pipeline:
@@ -80,11 +81,26 @@ def read_data(
 def read_more(model: Model, arguments: Namespace) -> Dataset:
     """Pictures to add to a model. It says what was understood of them."""
     concept_files = [(path, read_concept_file(path)) for path in arguments.concepts]
-    listing = source_of(arguments.data, arguments).read()
+    listing = listing_for(model, arguments)
     classes = classes_of(listing, arguments.classes)
     dataset = Dataset.adding_to(model.data, listing, classes, concept_files)
     _describe(dataset)
     return _with_flags(dataset, arguments)
+
+
+def listing_for(model: Model, arguments: Namespace) -> Listing:
+    """More pictures for a model, grouped by its rule unless the flags give another."""
+    source, rule = source_of(arguments.data, arguments), model.data.group_by
+    if source.group_by or not rule:
+        return source.read()
+    try:
+        return replace(source, group_by=rule).read()
+    except HybridCBMError as error:
+        source.read()  # A fault that has nothing to do with the rule is reported as it is.
+        raise HybridCBMError(
+            f"The model was trained with --group-by {rule!r}, which does not fit these pictures. "
+            f"{error} Give another rule, or --group-by {NO_RULE} if they are of other groups."
+        ) from error
 
 
 def gather_pictures(paths: Sequence[Path]) -> tuple[list[Picture], list[Skipped]]:
@@ -165,13 +181,13 @@ def report_skipped(
     path = folder / SKIPPED if folder and len(earlier) + len(skipped) > LISTED else None
     try:
         if path:
-            require_replaceable(path, ",".join(_SKIPPED_COLUMNS), "list of skipped files")
+            guard.require_replaceable(path, _SKIPPED_KIND)
     except HybridCBMError:  # The user's own file of that name stays, and all are listed here.
         path, skipped = None, [*earlier[LISTED:], *skipped]
     for line in skipped_lines(skipped, LISTED if path else None):
         log.warning("%s", line)
     if path:
-        write_csv(path, [_SKIPPED_COLUMNS, *earlier, *skipped])
+        guard.write_csv(path, _SKIPPED_KIND, [_SKIPPED_COLUMNS, *earlier, *skipped])
         log.warning("%s lists all that was skipped.", path)
 
 

@@ -10,7 +10,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.classifier import HybridCBM
 from hybridcbm.evaluation.accuracy import accuracy_of, change_line
 from hybridcbm.explain.wording import kind
-from hybridcbm.store.files import require_writable
+from hybridcbm.store import checkpoint
 
 
 def run(arguments: Namespace) -> None:
@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
         return
     if arguments.out is None:
         raise HybridCBMError("Give --out, for the edited model. It may be the model's own folder.")
-    require_writable(arguments.out)
+    checkpoint.CHECKPOINT.require_replaceable(arguments.out)
     lessons = [(name, _pictures(yes), _pictures(no)) for name, yes, no in arguments.teach]
 
     for concept, name in arguments.rename:
@@ -36,6 +36,7 @@ def run(arguments: Namespace) -> None:
         model = model.refit_head()
     for name, present, absent in lessons:
         model = _taught(model, _meant(name, listed, model), present, absent)
+    checkpoint.require_replaceable(arguments.out, listed._model, model._model)
     model.save_pretrained(arguments.out)
     accuracy = accuracy_of(model._model, with_probe=False)
     print(

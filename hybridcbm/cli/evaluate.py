@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm.budgets import LISTED, LISTED_IN_A_REPORT
-from hybridcbm.cli.data import is_translator, report_skipped, source_of
+from hybridcbm.cli.data import is_translator, listing_for, report_skipped
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import encoder_for
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _on_data(model: Model, arguments: Namespace) -> dict[str, Any]:
-    listing = source_of(arguments.data, arguments).read()
+    listing = listing_for(model, arguments)
     classes = classes_of(listing, arguments.classes)
     with closing(ProgressBars()) as progress:
         embedder = Embedder(encoder_for(model.data.space), progress=progress)

@@ -13,5 +13,6 @@ def run(arguments: Namespace) -> None:
     model, out = load_model(arguments.model), arguments.out
     require_writable(out)
     export(model, encoder_for(model.data.space), out, arguments.crops)
-    print(f"Wrote {out}. With Python 3.10 or later, onnxruntime, NumPy and Pillow:")
+    print(f"Wrote {out}. With Python 3.10 or later:")
+    print(f"  pip install -r {shlex.quote(str(out / 'requirements.txt'))}")
     print(f"  python {shlex.quote(str(out / 'predict.py'))} PICTURE...")

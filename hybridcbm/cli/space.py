@@ -28,16 +28,17 @@ def run(arguments: Namespace) -> None:
     print("Not available on the Space:", *(f"  - {line}" for line in lacks), sep="\n")
     if examples:
         print(f"All its visitors will see {len(examples)} pictures from {arguments.examples}.")
-    space = hub.Repository.opened(arguments.repo, kind="space")
-    ours = ("hybridcbm/", "assets/", *[f"{space_files.EXAMPLES_FOLDER}/"] * bool(examples))
-    space.commit(
-        space_files.app_files() | examples, lambda name: name.startswith(ours), "Upload HybridCBM"
+    private = arguments.private or any(
+        is_hub_id(name) and not hub.is_public(name) for name in models
     )
+    space = hub.Repository.opened(arguments.repo, private, "space")
+    space_files.upload(space, space_files.app_files() | examples)
     if models:
         space.set_variable(MODELS_VARIABLE, ",".join(models))
     if examples:
         space.set_variable(space_files.EXAMPLES_VARIABLE, space_files.EXAMPLES_FOLDER)
-    print(f"The Space is at {space.url}, once the Hub has built it.")
+    who = "private" if space.is_private else "public"
+    print(f"The Space is {who}, and is at {space.url} once the Hub has built it.")
 
 
 def _always_lacking() -> list[str]:

@@ -4,7 +4,7 @@ import logging
 import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
@@ -29,6 +29,7 @@ from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.datasets.catalogue import paper_settings
 from hybridcbm.data.growing import settings_to_grow
+from hybridcbm.data.readers.trees import read_tree
 from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
@@ -60,16 +61,17 @@ def run(arguments: Namespace) -> None:
         return
 
     title = _title(sources, arguments)
-    with launched(arguments.out or _new_folder(title)) as runtime:
+    folder = arguments.out or _new_folder(title)
+    with launched(folder) as runtime:
         on_main = runtime.processes.on_main
         on_main(lambda: push.check(arguments))
-        on_main(lambda: _warn_of_replaced_work(arguments.out, arguments.earlier, sources))
+        on_main(lambda: _require_usable_folders(arguments.out, arguments.earlier, sources))
         if arguments.earlier:
-            model = _extended(arguments, runtime)
+            model = _extended(arguments, runtime, folder)
         elif not named and is_stored(sources):
             model = _fitted_again(sources[0], arguments, runtime)
         else:
-            model = _trained(sources, arguments, config, runtime)
+            model = _trained(sources, arguments, config, runtime, folder)
         out = on_main(lambda: _finish(model, arguments.out, title, runtime))
         on_main(lambda: push.after_training(model, out, arguments))
 
@@ -79,16 +81,19 @@ def launched(out: Path) -> Iterator[Runtime]:
     """Join the other processes, and make sure that the result can be saved."""
     with Processes.launched() as processes, closing(ProgressBars()) as bars:
         processes.on_main(lambda: require_writable(out))
-        yield Runtime(bars if processes.is_main else silent, processes, processes.device, out)
+        resume_dir = out / ".resume" if RESUME.is_foreign(out) else out
+        progress = bars if processes.is_main else silent
+        yield Runtime(progress, processes, processes.device, resume_dir)
 
 
-def _trained(sources: list[str], arguments: Namespace, config: Config, runtime: Runtime) -> Model:
-    assert runtime.resume_dir
+def _trained(
+    sources: list[str], arguments: Namespace, config: Config, runtime: Runtime, out: Path
+) -> Model:
     dataset = read_data(sources, arguments, config, arguments.dataset)
     pipeline = pipeline_to_train(dataset, arguments, runtime)
     push.check_encoder(pipeline.embedder.encoder.space, arguments)
     _warn_of_what_is_lacking(pipeline, pipeline.embedder.encoder.name, config, arguments)
-    pipeline = reporting_to(runtime.resume_dir, dataset, pipeline)
+    pipeline = reporting_to(out, dataset, pipeline)
     return pipeline.train(dataset, config, check_names=arguments.check_names)
 
 
@@ -108,13 +113,12 @@ def _fitted_again(name: str, arguments: Namespace, runtime: Runtime) -> Model:
     return model
 
 
-def _extended(arguments: Namespace, runtime: Runtime) -> Model:
-    assert runtime.resume_dir
+def _extended(arguments: Namespace, runtime: Runtime, out: Path) -> Model:
     model = load_model(arguments.earlier)
     config = _config(settings_to_grow(model), arguments)
     push.check_encoder(model.data.space, arguments)
     dataset = read_more(model, arguments)
-    pipeline = reporting_to(runtime.resume_dir, dataset, pipeline_for(model, runtime))
+    pipeline = reporting_to(out, dataset, pipeline_for(model, runtime))
     _warn_of_what_is_lacking(pipeline, model.data.space.encoder, config, arguments)
     model = _with_regions_if_asked(model, config, arguments, pipeline)
     return pipeline.train(dataset, config, model, arguments.check_names)
@@ -154,17 +158,20 @@ def _new_folder(title: str) -> Path:
     return next(filter(is_free, folders))
 
 
-def _warn_of_replaced_work(out: Path | None, earlier: str | None, sources: list[str]) -> None:
-    starts = [Path(name).resolve() for name in ([earlier] if earlier else sources)]
-    if out is None or not checkpoint.CHECKPOINT.is_in(out) or out.resolve() in starts:
-        return
-    with suppress(HybridCBMError):  # A damaged model holds nothing that could be kept.
-        if decided := checkpoint.load(out).decisions.count:
-            log.warning(
-                "The model in %s holds %d of your edits and repairs, which go when it is replaced. "
-                "To keep them, stop now, and train with --from %s.",
-                *(out, decided, shlex.quote(str(out))),
+def _require_usable_folders(out: Path | None, earlier: str | None, sources: list[str]) -> None:
+    """A folder holds pictures or a model. With both, `--data` could mean either."""
+    for folder in filter(Path.is_dir, map(Path, sources)):
+        is_model = checkpoint.CHECKPOINT.is_in(folder)
+        if is_model and len({parts[:-1] for parts in read_tree(folder).pictures} - {()}) > 1:
+            raise HybridCBMError(
+                f"{folder} holds both a model and folders of pictures. Move the model's files "
+                f"({', '.join(checkpoint.CHECKPOINT.patterns)}) to a folder of their own."
             )
+        if out and not is_model and out.resolve() == folder.resolve():
+            raise HybridCBMError(f"{out} holds the pictures. Give the model a folder of its own.")
+    if out:
+        start = earlier or (sources[0] if is_stored(sources) else None)
+        checkpoint.require_replaceable(out, *([checkpoint.load(start)] if start else []))
 
 
 def _as_flags(names: Iterable[str]) -> str:
@@ -175,6 +182,8 @@ def _config(base: Config, arguments: Namespace) -> Config:
     flags = {field.name: getattr(arguments, field.name) for field in fields(Config)}
     preset = paper_settings(arguments.dataset) if arguments.preset else {}
     given = {name: value for name, value in flags.items() if value is not None}
+    if given.get("shots") == "all":
+        given["shots"] = None
     return replace(base, **preset | given)
 
 

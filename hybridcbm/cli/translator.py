@@ -9,6 +9,7 @@ from hybridcbm.concepts import vocabulary
 from hybridcbm.config import Config
 from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.translator.model import TRANSLATOR
 from hybridcbm.translator.presets import PRESETS
 from hybridcbm.translator.training import TranslatorJob, train_translator
 
@@ -33,6 +34,7 @@ def run(arguments: Namespace) -> None:
     )
     with launched(job.out) as runtime:
         processes = runtime.processes
+        processes.on_main(lambda: TRANSLATOR.require_replaceable(job.out))
         processes.on_main(lambda: push.check(arguments))
         translator = train_translator(
             job,

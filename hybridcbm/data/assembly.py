@@ -15,6 +15,7 @@ from hybridcbm.data.dataset import Dataset, trainable
 from hybridcbm.data.embedding import fit_projection, labelled, readable, with_regions
 from hybridcbm.data.growing import Twins, joined_to, with_relabels
 from hybridcbm.data.name_check import warn_of_contradicted_names
+from hybridcbm.data.readers.groups import NO_RULE, with_remembered_groups
 from hybridcbm.data.readers.listing import Listing, Skipped
 from hybridcbm.data.splits import UNPLACED, Pool, placed, report_copies
 from hybridcbm.encoders.embedder import Embedder
@@ -50,7 +51,10 @@ def assemble(
         not grown and not is_of_thumbnails and _may_have_regions(dataset, embedder, config)
     )
 
-    listing, pictures = readable(dataset.listing, embedder, has_regions, dataset.embedded)
+    remembered = earlier.group_by if earlier else None
+    rule = dataset.listing.group_by or remembered
+    listing = with_remembered_groups(dataset.listing, rule)
+    listing, pictures = readable(listing, embedder, has_regions, dataset.embedded)
     if not grown:
         listing, pictures = _of_trainable_classes(listing, pictures, dataset.classes)
     elif grown.is_normalised:
@@ -61,7 +65,7 @@ def assemble(
     if twins:
         decisions = decisions.with_picture_ids(twins.new_ids(pictures))
     pictures = labelled(pictures, listing.examples, places, class_ids)
-    pictures, decisions = with_relabels(pictures, class_ids, decisions)
+    pictures, decisions = with_relabels(pictures, listing.examples, classes, decisions)
     sides = np.array([each.split or UNPLACED for each in listing.examples], object)
 
     reference = earlier.reference if earlier and projection else reference_for(embedder)
@@ -94,6 +98,7 @@ def assemble(
         projection=projection,
         is_of_thumbnails=is_of_thumbnails,
         is_public=listing.is_public and earlier is None,
+        group_by=remembered if rule == NO_RULE else rule,
     )
     report_copies(data)
     warn_of_contradicted_names(data)

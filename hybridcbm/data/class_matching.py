@@ -97,7 +97,8 @@ def _by_name(listed: Sequence[Class], earlier: TrainingData, where: str) -> dict
         elif each.label is not None and str(each.label) in given:
             label = given.index(str(each.label))
         elif not _is_only_a_number(each):
-            found = (match(name, earlier.class_names, where) for name in (shown, each.name))
+            names = filter(None, (shown, each.name, each.former_name))
+            found = (match(name, earlier.class_names, where) for name in names)
             label = next((own for own in found if own is not None), None)
         if label is not None:
             labels[each.code] = label
@@ -138,6 +139,8 @@ def _as_it_is_now(old: Class, now: Class, where: str) -> Class:
     """The earlier class under its present code, and under its new name if it was given one."""
     if now.id:
         return replace(now, label=old.label)
+    if now.former_name:
+        return replace(now, id=old.id, label=now.name if isinstance(old.label, str) else old.label)
     has_a_name = not _is_only_a_number(now) or old.name == old.code
     is_same = now.code == old.code and not now.chosen
     is_same |= now.label is not None and str(now.label) == str(old.label)

@@ -12,6 +12,7 @@ from hybridcbm.config import Config
 from hybridcbm.data.class_matching import merged_classes
 from hybridcbm.data.embedding import first_skipped
 from hybridcbm.data.readers.concept_labels import ConceptLabels
+from hybridcbm.data.readers.groups import require_groups_to_hold_out
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.other_tasks import anomaly_layout
 from hybridcbm.data.survey import survey
@@ -47,6 +48,7 @@ class Dataset:
         concept_files: Sequence[tuple[object, ByClass]] = (),
     ) -> "Dataset":
         limits.require_at_most(len(classes), limits.CLASSES, "classes", listing.source)
+        require_groups_to_hold_out(listing)
         listing, trained = trainable(listing, classes)
         candidates = Candidates.match(concept_files, classes)
         return cls(listing, trained, candidates, survey(listing, trained, config))

@@ -12,7 +12,9 @@ import numpy as np
 
 from hybridcbm.budgets import LISTED
 from hybridcbm.config import Config
+from hybridcbm.data.readers.listing import Example
 from hybridcbm.data.splits import UNPLACED, Pool
+from hybridcbm.model.classes import Class
 from hybridcbm.model.data import SPLITS, TrainingData
 from hybridcbm.model.decisions import Decisions
 from hybridcbm.model.pictures import FeatureSet, joined
@@ -68,19 +70,24 @@ def settings_to_grow(model: Model) -> Config:
 
 
 def with_relabels(
-    listed: FeatureSet, class_ids: Sequence[str], decisions: Decisions
+    listed: FeatureSet, examples: Sequence[Example], classes: Sequence[Class], decisions: Decisions
 ) -> tuple[FeatureSet, Decisions]:
     """A label that the user corrected stays so, unless they have since moved the file."""
+    class_ids, id_of_name = [each.id for each in classes], {each.name: each.id for each in classes}
     labels, relabels = listed.labels.copy(), dict(decisions.relabels)
     for row in np.flatnonzero(np.isin(listed.ids, list(relabels)) & listed.is_confirmed).tolist():
         id, given = int(listed.ids[row]), class_ids[labels[row]]
         was, now = decisions.relabels[id]
-        if given == was and now in class_ids:
+        is_taken_back = id_of_name.get(examples[row].moved_from or "") == now
+        if given == was and now in class_ids and not is_taken_back:
             labels[row] = class_ids.index(now)
         elif given != now:
             message = "%s has moved to another class, which replaces your correction."
             log.warning(message, listed.file(row))
             relabels.pop(id, None)
+    # The picture may be listed twice, and a correction that was taken back holds for neither.
+    is_dropped = np.isin(listed.ids, list(decisions.relabels.keys() - relabels.keys()))
+    labels[is_dropped] = listed.labels[is_dropped]
     return replace(listed, labels=labels), replace(decisions, relabels=relabels)
 
 

@@ -9,17 +9,20 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hybridcbm.budgets import LISTED
+from hybridcbm.budgets import LISTED, SMALL_SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
 from hybridcbm.model.pictures import FeatureSet, id_of
+from hybridcbm.model.space import unit
 from hybridcbm.runtime.processes import Processes
 
 log = logging.getLogger(__name__)
 UNPLACED = ""
 # A drawn split takes this share of each class, but leaves it this many pictures to learn from.
 _HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
+# Versions of one photo are more alike than this share of the other pairs in their class.
+_ALIKE_AS_VERSIONS = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +170,8 @@ def _may_be_drawn(pool: Pool, listing: Listing, split: str, count: int) -> np.nd
 
 def _groups(pictures: FeatureSet) -> np.ndarray:
     pairs = [copy_pairs(pictures.vectors, pictures.sketches, pictures.patches).reshape(-1, 2)]
-    for keys in (pictures.ids, *(() if pictures.tags is None else pictures.tags.T)):
+    tags = () if pictures.tags is None else (pictures.tags[:, 0], _true_families(pictures))
+    for keys in (pictures.ids, *tags):
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         pairs.append(np.stack([np.arange(len(keys)), firsts[inverse]], 1)[keys != 0])
     edges = np.concatenate(pairs).T
@@ -176,3 +180,26 @@ def _groups(pictures: FeatureSet) -> np.ndarray:
     least = np.full(count, np.iinfo(np.int64).max)
     np.minimum.at(least, component, pictures.ids)
     return least[component]
+
+
+def _true_families(pictures: FeatureSet) -> np.ndarray:
+    """The tags from the files' names, less those of pictures that look no more alike than others.
+
+    An export may call every upload `image.jpg`.
+    """
+    assert pictures.tags is not None
+    tags = pictures.tags[:, 1].copy()
+    for label in np.unique(pictures.labels[tags != 0]):
+        rows = np.flatnonzero(pictures.labels == label)
+        rows = rows[np.argsort(pictures.ids[rows])]
+        own, looks = tags[rows], unit(pictures.vectors[rows])
+        some = slice(SMALL_SAMPLE)
+        are_unrelated = (own[some, None] != own[some]) | (own[some] == 0)
+        unrelated = (looks[some] @ looks[some].T)[np.triu(are_unrelated, 1)]
+        usual = np.quantile(unrelated, _ALIKE_AS_VERSIONS) if len(unrelated) else np.inf
+        names, sizes = np.unique(own[own != 0], return_counts=True)
+        for name in names[sizes > 1]:
+            versions = looks[own == name][some]
+            if np.median((versions @ versions.T)[np.triu_indices(len(versions), 1)]) < usual:
+                tags[rows[own == name]] = 0
+    return tags

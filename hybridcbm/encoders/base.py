@@ -53,7 +53,9 @@ class Encoder(ABC):
     settings: str
     """Whatever shapes an embedding besides the weights. The cache's name depends on it."""
     crops = False
-    """Whether `preprocess` keeps only the square in a picture's middle."""
+    """Whether `preprocess` keeps only a square in a picture's middle."""
+    crop_share = 1.0
+    """That square's side, as a share of the picture's shorter one."""
     is_causal = False
     """Whether a phrase's embedding ignores the padding after it, which is then left out."""
     shortcut: PicturePass | None = None
@@ -169,7 +171,8 @@ class Encoder(ABC):
 
     def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
         """The shares of a picture's width and height that survive the encoder's cropping."""
-        return (min(size) / size[0], min(size) / size[1]) if self.crops else (1, 1)
+        side = self.crop_share * min(size)
+        return (side / size[0], side / size[1]) if self.crops else (1, 1)
 
     def cuts(self, phrase: str) -> bool:
         """Whether the phrase's end lies beyond what the encoder reads."""

@@ -96,9 +96,25 @@ def _opened(file: BinaryIO, side: int) -> Image.Image:
     if not is_jpeg:
         installed = [kind for kind in _FORMATS if kind in Image.OPEN]
         return _within_limits(Image.open(file, formats=installed), limits.OTHER_PIXELS)
+    try:
+        return _jpeg(file, side)
+    except OSError:
+        # If only the end marker is missing, nothing that comes before ours changes the picture.
+        file.seek(0)
+        content = file.read().removesuffix(b"\xff")
+        ended, padded = (
+            _jpeg(io.BytesIO(content + filler + b"\xff\xd9"), side) for filler in (b"", b"U" * 64)
+        )
+        if ended.tobytes() != padded.tobytes():
+            raise
+        return ended
+
+
+def _jpeg(file: BinaryIO, side: int) -> Image.Image:
     # Image.open would refuse a 200-megapixel phone photo before it could be scaled down.
     image = _within_limits(JpegImagePlugin.JpegImageFile(file), limits.JPEG_PIXELS)
     image.draft(None, (side, side))
+    image.load()
     return image
 
 

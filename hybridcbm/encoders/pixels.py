@@ -5,11 +5,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 _DEEP_WHITE, _MID_GREY = 65535, 0.5
 # Of a dim picture's darkest level, this much is taken for the sensor's offset.
 _OFFSET_SHARE = 0.75
+# By EXIF's orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OF_THE_PIXELS = ("icc_profile", "transparency")
 
 
 class Preprocessing(NamedTuple):
@@ -68,7 +79,7 @@ def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Any transparency is laid on white."""
     is_twelve_bit = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if is_deep_grey(image):
         white = 1 if image.mode == "F" else 4095 if is_twelve_bit else _DEEP_WHITE
         image = _eight_bit(image, white)
@@ -78,6 +89,21 @@ def upright_rgb(image: Image.Image) -> Image.Image:
         front, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         image.paste(front, mask=front)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """A copy. Pillow's own function also rewrites the other tags, and fails on a mistyped one."""
+    image.load()
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # The parser raises all manner of things on a broken header.
+        turn = None
+    if turn is None:
+        return image.copy()
+    turned = image.transpose(turn)
+    # Without its metadata, it is not turned a second time.
+    turned.info = {key: own for key, own in image.info.items() if key in _OF_THE_PIXELS}
+    return turned
 
 
 def is_deep_grey(image: Image.Image) -> bool:

@@ -33,9 +33,13 @@ class TransformersEncoder(Encoder):
             # open_clip's repositories need no config.json.
             with suppress(RemoteEntryNotFoundError, LocalEntryNotFoundError):
                 config = Path(hf_hub_download(name, "config.json"))
-        return (
-            config.is_file() and json.loads(config.read_bytes()).get("model_type") in _MODEL_TYPES
-        )
+        kind = json.loads(config.read_bytes()).get("model_type") if config.is_file() else None
+        if kind == "siglip2":
+            raise HybridCBMError(
+                "it is a NaFlex model, whose grid of patches changes with each picture. Take a "
+                "SigLIP 2 of one resolution, such as google/siglip2-base-patch16-224"
+            )
+        return kind in _MODEL_TYPES
 
     def _load(self) -> torch.nn.Module:
         from transformers import AutoModel, AutoProcessor
@@ -58,6 +62,9 @@ class TransformersEncoder(Encoder):
         activations = model.config.vision_config.hidden_act, model.config.text_config.hidden_act
         self.settings = f"{activations} {self._image_processor.to_json_string()}"
         self.crops = bool(getattr(self._image_processor, "do_center_crop", False))
+        given = self._image_processor.to_dict()
+        if self.crops and (shortest := given["size"].get("shortest_edge")):
+            self.crop_share = given["crop_size"]["width"] / shortest
         self.is_causal = model.config.model_type == "clip"
         return model
 

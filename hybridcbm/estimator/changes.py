@@ -10,6 +10,7 @@ from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.embedding import embedded
 from hybridcbm.data.growing import settings_to_grow
+from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.state import Inputs, State, Which, all_of, require_known
@@ -59,7 +60,7 @@ class Changes(State):
             files, embedder = self._pictures(X, "to_ask_about"), self._pipeline().embedder
             pictures = embedded(files, embedder, model.data.projection)
         rows = teaching.worth_asking(model, index, pictures, count)
-        return [pictures.file(row) for row in rows if pictures.file(row) is not None]
+        return [file for row in rows if (file := original(pictures, row)) is not None]
 
     def phrase_verdicts(self) -> list[dict[str, str]]:
         """For each of your phrases: its `phrase`, its `class`, and the `verdict` on it."""

@@ -110,11 +110,17 @@ class Explanation:
         return seen / max(sum(each.contribution for each in in_favour), 1e-12)
 
     def to_dict(self) -> dict[str, Any]:
-        """Only lists, dicts, text and numbers, as JSON holds them."""
+        """The explanation as JSON holds it. A picture that is out of scope has no class."""
         kinds = ("evidence", "static", "dynamic", "absent", "against", "reasons")
         lists = {kind: [each.to_dict() for each in getattr(self, kind)] for kind in kinds}
         sums = {"remainder": self.remainder, "seen_share": self.seen_share}
-        return vars(self) | lists | sums | {"top_classes": list(map(list, self.top_classes))}
+        fields = vars(self) | lists | sums | {"top_classes": list(map(list, self.top_classes))}
+        no_class = dict.fromkeys(("class_index", "class_name", "probability"))
+        return (
+            fields
+            | {"nearest_class": self.top_classes[0][0]}
+            | (no_class if self.out_of_scope else {})
+        )
 
     def _is_absence(self, evidence: Evidence) -> bool:
         """In a comparison, what the other class has and this picture lacks is a reason like any."""

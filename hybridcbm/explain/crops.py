@@ -1,6 +1,7 @@
 """A concept shown by what it is: crops of the training pictures that show it most."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.explain.sights import sights
 from hybridcbm.model.places import peak_box
@@ -35,7 +37,8 @@ def exemplars(model: Model, index: int, count: int = CROPS) -> list[Exemplar]:
     pictures = train.take(rows[:: len(rows) // SMALL_SAMPLE + 1])
     order = np.argsort(-stored_scores(model.bank.take([index]), pictures)[:, 0], kind="stable")
     firsts = np.sort(np.unique(pictures.groups[order], return_index=True)[1])
-    best = pictures.take(order[firsts[:count]])
+    at_hand = (row for row in order[firsts].tolist() if original(pictures, row) is not None)
+    best = pictures.take(np.array(list(islice(at_hand, count)), int))
     if concept.view == "whole":
         return [Exemplar(best.file(row), None) for row in range(len(best))]
     boxes = (peak_box(sight.heat(index)) for sight in sights(model, best))

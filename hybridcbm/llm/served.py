@@ -87,6 +87,8 @@ class ServedModel(LanguageModel):
             admin_api_key="",  # Left out, it would be read from the environment.
             max_retries=RETRIES,
             timeout=TIMEOUT_SECONDS,
+            # A redirect would hand the pictures and the headers to a server that nobody named.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )
 
 
@@ -131,6 +133,9 @@ def _cause(error: openai.APIError, credentials: Credentials) -> str:
     if not isinstance(error, openai.APIStatusError):
         cause = credentials.hidden_in(first_line(error.__cause__ or error))
         return f"the connection failed ({cause})"
+    if error.response.is_redirect:
+        target = credentials.hidden_in(error.response.headers.get("location", "another address"))
+        return f"it redirects to {target[:200]!r}. If you trust that server, give its address"
     if error.status_code == 401 and credentials.key:
         return f"it refused the key in {credentials.variable}"
     if error.status_code == 401:
@@ -144,5 +149,6 @@ def _cause(error: openai.APIError, credentials: Credentials) -> str:
 def _data_url(path: PictureFile) -> str:
     picture, file = load_picture(path).copy(), io.BytesIO()
     picture.thumbnail((AMPLE_SIDE, AMPLE_SIDE))
+    picture.info.clear()  # The photo's comments stay behind.
     picture.save(file, "JPEG", quality=92)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -108,7 +108,8 @@ class Class:
     """Two classes may share a name, but not a code. A `chosen` name was given by the user.
 
     `label` is what stood for the class in a Python caller's `y`. An `id` says that this is
-    the class which an earlier model knows by it, whatever it is called now.
+    the class which an earlier model knows by it, whatever it is called now. So does a
+    `former_name`.
     """
 
     code: str
@@ -117,6 +118,7 @@ class Class:
     chosen: bool = False
     label: Label | None = None
     id: str | None = None
+    former_name: str | None = None
 
     @property
     def prompt(self) -> str:

@@ -97,6 +97,7 @@ class TrainingData:
     candidates are true only sometimes, or cannot be seen. `proposals` are the names that the
     translator wrote. `blanks` are the embeddings of pictures of one colour. With a `projection`,
     the pictures have regions. They are `is_public` if all are of a published data set.
+    `group_by` is the user's rule for groups, which later pictures follow too.
     """
 
     space: EmbeddingSpace
@@ -115,6 +116,7 @@ class TrainingData:
     projection: Projection | None = None
     is_of_thumbnails: bool = False
     is_public: bool = False
+    group_by: str | None = None
 
     def __post_init__(self) -> None:
         count = len(self.class_names)

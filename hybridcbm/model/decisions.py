@@ -3,7 +3,7 @@
 Classes, concepts and pictures are known here by their ids, never by their text or their place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -145,6 +145,21 @@ class Decisions:
         """How many concepts, labels and repairs the user has decided on."""
         return sum(map(len, (self.kept, self.removals, self.lessons, self.relabels, self.repairs)))
 
+    @property
+    def marks(self) -> set[Hashable]:
+        """One for each thing that the user did by hand. A table of labels can be given again."""
+        taught = (each for each in self.lessons if not each.family)
+        return {
+            *((each.concept.id, each.concept.text, each.class_ids) for each in self.kept),
+            *((each.concept_id, each.class_ids) for each in self.removals),
+            *((each.id, each.text) for each in taught),
+            *(() if self.examples is None else self.examples.ids.tolist()),
+            *self.relabels.items(),
+            *(each.id for each in self.repairs),
+            *self.dismissed,
+            *(each.text for each in self.retired),
+        }
+
     def barred(self, class_id: str) -> set[str]:
         """The phrases, in lower case, that no fit may give this class by itself."""
         texts = [text for text, among in self.retired if among is None or class_id in among]
@@ -165,11 +180,13 @@ class Decisions:
         return [row for repair in self.repairs for row in repair.ignored.get(view, ())]
 
     def without(self, concept_id: str) -> "Decisions":
-        return replace(
-            self,
-            kept=tuple(each for each in self.kept if each.concept.id != concept_id),
-            lessons=tuple(each for each in self.lessons if each.id != concept_id),
-        )
+        """The examples that only this concept was taught from go with it."""
+        lessons, examples = tuple(e for e in self.lessons if e.id != concept_id), self.examples
+        if examples is not None:
+            in_use = [any(id in each.answers for each in lessons) for id in examples.ids.tolist()]
+            examples = examples.take(np.array(in_use, bool)) if any(in_use) else None
+        kept = tuple(each for each in self.kept if each.concept.id != concept_id)
+        return replace(self, kept=kept, lessons=lessons, examples=examples)
 
     def keeping(self, kept: Kept) -> "Decisions":
         others = (each for each in self.kept if each.concept.id != kept.concept.id)

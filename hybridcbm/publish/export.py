@@ -7,6 +7,7 @@ import logging
 import re
 import shutil
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,11 @@ from hybridcbm.explain.crops import crops as crops_of
 from hybridcbm.model.trained import Model
 from hybridcbm.publish.graph import onnx_graph
 from hybridcbm.publish.privacy import without_pictures
-from hybridcbm.store.files import commit, locked, require_writable
+from hybridcbm.store import guard
+from hybridcbm.store.files import commit, digest_of_file, locked, require_writable
 
 log = logging.getLogger(__name__)
-_FORMAT = {"format": "HybridCBM export", "version": 2}
+_FORMAT = {"format": "HybridCBM export", "version": 3}
 _SETTINGS, _GRAPH = "model.json", "model.onnx"
 # The package's own files, which an export carries side by side. They need no torch.
 _CARRIED = (
@@ -38,7 +40,8 @@ _CARRIED = (
     "model/places.py",
     "publish/predict.py",
 )
-_PROGRAM = (_GRAPH, *(Path(path).name for path in _CARRIED))
+_REQUIREMENTS = {"requirements.txt": b"numpy>=1.24\nonnxruntime>=1.22\npillow>=10.1\n"}
+_PROGRAM = (_GRAPH, *_REQUIREMENTS, *(Path(path).name for path in _CARRIED))
 _FILES_OF_VERSION_1 = (_GRAPH, "pixels.py", "predict.py")
 _CROP = re.compile(r"crops/\d+-\d+\.jpg")
 
@@ -57,7 +60,7 @@ def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) ->
     # By this, predict.py knows that the settings are those of the graph.
     stamp = hashlib.sha256(graph.SerializeToString()).hexdigest()
     graph.metadata_props.add(key="stamp", value=stamp)
-    files = {_GRAPH: graph.SerializeToString(), **_scripts()}
+    files = {_GRAPH: graph.SerializeToString(), **_scripts(), **_REQUIREMENTS}
 
     settings = _settings(model, encoder)
     settings["stamp"] = stamp
@@ -91,6 +94,7 @@ def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
         "jpeg_side": encoder.picture_pass.side,
         "preprocessing": preprocessing._asdict(),
         "sees_only_the_middle": encoder.crops,
+        "crop_share": encoder.crop_share,
         "classes": model.data.class_names,
         "concepts": _concepts(model),
         "weights": [
@@ -142,11 +146,13 @@ def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> N
     aside = folder / ".export.staging"  # It has one name, so the next export clears a killed one's.
     with locked(folder):
         earlier = _earlier_files(folder, list(files))
-        unfinished = _FORMAT | {"files": sorted(earlier | files.keys())}
-        finished = _FORMAT | {"files": list(files)} | settings
+        digests = {name: [guard.digest_of(content)] for name, content in files.items()}
+        either = {name: earlier.get(name, []) + digests.get(name, []) for name in earlier | digests}
+        unfinished = _sealed({"files": sorted(either), "digests": either})
+        finished = _sealed({"files": list(files), "digests": digests} | settings)
         contents = files | {
-            "unfinished.json": json.dumps(unfinished).encode(),
-            _SETTINGS: json.dumps(finished).encode(),
+            "unfinished.json": unfinished,
+            _SETTINGS: finished,
         }
         shutil.rmtree(aside, ignore_errors=True)
         try:
@@ -154,7 +160,7 @@ def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> N
                 (aside / name).parent.mkdir(exist_ok=True)
                 (aside / name).write_bytes(content)
             commit(aside / "unfinished.json", folder / _SETTINGS)
-            for name in earlier - files.keys():
+            for name in earlier.keys() - files.keys():
                 (folder / name).unlink(missing_ok=True)
             with suppress(OSError):  # It stays if it is not empty.
                 (folder / "crops").rmdir()
@@ -165,16 +171,26 @@ def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> N
             shutil.rmtree(aside, ignore_errors=True)
 
 
-def _earlier_files(folder: Path, wanted: tuple[str, ...] | list[str]) -> set[str]:
-    """The files of the export that is there. Refuses if any other file has a `wanted` name."""
-    own: set[str] = set()
+def _sealed(settings: dict[str, Any]) -> bytes:
+    """The content of model.json, with a digest of itself by which an edit is noticed."""
+    settings = _FORMAT | {key: own for key, own in settings.items() if key != "seal"}
+    return json.dumps(settings | {"seal": guard.digest_of(json.dumps(settings).encode())}).encode()
+
+
+def _earlier_files(folder: Path, wanted: Iterable[str]) -> dict[str, list[str]]:
+    """The digests of the export that is there, by file. Refuses to replace any other content."""
+    own: dict[str, list[str]] = {}
     with suppress(OSError, ValueError, KeyError, TypeError):  # There is no export's model.json.
-        settings = json.loads((folder / _SETTINGS).read_bytes())
+        settings = json.loads(content := (folder / _SETTINGS).read_bytes())
         if settings["format"] == _FORMAT["format"]:
-            listed = settings.get("files", _FILES_OF_VERSION_1)
-            own = {name for name in listed if name in _PROGRAM or _CROP.fullmatch(name)}
-            own.add(_SETTINGS)
-    for name in (_SETTINGS, *wanted):
-        if name not in own and (folder / name).exists():
-            raise HybridCBMError(f"{folder / name} is not from an export. Choose another folder.")
-    return own - {_SETTINGS}
+            is_sealed = "seal" in settings  # Up to version 2, an export listed no digests.
+            for name in settings.get("files", _FILES_OF_VERSION_1):
+                if (name in _PROGRAM or _CROP.fullmatch(name)) and (folder / name).is_file():
+                    own[name] = (
+                        settings["digests"][name] if is_sealed else [digest_of_file(folder / name)]
+                    )
+            own[_SETTINGS] = [guard.digest_of(_sealed(settings) if is_sealed else content)]
+    for name in {_SETTINGS, *wanted, *own}:
+        if (folder / name).exists():
+            guard.require_replaceable(folder / name, "export's file", own.get(name, ()))
+    return {name: digests for name, digests in own.items() if name != _SETTINGS}

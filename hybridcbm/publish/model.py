@@ -83,7 +83,13 @@ def public_encoder(space: EmbeddingSpace) -> str:
 
 def _warn_of_history(repository: Repository, staging: Path) -> None:
     """`staging` holds the empty file that every model without pictures has."""
-    others = repository.files_in_history() - {path.name for path in staging.iterdir()}
+    try:
+        others = repository.files_in_history()
+    except HybridCBMError as error:
+        message = "Could not check whether earlier commits of %s hold pictures' embeddings: %s."
+        log.warning(message, repository.name, error)
+        others = set(repository.files())
+    others -= {path.name for path in staging.iterdir()}
     if any(name.startswith("pictures-") for name in others):
         log.warning(
             "An earlier commit of %s may hold pictures' embeddings, and they stay in its history, "

@@ -1,18 +1,27 @@
 """Print each picture's class and reasons as a line of JSON: python predict.py PICTURE...
 
-It needs Python 3.10 or later, onnxruntime, NumPy and Pillow, and the other files of its folder.
+It needs Python 3.10 or later, what requirements.txt lists, and the other files of its folder.
 With pillow-heif installed, it reads HEIC pictures too.
 """
 
+import json
+import os
+import re
 import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
 
 if sys.version_info < (3, 10):  # noqa: UP036 (an export runs where the package is not installed)
     sys.exit("error: This export needs Python 3.10 or later.")
-
-import json
-import os
-from pathlib import Path
-from typing import Any
+# Under older libraries, the imports and the graph fail in ways that name no cause.
+if __name__ == "__main__":
+    for line in Path(__file__).with_name("requirements.txt").read_text().split():
+        name, _, least = line.partition(">=")
+        version = next((each.version for each in metadata.distributions(name=name)), least)
+        have, need = ([*map(int, re.findall(r"\d+", each))] for each in (version, least))
+        if have < need:
+            sys.exit(f"error: This export needs {line}. Run `pip install -r requirements.txt`.")
 
 import numpy as np
 
@@ -56,8 +65,9 @@ class Model:
         shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
         rest = [term for index, term in terms.items() if index not in shown]
         return {
-            "class_name": settings["classes"][best],
-            "probability": chances[best],
+            "class_name": None if out_of_scope else settings["classes"][best],
+            "probability": None if out_of_scope else chances[best],
+            "nearest_class": settings["classes"][best],
             "reasons": [self._reason(index, terms[index], outputs, frame) for index in shown],
             "cut_off": {"terms": len(rest), "contribution": sum(rest)},
             "bias": settings["bias"][best],
@@ -80,7 +90,8 @@ class Model:
             outputs.pop("whole_maps", None)
         if not self.settings["sees_only_the_middle"]:
             return outputs, (1, 1)
-        return outputs, (min(picture.size) / picture.width, min(picture.size) / picture.height)
+        side = self.settings["crop_share"] * min(picture.size)
+        return outputs, (side / picture.width, side / picture.height)
 
     def _reason(
         self, index: int, contribution: float, outputs: Outputs, frame: tuple[float, float]

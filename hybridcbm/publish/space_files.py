@@ -1,6 +1,7 @@
 """The files of a Hugging Face Space, gathered from a checkout or from an installed package."""
 
 import io
+import json
 from importlib import metadata
 from pathlib import Path
 
@@ -9,11 +10,15 @@ from huggingface_hub import SpaceCardData
 from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.store import hub, local_pictures
 from hybridcbm.store.cards import card
+from hybridcbm.store.files import digest_of_file
+from hybridcbm.store.guard import digest_of
 from hybridcbm.store.paths import assets_dir, example_photos
 
 EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"
+_DIGESTS = "hybridcbm-files.json"
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
 _APP = """\
@@ -41,6 +46,43 @@ def front_matter() -> SpaceCardData:
     )
 
 
+def upload(space: hub.Repository, files: hub.Files) -> None:
+    """Put these files into a Space that is empty or ours. What its owner changed there stays."""
+    present = set(space.files())
+    listed = space.read(_DIGESTS) if _DIGESTS in present else None
+    if present - {".gitattributes", hub.CARD} and "hybridcbm/__init__.py" not in present:
+        raise HybridCBMError(
+            f"The Space {space.name} was not made by `hybridcbm space`, so it is left as it is. "
+            "Choose another name."
+        )
+    ours = {name: _digest(content) for name, content in files.items()}
+    # A Space of an earlier release has no list, and only the package is known to be ours there.
+    before = json.loads(listed) if listed else dict.fromkeys(filter(_is_code, present), "unknown")
+    if not any(name.startswith(f"{EXAMPLES_FOLDER}/") for name in files):
+        ours |= {
+            name: own for name, own in before.items() if name.startswith(f"{EXAMPLES_FOLDER}/")
+        }
+    changing = {name for name in ours | before if before.get(name, "") != ours.get(name, "")}
+    for name in sorted(changing & present) if listed else ():
+        if _digest(space.read(name) or b"") not in (before.get(name), ours.get(name)):
+            raise HybridCBMError(
+                f"{name} was changed in the Space {space.name}, and this update would replace it. "
+                "Rename or delete it there, and run this again."
+            )
+    new = {name: files[name] for name in files if name in changing or name not in present}
+    new[_DIGESTS] = json.dumps(ours, indent=0).encode()
+    about = card(front_matter(), "# HybridCBM", _ABOUT)
+    space.commit(new, about, (changing & present) - ours.keys(), "Upload HybridCBM")
+
+
+def _is_code(name: str) -> bool:
+    return name.startswith("hybridcbm/")
+
+
+def _digest(content: Path | bytes) -> str:
+    return digest_of_file(content) if isinstance(content, Path) else digest_of(content)
+
+
 def app_files() -> dict[str, Path | bytes]:
     """By their path in the Space."""
     assets = assets_dir()
@@ -48,7 +90,6 @@ def app_files() -> dict[str, Path | bytes]:
     data = [path for path in _files(assets, _DATA) if path.name != local_pictures.FILE]
     data += example_photos()
     files: dict[str, Path | bytes] = {
-        hub.CARD: card(front_matter(), "# HybridCBM", _ABOUT).encode(),
         "app.py": _APP.encode(),
     }
     files |= {f"hybridcbm/{path.relative_to(_PACKAGE).as_posix()}": path for path in code}

@@ -15,36 +15,34 @@ from hybridcbm.explain import wording
 from hybridcbm.explain.contributions import Evidence, Explanation
 from hybridcbm.explain.crops import crops, cut
 from hybridcbm.model.trained import Model
-from hybridcbm.reports.pages import data_url, require_page_replaceable, write_page
-from hybridcbm.store.files import require_replaceable, write_csv
+from hybridcbm.reports.pages import data_url, write_page
+from hybridcbm.store import guard
 
 Explained = Sequence[tuple[Picture, Explanation]]
 REASONS, _AGAINST = 5, 2
 _FIRST_COLUMNS = "picture,class,probability,out_of_scope,second_class,second_probability,note"
+_KIND = "report of explanations"
 _OF_A_CONCEPT = ("concept", "kind", "contribution", "fidelity")
 
 
 def require_writable(path: Path) -> None:
-    if path.suffix.lower() == ".csv":
-        require_replaceable(path, _FIRST_COLUMNS, "table of explanations")
-    elif path.suffix.lower() in (".html", ".htm"):
-        require_page_replaceable(path, "explanations")
-    else:
+    if path.suffix.lower() not in (".csv", ".html", ".htm"):
         raise HybridCBMError(f"A report must end in .csv or .html, and {path} does not.")
+    guard.require_replaceable(path, _KIND)
 
 
 def write(
     path: Path, model: Model, encoder: Encoder, explained: Explained, skipped: Sequence[Skipped]
 ) -> None:
     if path.suffix.lower() == ".csv":
-        write_csv(path, rows(explained, skipped))
+        guard.write_csv(path, _KIND, rows(explained, skipped))
         return
     crops_of, used = crop_finder(model, encoder), dict[int, list[str]]()
     cards = [card(picture, why) for picture, why in explained]
     for each in cards:
         used |= {evidence.index: crops_of(evidence.index) for evidence, _ in each["reasons"]}
     names = [(Path(file).name, cause) for file, cause in skipped]
-    write_page(path, "explanations.html", cards=cards, crops=used, skipped=names)
+    write_page(path, _KIND, "explanations.html", cards=cards, crops=used, skipped=names)
 
 
 def crop_finder(model: Model, encoder: Encoder | None) -> Callable[[int], list[str]]:

@@ -9,10 +9,10 @@ import numpy as np
 from hybridcbm.audit.finding import counted, listed, short_name
 from hybridcbm.audit.findings import Audit, Illustration
 from hybridcbm.audit.repair import repair_lines
-from hybridcbm.audit.study import is_readable
 from hybridcbm.audit.verdict import SECTIONS, TITLES
 from hybridcbm.budgets import LISTED_IN_A_REPORT, PICTURE_SIDE
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.evaluation.accuracy import accuracy_lines
@@ -20,13 +20,16 @@ from hybridcbm.evaluation.held_out import HeldOut, for_the_figure
 from hybridcbm.evaluation.reports import mistakes_report
 from hybridcbm.model.trained import Model
 from hybridcbm.reports.explanations import REASONS, crop_finder
-from hybridcbm.reports.pages import require_page_replaceable, write_page
+from hybridcbm.reports.pages import write_page
+from hybridcbm.store import guard
+
+_KIND = "report of an audit"
 
 
 def require_writable(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise HybridCBMError(f"A model's report must end in .html, and {path} does not.")
-    require_page_replaceable(path, "audit findings")
+    guard.require_replaceable(path, _KIND)
 
 
 def write_model_report(
@@ -48,6 +51,7 @@ def write_model_report(
     crops_of = crop_finder(model, encoder)
     write_page(
         path,
+        _KIND,
         "model_report.html",
         name=short_name(name or "") or f"A model of {listed(model.data.class_names, 3)}",
         step=step or step_of(model),
@@ -105,5 +109,5 @@ def _mistakes(model: Model, held_out: HeldOut) -> list[Illustration]:
             f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
         )
         for row in wrong[np.argsort(-held_out.chances.max(1)[wrong])][:LISTED_IN_A_REPORT]
-        if is_readable(pictures.file(row))
+        if original(pictures, row)
     ]

@@ -11,17 +11,12 @@ from PIL import Image
 
 from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.explain import wording
-from hybridcbm.store.files import replacing, require_replaceable
+from hybridcbm.store import guard
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
-    with replacing(path) as partial:
+def write_page(path: Path, kind: str, template: str, **values: Any) -> None:
+    with guard.writing(path, kind) as partial:
         partial.write_text(render(template, **values), encoding="utf-8", errors="replace")
-
-
-def require_page_replaceable(path: Path, kind: str) -> None:
-    """`kind` is what the template calls its page, such as "explanations"."""
-    require_replaceable(path, f"<!doctype html><!-- HybridCBM {kind} -->", f"page of {kind}")
 
 
 def render(template: str, **values: Any) -> str:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Value
-from hybridcbm.store.files import replacing
+from hybridcbm.store import guard
 
 _MARKERS = "os^vx"
 _LINE_LENGTH = 46  # Characters that fit across one panel.
@@ -76,5 +76,5 @@ def _panels(path: Path, count: int, across: int, size: tuple[float, float]) -> I
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 8}):
         figure = Figure((size[0] * across, size[1] * down), layout="constrained")
         yield [figure.add_subplot(down, across, index + 1) for index in range(count)]
-        with replacing(path) as partial:
+        with guard.writing(path, "result") as partial:
             figure.savefig(partial, format="png", dpi=100)

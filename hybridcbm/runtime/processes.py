@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from accelerate import Accelerator
 
 Result = TypeVar("Result")
+# Where torch's launcher, and those of MPI, say how many processes they started.
+_COUNT_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
 class Processes:
@@ -32,12 +34,13 @@ class Processes:
         from datetime import timedelta
 
         from accelerate import Accelerator, InitProcessGroupKwargs
+        from accelerate.utils import get_int_from_env
 
         # On a CPU, Accelerate joins the launched processes only when told that it is on one.
         cpu = _told_to_use_cpu() or not torch.cuda.is_available()
         # The others wait, perhaps for hours, while the main process fits or names.
         patience = InitProcessGroupKwargs("gloo" if cpu else "nccl", timeout=timedelta(days=1))
-        expected = int(os.environ.get("WORLD_SIZE", "1"))
+        expected = get_int_from_env(_COUNT_VARIABLES, 1)
         processes = cls(Accelerator(cpu=cpu, kwargs_handlers=[patience] if expected > 1 else []))
         if processes.count != expected:
             raise HybridCBMError("The launched processes did not join. Use `accelerate launch`.")

@@ -3,8 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from hybridcbm.model.classes import caseless
 from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.sorting.pile import Pile, Suggestion, suggestions
 from hybridcbm.sorting.to_label import to_label_next
-from hybridcbm.store.files import locked, require_writable, write_csv
+from hybridcbm.store import guard
+from hybridcbm.store.files import locked, require_writable
 
 _COLUMNS = ("picture", "class", "probability", "status", "copy", "label_next", "note")
 # The folders may go to another system, so names keep to what Windows allows too.
@@ -31,6 +32,8 @@ _MOST_NAME_BYTES = 200
 
 def require_free(out: Path) -> None:
     """Refuse a folder that holds anything, before the long work starts."""
+    if (out / layout.STAGED).is_dir():  # A killed run's, which the next one finishes.
+        return
     if out.exists() and (not out.is_dir() or any(not is_litter(e.name) for e in out.iterdir())):
         raise HybridCBMError(
             f"{out} exists and is not an empty folder. Sorting replaces nothing, so give it a new "
@@ -54,54 +57,78 @@ def write_folders(
     for place, at in enumerate(to_label_next(pile), 1):
         rows[at] = replace(rows[at], label_next=place)
 
-    data, taken = pile.model.data, {layout.UNSURE, layout.NONE, layout.TABLE, layout.RECORD}
-    class_folders = [_unused(_allowed(name), "", taken) for name in data.class_names]
+    data, taken = pile.model.data, _Names(layout.UNSURE, layout.NONE, layout.TABLE, layout.RECORD)
+    class_folders = [taken.unused(_allowed(name)) for name in data.class_names]
     # The codes of a model of class names alone are only their places in the list.
     codes = data.class_codes if data.has_pictures else data.class_names
     classes = zip(class_folders, codes, data.class_names, strict=True)
     record = layout.Record({folder: (code, name) for folder, code, name in classes}, [])
     # No two copies share a name, so that any of them can be moved to any folder.
-    file_names = {layout.CONFIRMED}
-    with _staged(out) as staging:
-        for folder in (
-            layout.UNSURE,
-            layout.NONE,
-            *(f"{c}/{layout.CONFIRMED}" for c in class_folders),
-        ):
+    file_names = _Names(layout.CONFIRMED)
+    for at, id in zip(pile.readable, pile.ids.tolist(), strict=True):
+        row = rows[at]
+        folder, name = _folder_for(row, class_folders), _file_name(row.picture, file_names)
+        record.copies.append(layout.Copy(folder, name, id))
+        rows[at] = replace(row, copy=out / folder / name)
+
+    def fill(staging: Path) -> None:
+        confirmed = (f"{folder}/{layout.CONFIRMED}" for folder in class_folders)
+        for folder in (layout.UNSURE, layout.NONE, *confirmed):
             (staging / folder).mkdir(parents=True)
-        for done, at in enumerate(pile.readable):
+        for done, (at, copy) in enumerate(zip(pile.readable, record.copies, strict=True)):
             progress("Copying pictures", done, len(pile.ids))
-            row = rows[at]
-            folder, name = _folder_for(row, class_folders), _file_name(row.picture, file_names)
-            _copy(row.picture, staging / folder / name)
-            record.copies.append(layout.Copy(folder, name, int(pile.ids[done])))
-            rows[at] = replace(row, copy=out / folder / name)
+            _copy(rows[at].picture, staging / copy.folder / copy.name)
         progress("Copying pictures", len(pile.ids), len(pile.ids))
         (staging / layout.RECORD).write_text(record.to_json(), encoding="utf-8")
-        write_csv(staging / layout.TABLE, [_COLUMNS, *(_cells(row, out) for row in rows)])
+        cells = [_COLUMNS, *(_cells(row, out) for row in rows)]
+        guard.write_csv(staging / layout.TABLE, "table", cells)
+
+    try:
+        _write_whole(out, fill, record.to_json())
+    except OSError as error:
+        raise HybridCBMError(f"Cannot sort into {out}: {first_line(error)}.") from error
     return rows
 
 
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `out`, whose contents move up once they are whole."""
-    staging = out / layout.STAGING
+def _write_whole(out: Path, fill: Callable[[Path], None], record: str) -> None:
+    """Fill a hidden folder, and move its contents up. A killed run's last moves are finished."""
+    staging, staged = out / layout.STAGING, out / layout.STAGED
     require_free(out)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with locked(out, refusal=f"Another run is sorting into {out}."):
-            require_free(out)  # Another run may have finished meanwhile.
-            shutil.rmtree(staging, ignore_errors=True)  # A killed run leaves it behind.
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out, refusal=f"Another run is sorting into {out}."):
+        require_free(out)  # Another run may have finished meanwhile.
+        if not staged.is_dir():
             try:
-                yield staging
-            except BaseException:
+                shutil.rmtree(staging, ignore_errors=True)  # A killed run leaves it behind.
+                fill(staging)
+                staging.rename(staged)
+            finally:
                 shutil.rmtree(staging, ignore_errors=True)
-                raise
-            for entry in list(staging.iterdir()):
-                entry.rename(out / entry.name)
-            staging.rmdir()
-    except OSError as error:
-        raise HybridCBMError(f"Cannot sort into {out}: {first_line(error)}.") from error
+        for entry in list(staged.iterdir()):
+            entry.rename(out / entry.name)
+        staged.rmdir()
+    if (out / layout.RECORD).read_text(encoding="utf-8") != record:
+        raise HybridCBMError(
+            f"{out} held a stopped sort of another pile or model, which is now finished. Give this "
+            "one a new folder."
+        )
+
+
+class _Names:
+    """The names that are taken. Some disks do not tell case apart."""
+
+    def __init__(self, *taken: str) -> None:
+        self._taken, self._numbers = set(taken), Counter[str]()
+
+    def unused(self, stem: str, suffix: str = "") -> str:
+        """The name, numbered if need be, which is taken from now on."""
+        name = stem + suffix
+        wanted = caseless(name)
+        while caseless(name) in self._taken:
+            self._numbers[wanted] += 1
+            name = f"{stem} ({self._numbers[wanted] + 1}){suffix}"
+        self._taken.add(caseless(name))
+        return name
 
 
 def _folder_for(row: Suggestion, class_folders: Sequence[str]) -> str:
@@ -110,11 +137,11 @@ def _folder_for(row: Suggestion, class_folders: Sequence[str]) -> str:
     return class_folders[row.class_index] if row.status == "sure" else layout.UNSURE
 
 
-def _file_name(picture: Picture, taken: set[str]) -> str:
+def _file_name(picture: Picture, taken: _Names) -> str:
     path = Path("picture.png" if isinstance(picture, Image.Image) else str(picture))
     if path.suffix.lower() in SUFFIXES:
-        return _unused(_allowed(path.stem), path.suffix, taken)
-    return _unused(_allowed(path.name), ".jpg", taken)  # Without it, training would pass it over.
+        return taken.unused(_allowed(path.stem), path.suffix)
+    return taken.unused(_allowed(path.name), ".jpg")  # Without it, training would pass it over.
 
 
 def _allowed(name: str) -> str:
@@ -122,16 +149,6 @@ def _allowed(name: str) -> str:
     name = _FORBIDDEN.sub("_", name).encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
     name = name.strip(". ") or "_"
     return f"_{name}" if _DEVICE.match(name) or is_litter(name) else name
-
-
-def _unused(stem: str, suffix: str, taken: set[str]) -> str:
-    """Numbered if need be, and then added to `taken`. Some disks do not tell case apart."""
-    name, number = stem + suffix, 1
-    while caseless(name) in taken:
-        number += 1
-        name = f"{stem} ({number}){suffix}"
-    taken.add(caseless(name))
-    return name
 
 
 def _copy(picture: Picture, to: Path) -> None:

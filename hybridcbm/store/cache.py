@@ -44,6 +44,11 @@ class Cache:
     def of_replies(cls) -> Self:
         return cls(cache_dir() / f"replies-v{_REPLIES_VERSION}.sqlite", "replies", "reply")
 
+    @classmethod
+    def of_outputs(cls) -> Self:
+        """The digests of the files that commands have written for the user."""
+        return cls(cache_dir() / "outputs-v1.sqlite", "outputs", "note")
+
     def read(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
         """The values of those keys that are stored."""
         query = f"SELECT {self.column} FROM {self.table} WHERE key = ?"

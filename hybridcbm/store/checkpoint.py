@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybridcbm.config import Config
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.data import SPLITS, Phrases, Reference, TrainingData
 from hybridcbm.model.pictures import FeatureSet
 from hybridcbm.model.regions import Projection
@@ -45,6 +46,7 @@ def save(model: Model, folder: Path) -> None:
         **{name: getattr(data, name) for name in _LISTS},
         "is_of_thumbnails": data.is_of_thumbnails,
         "is_public": data.is_public,
+        "group_by": data.group_by,
         "normalises": model.normalises,
         "review_below": model.review_below,
         "scope": model.scope and [model.scope.least_to_mean, model.scope.least_to_name],
@@ -61,8 +63,22 @@ def save(model: Model, folder: Path) -> None:
         "phrases": _phrase_arrays(data),
         "record": record,
     }
-    CHECKPOINT.write(folder, manifest, groups)
-    local_pictures.remember(data, folder)
+    CHECKPOINT.require_replaceable(folder)
+    with local_pictures.remembering(data, folder):
+        CHECKPOINT.write(folder, manifest, groups)
+
+
+def require_replaceable(folder: Path, *successors: Model) -> None:
+    """Refuse to lose a user's edits: those of the model in `folder` that no successor holds."""
+    CHECKPOINT.require_replaceable(folder)
+    if not CHECKPOINT.is_in(folder) or not (folder / CHECKPOINT.manifest).stat().st_size:
+        return
+    lost = load(folder).decisions.marks.difference(*(each.decisions.marks for each in successors))
+    if lost:
+        raise HybridCBMError(
+            f"The model in {folder} holds edits of yours that would be lost, so it is left as it "
+            "is. Start from that model, choose another --out, or delete it."
+        )
 
 
 def load(source: str | os.PathLike[str]) -> Model:
@@ -146,6 +162,7 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         projection=Projection(**projection) if projection else None,
         is_of_thumbnails=manifest["is_of_thumbnails"],
         is_public=manifest["is_public"],
+        group_by=manifest.get("group_by"),
         **{name: tuple(manifest[name]) for name in _LISTS},
     )
 

@@ -1,11 +1,10 @@
 """Writing files so that a reader never finds half of one."""
 
-import csv
+import hashlib
 import os
-import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -42,19 +41,6 @@ def require_writable(folder: Path) -> None:
         raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
 
-def require_replaceable(path: Path, start: str, what: str) -> None:
-    """Refuse to write over a file, unless it begins as an earlier output of this kind does."""
-    if path.is_dir():
-        raise HybridCBMError(f"{path} is a folder. Give the name of a file.")
-    if path.is_file():
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if file.read(len(start)) not in (start, ""):
-                raise HybridCBMError(
-                    f"{path} exists, and is not an earlier {what}. Choose another name."
-                )
-    require_writable(path.parent)
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` only once it is whole."""
@@ -83,15 +69,6 @@ def commit(partial: Path, path: Path) -> None:
     partial.replace(path)
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """The byte-order mark is what makes Excel read it as UTF-8."""
-    with (
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
-    ):
-        csv.writer(file).writerows([_as_text(cell) for cell in row] for row in rows)
-
-
-def _as_text(cell: object) -> object:
-    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
-    return f"'{cell}" if is_formula else cell
+def digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,7 +4,6 @@ Tensor files are named after their checksum, and the manifest that lists them is
 with one rename. A reader therefore finds the old state or the new one, whenever a writer dies.
 """
 
-import hashlib
 import json
 import re
 import shutil
@@ -20,7 +19,7 @@ from safetensors.numpy import save_file
 from safetensors.torch import load_file
 
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.store.files import commit, locked
+from hybridcbm.store.files import commit, digest_of_file, locked, require_writable
 
 Arrays = Mapping[str, np.ndarray]
 _SIGNS_OF_DAMAGE = (
@@ -44,12 +43,30 @@ class Format:
     def is_in(self, folder: Path) -> bool:
         return (folder / self.manifest).is_file()
 
+    def is_foreign(self, folder: Path) -> bool:
+        """Whether somebody else's file has the manifest's name. A damaged one still names us."""
+        path = folder / self.manifest
+        if not path.is_file():
+            return path.exists()
+        with path.open("rb") as file:
+            start = file.read(4096)
+        return bool(start) and json.dumps(self.kind).encode() not in start
+
+    def require_replaceable(self, folder: Path) -> None:
+        if self.is_foreign(folder):
+            raise HybridCBMError(
+                f"{folder / self.manifest} is not of a {self.kind}, so it is left as it is. Move "
+                "it, or choose another folder."
+            )
+        require_writable(folder)
+
     def owns(self, name: str) -> bool:
         """Stricter than `patterns`, which another library's `model-1-of-2.safetensors` matches."""
         tensors = rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors"
         return name == self.manifest or bool(re.fullmatch(tensors, name))
 
     def write(self, folder: Path, fields: Mapping[str, Any], groups: Mapping[str, Arrays]) -> None:
+        self.require_replaceable(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with locked(folder), self._staging(folder) as staging:
@@ -62,7 +79,9 @@ class Format:
                 files = {_file_name(*pair): pair[1] for pair in checksums.items()}
                 for name, checksum in files.items():
                     # Windows forbids replacing a file that a loaded model has mapped.
-                    if not ((folder / name).is_file() and _checksum(folder / name) == checksum):
+                    if not (
+                        (folder / name).is_file() and digest_of_file(folder / name) == checksum
+                    ):
                         commit(staging / name, folder / name)
                 commit(staging / self.manifest, folder / self.manifest)
                 self._sweep(folder, keep=[*files, self.manifest])
@@ -103,7 +122,7 @@ class Format:
         return fields
 
     def remove(self, folder: Path) -> None:
-        if not folder.is_dir():
+        if not folder.is_dir() or self.is_foreign(folder):
             return
         with locked(folder), self._staging(folder):
             (folder / self.manifest).unlink(missing_ok=True)
@@ -131,18 +150,13 @@ def _file_name(group: str, checksum: str) -> str:
     return f"{group}-{checksum[:12]}.safetensors"
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _write_arrays(folder: Path, group: str, arrays: Arrays) -> str:
     path = folder / group
     path.touch()
     mode = path.stat().st_mode
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     path.chmod(mode)  # safetensors would leave it readable by its owner alone.
-    checksum = _checksum(path)
+    checksum = digest_of_file(path)
     path.rename(folder / _file_name(group, checksum))
     return checksum
 
@@ -150,7 +164,7 @@ def _write_arrays(folder: Path, group: str, arrays: Arrays) -> str:
 def _read_arrays(folder: Path, group: str, checksum: str) -> Arrays:
     path = folder / _file_name(group, checksum)
     with _reporting_damage(path):
-        if _checksum(path) != checksum:
+        if digest_of_file(path) != checksum:
             raise ValueError("its checksum differs, so it was cut short or changed")
         # The torch loader maps the file into memory; the NumPy one would copy it.
         return {name: tensor.numpy() for name, tensor in load_file(path).items()}

@@ -1,9 +1,11 @@
 """Downloads from the Hugging Face Hub and commits to it, with its refusals put plainly."""
 
+import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +14,10 @@ from huggingface_hub import errors
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.limits import require_at_most
+from hybridcbm.store import cards
 
+log = logging.getLogger(__name__)
+Files = Mapping[str, Path | bytes]
 CARD = "README.md"
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN"
 
@@ -86,31 +91,44 @@ class Repository:
             return client.list_repo_files(self.name, repo_type=self.kind)
 
     def files_in_history(self) -> set[str]:
-        """Of every commit. Where the commits cannot be listed, those of the latest one."""
-        names = set(self.files())
-        with suppress(HybridCBMError), _explained(str):
-            for commit in client.list_repo_commits(self.name, repo_type=self.kind)[1:]:
-                revision = commit.commit_id
-                names.update(
-                    client.list_repo_files(self.name, revision=revision, repo_type=self.kind)
+        """Of every commit."""
+        with _explained(_said):
+            commits = client.list_repo_commits(self.name, repo_type=self.kind)
+            listed = partial(client.list_repo_files, self.name, repo_type=self.kind)
+            return {name for commit in commits for name in listed(revision=commit.commit_id)}
+
+    def read(self, name: str) -> bytes | None:
+        """None if the repository has no such file."""
+        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
+            try:
+                path = client.hf_hub_download(
+                    self.name, name, repo_type=self.kind, force_download=True
                 )
-        return names
+            except errors.RemoteEntryNotFoundError:
+                return None
+            return Path(path).read_bytes()
+
+    def commit(self, files: Files, card: str, stale: Collection[str], message: str) -> str:
+        """One commit, with the card, that also deletes the `stale` files. Returns the address."""
+        earlier = self.read(CARD) if CARD in self.files() else None
+        try:
+            card, kept = cards.merged(card, (earlier or b"").decode(errors="replace"))
+        except HybridCBMError as error:
+            raise HybridCBMError(f"Nothing was pushed to {self.name}, since {error}.") from error
+        operations: list[Any] = [client.CommitOperationDelete(name) for name in stale]
+        added = {**files, CARD: card.encode(errors="replace")}
+        operations += [client.CommitOperationAdd(*pair) for pair in added.items()]
+        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
+            client.create_commit(self.name, operations, commit_message=message, repo_type=self.kind)
+        if kept:
+            log.info("The card keeps %d fields and passages that this push did not write.", kept)
+        return self.url
 
     def push(self, folder: Path, card: str, replaces: Callable[[str], bool], message: str) -> str:
         """Commit a folder that holds nothing but what is to go. Returns the address."""
-        files: dict[str, Path | bytes] = {path.name: path for path in sorted(folder.iterdir())}
-        self.commit(files | {CARD: card.encode(errors="replace")}, replaces, message)
-        return self.url
-
-    def commit(
-        self, files: Mapping[str, Path | bytes], replaces: Callable[[str], bool], message: str
-    ) -> None:
-        """One commit, which also deletes the earlier files that these replace."""
-        with _explained(lambda error: _why_no_push(error, self.name, self.kind)):
-            stale = [name for name in self.files() if replaces(name) and name not in files]
-            operations: list[Any] = [client.CommitOperationDelete(name) for name in stale]
-            operations += [client.CommitOperationAdd(*pair) for pair in files.items()]
-            client.create_commit(self.name, operations, commit_message=message, repo_type=self.kind)
+        files = {path.name: path for path in sorted(folder.iterdir())}
+        stale = [name for name in self.files() if replaces(name) and name not in files]
+        return self.commit(files, card, stale, message)
 
     def set_variable(self, key: str, value: str) -> None:
         with _explained(lambda error: _why_no_push(error, self.name, self.kind)):

@@ -36,7 +36,11 @@ def add_routes(server: Server) -> None:
     clients = Memo(server.quota.visitors)
 
     def client_of(request: gr.Request) -> _Client:
-        return clients.get(request.session_hash, lambda: _Client(first))
+        """Gradio's clients keep a session. Plain HTTP has none, and is known by its address."""
+        key = request.session_hash
+        if not getattr(request.state, "has_session", True) and request.client:
+            key = request.headers.get("x-forwarded-for", request.client.host)
+        return clients.get(key, lambda: _Client(first))
 
     def explain_picture(picture: Any, request: gr.Request) -> dict[str, Any]:
         """Classify a picture with this client's model, and say why."""
@@ -86,9 +90,14 @@ def add_routes(server: Server) -> None:
     hidden: dict[str, Any] = {"visible": False}
     never, result = gr.Button(**hidden), gr.JSON(**hidden)
     route = partial(never.click, outputs=result, concurrency_limit=None)
-    route(explain_picture, gr.File(label="picture", **hidden), api_name="explain", preprocess=False)
+    picture = gr.File(label="picture", **hidden)
+    # The API's page would show an address, and addresses are not fetched.
+    example = {"path": "photo.jpg", "url": "photo.jpg", "meta": {"_type": "gradio.FileData"}}
+    picture.example_payload = lambda: example  # type: ignore[method-assign]
+    route(explain_picture, picture, api_name="explain", preprocess=False)
     if not server.read_only:
-        numbers = [gr.Number(None, label=name, **hidden) for name in RANGES]
+        usual = {"ratio": first.config.ratio}
+        numbers = [gr.Number(usual.get(name), label=name, **hidden) for name in RANGES]
         selection = gr.Radio(list(CHOICES["selection"]), label="selection", **hidden)
         route(retrain, [*numbers, selection], api_name="retrain")
 

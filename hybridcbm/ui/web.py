@@ -56,6 +56,8 @@ async def _refuse_addresses(request: Request) -> None:
             sent = await request.json()
         except ValueError:  # Gradio says what is wrong with it.
             sent = None
+        # Gradio makes one up for a request that has none, so the routes could not tell later.
+        request.state.has_session = isinstance(sent, dict) and bool(sent.get("session_hash"))
         traverse(sent, lambda file: paths.append(file["path"]), is_file_obj)
     if any(map(is_http_url_like, paths)):
         refusal = "Upload the file itself: addresses are not fetched."

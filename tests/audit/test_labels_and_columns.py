@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
@@ -138,3 +139,23 @@ def test_unmarked_answers_are_as_accurate_as_was_asked(tmp_path):
     marked = model.needs_review(test.vectors)
     is_right = model.predict_proba(test.vectors).argmax(1) == test.labels
     assert 0 < marked.mean() < 0.5 and is_right[~marked].mean() > 0.96
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_confirmed"),
+    [
+        (lambda at: "NA" if at == 3 else str(at), True),
+        (lambda at: f"{at},5", True),
+        (lambda at: f"{date(2024, 1, 14) + timedelta(at):%d.%m.%Y}", True),
+        (lambda at: f"{date(2024, 1, 1) + timedelta(at):%m/%d/%Y}", True),
+        (lambda at: f"about {at} years", False),
+    ],
+)
+def test_a_column_is_understood_or_else_listed_as_not_checked(clear, cell, is_confirmed):
+    train = clear.splits["train"]
+    notes = objects([{"age": cell(at)} for at in range(len(train))])
+    nothing = train.take(slice(0))
+    model = fitted(clear, train=replace(train, notes=notes), val=nothing, test=nothing)
+    verdict = audit(model, Pipeline()).findings["verdict"]
+    assert not any("age" in line for line in verdict["clean"])
+    assert any("“age”" in line for line in verdict["found" if is_confirmed else "not_checked"])

@@ -1,11 +1,15 @@
 """Nothing is replaced that the user did not name."""
 
 import shutil
+from pathlib import Path
 
 import pytest
-from helpers import contents, refusal, succeeds, touch
+from helpers import contents, refusal, run_cli, succeeds, touch
+from PIL import Image
 
 from hybridcbm import HybridCBM
+from hybridcbm.loading import load_model
+from hybridcbm.store import formats
 
 pytestmark = pytest.mark.slow
 
@@ -52,13 +56,79 @@ def test_a_default_folder_is_none_that_holds_other_things(train, photos, tmp_pat
     assert list(contents(tmp_path / "runs/val")) == ["notes.txt"]
 
 
-def test_replacing_a_named_model_says_first_what_goes(trained, training_flags):
-    HybridCBM.from_pretrained(trained).rename_concept(0, "mine").save_pretrained("edited")
-    again = succeeds("train", "--data", "edited", "--out", "edited")
-    assert "go when it is replaced" not in again.err
+def test_no_command_replaces_a_model_whose_edits_would_be_lost(trained, training_flags, tmp_path):
+    edit = ["edit", trained, "--rename", 0, "mine", "--out", "edited"]
+    for _ in range(2):  # The second run loses nothing.
+        succeeds(*edit)
+    succeeds("train", "--data", "edited", "--out", "edited")
+    before = contents(tmp_path / "edited")
+    for words in (
+        ["train", *training_flags],
+        ["train", "--data", trained],
+        ["edit", trained, "--rename", 1, "other"],
+        ["audit", trained, "--needed-accuracy", 0.9],
+    ):
+        assert "edits of yours that would be lost" in refusal(*words, "--out", "edited")
+    assert contents(tmp_path / "edited") == before
     assert "mine" in HybridCBM.from_pretrained("edited").concepts.texts
-    replaced = succeeds("train", *training_flags, "--out", "edited")
-    assert "holds 1 of your edits and repairs, which go when it is replaced" in replaced.err
+
+
+def test_files_with_the_names_of_ours_stay(train, training_flags, tmp_path):
+    touch(tmp_path, "a/", "b/")
+    for name in ("a/resume.json", "b/hybridcbm.json"):
+        (tmp_path / name).write_text('{"name": "mine"}')
+    train("--out", "a")
+    assert "is left as it is" in refusal("train", *training_flags, "--out", "b")
+    for name in ("a/resume.json", "b/hybridcbm.json"):
+        assert (tmp_path / name).read_text() == '{"name": "mine"}'
+
+
+def test_a_model_is_not_saved_among_its_pictures(training_flags, trained, photos, tmp_path):
+    shutil.copytree(photos / "train", tmp_path / "d")
+    words = ["train", *training_flags, "--data", "d", "--out"]
+    assert "a folder of its own" in refusal(*words, "./d/")
+    shutil.copytree(trained, tmp_path / "d", dirs_exist_ok=True)
+    assert "both a model and folders of pictures" in refusal(*words, "other")
+
+
+def test_a_model_saved_over_another_leaves_none_of_its_paths(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "model")
+    HybridCBM.from_pretrained("cifar10").save_pretrained(folder)
+    assert not any("local" in name for name in contents(folder))
+
+
+@pytest.mark.parametrize("is_after", [False, True])
+def test_a_kill_beside_the_manifests_rename_loses_no_path(
+    trained, textured_photos, tmp_path, monkeypatch, is_after
+):
+    folder, commit = shutil.copytree(trained, tmp_path / "model"), formats.commit
+
+    def fatal(partial, path):
+        if is_after or path.name != "hybridcbm.json":
+            commit(partial, path)
+        if path.name == "hybridcbm.json":
+            raise SystemExit(9)
+
+    monkeypatch.setattr(formats, "commit", fatal)
+    assert run_cli("train", "--from", folder, "--data", textured_photos, "--out", folder).code == 9
+    train = load_model(folder).data.splits["train"]
+    assert (len(train) > 21) == is_after and all(Path(file).is_file() for file in train.files)
+
+
+def test_shots_all_undoes_a_models_shots(train):
+    succeeds("train", "--data", train("--shots", 2), "--shots", "all", "--out", "all")
+    assert HybridCBM.from_pretrained("all").config.shots is None
+
+
+def test_a_file_whose_content_changed_counts_as_gone(region_flags, textured_photos, tmp_path):
+    data = shutil.copytree(textured_photos, tmp_path / "data")
+    succeeds("train", *region_flags, "--data", data, "--out", "model")
+    model = HybridCBM.from_pretrained("model")
+    assert model.crops(0)
+    for path in data.glob("*/*"):
+        Image.new("RGB", (128, 128), "yellow").save(path)
+    assert model.crops(0) == model.to_ask_about(0) == []
+    assert "not on this machine" in model.audit()["verdict"]["not_checked"][0]
 
 
 def test_the_list_of_skipped_files_replaces_only_its_like(training_flags, photos, tmp_path):
@@ -85,6 +155,7 @@ def test_explain_replaces_only_its_own_earlier_output(trained, photos, tmp_path,
     command = ["explain", trained, next(photos.rglob("*.png")), "--out", name]
     for _ in range(2):
         succeeds(*command)
-    (tmp_path / name).write_text(text)
-    assert f"{name} exists, and is not an earlier" in refusal(*command)
-    assert (tmp_path / name).read_text() == text
+    for mine in ((tmp_path / name).read_text() + "checked by me\n", text):
+        (tmp_path / name).write_text(mine)
+        assert f"{name} is not an earlier" in refusal(*command)
+        assert (tmp_path / name).read_text() == mine

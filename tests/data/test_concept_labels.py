@@ -203,3 +203,28 @@ def test_faults_in_cubs_files_are_named(cub):
     (cub / "images.txt").unlink()
     with pytest.raises(HybridCBMError, match=r"needs CUB's images\.txt"):
         read_concept_labels(labels, listing)
+
+
+@pytest.mark.parametrize("mark", ["|", "; ", ", "])
+def test_a_cell_may_list_several_values(root, mark):
+    cells = [f"Mass{mark}Nodule", "Mass", "Nodule", "Mass", f"nodule{mark}mass", "Nodule"]
+    text = "file,finding\n" + "".join(f'{f},"{c}"\n' for f, c in zip(FILES, cells, strict=True))
+    assert read(root, text) == {"finding: mass": "110110", "finding: nodule": "101011"}
+
+
+def test_a_sign_has_one_meaning_all_over_a_table(root):
+    answers = read(root, table(a="1,-1,1,-1,1,1", b="1,0,-1,0,1,0"))
+    assert answers == {"a": "1.1.11", "b": "10.010"}
+    assert read(root, table(a="+,-,+,-,+,-", b="-,-,-,-,+,")) == {"a": "101010", "b": "00001."}
+
+
+@pytest.mark.parametrize(("patients", "each"), [(8, 3), (4, 6), (12, 10)])
+def test_a_column_that_names_people_is_no_concept(tmp_path, patients, each):
+    rows = [
+        (f"{'ab'[p % 2]}/{p}-{n}.jpg", f"Person {p}", n % 2 + 1, ("red", "pink", "tan")[n % 3])
+        for p in range(patients)
+        for n in range(each)
+    ]
+    touch(tmp_path / "pets", *(row[0] for row in rows))
+    text = "file,patient name,annotator,hue\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
+    assert set(read(tmp_path, text)) == {"hue: red", "hue: pink", "hue: tan"}

@@ -217,3 +217,14 @@ def test_grouping_does_not_make_classes_of_a_spare_column(tmp_path):
     write(tmp_path, {"cat/a.jpg": "", "dog/b.jpg": "", "metadata.csv": rows})
     with pytest.raises(HybridCBMError, match="--label-column"):
         DataSource([str(tmp_path)], columns=Columns(group="owner")).read()
+
+
+@pytest.mark.slow
+def test_brackets_in_a_name_are_no_pattern(tmp_path):
+    import pandas as pd
+
+    (folder := tmp_path / "survey [2024]").mkdir()
+    for name, labels in (("a[1]", ["cat", "dog"]), ("a1", ["ant", "bee"])):
+        pictures = [{"bytes": b"picture", "path": None}] * 2
+        pd.DataFrame({"image": pictures, "label": labels}).to_parquet(folder / f"{name}.parquet")
+    assert DataSource([str(folder / "a[1].parquet")]).read().codes() == ["cat", "dog"]

@@ -1,14 +1,19 @@
 """`--group-by` with a level of folders, or a pattern in the files' names."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import refusal, run_cli, touch
+from helpers import COLOURS, labelled_files, refusal, run_cli, save_textured, succeeds, touch
 
-from hybridcbm import HybridCBMError
+from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
+from hybridcbm.data.splits import grouped
 from hybridcbm.loading import load_model
+from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.store import checkpoint
 
 ANIMALS, OWNERS = ("cat", "dog"), ("Ann", "Bo")
 BY_OWNER = {(animal, owner.lower()) for animal in ANIMALS for owner in OWNERS}
@@ -97,3 +102,42 @@ def test_no_fold_splits_a_group(region_flags, tmp_path):
     held_out = [{name_of[id] for id in fold.held_out} for fold in model.folds]
     assert len(held_out) > 1
     assert sum(map(len, held_out)) == len(set().union(*held_out)) == 10
+
+
+@pytest.mark.slow
+def test_a_model_remembers_its_rule_for_groups(tiny_encoder, tmp_path):
+    def visit(folder, seed, patients):
+        for path in save_textured(tmp_path / folder, COLOURS, patients, seed).glob("*/*"):
+            path.rename(path.with_name(f"{path.parent.name}{path.stem[-1]}_{seed}.png"))
+        return tmp_path / folder
+
+    first, rule = tmp_path / "first", ["--group-by", "name:^[^_]+"]
+    succeeds("train", "--data", visit("a", 0, 4), "--backbone", tiny_encoder, *rule, "--out", first)
+    again = visit("b", 1, 1)
+    for flags in ([], rule):
+        assert "cannot test it" in refusal("evaluate", first, "--data", again, *flags)
+        succeeds("train", "--from", first, "--data", again, *flags, "--out", tmp_path / "more")
+        assert len(set(load_model(tmp_path / "more").data.pictures.groups)) == 12
+    grown = HybridCBM.from_pretrained(first).extend(*labelled_files(again))._model
+    assert len(set(grown.data.pictures.groups)) == 12
+
+
+@pytest.mark.slow
+def test_a_rule_that_does_not_fit_new_pictures_is_not_dropped_unasked(trained, photos, tmp_path):
+    model = load_model(trained)
+    checkpoint.save(replace(model, data=replace(model.data, group_by="patient")), tmp_path)
+    words = ["evaluate", tmp_path, "--data", photos / "test"]
+    assert "--group-by none" in refusal(*words)
+    succeeds(*words, "--group-by", "none")
+
+
+def test_a_name_from_roboflow_joins_only_pictures_that_look_alike():
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((45, 64))
+    vectors[33:] += 2 * np.repeat(rng.standard_normal((4, 64)), 3, 0)
+    names = np.array([9] * 33 + [1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4])
+    pictures = FeatureSet(vectors, np.zeros(45, int), tags=np.stack([0 * names, names], 1))
+    for count, groups in ((33, 33), (45, 37)):
+        assert (
+            len(set(grouped(pictures.take(slice(count)), np.zeros(count, bool)).groups)) == groups
+        )

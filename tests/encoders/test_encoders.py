@@ -176,3 +176,20 @@ def test_text_is_lower_cased_for_a_siglip_whose_tokenizer_keeps_the_case(tmp_pat
     stored_key = b"t" + hashlib.sha256(b"A Cat").digest()
     Cache.of_embeddings(encoder.fingerprint).write({stored_key: bytes(16)})
     assert Embedder(encoder).phrases(["A Cat"])[0] == pytest.approx(lower, abs=1e-2)
+
+
+def test_naflex_is_refused_for_what_it_is(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "siglip2"}')
+    with pytest.raises(HybridCBMError, match="NaFlex"):
+        load_backbone(tmp_path)
+
+
+def test_an_encoder_that_resizes_to_more_than_it_crops_sees_less(tiny_clip):
+    import transformers
+
+    processor = transformers.AutoProcessor.from_pretrained(tiny_clip)
+    processor.image_processor = transformers.CLIPImageProcessor(
+        size={"shortest_edge": 40}, crop_size=32
+    )
+    processor.save_pretrained(tiny_clip)
+    assert load_backbone(tiny_clip).seen_box((200, 100)) == pytest.approx((0.4, 0.8))

@@ -1,6 +1,7 @@
 """The one picture loader."""
 
 import hashlib
+import io
 import struct
 import zlib
 
@@ -138,4 +139,32 @@ def test_a_picture_past_a_limit_is_refused_from_its_header(tmp_path, size, cause
     header = b"IHDR" + struct.pack(">II", *size) + content[24:29]
     path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     with pytest.raises(HybridCBMError, match=rf"a\.png: .*{cause}"):
+        load_picture(path)
+
+
+def noisy_jpeg(**options):
+    pixels = np.random.default_rng(0).integers(0, 255, (40, 64, 3), np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+def test_faulty_metadata_does_not_keep_a_photo_from_opening(tmp_path):
+    def entry(tag, kind, value):
+        return struct.pack("<HHII", tag, kind, 1, value)
+
+    # The altitude is a signed fraction, and negative, where EXIF wants an unsigned one.
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + entry(0x112, 3, 6) + entry(0x8825, 4, 38) + bytes(4)
+    exif += b"\x01\0" + entry(6, 10, 56) + bytes(4) + struct.pack("<ii", -5, 1)
+    for header, size in ((exif, (40, 64)), (b"Exif\0\0broken header", (64, 40))):
+        (tmp_path / "a.jpg").write_bytes(noisy_jpeg(exif=header, dpi=(72, 72)))
+        assert load_picture(load_picture(tmp_path / "a.jpg")).size == size
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_more(tmp_path, progressive):
+    whole, path = noisy_jpeg(progressive=progressive), tmp_path / "a.jpg"
+    path.write_bytes(whole[:-2])
+    assert load_picture(path).tobytes() == Image.open(io.BytesIO(whole)).tobytes()
+    path.write_bytes(whole[:-40])
+    with pytest.raises(HybridCBMError, match="truncated"):
         load_picture(path)

@@ -1,9 +1,13 @@
+import base64
+
 import pytest
 from chat_server import Raw, chat_server, failure
+from PIL import Image
 
 from hybridcbm import HybridCBMError
 from hybridcbm.llm.credentials import Credentials
 from hybridcbm.llm.registry import language_model
+from hybridcbm.llm.served import _data_url
 
 
 @pytest.mark.parametrize("thoughts", ["<think>No, wait.</think>\n", "No, wait.\n</think>\n\n", ""])
@@ -109,3 +113,19 @@ def test_which_addresses_the_openai_key_is_for(address, is_trusted, openai_accou
     monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/openai/")
     monkeypatch.setenv("HYBRIDCBM_SERVER_KEY", "other")
     assert Credentials.for_server(address).key == ("secret-API_KEY" if is_trusted else "other")
+
+
+def test_a_redirect_is_not_followed(openai_account, monkeypatch):
+    with (
+        chat_server(lambda _: "yes") as other,
+        chat_server(lambda _: Raw(307, "", (("Location", f"{other.url}/chat"),))) as server,
+    ):
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        with pytest.raises(HybridCBMError, match="redirects to"):
+            language_model("m", server.url)._ask("a question")
+    assert server.requests and not other.requests
+
+
+def test_a_photos_comment_stays_behind(tmp_path):
+    Image.new("RGB", (40, 40)).save(tmp_path / "a.jpg", comment="Ward 7")
+    assert b"Ward 7" not in base64.b64decode(_data_url(tmp_path / "a.jpg").partition(",")[2])

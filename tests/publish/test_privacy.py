@@ -149,3 +149,17 @@ def test_embeddings_go_when_asked_for_and_their_history_is_named(
     client(push, own, "me/m", embeddings=True)
     hub.refusals["/commits/"] = Refusal(404)
     assert "stay in its history" in client(succeeds, "push", own, "me/m").err
+    assert "Could not check" in client(succeeds, "push", own, "me/m").err
+
+
+def test_what_a_person_wrote_in_a_card_outlasts_a_push(hub, client, own, trained, tmp_path):
+    client(succeeds, "push", own, "me/m")
+    repo = hub.models["me/m"]
+    card = repo.files["README.md"].replace(b"---\n", b"---\nlicense: mit\n", 1)
+    card = card.replace(b"## Limits", b"Funded by my aunt.\n\n## Limits")
+    repo.commit(repo.files | {"README.md": card})
+    for _ in range(2):
+        client(succeeds, "push", on_the_hubs_encoder(load_model(trained), tmp_path), "me/m")
+    card = repo.files["README.md"].decode()
+    assert [card.count(each) for each in ("license: mit", "my aunt", "## Limits")] == [1, 1, 1]
+    assert "amber" not in card and "Red Disc" in card

@@ -1,14 +1,16 @@
 """`hybridcbm space`, against a Hub on loopback."""
 
 # ruff: noqa: F811
+import hashlib
 import io
+import json
 import subprocess
 
 import pytest
 import yaml
 from helpers import ROOT, refusal, run_cli
 from hub_fixtures import client, hub  # noqa: F401
-from hub_server import Refusal
+from hub_server import Refusal, Repo
 from packaging.requirements import Requirement
 from PIL import Image
 
@@ -38,10 +40,34 @@ def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):
     assert Image.open(io.BytesIO(example)).size == (1024, 512)
     assert b"My camera" not in example
 
-    before = space.files
-    space.commit(before | {"hybridcbm/old.py": b"", "packages.txt": b"mine"})
+    assert space.private
+
+    mine = {"packages.txt": b"mine", "assets/logo.png": b"mine", "app.py": b"mine"}
+    before = space.commit(space.files | mine).files
     assert client(run_cli, "space", "me/app").code == 0
-    assert space.files == before | {"packages.txt": b"mine"}
+    assert space.files == before
+
+    listed = json.loads(before["hybridcbm-files.json"])
+    listed |= {name: hashlib.sha256(b"old").hexdigest() for name in ("hybridcbm/old.py", "app.py")}
+    space.commit(
+        before | {"hybridcbm/old.py": b"old", "hybridcbm-files.json": json.dumps(listed).encode()}
+    )
+    assert "app.py was changed in the Space" in client(refusal, "space", "me/app")
+    space.commit(space.files | {"app.py": b"old"})
+    assert client(run_cli, "space", "me/app").code == 0
+    assert "hybridcbm/old.py" not in space.files and b"main(" in space.files["app.py"]
+
+
+def test_a_space_that_is_not_ours_or_is_too_public_is_refused(hub, client, model, tmp_path):
+    files = {"app.py": b"theirs", "assets/logo.png": b"theirs"}
+    hub.spaces["me/other"] = Repo().commit(files)
+    assert "not made by `hybridcbm space`" in client(refusal, "space", "me/other")
+    assert hub.spaces["me/other"].files == files
+
+    checkpoint.save(model, tmp_path)
+    client(run_cli, "push", tmp_path, "me/m", "--private")
+    hub.spaces["me/open"] = Repo().commit({})
+    assert "is public" in client(refusal, "space", "me/open", "--model", "me/m")
 
 
 def test_it_gets_all_that_the_app_needs_and_no_other_picture():
@@ -51,7 +77,7 @@ def test_it_gets_all_that_the_app_needs_and_no_other_picture():
     if not listed.stdout:
         pytest.skip("needs a git checkout")
     files = space_files.app_files()
-    assert set(files) >= {*listed.stdout.splitlines(), "app.py", "requirements.txt", "README.md"}
+    assert set(files) >= {*listed.stdout.splitlines(), "app.py", "requirements.txt"}
     assert len([name for name in files if name.endswith(".jpg")]) == len(example_photos())
 
 

@@ -146,3 +146,20 @@ def test_when_one_process_crashes_both_end_with_its_traceback(training_flags, tm
     results = list(map(finish, started))
     assert all(result.code for result in results)
     assert "ZeroDivisionError" in results[1].err
+
+
+def test_two_processes_join_through_the_variables_of_mpi(training_flags, tmp_path):
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "PMI_SIZE": "2"}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    shared |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    words = [sys.executable, "-m", "hybridcbm.cli", "train", *training_flags, "--out", tmp_path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    started = [
+        subprocess.Popen(
+            list(map(str, words)), env=os.environ | shared | {"PMI_RANK": rank}, **pipes
+        )
+        for rank in "01"
+    ]
+    first, second = map(finish, started)
+    assert (first.code, second.code) == (0, 0), first.err + second.err
+    assert "Saved to" in first.out and not second.out

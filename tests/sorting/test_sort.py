@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import COLOURS, refusal, run_cli, save_textured
+from helpers import COLOURS, refusal, run_cli, save_textured, touch
 from PIL import Image
 
 from hybridcbm import HybridCBM, HybridCBMError, sorting
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.loading import load_model
+from hybridcbm.sorting import folders
 
 
 @pytest.fixture(scope="module")
@@ -195,3 +196,37 @@ def test_the_list_is_varied_though_most_of_the_pile_is_one_picture(model, data):
     ids, scores = np.arange(len(vectors)), model.scores(vectors)
     pile = sorting.Pile(replace(model, scope=anything), names, ids, vectors, scores)
     assert sum(at < 40 for at in sorting.to_label_next(pile, 6)) == 1
+
+
+def test_a_sort_that_is_killed_in_its_last_moves_is_finished_by_the_next(
+    classifier, pile, tmp_path, monkeypatch
+):
+    rename, out = Path.rename, tmp_path / "out"
+
+    def fatal(path, target):
+        if target.name == "green":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "rename", fatal)
+        classifier.sort(pile, out)
+    with pytest.raises(HybridCBMError, match="same sort again"):
+        DataSource([str(out)]).read()
+    assert all(row.copy.is_file() for row in classifier.sort(pile, out) if row.copy)
+    assert DataSource([str(out)]).read().examples
+
+
+def test_raw_files_and_films_are_listed_and_a_recycle_bin_is_skipped(tmp_path):
+    touch(tmp_path, "a.jpg", "a.CR2", "a.MOV", "a.jpg.json", "#recycle/b.jpg", "@Recycle/c.jpg")
+    pictures, others = sorting.pictures_under([tmp_path])
+    assert pictures == [tmp_path / "a.jpg"]
+    assert [Path(each.file).name for each in others] == ["a.CR2", "a.MOV"]
+
+
+def test_equal_names_are_numbered_without_trying_each_number_again(monkeypatch):
+    tried = []
+    monkeypatch.setattr(folders, "caseless", lambda name: tried.append(name) or name.lower())
+    taken = folders._Names()
+    assert [taken.unused("a", ".jpg") for _ in range(500)][-1] == "a (500).jpg"
+    assert len(tried) < 5 * 500

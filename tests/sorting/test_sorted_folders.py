@@ -1,13 +1,15 @@
 """Which labels in a sorted folder are a person's, whatever they did there."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import save_textured
+from helpers import save_textured, succeeds
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
+from hybridcbm.loading import load_model
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +94,33 @@ def test_labelled_folders_and_sorted_ones_share_their_classes(out, tmp_path):
 def test_no_flag_turns_guesses_into_labels(out):
     with pytest.raises(HybridCBMError, match="no columns or levels"):
         DataSource([str(out)], class_level=1).read()
+
+
+def grown(model, data, folder):
+    succeeds("train", "--from", model, "--data", data, "--out", folder)
+    return load_model(folder)
+
+
+@pytest.mark.slow
+def test_a_renamed_folder_renames_its_class_for_good(
+    trained_with_regions, textured_photos, out, tmp_path
+):
+    (out / "red").rename(out / "Crimson")
+    names = ("blue", "green", "Crimson")
+    assert grown(trained_with_regions, out, tmp_path / "a").data.class_names == names
+    assert grown(tmp_path / "a", textured_photos, tmp_path / "b").data.class_names == names
+
+
+@pytest.mark.slow
+def test_a_correction_can_be_taken_back_in_a_sorted_folder(
+    trained_with_regions, textured_photos, tmp_path
+):
+    model = HybridCBM.from_pretrained(trained_with_regions)
+    model = model.repair(shortcuts=False, relabel={"red/0-3.png": "green"})
+    model.save_pretrained(tmp_path / "a")
+    (row,) = model.sort(textured_photos / "red/0-3.png", tmp_path / "sorted")
+    assert row.copy.parent.name == "green"
+    row.copy.rename(tmp_path / "sorted/red/confirmed/0-3.png")
+    after = grown(tmp_path / "a", tmp_path / "sorted", tmp_path / "b")
+    assert Counter(after.data.pictures.labels.tolist()) == {0: 10, 1: 10, 2: 10}
+    assert not after.decisions.relabels

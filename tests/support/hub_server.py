@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 WRITER, READER = "token-that-writes", "token-that-reads"
 OWNER = "me"
 _API = re.compile(r"/api/(model|space)s/([^/]+/[^/]+)(?:/([\w-]+)(?:/(.+))?)?")
-_FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+_FILE = re.compile(r"(?:/(space)s)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 
 class Refusal(Exception):
@@ -141,10 +141,11 @@ class _Handler(BaseHTTPRequestHandler):
         if found := _API.fullmatch(path):
             return self._api(*found.groups(), body), {}
         if found := _FILE.fullmatch(path):
-            sha, files = self._readable("model", found[1]).at(found[2])
-            if found[3] not in files:
+            kind, name, revision, file = found.groups()
+            sha, files = self._readable(kind or "model", name).at(revision)
+            if file not in files:
                 raise Refusal(404, "Entry not found", "EntryNotFound")
-            return files[found[3]], {"X-Repo-Commit": sha, "ETag": _sha(files[found[3]])}
+            return files[file], {"X-Repo-Commit": sha, "ETag": _sha(files[file])}
         raise Refusal(404)
 
     def _create(self, asked):

@@ -1,9 +1,13 @@
 """The app as a process: killed, with no network or a slow one, and when it only explains."""
 
+import json
 import re
+import shutil
 import sys
+from contextlib import chdir
 from dataclasses import replace
 
+import httpx
 import pytest
 from browsing import (
     app,
@@ -18,6 +22,7 @@ from browsing import (
     refused,
     said,
     screenshot,
+    serving,
     slide_to,
     train,
     unfold,
@@ -172,3 +177,27 @@ def test_an_unknown_device_is_refused(trained):
     assert "Cannot use the device 'abacus'" in refusal(
         "app", "--model", trained, "--device", "abacus"
     )
+
+
+def test_the_routes_work_over_plain_http_as_the_api_page_shows_them(trained, photos, tmp_path):
+    with serving(trained, tmp_path) as address:
+        api = f"{address}/gradio_api"
+
+        def call(route, **arguments):
+            event = httpx.post(f"{api}/call/v2/{route}", json=arguments).json()["event_id"]
+            text = httpx.get(f"{api}/call/{route}/{event}", timeout=120).text
+            return json.loads(text.rpartition("data: ")[2])[0]
+
+        shown = httpx.get(f"{api}/info").json()["named_endpoints"]
+        for route in ("/retrain", "/explain"):
+            with chdir(tmp_path):
+                shutil.copy(next(photos.rglob("*.png")), "photo.jpg")
+                exec(shown[route]["code_snippets"]["python"], {})
+
+        (path,) = httpx.post(
+            f"{api}/upload", files={"files": (tmp_path / "photo.jpg").open("rb")}
+        ).json()
+        picture = {"path": path, "meta": {"_type": "gradio.FileData"}}
+        assert call("explain", picture=picture)["dynamic"]
+        assert call("retrain", ratio=0)["dynamic"] == 0
+        assert not call("explain", picture=picture)["dynamic"]

@@ -194,6 +194,8 @@ def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path
     folder = shutil.copytree(FORMAT_1, tmp_path / "workspace")
     visitor = Visitor(server_for(trained, folder))
     assert (visitor.visit.project.name, len(titles(visitor))) == ("kept", 2)
+    with closing(sqlite3.connect(folder / "workspace-1.sqlite")) as link:
+        assert link.execute("SELECT name FROM models").fetchall() == [("kept",)]
     edited = visitor.model.bank.texts
     assert visitor.do(projects.undo) == [] and visitor.model.bank.texts != edited
     (draft,) = visitor.visit.workspace.projects.names().keys() - {visitor.visit.project.key}

@@ -21,10 +21,12 @@ def add_reading(command: ArgumentParser, classes: str = "names for the labels or
     add("--classes", metavar="FILE", help=f"{classes}; or name,name,name")
     add("--pictures", type=Path, metavar="FOLDER", help="where a label file's pictures are")
     levels = "which of nested folders name the classes: 1 for the outermost, or all for each path"
-    add("--class-level", type=class_level, metavar="N", help=levels)
+    add("--class-level", type=count_or_all, metavar="N", help=levels)
     add("--path-column", metavar="COLUMN", help="a heading, or a number from 1")
     add("--label-column", metavar="COLUMN", help="a heading, or a number from 1")
-    groups = "keep each lesion or product in one split: a column, folder:LEVEL or name:PATTERN"
+    groups = (
+        "keep each lesion or product in one split: a column, folder:LEVEL, name:PATTERN or none"
+    )
     add("--group-by", metavar="GROUPS", help=groups)
 
 
@@ -63,7 +65,7 @@ def count(text: str) -> int:
     return int(text)
 
 
-def class_level(text: str) -> int | str:
+def count_or_all(text: str) -> int | str:
     return text if text == "all" else count(text)
 
 

@@ -24,6 +24,7 @@ def space(command: ArgumentParser) -> None:
     add = command.add_argument
     add("repo", metavar="REPO", help="owner/name")
     add("--model", action="append", metavar="ID", help="a Hub id or a bundled name; may repeat")
+    add("--private", action="store_true", help="make it private, as any private model does")
     add("--examples", type=Path, metavar="DIR", help="publish these pictures as the examples")
 
 

@@ -1,6 +1,7 @@
 """Flags of the commands that train a model or a translator, or write phrases."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Callable
 from pathlib import Path
 
 from hybridcbm.cli.flags.common import (
@@ -11,6 +12,7 @@ from hybridcbm.cli.flags.common import (
     add_concepts,
     add_dataset,
     add_reading,
+    count_or_all,
 )
 from hybridcbm.cli.flags.publishing import add_to_training
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, ENCODER_MODES, Config
@@ -18,11 +20,11 @@ from hybridcbm.limits import PHRASES_A_CLASS
 from hybridcbm.translator.presets import PRESETS
 
 # Each of these sets the Config field of its name.
-SETTINGS: dict[str, dict[str, tuple[type, str]]] = {
+SETTINGS: dict[str, dict[str, tuple[Callable[[str], object], str]]] = {
     "model": {
         "ratio": (float, "share of the concepts that are dynamic"),
         "per_class": (int, "concepts a class"),
-        "shots": (int, "training pictures a class (default: all)"),
+        "shots": (count_or_all, "training pictures a class, or all (default: all)"),
         "selection": (str, "how static concepts are chosen"),
         "solver": (str, "paper follows the paper's training"),
         "seed": (int, "seeds the splits, the sampling and the solver"),
@@ -105,7 +107,7 @@ def train(command: ArgumentParser) -> None:
                 continue
             text += "" if default is None else f" (default: {default})"
             choices = CHOICES.get(name)
-            shape = None if choices else "N" if kind is int else "X"
+            shape = None if choices else "X" if kind is float else "N"
             # Left as None unless given, so that a flag can win over the preset.
             group.add_argument(flag, type=kind, choices=choices, metavar=shape, help=text)
 

@@ -1,6 +1,5 @@
 """Candidate phrases from a language model, asked for as the paper does."""
 
-import hashlib
 import json
 import logging
 import zlib
@@ -11,14 +10,14 @@ from pathlib import Path
 
 from hybridcbm.concepts.generate.extraction import cut, says_only_how_it_looks
 from hybridcbm.encoders.pictures import Picture
-from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.errors import HybridCBMError
 from hybridcbm.llm.base import LanguageModel
 from hybridcbm.model.classes import Class, shown_names, some, words
 from hybridcbm.runtime.progress import Progress, silent
-from hybridcbm.store.cache import Cache, key_of
-from hybridcbm.store.files import replacing, require_writable
+from hybridcbm.store import guard
 
 log = logging.getLogger(__name__)
+_KIND = "file of model-written phrases"
 PROMPTS = (
     "Describe what the {} looks like.",
     "Describe the appearance of the {}.",
@@ -101,28 +100,10 @@ def _alike(stems: set[str], others: set[str]) -> bool:
 
 
 def require_replaceable(path: Path) -> None:
-    """Only a file that is still as `save` left it may be replaced: the cache can restore that."""
-    require_writable(path.parent)
-    try:
-        mark = _mark(path.read_bytes())
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
-    if not Cache.of_replies().read([mark]):
-        raise HybridCBMError(
-            f"{path} was edited, or not written by this command, so it is left as it is. Move it, "
-            "or choose another --out. No reply will be asked for twice."
-        )
+    guard.require_replaceable(path, _KIND)
 
 
 def save(phrases: dict[str, list[str]], path: Path) -> None:
-    require_replaceable(path)
-    content = (json.dumps(phrases, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
-    Cache.of_replies().write({_mark(content): "saved"})
-    with replacing(path) as partial:
-        partial.write_bytes(content)
-
-
-def _mark(content: bytes) -> bytes:
-    return key_of("concept file", hashlib.sha256(content).hexdigest())
+    text = json.dumps(phrases, indent=2, ensure_ascii=False) + "\n"
+    with guard.writing(path, _KIND) as partial:
+        partial.write_bytes(text.encode(errors="replace"))

@@ -23,7 +23,13 @@ def classes_of(listing: Listing, class_file: str | None) -> list[Class]:
     own = [listing.names.get(code, code) for code in codes]
     chosen = _names_in(class_file, listing, codes, own) if class_file else {}
     return [
-        Class(code, chosen.get(code, name), listing.parents.get(code, ""), code in chosen)
+        Class(
+            code,
+            chosen.get(code, name),
+            listing.parents.get(code, ""),
+            code in chosen,
+            former_name=listing.former_names.get(code),
+        )
         for code, name in zip(codes, readable(own), strict=True)
     ]
 

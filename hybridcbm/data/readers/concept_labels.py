@@ -17,7 +17,7 @@ from hybridcbm.data.readers.concept_columns import (
     as_words,
     attribute_of,
     meanings_of,
-    value_in,
+    values_of,
     why_no_concept,
 )
 from hybridcbm.data.readers.cub_attributes import cub_labels_at, read_cub_labels
@@ -152,11 +152,10 @@ def _attributes(
     names = [listing.names.get(code, code) for code in listing.codes()]
     classes = set(map(spelling, [*listing.codes(), *names, *readable(names)]))
     examples, attributes, unused = list(map(pictures.examples.get, files)), [], []
-    for column, title in enumerate(table.header):
+    columns = values_of([table.values(column) for column in range(table.width)])
+    for column, (title, values) in enumerate(zip(table.header, columns, strict=True)):
         if column == path_column:
             continue
-        value_of = {cell: value_in(cell) for cell in set(table.values(column))}
-        values = [value_of[cell] for cell in table.values(column)]
         if cause := why_no_concept(title, values, examples, classes):
             unused.append(f"The column {title or column + 1!r} is no concept: {cause}.")
             continue

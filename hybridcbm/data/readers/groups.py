@@ -14,6 +14,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.model.classes import caseless, some
 
 log = logging.getLogger(__name__)
+NO_RULE = "none"
 OTHER_WAYS = (
     "--group-by folder:N groups by the folders at level N, and --group-by 'name:PATTERN' by what "
     "a regular expression finds in the files' names."
@@ -31,6 +32,8 @@ class Grouping:
     @classmethod
     def of(cls, text: str | None) -> "Grouping":
         """From `folder:2`, `name:PATTERN`, or else a column's heading or number."""
+        if text == NO_RULE:
+            return cls()
         kind, colon, value = (text or "").partition(":")
         if colon and kind.casefold() == "folder":
             if not value.strip().isdecimal() or int(value) < 1:
@@ -62,11 +65,6 @@ def with_groups(listing: Listing, grouping: Grouping, roots: Sequence[Path]) -> 
     names = sorted(set(filter(None, groups)))
     if not names:
         raise HybridCBMError(f"--group-by: {how} gives no picture a group, not even {paths[0]}.")
-    if all(groups) and len({(e.code, group) for e, group in pairs}) == len(listing.codes()):
-        raise HybridCBMError(
-            f"--group-by: {how} gives the groups {some(names)}. Each class would lie in one group, "
-            "so none of its pictures could be held out."
-        )
     log.info("By %s, the pictures form %d groups: %s.", how, len(names), some(names))
     if alone := [path for path, group in zip(paths, groups, strict=True) if not group]:
         log.warning("By %s, %d pictures are in no group, such as %s.", how, len(alone), alone[0])
@@ -89,3 +87,24 @@ def _folders_at(level: int, paths: Sequence[Path], roots: Sequence[Path]) -> lis
             if len(place.path) >= level:
                 name_of[root.joinpath(*folder)] = caseless(place.path[level - 1])
     return [name_of.get(path.parent) for path in paths]
+
+
+def require_groups_to_hold_out(listing: Listing) -> None:
+    """For a new model. A later batch may well be of one patient."""
+    pairs = {(each.code, each.group) for each in listing.examples}
+    names = sorted({group or "" for _, group in pairs})
+    if listing.group_by and all(names) and len(pairs) == len(listing.codes()):
+        raise HybridCBMError(
+            f"--group-by {listing.group_by!r} gives the groups {some(names)}. Each class would lie "
+            "in one group, so none of its pictures could be held out."
+        )
+
+
+def with_remembered_groups(listing: Listing, rule: str | None) -> Listing:
+    """Pictures that came with no rule for their groups are grouped by their model's."""
+    if not rule or listing.group_by or any(each.group for each in listing.examples):
+        return listing
+    if not (grouping := Grouping.of(rule)).pattern:
+        log.warning("The model's groups came from %r, which these pictures do not have.", rule)
+        return listing
+    return with_groups(listing, grouping, ())

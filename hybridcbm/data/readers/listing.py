@@ -14,7 +14,8 @@ class Example(NamedTuple):
     """`code` is the class as the data spells it: a label, or a folder's path.
 
     `notes` are the other cells of its row in a label table, by heading. A class that `is_guessed`
-    was given by a model, and no person has confirmed it.
+    was given by a model, and no person has confirmed it. A person who corrected a model's sorting
+    has `moved_from` the class of that name.
     """
 
     picture: Picture
@@ -23,6 +24,7 @@ class Example(NamedTuple):
     group: str | None = None
     notes: dict[str, str] | None = None
     is_guessed: bool = False
+    moved_from: str | None = None
 
 
 class Skipped(NamedTuple):
@@ -48,6 +50,9 @@ class Listing:
     wanted_splits: tuple[str, ...] = ("val", "test")
     is_split_at_any_size: bool = False
     is_public: bool = False
+    group_by: str | None = None
+    # By code, what a class was called before the user renamed its folder.
+    former_names: dict[str, str] = field(default_factory=dict)
 
     def codes(self) -> list[str]:
         """In an order that no file's order of rows can change."""

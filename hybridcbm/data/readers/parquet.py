@@ -1,5 +1,6 @@
 """Parquet files and data sets on the Hugging Face Hub, both through `datasets`."""
 
+import glob
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -32,7 +33,9 @@ def read_parquet(paths: Sequence[Path], root: Path | None, columns: Columns) -> 
     for path, split in zip(paths, splits_of_sources(paths), strict=True):
         try:
             # It is copied to a file that can be mapped, so the pictures stay on disk.
-            part = datasets.Dataset.from_parquet(str(path), cache_dir=str(cache_dir() / "tables"))
+            part = datasets.Dataset.from_parquet(
+                glob.escape(str(path.absolute())), cache_dir=str(cache_dir() / "tables")
+            )
         except Exception as error:  # Arrow's errors and the library's share no narrower type.
             cause = first_line(error.__cause__ or error)
             raise HybridCBMError(f"Cannot read {path} as parquet: {cause}.") from error

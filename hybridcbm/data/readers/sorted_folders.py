@@ -6,7 +6,8 @@ to another class, or into its class's `confirmed` folder, has a real one.
 
 import json
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 UNSURE, NONE, CONFIRMED = "_unsure", "_none of these", "confirmed"
 # The table is for people, who may edit it. Training reads only the record.
 TABLE, RECORD = "sorted.csv", "sorted.json"
-STAGING = ".sorting"
+# Pictures are copied into the first, which takes the second name once it is whole.
+STAGING, STAGED = ".sorting", ".sorted"
 _FORMAT = "hybridcbm sort 1"
 
 
@@ -51,8 +53,10 @@ class Record:
 
 def split_off_sorted(tree: Tree) -> tuple[Tree, list[Listing]]:
     """The tree without the sorted folders that it is or holds, and what each of those lists."""
-    if (tree.root / STAGING).is_dir():
-        raise HybridCBMError(f"The sorting into {tree.root} did not finish. Sort the pile again.")
+    if any((tree.root / name).is_dir() for name in (STAGING, STAGED)):
+        raise HybridCBMError(
+            f"The sorting into {tree.root} did not finish. Run the same sort again."
+        )
     found = {parts[:-1] for parts in tree.other_files if parts[-1] == RECORD}
     records = {top: record for top in found if (record := _read_record(tree, top))}
     without_record = {parts[:-1] for parts in tree.folders if parts[-1:] in [(UNSURE,), (NONE,)]}
@@ -73,6 +77,11 @@ def with_sorted(listing: Listing, sorted_listings: Sequence[Listing]) -> Listing
             at = codes.index(code) if code in codes else match(name, names, more.source)
             code_for[code] = code if at is None else codes[at]
             listing.names.setdefault(code_for[code], name)
+            if code in more.former_names:
+                listing.names[code_for[code]] = name
+                listing.former_names = listing.former_names | {
+                    code_for[code]: more.former_names[code]
+                }
         listing.examples += [each._replace(code=code_for[each.code]) for each in more.examples]
         listing.skipped = [*listing.skipped, *more.skipped]
     return listing
@@ -106,9 +115,19 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
         )
     listing = Listing(str(tree.root), skipped=list(tree.skipped))
     ids = {parts: _id(picture) for parts, picture in tree.pictures.items()}
-    by_a_person = _placed_by_a_person(tree, record, ids)
-    decided_ids = {ids[parts] for parts in by_a_person} - {None}
     classes = {caseless(folder): own for folder, own in record.classes.items()} if record else {}
+    sorted_into = _sorted_into(record, ids) if record else {}
+    for old, new in _renamed_folders(tree, sorted_into, classes).items():
+        code, listing.former_names[code] = classes[old]
+        classes[caseless(new)] = code, new
+        sorted_into = {at: caseless(new) if own == old else own for at, own in sorted_into.items()}
+    by_a_person = {
+        parts
+        for parts in ids
+        if CONFIRMED in map(caseless, parts[1:-1])
+        or (record and sorted_into.get(parts) != caseless(parts[0]))
+    }
+    decided_ids = {ids[parts] for parts in by_a_person} - {None}
     for parts, picture in tree.pictures.items():
         is_guessed = parts not in by_a_person
         if len(parts) == 1:
@@ -119,7 +138,11 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
         elif parts[0] not in (UNSURE, NONE) and not (is_guessed and ids[parts] in decided_ids):
             code, name = classes.get(caseless(parts[0]), (parts[0], parts[0]))
             listing.names[code] = name
-            listing.examples.append(Example(picture, code, is_guessed=is_guessed))
+            before = classes.get(sorted_into.get(parts, ""), (code, name))
+            moved_from = None if before[0] == code else before[1]
+            listing.examples.append(
+                Example(picture, code, is_guessed=is_guessed, moved_from=moved_from)
+            )
     guesses = sum(each.is_guessed for each in listing.examples)
     log.info(
         "%s: you moved or confirmed %d pictures. The %d others in its classes are a model's "
@@ -129,25 +152,28 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
     return listing
 
 
-def _placed_by_a_person(
-    tree: Tree, record: Record | None, ids: dict[Parts, int | None]
-) -> set[Parts]:
-    confirmed = {parts for parts in ids if CONFIRMED in map(caseless, parts[1:-1])}
-    if record is None:
-        return confirmed
+def _sorted_into(record: Record, ids: dict[Parts, int | None]) -> dict[Parts, str]:
+    """The folder, in lower case, in which the model put each picture that it sorted."""
     # A viewer that turns a picture changes its content, so its name is remembered as well.
-    folder_by_name = {caseless(copy.name): caseless(copy.folder) for copy in record.copies}
-    folder_by_id = {copy.id: caseless(copy.folder) for copy in record.copies}
-    made = set(map(caseless, (*record.classes, UNSURE, NONE)))
-    present = {caseless(parts[0]) for parts in (*tree.folders, *ids) if parts}
+    by_name = {caseless(copy.name): caseless(copy.folder) for copy in record.copies}
+    by_id = {copy.id: caseless(copy.folder) for copy in record.copies}
+    found = {at: by_id.get(id or 0) or by_name.get(caseless(at[-1])) for at, id in ids.items()}
+    return {parts: folder for parts, folder in found.items() if folder}
 
-    def was_moved(parts: Parts) -> bool:
-        now = caseless(parts[0])
-        before = folder_by_id.get(ids[parts] or 0) or folder_by_name.get(caseless(parts[-1]))
-        is_folder_renamed = before is not None and before not in present and now not in made
-        return now != before and not is_folder_renamed
 
-    return confirmed | set(filter(was_moved, ids))
+def _renamed_folders(
+    tree: Tree, sorted_into: dict[Parts, str], classes: Collection[str]
+) -> dict[str, str]:
+    """New names by old: a class's folder is gone, and a new one holds most of its pictures."""
+    present = {caseless(parts[0]) for parts in (*tree.folders, *tree.pictures) if parts}
+    renamed: dict[str, str] = {}
+    for old in sorted(set(classes) - present):
+        now = Counter(parts[0] for parts, folder in sorted_into.items() if folder == old)
+        for new, count in now.most_common(1):
+            is_new = caseless(new) not in (*classes, UNSURE, NONE) and new not in renamed.values()
+            if is_new and 2 * count > now.total():
+                renamed[old] = new
+    return renamed
 
 
 def _id(picture: Picture) -> int | None:

@@ -52,7 +52,7 @@ class DataSource:
                 "in a folder of its own, or give a file of paths and labels."
             )
         roots = [path if _holds_files(path) else self.pictures or path.parent for path in paths]
-        return with_groups(listing, grouping, roots)
+        return replace(with_groups(listing, grouping, roots), group_by=self.group_by)
 
     def _read(
         self, paths: list[Path], columns: Columns, group_level: int | None

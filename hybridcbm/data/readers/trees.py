@@ -17,6 +17,7 @@ from hybridcbm.errors import HybridCBMError, first_line
 Parts = tuple[str, ...]
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "picasa.ini"}
+_LITTER |= {"#recycle", "@recycle", "#snapshot", "@recently-snapshot"}
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 from hybridcbm.research.experiments import corrections, curves, figures, judged, methods, ratios
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.tables import csv_rows, markdown
-from hybridcbm.store.files import replacing, write_csv
+from hybridcbm.store import guard
 
 _EXPERIMENTS = {
     "curves": curves.run,
@@ -21,8 +21,11 @@ _EXPERIMENTS = {
 
 def run_experiment(name: str, plan: Plan) -> Path:
     """Measure what is not yet stored, write the results, and return the Markdown file."""
+    table, page = plan.out / f"{name}.csv", plan.out / f"{name}.md"
+    for path in (table, page):  # Before the slow part.
+        guard.require_replaceable(path, "result")
     report = _EXPERIMENTS[name](plan)
-    write_csv(plan.out / f"{name}.csv", csv_rows(report))
-    with replacing(plan.out / f"{name}.md") as partial:
+    guard.write_csv(table, "result", csv_rows(report))
+    with guard.writing(page, "result") as partial:
         partial.write_text(markdown(report), encoding="utf-8", errors="backslashreplace")
-    return plan.out / f"{name}.md"
+    return page

@@ -9,9 +9,8 @@ from pathlib import Path
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.publish.export import export
 from hybridcbm.publish.privacy import without_paths
-from hybridcbm.store import checkpoint
+from hybridcbm.store import checkpoint, guard
 from hybridcbm.store.archive import zip_folder
-from hybridcbm.store.files import write_csv
 from hybridcbm.ui.actions import asking
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Visit
@@ -69,7 +68,7 @@ def table(visit: Visit) -> None:
         raise HybridCBMError("The model has changed. Explain the pictures again first.")
 
     def make(folder: Path) -> Path:
-        write_csv(path := folder / "answers.csv", rows)
+        guard.write_csv(path := folder / "answers.csv", "table", rows)
         return path
 
     start(visit, Job("Writing the table"), make)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.store.files import replacing
 
 VERSION = 2
 _TABLES = """
@@ -50,6 +51,17 @@ class Database:
     def revision(self) -> int:
         """A number that grows with every transaction, by this process or another."""
         return self.get("revision")
+
+    def keep_a_copy(self) -> None:
+        """Leave the records of an earlier format beside the new ones, as a way back."""
+        if not (version := self.version):
+            return
+        with (
+            self._link() as link,
+            replacing(self.folder / f"workspace-{version}.sqlite") as path,
+            closing(sqlite3.connect(path)) as copy,
+        ):
+            link.backup(copy)
 
     def create_tables(self) -> None:
         with self.transaction():

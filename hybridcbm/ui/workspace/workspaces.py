@@ -40,6 +40,7 @@ class Workspace:
         self.download: TemporaryDirectory[str] | None = None
         """The folder of the latest download, which is deleted when another takes its place."""
         if self.db.version < VERSION:
+            self.db.keep_a_copy()
             with self.db.transaction():  # Another app may have got there first.
                 if self.db.version == 0:
                     self.db.create_tables()
