@@ -20,25 +20,25 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import cross_val_predict
 
 from hybridcbm import Config, load_backbone
-from hybridcbm.audit.answers import held_out_answers
-from hybridcbm.audit.findings import audit
-from hybridcbm.audit.labels import check_labels
-from hybridcbm.audit.repair import repair
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.embedding import embedded
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.editing import with_needed_accuracy
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.evaluation.held_out import for_the_figure
-from hybridcbm.loading import load_model
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.translator.model import find_translator
+from hybridcbm.encoders.space import unit
+from hybridcbm.language.translator.model import find_translator
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.held_out import for_the_figure
+from hybridcbm.method.trained import Model
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.audit.answers import held_out_answers
+from hybridcbm.workbench.audit.findings import audit
+from hybridcbm.workbench.audit.labels import check_labels
+from hybridcbm.workbench.audit.repair import repair
+from hybridcbm.workbench.editing import with_needed_accuracy
 
 # A fault counts if it fools the model on over this share of this many pictures of other classes.
 FOOLS, HOSTS = 0.2, 20

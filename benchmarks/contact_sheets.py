@@ -17,10 +17,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from hybridcbm import Config
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.explain.contributions import Evidence, explain
-from hybridcbm.explain.crops import crops, cut
-from hybridcbm.explain.sights import sights_of
-from hybridcbm.model.trained import Model
+from hybridcbm.method.crops import crops, cut
+from hybridcbm.method.explanation import Evidence, explain, sights_of
+from hybridcbm.method.trained import Model
 
 PICTURES, REASONS, CROPS, SIDE = 12, 3, 3, 100
 COLOURS = ("gold", "cyan", "hotpink")

@@ -15,7 +15,8 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.encoders.sketch import sketch
-from hybridcbm.model.regions import Projection, tensor, to_bytes
+from hybridcbm.encoders.space import tensor
+from hybridcbm.method.regions import Projection, to_bytes
 
 Random = np.random.Generator
 Described = tuple[np.ndarray, np.ndarray | None, float]

@@ -24,13 +24,13 @@ from timing import timed
 from transformers import AutoModel, AutoProcessor
 
 from hybridcbm import Config, HybridCBM, load_backbone
-from hybridcbm.concepts import vocabulary
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.fast import graph_path, in_fast_mode
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
+from hybridcbm.language import vocabulary
+from hybridcbm.method.accuracy import accuracy_of
 
 SEEDS = range(3)
 

@@ -10,12 +10,12 @@ import numpy as np
 from hybridcbm import Config, Translator
 from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import EncoderCache
-from hybridcbm.model.data import TrainingData
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.data import TrainingData
 
 FIVE = ("coffee", "tiles", "blood", "flowers", "birds")
 BIRD_SPECIES, BIRDS_A_SPECIES = 10, 24
@@ -32,14 +32,15 @@ def pipeline(mode: str = "fast") -> Pipeline:
 def field(folder: Path, mode: str = "fast") -> TrainingData:
     """All the pictures of a folder as training pictures, with no phrase list.
 
-    Tiles are grouped by their table. Of the birds, the first ten species are taken.
+    Tiles are grouped by their table, and a trap's frames by burst.
+    Of the birds, the first ten species are taken.
     """
     if (folder / "tiles.csv").is_file():
         listing = DataSource([str(folder / "tiles.csv")], group_by="tile").read()
     else:
-        listing = DataSource(
-            [str(folder / "pictures" if (folder / "pictures").is_dir() else folder)]
-        ).read()
+        root = folder / "pictures" if (folder / "pictures").is_dir() else folder
+        rule = "name:^[^_]+" if folder.name == "traps" else None
+        listing = DataSource([str(root)], group_by=rule).read()
     examples = listing.examples
     if folder.name == "birds":
         in_order = sorted(examples, key=lambda each: ("train", "val", "test").index(each.split))

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from hybridcbm import HybridCBM
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.pictures import SUFFIXES, load_picture
-from hybridcbm.evaluation.accuracy import accuracy_lines
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.accuracy import accuracy_lines
 
 CLASSES = ("first", "second", "third")
 

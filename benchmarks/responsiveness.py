@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from timing import timed
 
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.model.space import unit
-from hybridcbm.store.paths import example_photos
+from hybridcbm.encoders.space import unit
+from hybridcbm.runtime.files import example_photos
 from hybridcbm.ui.actions import asking, fitting, projects, uploads
 from hybridcbm.ui.library import Library
 from hybridcbm.ui.page.reasons import Reasons

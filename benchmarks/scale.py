@@ -13,9 +13,10 @@ import numpy as np
 from synthetic import WIDTH, synthetic
 
 from hybridcbm import Config
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import Head, Model
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.bank import Concept, ConceptBank
+from hybridcbm.method.model import Head
+from hybridcbm.method.trained import Model
 from hybridcbm.store import checkpoint
 
 

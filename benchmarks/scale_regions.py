@@ -18,15 +18,15 @@ import numpy as np
 
 from hybridcbm import Config, Translator, load_backbone
 from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.encoders.sketch import SKETCH_BYTES
-from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
-from hybridcbm.loading import load_model
-from hybridcbm.model.regions import Encoded
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.encoders.space import Encoded
+from hybridcbm.method.accuracy import accuracy_lines, with_figures
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 
 NAMES = "daisy rose tulip orchid lily poppy iris lotus violet dahlia".split()
 WIDTH, PATCHES, BLOCKS, KINDS_OF_REGION, BATCH = 768, 196, 49, 5000, 64

@@ -11,14 +11,12 @@ from synthetic import synthetic
 from timing import timed
 
 from hybridcbm import Config
-from hybridcbm.loading import load_model
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline, translator_of
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.processes import Runtime
-from hybridcbm.solvers.paper import PaperTask
-from hybridcbm.translator.model import translator_of
+from hybridcbm.store.loading import load_model
 
 
 def accuracy(model: Model, pictures: FeatureSet) -> float:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hybridcbm.model.data import Phrases, TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import FeatureSet
 
 WIDTH, CHUNK = 768, 20_000
 

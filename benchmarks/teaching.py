@@ -15,25 +15,26 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from hybridcbm import Config, sorting, teaching
-from hybridcbm.concepts.lessons import chance_of
-from hybridcbm.concepts.presence import SEEN_FROM
+from hybridcbm import Config
 from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.concept_labels import read_concept_labels
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import EncoderCache
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.evaluation.corrections import correction_curve
-from hybridcbm.evaluation.held_out import for_the_figure
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.solvers.zero_shot import zero_shot_model
-from hybridcbm.translator.model import find_translator
+from hybridcbm.language.translator.model import find_translator
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.held_out import for_the_figure
+from hybridcbm.method.lessons import chance_of
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.presence import SEEN_FROM
+from hybridcbm.method.trained import Model
+from hybridcbm.method.zero_shot import zero_shot_model
+from hybridcbm.workbench import sorting, teaching
+from hybridcbm.workbench.evaluation.corrections import correction_curve
 
 # Each is true of a cell whose value starts so. The two granule columns agree, so one is used.
 ATTRIBUTES = {

@@ -9,9 +9,9 @@ import numpy as np
 
 from hybridcbm import HybridCBM, Translator, load_backbone
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.model.space import unit
-from hybridcbm.translator.corpus import CorpusReader
-from hybridcbm.translator.store import Texts
+from hybridcbm.encoders.space import unit
+from hybridcbm.language.translator.corpus import CorpusReader
+from hybridcbm.language.translator.store import Texts
 
 SAMPLE = 500
 

@@ -12,7 +12,7 @@ from gradio_client import Client, handle_file
 from serving import serving
 from timing import timed
 
-from hybridcbm.store.paths import example_photos
+from hybridcbm.runtime.files import example_photos
 
 PHOTOS = {path.stem: path for path in example_photos()}
 NAMES = list(PHOTOS)

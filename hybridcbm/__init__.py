@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from hybridcbm.encoders.registry import load_backbone
     from hybridcbm.errors import HybridCBMError
     from hybridcbm.estimator.classifier import HybridCBM
-    from hybridcbm.translator.model import Translator
+    from hybridcbm.language.translator.model import Translator
 
 __version__ = VERSION
 __all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Config": "config",
     "HybridCBM": "estimator.classifier",
     "HybridCBMError": "errors",
-    "Translator": "translator.model",
+    "Translator": "language.translator.model",
     "load_backbone": "encoders.registry",
 }
 

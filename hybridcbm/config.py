@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 from hybridcbm.errors import HybridCBMError
 
-VERSION = "0.1.0"
+VERSION = "0.4.0"
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 DEFAULT_MODEL = "cifar100"
 PAPER_BACKBONE = "ViT-L/14"
@@ -19,11 +19,7 @@ SHORT_NAMES = {
     for name in _OPENAI.split()
 }
 ENCODER_MODES = ("exact", "fast")
-# Each leads to a `solvers.base.Solver`, which is imported only when it is used.
-SOLVERS = {
-    "fast": "hybridcbm.solvers.fast.solver:SOLVER",
-    "paper": "hybridcbm.solvers.paper:SOLVER",
-}
+SOLVERS = ("fast", "paper")
 CHOICES: dict[str, Collection[str]] = {"selection": ("submodular", "random"), "solver": SOLVERS}
 
 _WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}

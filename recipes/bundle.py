@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridcbm.evaluation.accuracy import with_figures
-from hybridcbm.evaluation.review import reviewed
-from hybridcbm.loading import load_model
+from hybridcbm.method.accuracy import with_figures
+from hybridcbm.method.held_out import reviewed
+from hybridcbm.runtime.files import assets_dir
 from hybridcbm.store import checkpoint
-from hybridcbm.store.paths import assets_dir
+from hybridcbm.store.loading import load_model
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

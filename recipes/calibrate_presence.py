@@ -18,11 +18,11 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from hybridcbm import load_backbone
-from hybridcbm.concepts import reference
-from hybridcbm.concepts.presence import PresenceCheck
 from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.model.regions import Encoded, centred, tensor
+from hybridcbm.encoders.space import Encoded, centred, tensor
+from hybridcbm.method import reference
+from hybridcbm.method.presence import PresenceCheck
 
 THERE_FROM, FEWEST_PICTURES = 0.01, 3
 

@@ -1,8 +1,8 @@
 """Store the example photos' embeddings and regions, and the vocabulary's embeddings."""
 
 from hybridcbm import load_backbone
-from hybridcbm.concepts import vocabulary
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.language import vocabulary
 from hybridcbm.ui import examples
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from safetensors.numpy import load_file
 
 from hybridcbm import load_backbone
 from hybridcbm.encoders.embedder import picture_key
-from hybridcbm.model.data import SPLITS
-from hybridcbm.model.space import unit
-from hybridcbm.store.cache import Cache
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.data import SPLITS
+from hybridcbm.runtime.cache import Cache
 
 SAMPLE, LEAST_COSINE = 24, 0.999
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from inputs import make_inputs
 
-from hybridcbm.store.cache import Cache
+from hybridcbm.runtime.cache import Cache
 
 # A fork keeps one thread, so there must be no others.
 os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -32,11 +32,11 @@ from tqdm import tqdm
 
 from hybridcbm import load_backbone
 from hybridcbm.encoders.embedder import Embedder, picture_key
+from hybridcbm.language.translator.model import TRANSLATOR
 from hybridcbm.runtime import training_loop
+from hybridcbm.runtime.formats import Format
 from hybridcbm.store import checkpoint
 from hybridcbm.store.checkpoint import CHECKPOINT
-from hybridcbm.store.formats import Format
-from hybridcbm.translator.model import TRANSLATOR
 
 tqdm.monitor_interval = 0
 training_loop._SECONDS_BETWEEN_SAVES = 0.01  # These runs last about a second.

@@ -19,8 +19,8 @@ from helpers import COLOURS, labelled_files, save_textured, succeeds
 from safetensors.numpy import save_file
 
 from hybridcbm import HybridCBM, load_backbone
-from hybridcbm.evaluation.accuracy import accuracy_of, with_figures
-from hybridcbm.model.trained import Model, softmax
+from hybridcbm.method.accuracy import accuracy_of, with_figures
+from hybridcbm.method.trained import Model, softmax
 from hybridcbm.store import checkpoint, local_pictures
 
 

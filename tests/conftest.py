@@ -13,7 +13,7 @@ from helpers import COLOURS, run_cli, save_textured, shape_picture, synthetic_da
 from tiny import save_tiny_encoder
 
 from hybridcbm import Config, load_backbone
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores already.

@@ -9,13 +9,13 @@ from helpers import ROOT
 
 from hybridcbm import HybridCBM, Translator
 from hybridcbm.config import Config
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.loading import load_model
-from hybridcbm.model.classes import words
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import softmax
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.store.paths import example_photos
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.space import unit
+from hybridcbm.language.classes import words
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.trained import softmax
+from hybridcbm.runtime.files import example_photos
+from hybridcbm.store.loading import load_model
 
 ASSETS = ROOT / "assets"
 

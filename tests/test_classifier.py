@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from hybridcbm import Config, HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.store import checkpoint
 
 ROWS = np.arange(48, dtype=np.float32).reshape(2, 24)

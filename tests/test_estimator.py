@@ -14,8 +14,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.data.name_check import warn_of_contradicted_names
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.store import checkpoint
 
 pytestmark = pytest.mark.slow

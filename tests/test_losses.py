@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcbm import losses
+from hybridcbm.method import losses
 
 
 def cosine(a, b):

@@ -6,15 +6,13 @@ from helpers import COLOURS, labelled_files, run_cli, save_textured, succeeds
 from visitor import Visitor, server_for
 
 from hybridcbm import Config, HybridCBM, config, load_backbone
-from hybridcbm.concepts.phrases import phrase_bank
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders import registry
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.loading import load_model
-from hybridcbm.model.trained import Fit, Head
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.solvers import paper
-from hybridcbm.solvers.base import Solver
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.model import Fit, Head
+from hybridcbm.method.selection import phrase_bank
+from hybridcbm.store.loading import load_model
 from hybridcbm.ui.actions import training
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from hybridcbm.cli.flags.serving import MODELS_VARIABLE
 from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.judges import checker
-from hybridcbm.store.paths import workspace_dir
-from hybridcbm.store.sources import with_revision
+from hybridcbm.runtime.files import workspace_dir
+from hybridcbm.runtime.sources import with_revision
 from hybridcbm.ui.library import Library
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.web import serve
+from hybridcbm.workbench.evaluation.judges import checker
 
 
 def run(arguments: Namespace) -> None:

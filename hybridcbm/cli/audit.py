@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from hybridcbm import editing
-from hybridcbm.audit.findings import Audit, audit, dismissed, with_files
-from hybridcbm.audit.repair import repair, repair_lines
-from hybridcbm.audit.verdict import SECTIONS, TITLES
 from hybridcbm.budgets import LISTED
 from hybridcbm.cli.data import pipeline_for, source_of
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
-from hybridcbm.loading import load_model
-from hybridcbm.model.decisions import as_box
-from hybridcbm.reports import model_report
+from hybridcbm.method.accuracy import accuracy_lines, with_figures
+from hybridcbm.method.decisions import as_box
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench import editing
+from hybridcbm.workbench.audit.findings import Audit, audit, dismissed, with_files
+from hybridcbm.workbench.audit.repair import repair, repair_lines
+from hybridcbm.workbench.audit.verdict import SECTIONS, TITLES
+from hybridcbm.workbench.reports import model_report
 
 
 def run(arguments: Namespace) -> None:

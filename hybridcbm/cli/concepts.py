@@ -5,7 +5,6 @@ from contextlib import closing
 
 from hybridcbm import limits
 from hybridcbm.cli.data import is_stored, named_listing, require_no_reading_flags, source_of
-from hybridcbm.concepts.generate.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set
 from hybridcbm.data.readers.class_files import read_classes
@@ -13,9 +12,10 @@ from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.samples import samples_of
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.language.classes import Class
+from hybridcbm.language.llm.registry import language_model
+from hybridcbm.language.llm.writer import ConceptWriter, require_replaceable, save
 from hybridcbm.limits import PHRASES_A_CLASS
-from hybridcbm.llm.registry import language_model
-from hybridcbm.model.classes import Class
 from hybridcbm.runtime.progress import ProgressBars
 from hybridcbm.store import checkpoint
 

@@ -8,10 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from hybridcbm.budgets import LISTED
-from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
+from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.datasets.reading import read_named_set
+from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.concept_files import read_concept_file
@@ -25,15 +26,15 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.registry import EncoderCache, encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.loading import load_model
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.language.translator.model import TRANSLATOR, find_translator
+from hybridcbm.method.trained import Model
+from hybridcbm.runtime import guard
+from hybridcbm.runtime.archive import holds
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import Progress
-from hybridcbm.store import checkpoint, guard
-from hybridcbm.store.archive import holds
-from hybridcbm.store.sources import bundled
-from hybridcbm.translator.model import TRANSLATOR, find_translator, translator_of
+from hybridcbm.runtime.sources import bundled
+from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 
 log = logging.getLogger(__name__)
 SKIPPED, _SKIPPED_COLUMNS = "skipped.csv", ("file", "cause")

@@ -4,12 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from hybridcbm.cli.data import gather_pictures, report_skipped
-from hybridcbm.concepts.notices import verdict_line
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.classifier import HybridCBM
-from hybridcbm.evaluation.accuracy import accuracy_of, change_line
-from hybridcbm.explain.wording import kind
+from hybridcbm.method.accuracy import accuracy_of, change_line
+from hybridcbm.method.notices import verdict_line
 from hybridcbm.store import checkpoint
 
 
@@ -70,11 +69,11 @@ def _concepts(model: HybridCBM) -> list[str]:
     for index, concept in enumerate(model.concepts.entries):
         classes = ", ".join(model.class_names[label] for label in concept.classes)
         weight = model.weights[:, index].max()
-        line = f"{index:5}  {kind(concept):7}  {weight:6.2f}  {concept.text} ({classes})"
+        line = f"{index:5}  {concept.kind:7}  {weight:6.2f}  {concept.text} ({classes})"
         if concept.edit:
             line += f"; {concept.edit}"
-        elif concept.is_unnamed and concept.other_names:
-            line += f"; guesses: {', '.join(concept.other_names)}"
+        elif concept.is_weak and concept.other_names:
+            line += f"; other names: {', '.join(concept.other_names)}"
         lines.append(line)
     return lines
 

@@ -12,13 +12,13 @@ from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import Accuracy
-from hybridcbm.evaluation.captions import caption_bleu
-from hybridcbm.loading import load_model
-from hybridcbm.measuring import report_of, report_on
-from hybridcbm.model.trained import Model
+from hybridcbm.language.translator.model import Translator
+from hybridcbm.method.accuracy import Accuracy
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.progress import ProgressBars
-from hybridcbm.translator.model import Translator
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.evaluation.captions import caption_bleu
+from hybridcbm.workbench.measuring import report_of, report_on
 
 _LINES = {
     "balanced_accuracy": "Balanced accuracy: {:.1f}%",

@@ -13,15 +13,14 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.registry import encoder_for
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.judges import checker
-from hybridcbm.explain import wording
-from hybridcbm.explain.contributions import Evidence, Explanation, explain
-from hybridcbm.explain.sights import sights_of
-from hybridcbm.loading import load_model
-from hybridcbm.model.classes import match, some
-from hybridcbm.model.trained import Model
-from hybridcbm.reports import explanations
+from hybridcbm.language.classes import match, some
+from hybridcbm.method import wording
+from hybridcbm.method.explanation import Evidence, Explanation, explain, sights_of
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.progress import ProgressBars, silent
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.evaluation.judges import checker
+from hybridcbm.workbench.reports import explanations
 
 
 def run(arguments: Namespace) -> None:
@@ -84,4 +83,4 @@ def _term(evidence: Evidence) -> str:
     text = wording.phrase(evidence)
     if any(notes):
         text += f"  [{', '.join(filter(None, notes))}]"
-    return f"  {evidence.contribution:+6.2f}  {wording.kind(evidence.concept):7}  {text}"
+    return f"  {evidence.contribution:+6.2f}  {evidence.concept.kind:7}  {text}"

@@ -4,9 +4,9 @@ import shlex
 from argparse import Namespace
 
 from hybridcbm.encoders.registry import encoder_for
-from hybridcbm.loading import load_model
-from hybridcbm.publish.export import export
-from hybridcbm.store.files import require_writable
+from hybridcbm.runtime.files import require_writable
+from hybridcbm.store.export import export
+from hybridcbm.store.loading import load_model
 
 
 def run(arguments: Namespace) -> None:

@@ -5,14 +5,14 @@ from argparse import Namespace
 from pathlib import Path
 
 from hybridcbm.cli.data import is_translator
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.loading import load_model
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.model.trained import Model
-from hybridcbm.publish.model import public_encoder, push_model
-from hybridcbm.store.hub import Repository
-from hybridcbm.store.sources import is_hub_id
-from hybridcbm.translator.model import Translator
+from hybridcbm.language.translator.model import Translator
+from hybridcbm.method.trained import Model
+from hybridcbm.runtime.hub import Repository
+from hybridcbm.runtime.sources import is_hub_id
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.sharing import public_encoder, push_model
 
 
 def run(arguments: Namespace) -> None:

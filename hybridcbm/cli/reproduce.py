@@ -19,8 +19,7 @@ from hybridcbm.cli.flags.reproducing import DEFAULT_DATA, EXPERIMENTS, PICTURE_J
 from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.judges import picture_judge, text_judge
-from hybridcbm.model.decisions import Decisions
+from hybridcbm.method.decisions import Decisions
 from hybridcbm.published_settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.experiments.plan import Plan
@@ -29,9 +28,10 @@ from hybridcbm.research.results import ResultStore
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.study_data import StudyData, with_both_splits
 from hybridcbm.research.tables import plain
+from hybridcbm.runtime.files import require_writable
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
-from hybridcbm.store.files import require_writable
+from hybridcbm.workbench.evaluation.judges import picture_judge, text_judge
 
 # What a run covers where no flag says. With no ratios, each experiment takes the paper's.
 _FULL: dict[str, Any] = {"seeds": 3, "shots": SHOTS, "ratios": (), "sizes": CONCEPTS_A_CLASS}

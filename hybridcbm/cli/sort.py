@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hybridcbm import sorting
 from hybridcbm.cli.data import report_skipped
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.data.readers.sorted_folders import CONFIRMED, NONE, TABLE, UNSURE
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.registry import encoder_for
-from hybridcbm.explain.wording import UNTESTED
-from hybridcbm.loading import load_model
+from hybridcbm.method.wording import UNTESTED
 from hybridcbm.runtime.progress import ProgressBars
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench import sorting
 
 
 def run(arguments: Namespace) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from hybridcbm.cli.flags.serving import MODELS_VARIABLE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import MB
-from hybridcbm.publish import space_files
-from hybridcbm.store import checkpoint, hub
+from hybridcbm.runtime import hub
+from hybridcbm.runtime.sources import bundled, from_hub, is_hub_id, is_path
+from hybridcbm.store import checkpoint, space_files
 from hybridcbm.store.checkpoint import CHECKPOINT
-from hybridcbm.store.sources import bundled, from_hub, is_hub_id, is_path
 from hybridcbm.ui.quota import PUBLIC
 
 _NEEDS_A_PLAN = (

@@ -24,25 +24,25 @@ from hybridcbm.cli.data import (
     skipped_lines,
 )
 from hybridcbm.cli.flags.training import SETTINGS
-from hybridcbm.concepts.notices import report_on_phrases
 from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.datasets.catalogue import paper_settings
 from hybridcbm.data.growing import settings_to_grow
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.trees import read_tree
 from hybridcbm.data.survey import warn_of_unequal_classes
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import accuracy_lines, with_figures
-from hybridcbm.explain.wording import UNTESTED
-from hybridcbm.loading import load_model
-from hybridcbm.model.data import SPLIT_NAMES
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.accuracy import accuracy_lines, with_figures
+from hybridcbm.method.data import SPLIT_NAMES
+from hybridcbm.method.notices import report_on_phrases
+from hybridcbm.method.trained import Model
+from hybridcbm.method.wording import UNTESTED
+from hybridcbm.runtime.files import locked, require_writable
 from hybridcbm.runtime.processes import Processes, Runtime
 from hybridcbm.runtime.progress import ProgressBars, silent
 from hybridcbm.runtime.training_loop import RESUME
 from hybridcbm.store import checkpoint
-from hybridcbm.store.files import locked, require_writable
+from hybridcbm.store.loading import load_model
 
 log = logging.getLogger(__name__)
 _RUNS = Path("runs")
@@ -132,7 +132,9 @@ def _with_regions_if_asked(
     if not config.regions or config.solver != "fast" or data.projection is not None:
         return model
     if arguments.regions:
-        return with_regions_added(model, lambda: pipeline.embedder)
+        return replace(
+            model, data=with_regions_added(data, model.decisions, lambda: pipeline.embedder)
+        )
     if data.splits["train"].files is not None and not data.is_of_thumbnails:
         log.info("This model has no regions. --regions reads its pictures again, and adds them.")
     return model

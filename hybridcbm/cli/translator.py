@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from hybridcbm.cli import push
 from hybridcbm.cli.train import launched
-from hybridcbm.concepts import vocabulary
 from hybridcbm.config import Config
 from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.translator.model import TRANSLATOR
-from hybridcbm.translator.presets import PRESETS
-from hybridcbm.translator.training import TranslatorJob, train_translator
+from hybridcbm.language import vocabulary
+from hybridcbm.language.translator.model import TRANSLATOR
+from hybridcbm.language.translator.presets import PRESETS
+from hybridcbm.language.translator.training import TranslatorJob, train_translator
 
 _EPOCHS_OF_VOCABULARY = 16  # It is a small corpus.
 

@@ -7,32 +7,34 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm import limits
-from hybridcbm.concepts.reference import reference_for
 from hybridcbm.data.embedding import fit_projection, with_regions
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import SAME_IN_ANOTHER_MODE, unit
-from hybridcbm.model.trained import Model
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.decisions import Decisions
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.reference import reference_for
 
 log = logging.getLogger(__name__)
 _CANNOT = "This model has no regions, and cannot be given them:"
 _INSTEAD = "Train a new model from the pictures."
 
 
-def with_regions_added(model: Model, load_embedder: Callable[[], Embedder]) -> Model:
-    """Its pictures are read again from their files. It must be fitted again before it is used."""
-    data, decisions = model.data, model.decisions
+def with_regions_added(
+    data: TrainingData, decisions: Decisions, load_embedder: Callable[[], Embedder]
+) -> TrainingData:
+    """The data with regions, for which its pictures are read again from their files."""
     if data.projection is not None or not data.has_pictures:
-        return model
+        return data
     if data.is_of_thumbnails or data.splits["train"].files is None:
         log.warning("This model has only thumbnails or embeddings, so it stays without regions.")
-        return model
+        return data
     embedder = load_embedder()
     if not embedder.encoder.has_regions:
         raise HybridCBMError(f"{_CANNOT} the encoder {data.space.encoder} has none.")
-    if decisions.repairs or decisions.examples is not None:
-        cause = "its repairs or taught concepts would be lost, since they rest on whole pictures"
+    if decisions.repairs or decisions.examples is not None or data.others:
+        cause = "its repairs, taught concepts or pictures of no class would be lost"
         raise HybridCBMError(f"{_CANNOT} {cause}. {_INSTEAD}")
     count = sum(map(len, data.splits.values()))
     limits.require_at_most(count, limits.PICTURES_WITH_REGIONS, "pictures for regions", "The model")
@@ -41,8 +43,7 @@ def with_regions_added(model: Model, load_embedder: Callable[[], Embedder]) -> M
     reference, train = reference_for(embedder), data.splits["train"]
     projection = embedder.processes.on_main(lambda: fit_projection(train, embedder, reference))
     splits = {name: with_regions(own, embedder, projection) for name, own in data.splits.items()}
-    data = replace(data, splits=splits, reference=reference, projection=projection)
-    return replace(model, data=data)
+    return replace(data, splits=splits, reference=reference, projection=projection)
 
 
 def _encode_again(pictures: FeatureSet, embedder: Embedder) -> None:

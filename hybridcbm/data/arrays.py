@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.concepts.candidates import ByClass, NoClassInCommon
 from hybridcbm.config import Config
+from hybridcbm.data.candidates import ByClass, NoClassInCommon
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.concept_files import by_class, read_concept_file
 from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, Label, match, readable, some
-from hybridcbm.model.data import TrainingData
+from hybridcbm.language.classes import Class, Label, match, readable, some
+from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
 _NAME_THE_NUMBERS = (

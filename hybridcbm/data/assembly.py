@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from hybridcbm import limits
-from hybridcbm.concepts.reference import reference_for
 from hybridcbm.config import Config
 from hybridcbm.data.class_matching import merged_classes, report_on_classes
 from hybridcbm.data.dataset import Dataset, trainable
@@ -19,12 +18,15 @@ from hybridcbm.data.readers.groups import NO_RULE, with_remembered_groups
 from hybridcbm.data.readers.listing import Listing, Skipped
 from hybridcbm.data.splits import UNPLACED, Pool, placed, report_copies
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.space import Phrases
 from hybridcbm.encoders.thumbnails import are_thumbnails
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, shown_names, some
-from hybridcbm.model.data import SPLITS, Phrases, TrainingData
-from hybridcbm.model.decisions import Decisions
-from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.language.classes import Class, shown_names, some
+from hybridcbm.method.data import SPLITS, TrainingData
+from hybridcbm.method.decisions import Decisions
+from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.reference import reference_for
+from hybridcbm.method.regions import Projection
 from hybridcbm.runtime.progress import silent
 
 log = logging.getLogger(__name__)
@@ -43,13 +45,17 @@ def assemble(
     The `earlier` data gives its classes' identities, and its pictures if it has any.
     """
     grown = earlier if earlier and earlier.has_pictures else None
-    is_of_thumbnails = grown.is_of_thumbnails if grown else _are_thumbnails(dataset)
+    is_of_thumbnails = _are_thumbnails(dataset, grown)
     projection = earlier.projection if earlier else None
     if projection and dataset.embedded is not None:
         raise HybridCBMError("This model's pictures have regions, so it takes no bare embeddings.")
-    has_regions = projection is not None or (
-        not grown and not is_of_thumbnails and _may_have_regions(dataset, embedder, config)
+    why_not = (
+        None if projection else _why_no_regions(dataset, embedder, config, grown, is_of_thumbnails)
     )
+    # Where large photos now outnumber thumbnails, all get their regions once they are joined.
+    has_regions = why_not is None and (grown is None or projection is not None)
+    if why_not:
+        log.info("Each picture is one region, so reasons have no boxes: %s.", why_not)
 
     remembered = earlier.group_by if earlier else None
     rule = dataset.listing.group_by or remembered
@@ -75,6 +81,12 @@ def assemble(
     pool = Pool(with_regions(pictures, embedder, projection), sides, np.ones(len(sides), bool))
     if grown and twins:
         pool = joined_to(grown, pool, twins, shown_names(classes))
+    others, unreadable = _others(dataset, embedder, projection, earlier, pictures)
+    if others:  # They leave the class that they were in.
+        stays = ~np.isin(pool.pictures.ids, others.ids)
+        pool = Pool(
+            pool.pictures.take(stays), pool.sides[stays], pool.is_new[stays], pool.earlier_classes
+        )
     if len(pool.pictures):
         pool = placed(pool, listing, config.seed, embedder.processes)
         classes, pool = _without_untrained(classes, pool)
@@ -98,25 +110,67 @@ def assemble(
         projection=projection,
         is_of_thumbnails=is_of_thumbnails,
         is_public=listing.is_public and earlier is None,
+        others=others,
         group_by=remembered if rule == NO_RULE else rule,
     )
     report_copies(data)
     warn_of_contradicted_names(data)
-    return data, decisions, listing.skipped[len(dataset.listing.skipped) :]
+    return data, decisions, listing.skipped[len(dataset.listing.skipped) :] + unreadable
 
 
-def _are_thumbnails(dataset: Dataset) -> bool:
+def _are_thumbnails(dataset: Dataset, grown: TrainingData | None) -> bool:
+    """Whether most pictures are, of the earlier model's and the new ones together."""
     pictures = [each.picture for each in dataset.listing.examples]
+    if grown and not (grown.is_of_thumbnails and len(pictures) > len(grown.pictures.ids)):
+        return grown.is_of_thumbnails
     return dataset.embedded is None and are_thumbnails(pictures)
 
 
-def _may_have_regions(dataset: Dataset, embedder: Embedder, config: Config) -> bool:
+def _why_no_regions(
+    dataset: Dataset,
+    embedder: Embedder,
+    config: Config,
+    grown: TrainingData | None,
+    are_small: bool,
+) -> str | None:
+    """None if the pictures get regions, and empty if the user has asked for none."""
     count, most = len(dataset.listing.examples), limits.PICTURES_WITH_REGIONS
-    if not (config.regions and config.solver == "fast" and count and dataset.embedded is None):
-        return False
-    if count > most:
-        log.warning("With over %s pictures, each is one region.", f"{most:,}")
-    return count <= most and embedder.encoder.has_regions
+    if not (config.regions and config.solver == "fast" and count):
+        return ""
+    causes = {
+        "they were given as embeddings": dataset.embedded is not None,
+        f"the encoder {embedder.encoder.name} cannot divide a picture": not embedder.encoder.has_regions,
+        "most pictures are too small to have parts, at under 112 by 112 pixels": are_small,
+        "the model was trained without regions": grown is not None and not grown.is_of_thumbnails,
+        f"there are over {most:,} pictures": count > most,
+    }
+    return next((cause for cause, holds in causes.items() if holds), None)
+
+
+def _others(
+    dataset: Dataset,
+    embedder: Embedder,
+    projection: Projection | None,
+    earlier: TrainingData | None,
+    listed: FeatureSet,
+) -> tuple[FeatureSet | None, list[Skipped]]:
+    """The pictures of no class: the new ones, and the earlier ones that were not given a class."""
+    parts, skipped = [], list[Skipped]()
+    if earlier and earlier.others:
+        parts.append(
+            earlier.others.take(~np.isin(earlier.others.ids, listed.ids[listed.is_confirmed]))
+        )
+    if dataset.listing.others and dataset.embedded is not None:
+        raise HybridCBMError("Pictures of no class are given as pictures, and not as embeddings.")
+    if dataset.listing.others:
+        listing = Listing(dataset.listing.source, dataset.listing.others)
+        listing, pictures = readable(listing, embedder, projection is not None)
+        parts.append(replace(with_regions(pictures, embedder, projection), files=None))
+        skipped = listing.skipped
+    if not any(parts):
+        return None, skipped
+    others = joined(parts)
+    return others.take(np.unique(others.ids, return_index=True)[1]), skipped
 
 
 def _of_trainable_classes(

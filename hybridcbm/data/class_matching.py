@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm.data.readers.listing import is_integer
-from hybridcbm.model.classes import Class, Label, match, readable, shown_names, some
-from hybridcbm.model.data import TrainingData
+from hybridcbm.language.classes import Class, Label, match, readable, shown_names, some
+from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
 Shares = Mapping[str, np.ndarray]

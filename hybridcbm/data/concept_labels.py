@@ -11,12 +11,11 @@ from hybridcbm.data.readers.concept_labels import ConceptLabels, File
 from hybridcbm.encoders.embedder import Embedder, picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.answers import NO, UNKNOWN, YES, Answers
-from hybridcbm.model.bank import concept_id
-from hybridcbm.model.classes import some
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.decisions import Decisions, Lesson
-from hybridcbm.model.pictures import id_of
+from hybridcbm.language.classes import some
+from hybridcbm.method.bank import concept_id
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.decisions import NO, UNKNOWN, YES, Answers, Decisions, Lesson, key_of_words
+from hybridcbm.method.pictures import id_of
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,9 @@ def _lesson_id(text: str, decisions: Decisions) -> str | None:
     if namesakes := [each.id for each in decisions.lessons if each.text.casefold() == name]:
         return namesakes[0]
     for each in decisions.removals:
-        was_taught = each.concept_id.startswith("taught") and each.text.casefold() == name
+        was_taught = each.concept_id.startswith("taught") and key_of_words(
+            each.text
+        ) == key_of_words(text)
         if each.concept_id == id or was_taught:
             return None
     return id
@@ -101,7 +102,7 @@ def _with_other_values(
     siblings = {
         each.id: Answers.of(each.answers)
         for each in earlier.lessons
-        if (each.family or "").casefold() == family.casefold()
+        if each.family and key_of_words(each.family) == key_of_words(family)
     }
     if not siblings:
         return answers

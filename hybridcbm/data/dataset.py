@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybridcbm import limits
-from hybridcbm.concepts.candidates import ByClass, Candidates
 from hybridcbm.config import Config
+from hybridcbm.data.candidates import ByClass, Candidates
 from hybridcbm.data.class_matching import merged_classes
 from hybridcbm.data.embedding import first_skipped
 from hybridcbm.data.readers.concept_labels import ConceptLabels
 from hybridcbm.data.readers.groups import require_groups_to_hold_out
+from hybridcbm.data.readers.labels import says_no_class
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.other_tasks import anomaly_layout
 from hybridcbm.data.survey import survey
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, some
-from hybridcbm.model.data import TrainingData
+from hybridcbm.language.classes import Class, some
+from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +48,14 @@ class Dataset:
         config: Config,
         concept_files: Sequence[tuple[object, ByClass]] = (),
     ) -> "Dataset":
+        listing, classes = _with_others_apart(listing, classes)
         limits.require_at_most(len(classes), limits.CLASSES, "classes", listing.source)
         require_groups_to_hold_out(listing)
         listing, trained = trainable(listing, classes)
         candidates = Candidates.match(concept_files, classes)
-        return cls(listing, trained, candidates, survey(listing, trained, config))
+        return cls(
+            listing, trained, candidates, survey(listing, trained, config) + _others_line(listing)
+        )
 
     @classmethod
     def adding_to(
@@ -62,9 +66,13 @@ class Dataset:
         concept_files: Sequence[tuple[object, ByClass]] = (),
     ) -> "Dataset":
         """More for an earlier model. It may be one class, and its phrases may be for any."""
+        listing, classes = _with_others_apart(listing, classes)
         merged, _ = merged_classes(earlier, classes, listing.source)
         limits.require_at_most(len(merged), limits.CLASSES, "classes", listing.source)
-        summary = [f"{listing.source}: {len(classes)} classes, {len(listing.examples)} pictures"]
+        summary = [
+            f"{listing.source}: {len(classes)} classes, {len(listing.examples)} pictures",
+            *_others_line(listing),
+        ]
         return cls(listing, list(classes), Candidates.match(concept_files, merged), summary)
 
 
@@ -93,3 +101,16 @@ def trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list
         else:
             usable.skip(example.picture, "its class has no training picture")
     return usable, kept
+
+
+def _with_others_apart(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
+    """Without the class `_none of these`, whose pictures become the listing's `others`."""
+    codes = {each.code for each in classes if says_no_class(each.name) or says_no_class(each.code)}
+    others = [each for each in listing.examples if each.code in codes and each.split != "test"]
+    examples = [each for each in listing.examples if each.code not in codes]
+    listing = replace(listing, examples=examples, others=[*listing.others, *others])
+    return listing, [each for each in classes if each.code not in codes]
+
+
+def _others_line(listing: Listing) -> list[str]:
+    return [f"Pictures of no class: {len(listing.others)}"] * bool(listing.others)

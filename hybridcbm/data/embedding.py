@@ -11,11 +11,10 @@ from hybridcbm.data.copies import family
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture
+from hybridcbm.encoders.space import Encoded, Reference, as_embeddings, tensor
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import Reference
-from hybridcbm.model.pictures import FeatureSet, id_of, objects
-from hybridcbm.model.regions import Encoded, Projection, tensor, to_bytes
-from hybridcbm.model.space import as_embeddings
+from hybridcbm.method.pictures import FeatureSet, id_of, objects
+from hybridcbm.method.regions import Projection, to_bytes
 
 
 def rows_of(found: Embedded, pictures: Sequence[Picture]) -> FeatureSet:
@@ -111,6 +110,8 @@ def with_regions(
             "patches": to_bytes(projection.patches(tensor(encoded.patches))),
             "blocks": to_bytes(projection.blocks(tensor(encoded.blocks))),
         }
+        # Never zero, which stands for unknown.
+        views["detail"] = np.clip(np.asarray(encoded.detail), 1e-6, None).astype(np.float16)
         # They are written into their places, since joining batches would take twice the room.
         for name, batch in views.items():
             if start == 0:

@@ -14,12 +14,12 @@ from hybridcbm.budgets import LISTED
 from hybridcbm.config import Config
 from hybridcbm.data.readers.listing import Example
 from hybridcbm.data.splits import UNPLACED, Pool
-from hybridcbm.model.classes import Class
-from hybridcbm.model.data import SPLITS, TrainingData
-from hybridcbm.model.decisions import Decisions
-from hybridcbm.model.pictures import FeatureSet, joined
-from hybridcbm.model.space import SAME_IN_ANOTHER_MODE, unit
-from hybridcbm.model.trained import Model
+from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
+from hybridcbm.language.classes import Class
+from hybridcbm.method.data import SPLITS, TrainingData
+from hybridcbm.method.decisions import Decisions
+from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.trained import Model
 
 log = logging.getLogger(__name__)
 # The least cosine between two embeddings of one picture, in one mode of the encoder.

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from hybridcbm.budgets import LISTED
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from hybridcbm.budgets import LISTED, SMALL_SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.data.readers.listing import Listing
-from hybridcbm.model.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
-from hybridcbm.model.pictures import FeatureSet, id_of
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
+from hybridcbm.method.pictures import FeatureSet, id_of
 from hybridcbm.runtime.processes import Processes
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,9 @@ from hybridcbm.data.splits import draw_splits, is_large
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, shown_names, some, spelling
-from hybridcbm.model.data import ENOUGH_HELD_OUT, FEW_PICTURES, SPLIT_NAMES, SPLITS
-from hybridcbm.model.pictures import id_of
+from hybridcbm.language.classes import Class, shown_names, some, spelling
+from hybridcbm.method.data import ENOUGH_HELD_OUT, FEW_PICTURES, SPLIT_NAMES, SPLITS
+from hybridcbm.method.pictures import id_of
 from hybridcbm.runtime.progress import Progress
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,8 @@ from hybridcbm.encoders.eight_bits import pack, unpack
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
 from hybridcbm.encoders.region_tower import RegionTower
+from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.regions import Encoded
-from hybridcbm.model.space import EmbeddingSpace
 
 Item = TypeVar("Item")
 Batch = TypeVar("Batch")
@@ -109,7 +108,7 @@ class Encoder(ABC):
         return self._region_tower() is not None
 
     def region_tower(self) -> torch.nn.Module:
-        """From a batch of pixels to (whole, patches, blocks). It shares this encoder's weights."""
+        """From a batch of pixels to (whole, patches, blocks, detail). It shares the weights."""
         if (tower := self._region_tower()) is None:
             raise HybridCBMError(f"The encoder {self.name} cannot divide a picture into regions.")
         return tower
@@ -144,8 +143,8 @@ class Encoder(ABC):
             pixels, frames = zip(*decoded, strict=True)
             if not regions:
                 return way.embed(torch.stack(pixels))
-            whole, patches, blocks = way.embed_regions(torch.stack(pixels))
-            packed.extend(map(pack, patches.cpu(), blocks.cpu(), frames))
+            whole, *grids = way.embed_regions(torch.stack(pixels))
+            packed.extend(map(pack, *(each.cpu() for each in grids), frames))
             return whole
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as decoders:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
-from hybridcbm.store.cache import Cache
+from hybridcbm.runtime.cache import Cache
 
 
 class CachedRows:

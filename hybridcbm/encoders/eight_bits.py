@@ -5,7 +5,7 @@ import torch
 from safetensors.numpy import load, save
 from torch import Tensor
 
-from hybridcbm.model.regions import Encoded
+from hybridcbm.encoders.space import Encoded
 
 
 def rounded(regions: Tensor) -> Tensor:
@@ -15,9 +15,9 @@ def rounded(regions: Tensor) -> Tensor:
     return offsets + steps * levels + (regions - fixed)
 
 
-def pack(patches: Tensor, blocks: Tensor, frame: tuple[float, float]) -> bytes:
+def pack(patches: Tensor, blocks: Tensor, detail: Tensor, frame: tuple[float, float]) -> bytes:
     """One picture's regions, as the cache keeps them."""
-    arrays = {"frame": np.array(frame, np.float32)}
+    arrays = {"frame": np.array(frame, np.float32), "detail": detail.float().numpy()}
     for name, regions in (("patches", patches), ("blocks", blocks)):
         levels, offsets, steps = _to_levels(regions)
         parts = {"levels": levels.to(torch.uint8), "offsets": offsets, "steps": steps}
@@ -36,7 +36,7 @@ def unpack(whole: np.ndarray, packed: list[bytes]) -> Encoded:
         stacked(f"{name}.offsets") + stacked(f"{name}.steps") * stacked(f"{name}.levels")
         for name in ("patches", "blocks")
     )
-    return Encoded(whole.astype(np.float32), patches, blocks, stacked("frame"))
+    return Encoded(whole.astype(np.float32), patches, blocks, stacked("detail"), stacked("frame"))
 
 
 def _to_levels(regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:

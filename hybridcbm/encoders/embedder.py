@@ -25,13 +25,11 @@ from hybridcbm.encoders.pictures import (
     open_picture,
 )
 from hybridcbm.encoders.sketch import SKETCH_BYTES, SKETCH_VERSION, sketch
+from hybridcbm.encoders.space import Encoded, Phrases
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.pictures import FeatureSet, id_of
-from hybridcbm.model.regions import Encoded
+from hybridcbm.runtime.cache import Cache
 from hybridcbm.runtime.processes import ALONE, Processes
 from hybridcbm.runtime.progress import Progress, silent
-from hybridcbm.store.cache import Cache
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -302,16 +300,3 @@ def picture_key(picture: Picture) -> bytes:
 
 def _phrase_key(phrase: str) -> bytes:
     return b"t" + hashlib.sha256(phrase.encode(errors="replace")).digest()
-
-
-def original(pictures: FeatureSet, row: int) -> Picture | None:
-    """The picture that a row was made from. None if its file is unknown, gone or changed."""
-    if (file := pictures.file(row)) is None:
-        return None
-    try:
-        id = id_of(picture_key(file))
-    except UnreadablePicture:
-        return None
-    # A row with no sketch is of an earlier format, whose ids do not come from the files.
-    has_its_files_id = pictures.sketches is not None and pictures.sketches[row].any()
-    return file if id == pictures.ids[row] or not has_its_files_id else None

@@ -20,17 +20,16 @@ from hybridcbm.encoders.graphs import own_copy, traced
 from hybridcbm.encoders.int8 import quantise
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.space import SAME_IN_ANOTHER_MODE
-from hybridcbm.store.files import replacing
-from hybridcbm.store.paths import assets_dir, cache_dir
+from hybridcbm.runtime.files import assets_dir, cache_dir, replacing
 
 log = logging.getLogger(__name__)
 # Stored models rely on this mode's arithmetic and photos. Other ones need a new mode.
 _PREFIX = "fast1-"
 # Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
-_GRAPH_VERSION = 3
-OUTPUTS = ("embedding", "patches", "blocks")
+_GRAPH_VERSION = 4
+OUTPUTS = ("embedding", "patches", "blocks", "detail")
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 
 

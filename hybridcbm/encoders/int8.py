@@ -8,12 +8,13 @@ gets a scale of its own. No picture's result then depends on its batch.
 import torch
 from torch import Tensor, nn
 
-from hybridcbm.model.regions import TOP_LEVEL
-
 # With larger weights, sums overflow on x86 processors that lack VNNI.
 _WEIGHT_LEVELS = 64
 # Later layers magnify the errors of the first ones, which thus stay as they are.
 _EXACT_SHARE = 1 / 12
+
+
+TOP_LEVEL = torch.iinfo(torch.int8).max
 
 
 def quantise(tower: nn.Module, pixels: Tensor) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.region_tower import (
     BLOCK_GRID,
     RegionTower,
@@ -14,7 +15,6 @@ from hybridcbm.encoders.region_tower import (
     run_layers,
     values_in_place,
 )
-from hybridcbm.model.places import GRID
 
 # That of RN50's third stage. The larger ResNets' patches would only swell the cache.
 _WIDEST_PATCH = 1024

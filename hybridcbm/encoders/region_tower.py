@@ -9,14 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcbm.encoders.eight_bits import rounded
-from hybridcbm.model.places import GRID
+from hybridcbm.encoders.places import GRID
 
 # The most blocks along a side. A phrase is found best in 2 by 2 of the default encoder's patches.
 BLOCK_GRID = 7
+_SAMPLES_A_PATCH = 4
 
 
 class RegionTower(nn.Module, ABC):
-    """From a batch of pixels to the whole pictures' embeddings, their patches and their blocks.
+    """From a batch of pixels to the whole pictures' embeddings, patches, blocks and detail.
 
     Patches and blocks are pictures by regions by features. They are rounded to 8 bits, as the
     cache keeps them, so a picture gets the same scores wherever it is encoded.
@@ -24,11 +25,25 @@ class RegionTower(nn.Module, ABC):
 
     @abstractmethod
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same three, before rounding."""
+        """The first three, before rounding."""
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         whole, patches, blocks = self.describe(pixels)
-        return whole, rounded(patches), rounded(blocks)
+        return whole, rounded(patches), rounded(blocks), detail_of(pixels, patches.shape[1])
+
+
+def detail_of(pixels: Tensor, places: int) -> Tensor:
+    """Pictures by patches: how much the pixels vary there, once their grain is averaged away."""
+    side = math.isqrt(places)
+    small = F.avg_pool2d(pixels.detach(), max(1, pixels.shape[2] // (_SAMPLES_A_PATCH * side)))
+    across, down = small[..., 1:] - small[..., :-1], small[:, :, 1:] - small[:, :, :-1]
+    variances = (
+        _overlaps(steps.shape[2], side, steps)
+        @ steps.square().mean(1)
+        @ _overlaps(steps.shape[3], side, steps).T
+        for steps in (across, down)
+    )
+    return torch.add(*variances).sqrt().flatten(1)
 
 
 def run_layers(layers: Sequence[Callable[[Tensor], Tensor]], tokens: Tensor) -> list[Tensor]:
@@ -56,10 +71,7 @@ def pooled(tokens: Tensor, most: int) -> Tensor:
     side = math.isqrt(tokens.shape[1])
     if side <= most:
         return tokens
-    # A matrix of overlaps, since ONNX and Apple's GPU pool only by whole factors.
-    edges = torch.arange(most + 1, device=tokens.device)[:, None] * (side / most)
-    covered = (edges - torch.arange(side, device=tokens.device)).clamp(0, 1)
-    shares = ((covered[1:] - covered[:-1]) * (most / side)).to(tokens.dtype)
+    shares = _overlaps(side, most, tokens)
     return (shares[:, None, :, None] * shares[None, :, None, :]).reshape(most**2, -1) @ tokens
 
 
@@ -74,3 +86,10 @@ def values_in_place(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -
     by_queries = F.scaled_dot_product_attention(queries, queries, values)
     by_keys = F.scaled_dot_product_attention(keys, keys, values)
     return ((by_queries + by_keys) / 2).transpose(1, 2).flatten(2)
+
+
+def _overlaps(fine: int, coarse: int, like: Tensor) -> Tensor:
+    """The matrix that averages a row of cells. ONNX and Apple's GPU pool only by whole factors."""
+    edges = torch.arange(coarse + 1, device=like.device)[:, None] * (fine / coarse)
+    covered = (edges - torch.arange(fine, device=like.device)).clamp(0, 1)
+    return ((covered[1:] - covered[:-1]) * (coarse / fine)).to(like.dtype)

@@ -13,10 +13,10 @@ from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.space import EmbeddingSpace, require_mode
 from hybridcbm.encoders.thumbnails import are_thumbnails
 from hybridcbm.encoders.transformers_encoder import TransformersEncoder
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.space import EmbeddingSpace, require_mode
 from hybridcbm.runtime.processes import Device, encoder_device
 
 # The first that recognises a name loads it.

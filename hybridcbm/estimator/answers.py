@@ -1,6 +1,6 @@
 """What a `HybridCBM` says of pictures."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,24 +9,26 @@ from PIL import Image
 from sklearn.metrics import accuracy_score
 
 from hybridcbm.data.arrays import as_pictures, settled
-from hybridcbm.editing import tidy_phrase
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.state import Inputs, State, Which, all_of
-from hybridcbm.evaluation import judges
-from hybridcbm.explain.contributions import (
+from hybridcbm.language.classes import some
+from hybridcbm.method.crops import CROPS, crops
+from hybridcbm.method.explanation import (
     Explanation,
     Opinion,
+    Sight,
     decision_heat,
     explain,
+    sights,
+    sights_of,
     with_opinion,
 )
-from hybridcbm.explain.crops import CROPS, crops
-from hybridcbm.explain.sights import Sight, sights, sights_of
-from hybridcbm.model.classes import some
-from hybridcbm.model.places import over_the_whole
-from hybridcbm.model.trained import softmax
+from hybridcbm.method.trained import softmax
+from hybridcbm.workbench.editing import tidy_phrase
+from hybridcbm.workbench.evaluation import judges
 
 
 class Answers(State):
@@ -65,14 +67,11 @@ class Answers(State):
 
     def out_of_scope(self, X: Inputs) -> np.ndarray:
         """For each input, whether it is none of the classes."""
-        return np.concatenate([self._model.out_of_scope(each) for each in self._batches(X, False)])
+        return self._judged(X, self._model.out_of_scope)
 
     def needs_review(self, X: Inputs) -> np.ndarray:
-        """For each input, whether it is out of scope, or too unsure for `needed_accuracy`."""
-        model = self._model
-        batches = self._batches(X, model.has_regions)
-        marks = [model.needs_review(each) for each in batches if len(each)]
-        return np.concatenate([np.zeros(0, bool), *marks])
+        """For each input, whether it is out of scope, has no evidence, or is too unsure."""
+        return self._judged(X, self._model.needs_review)
 
     def explain(
         self,
@@ -143,6 +142,10 @@ class Answers(State):
     def crops(self, concept: Which, count: int = CROPS) -> list[Image.Image]:
         """What the concept is, in different training pictures. None where their files are gone."""
         return crops(self._model, self._concept(concept), self._encoder, count)
+
+    def _judged(self, x: Any, judge: Callable[[Any], np.ndarray]) -> np.ndarray:
+        batches = self._batches(x, self._model.has_regions)
+        return np.concatenate([np.zeros(0, bool), *(judge(each) for each in batches if len(each))])
 
     def _logits(self, x: Any) -> np.ndarray:
         # Rounding depends on the order in memory, and a stored model's weights are in this one.

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from hybridcbm import editing
-from hybridcbm.audit.findings import audit, dismissed
-from hybridcbm.audit.repair import repair, repair_lines
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.state import Source, State
-from hybridcbm.model.decisions import as_box
-from hybridcbm.reports.model_report import require_writable, write_model_report
+from hybridcbm.method.decisions import as_box
+from hybridcbm.workbench import editing
+from hybridcbm.workbench.audit.findings import audit, dismissed
+from hybridcbm.workbench.audit.repair import repair, repair_lines
+from hybridcbm.workbench.reports.model_report import require_writable, write_model_report
 
 log = logging.getLogger(__name__)
 Finding = str | Mapping[str, Any]

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
-from hybridcbm import editing, teaching
-from hybridcbm.concepts.notices import own_verdicts
 from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.embedding import embedded
 from hybridcbm.data.growing import settings_to_grow
-from hybridcbm.encoders.embedder import original
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.estimator.state import Inputs, State, Which, all_of, require_known
-from hybridcbm.teaching import Shown
+from hybridcbm.method.notices import own_verdicts
+from hybridcbm.method.pictures import original
+from hybridcbm.workbench import editing, teaching
+from hybridcbm.workbench.teaching import Shown
 
 
 class Changes(State):
@@ -78,7 +78,8 @@ class Changes(State):
         require_known(settings)
         model, pipeline, config = self._model, self._pipeline(), replace(self.config, **settings)
         if settings.get("regions") and config.solver == "fast":
-            model = with_regions_added(model, lambda: pipeline.embedder)
+            data = with_regions_added(model.data, model.decisions, lambda: pipeline.embedder)
+            model = replace(model, data=data)
         return self._with(pipeline.retrain(model, config))
 
     def extend(self, X: Inputs, y: Any, groups: Any = None) -> Self:

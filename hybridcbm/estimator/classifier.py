@@ -12,25 +12,25 @@ from sklearn.base import ClassifierMixin, TransformerMixin
 
 from hybridcbm.config import Config
 from hybridcbm.data.arrays import dataset_of, settled
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.concept_labels import read_concept_labels
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.space import Phrases
 from hybridcbm.estimator.answers import Answers
 from hybridcbm.estimator.auditing import Auditing
 from hybridcbm.estimator.changes import Changes
 from hybridcbm.estimator.exporting import Exporting
 from hybridcbm.estimator.sorting import Sorting
 from hybridcbm.estimator.state import SETTINGS, Inputs, Source
-from hybridcbm.loading import load_model
-from hybridcbm.measuring import report_of, report_on
-from hybridcbm.model.classes import prompt
-from hybridcbm.model.data import Phrases
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.publish.model import push_model
+from hybridcbm.language.classes import prompt
+from hybridcbm.language.translator.model import find_translator
 from hybridcbm.runtime.processes import Runtime, as_device
+from hybridcbm.runtime.sources import with_revision
 from hybridcbm.store import checkpoint
-from hybridcbm.store.sources import with_revision
-from hybridcbm.translator.model import find_translator
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.measuring import report_of, report_on
+from hybridcbm.workbench.sharing import push_model
 
 log = logging.getLogger(__name__)
 

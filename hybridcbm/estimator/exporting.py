@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from hybridcbm.estimator.state import Source, State
-from hybridcbm.publish.export import export
-from hybridcbm.publish.torch_module import TorchModule
+from hybridcbm.store.export import export
+from hybridcbm.store.torch_module import TorchModule
 
 
 class Exporting(State):

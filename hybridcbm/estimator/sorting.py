@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hybridcbm import sorting
 from hybridcbm.budgets import LISTED
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.estimator.state import Inputs, Source, State
+from hybridcbm.workbench import sorting
 
 
 class Sorting(State):

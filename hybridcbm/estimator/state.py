@@ -14,23 +14,22 @@ from sklearn.exceptions import NotFittedError
 from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.config import DEFAULT_BACKBONE, Config
 from hybridcbm.data.arrays import as_pictures, listing_of, settled
+from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.registry import EncoderCache
+from hybridcbm.encoders.space import as_embeddings
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.sights import encoded_batches
-from hybridcbm.model import trained
-from hybridcbm.model.bank import ConceptBank
-from hybridcbm.model.classes import Class
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.memo import Memo
-from hybridcbm.model.space import as_embeddings
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.language.classes import Class
+from hybridcbm.method import trained
+from hybridcbm.method.bank import ConceptBank
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.explanation import encoded_batches
+from hybridcbm.method.memo import Memo
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.processes import Runtime, as_device
-from hybridcbm.translator.model import translator_of
 
 Inputs = Picture | Iterable[Picture] | np.ndarray
 Source = str | os.PathLike[str]
@@ -174,7 +173,7 @@ class State(BaseEstimator):
 
     def _refuse_embeddings_for_regions(self) -> None:
         """A model with regions raises its own message, which names the cure, at any embedding."""
-        self._model.regions(np.ones((1, self._model.data.space.width)))
+        self._model.scores(np.ones((1, self._model.data.space.width)))
 
     def _concept(self, which: Which) -> int:
         return one_of(which, self.concepts.texts, "concept")

@@ -8,7 +8,7 @@ LOSSES = {
     "+ orthogonality": ("alignment",),
     "+ alignment": (),
 }
-PROBE, OURS, TEACHER = "Linear probe", "HybridCBM", "Teacher of the fast solver"
+PROBE, OURS = "Linear probe", "HybridCBM"
 ACCURACY, MEAN = "accuracy", "mean"
 PURITY, SEPARATION, SEMANTICS, PRECISION = "Purity", "Separation", "Semantics", "Precision@5"
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Value
-from hybridcbm.store import guard
+from hybridcbm.runtime import guard
 
 _MARKERS = "os^vx"
 _LINE_LENGTH = 46  # Characters that fit across one panel.

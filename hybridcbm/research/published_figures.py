@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from hybridcbm.model.classes import spelling
+from hybridcbm.language.classes import spelling
 from hybridcbm.published_settings import CONCEPTS_A_CLASS, JUDGED_RATIOS, RATIOS, SHOTS
 from hybridcbm.research import headings
 from hybridcbm.research.headings import LOSSES, OURS, PROBE, SELECTIONS, row

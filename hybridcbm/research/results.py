@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.store.formats import Format
+from hybridcbm.runtime.formats import Format
 
 log = logging.getLogger(__name__)
 RESULT = Format("HybridCBM result", "cell.json", 1, ("cell",))

@@ -11,12 +11,11 @@ import torch
 
 from hybridcbm.budgets import LARGE_SAMPLE, ROWS_AT_ONCE
 from hybridcbm.config import VERSION, Config
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation import nec
-from hybridcbm.loading import load_model
-from hybridcbm.model.memo import digest_of
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.memo import digest_of
+from hybridcbm.method.trained import Model
 from hybridcbm.published_settings import VlgCbm
 from hybridcbm.research.baselines.interface import Fitted, Readout, Task
 from hybridcbm.research.baselines.registry import METHODS
@@ -26,6 +25,8 @@ from hybridcbm.runtime.processes import Runtime, default_device
 from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.runtime.training_loop import RESUME
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.evaluation import nec
 
 log = logging.getLogger(__name__)
 # A quick run only shows that the `paper` solver works.
@@ -62,8 +63,6 @@ class Runner:
         key |= {"quick": self.quick}
         if method.before_projection and self.study.probe_data is not self.study.data:
             key |= {"features": "before the projection"}
-        if method.is_ours:
-            key |= self.release_key
 
         def measure() -> Result:
             fitted, seconds = self._fit_rival(name, seed, shots, searching=seed == 0)
@@ -86,7 +85,7 @@ class Runner:
         """Our bank under the fresh NEC 5 head that the rivals' banks get."""
 
         def measure() -> Result:
-            probes = torch.tensor(np.stack(self.model(config).bank.probes), device=self.device)
+            probes = tensor(self.model(config).bank.probes).to(self.device)
             right, reached = self._short(lambda rows: rows @ probes.T, config.shots, config.seed)
             return Result({"short_nec": reached}, {"short": right})
 

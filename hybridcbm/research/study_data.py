@@ -14,11 +14,11 @@ from hybridcbm.encoders.base import before_projection
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS, TrainingData
-from hybridcbm.model.decisions import Decisions
-from hybridcbm.model.memo import digest_of
-from hybridcbm.model.pictures import FeatureSet, objects
-from hybridcbm.translator.model import Translator
+from hybridcbm.language.translator.model import Translator
+from hybridcbm.method.data import SPLIT_NAMES, SPLITS, TrainingData
+from hybridcbm.method.decisions import Decisions
+from hybridcbm.method.memo import digest_of
+from hybridcbm.method.pictures import FeatureSet, objects
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,7 @@ class StudyData:
     @cached_property
     def data(self) -> TrainingData:
         """The same, with each picture as one vector, as the paper's methods all see it."""
-        splits = {
-            split: replace(pictures, patches=None, blocks=None)
-            for split, pictures in self.with_regions.splits.items()
-        }
+        splits = {name: own.without_regions() for name, own in self.with_regions.splits.items()}
         return replace(self.with_regions, splits=splits, projection=None)
 
     @property

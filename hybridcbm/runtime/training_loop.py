@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.runtime.formats import Format
 from hybridcbm.runtime.processes import Processes, Runtime
-from hybridcbm.store.formats import Format
 
 log = logging.getLogger(__name__)
 RESUME = Format("HybridCBM resume state", "resume.json", 1, ("resume",))
@@ -46,6 +46,9 @@ class Task(torch.nn.Module):
     @abstractmethod
     def validate(self) -> float:
         """A held-out score, taken after each epoch. Higher is better; NaN means unmeasured."""
+
+    def after_step(self) -> None:
+        """Bring the parameters back within their bounds."""
 
     def rate_factor(self, done: float) -> float:
         """Scales the learning rates when this share of the steps is done."""
@@ -107,6 +110,7 @@ def train(task: Task, run: Run, runtime: Runtime) -> None:
             weight = len(rows) * processes.count / len(batch)
             loss = wrapped(rows if len(rows) else batch[:1], state.step) * weight
             _descend(task, loss, stepper, processes)
+            task.after_step()
             state.step += 1
             if state.step % per_check == 0 or state.step == total:
                 _check(task, state, processes)

@@ -2,28 +2,28 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hybridcbm.config import Config
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases, Reference
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import SPLITS, Phrases, Reference, TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.regions import Projection
-from hybridcbm.model.scope import Scope
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.model.trained import Fold, Model
+from hybridcbm.method.data import SPLITS, TrainingData
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.regions import Grid, Layout, Projection
+from hybridcbm.method.scope import Scope
+from hybridcbm.method.trained import Fold, Model
+from hybridcbm.runtime.formats import Arrays, Format
+from hybridcbm.runtime.sources import lasting_name, locate
 from hybridcbm.store import local_pictures, migrations, records
 from hybridcbm.store.consistency import require_consistent
-from hybridcbm.store.formats import Arrays, Format
 from hybridcbm.store.records import prefixed, under
-from hybridcbm.store.sources import lasting_name, locate
 
 CHECKPOINT = Format(
-    "HybridCBM model", "hybridcbm.json", 3, ("model", "pictures", "phrases", "record")
+    "HybridCBM model", "hybridcbm.json", 4, ("model", "pictures", "phrases", "record")
 )
 BESIDE = "."
 """Stands for the translator of a model that has one in its own folder or repository."""
@@ -49,7 +49,9 @@ def save(model: Model, folder: Path) -> None:
         "group_by": data.group_by,
         "normalises": model.normalises,
         "review_below": model.review_below,
-        "scope": model.scope and [model.scope.least_to_mean, model.scope.least_to_name],
+        "scope": model.scope
+        and [model.scope.least_to_mean, model.scope.least_to_name, model.scope.least_evidence],
+        "layout": model.layout.name,
         "measured": model.measured,
         "concepts": concepts,
         "folds": folds,
@@ -90,22 +92,26 @@ def load_with_version(source: str | os.PathLike[str]) -> tuple[Model, int]:
     folder = locate(source, CHECKPOINT)
     with CHECKPOINT.read(folder) as (manifest, groups):
         if (version := manifest["version"]) < CHECKPOINT.version:
-            manifest, groups = migrations.from_version_2(manifest, groups)
-        bank, head = records.fit_from(manifest["concepts"], groups["model"])
+            migrate = migrations.from_version_3 if version == 3 else migrations.from_version_2
+            manifest, groups = migrate(manifest, groups)
+        data, config = _data(manifest, groups), Config(**manifest["config"])
+        layout = _layout(manifest["layout"], data, config)
+        fit = records.fit_from(manifest["concepts"], groups["model"], layout)
         translator = manifest["translator"]
         if translator == BESIDE:
             translator = lasting_name(source, folder, pinned=True)
         model = Model(
-            data=local_pictures.recall(_data(manifest, groups), folder),
-            config=Config(**manifest["config"]),
-            bank=bank,
-            head=head,
+            data=local_pictures.recall(data, folder),
+            config=config,
+            bank=fit.bank,
+            head=fit.head,
+            layout=fit.layout,
             translator=translator,
             scope=_scope(manifest["scope"], groups["model"]),
             normalises=manifest["normalises"],
             review_below=manifest["review_below"],
             decisions=records.decisions_from(manifest["decisions"], groups["record"]),
-            folds=_folds(manifest["folds"], groups["record"]),
+            folds=_folds(manifest["folds"], groups["record"], layout),
             measured=manifest["measured"],
         )
         require_consistent(model)
@@ -126,7 +132,7 @@ def _picture_arrays(data: TrainingData) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
     for split in SPLITS if data.has_pictures else ():
         arrays |= prefixed(split, records.packed_pictures(data.splits[split]))
-    return arrays
+    return arrays | prefixed("others", records.packed_pictures(data.others) if data.others else {})
 
 
 def _phrase_arrays(data: TrainingData) -> dict[str, np.ndarray]:
@@ -162,6 +168,7 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         projection=Projection(**projection) if projection else None,
         is_of_thumbnails=manifest["is_of_thumbnails"],
         is_public=manifest["is_public"],
+        others=pictures("others") if "others.ids" in groups["pictures"] else None,
         group_by=manifest.get("group_by"),
         **{name: tuple(manifest[name]) for name in _LISTS},
     )
@@ -170,13 +177,18 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
 def _scope(thresholds: Sequence[Any] | None, arrays: Arrays) -> Scope | None:
     if thresholds is None:
         return None
-    least_to_mean, least_to_name = thresholds
-    return Scope(arrays["scope.class_means"], least_to_mean, least_to_name, arrays["scope.centre"])
+    to_mean, to_name, evidence = thresholds
+    return Scope(arrays["scope.class_means"], to_mean, to_name, arrays["scope.centre"], evidence)
 
 
-def _folds(concepts_by_fold: Sequence[Any], record: Arrays) -> tuple[Fold, ...]:
+def _layout(name: str, data: TrainingData, config: Config) -> Layout:
+    layout = data.layout(replace(config, regions=name != "one region"))
+    return replace(layout, by_detail=name == "grid") if isinstance(layout, Grid) else layout
+
+
+def _folds(concepts_by_fold: Sequence[Any], record: Arrays, layout: Layout) -> tuple[Fold, ...]:
     folds = []
     for number, concepts in enumerate(concepts_by_fold):
         arrays = under(f"fold{number}", record)
-        folds.append(Fold(arrays["held_out"], records.fit_from(concepts, arrays)))
+        folds.append(Fold(arrays["held_out"], records.fit_from(concepts, arrays, layout)))
     return tuple(folds)

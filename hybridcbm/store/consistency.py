@@ -6,8 +6,10 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.trained import Model
+from hybridcbm.method.bank import Concept
+from hybridcbm.method.model import Fit
+from hybridcbm.method.trained import Model
+from hybridcbm.store.earlier_grid import EarlierGrid
 
 
 def require_consistent(model: Model) -> None:
@@ -18,21 +20,22 @@ def require_consistent(model: Model) -> None:
     _require(lengths == {count}, "the classes' names, codes, ids and labels do not match")
     for labels in (data.suggested, *data.candidates.classes, *data.proposals.classes):
         _require_classes(labels, count)
-    for bank in (model.bank, *(fold.fit.bank for fold in model.folds)):
-        _require_scorable(bank, model)
+    for fit in (model.fit, *(fold.fit for fold in model.folds)):
+        _require_scorable(fit, count)
     for each in model.decisions.kept:
         _require(each.concept.reach > 0, f"the concept {each.concept.text!r} cannot be scored")
 
 
-def _require_scorable(bank: ConceptBank, model: Model) -> None:
-    widths = {"whole": model.data.space.width}
-    if model.has_regions and (projection := model.data.projection):
-        widths["patches"] = projection.patch_axes.shape[1]
-        widths["blocks"] = projection.block_axes.shape[1]
-    for concept, probe in zip(bank.entries, bank.probes, strict=True):
-        _require_classes(concept.classes, len(model.data.class_names))
-        fits = len(probe) == widths.get(concept.view) and concept.reach > 0
-        _require(fits and _has_its_parts(concept), f"the concept {concept.text!r} cannot be scored")
+def _require_scorable(fit: Fit, class_count: int) -> None:
+    bank, layout = fit.bank, fit.layout
+    width = layout.width + (1 + len(layout.looks) if isinstance(layout, EarlierGrid) else 0)
+    _require(bank.probes.shape == (len(bank), width), "the concepts do not fit the regions")
+    for concept in bank.entries:
+        _require_classes(concept.classes, class_count)
+        _require(
+            concept.reach > 0 and _has_its_parts(concept),
+            f"the concept {concept.text!r} cannot be scored",
+        )
 
 
 def _has_its_parts(concept: Concept) -> bool:

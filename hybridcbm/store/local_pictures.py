@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.model.data import TrainingData
-from hybridcbm.model.pictures import objects
-from hybridcbm.store.files import replacing
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import objects
+from hybridcbm.runtime.files import replacing
 
 FILE, _VERSION = "local-pictures.json", 2
 _NEXT = ".local-pictures-*.next"

@@ -1,20 +1,71 @@
 """Models of earlier formats, read as the present one. They predict as they did."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hybridcbm.model.bank import Concept, ConceptBank, concept_id
-from hybridcbm.model.decisions import Decisions, Kept, Removal, Repair, Retired
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import has_unit_length, unit
-from hybridcbm.model.trained import Fit, Head
+from hybridcbm.encoders.space import has_unit_length, unit
+from hybridcbm.method.bank import Concept, ConceptBank, concept_id
+from hybridcbm.method.decisions import Decisions, Kept, Removal, Repair, Retired
+from hybridcbm.method.model import Fit, Head
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.regions import WIDTH, Layout
+from hybridcbm.runtime.formats import Arrays
 from hybridcbm.store import records
-from hybridcbm.store.formats import Arrays
 
 Json = dict[str, Any]
+
+
+def from_version_3(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, dict[str, Arrays]]:
+    """There, each concept was scored on one `view` of a picture, with a probe of that length."""
+    arrays, record = dict(groups["model"]), dict(groups["record"])
+    config = manifest["config"]
+    is_grid = "projection.patch_axes" in arrays and config["regions"] and config["solver"] == "fast"
+
+    def in_one_array(concepts: list[Json], own: dict[str, np.ndarray], prefix: str) -> list[Json]:
+        probes = np.split(own[f"{prefix}probes"], own.pop(f"{prefix}probe_lengths").cumsum())[:-1]
+        views = [each["view"] for each in concepts]
+        looks = [probe for probe, view in zip(probes, views, strict=True) if view == "whole"]
+        own[f"{prefix}probes"] = rows = np.array(looks).reshape(-1, manifest["space"]["width"])
+        if is_grid:
+            # A concept of blocks must pass over the cells that only repeat one.
+            kinds = np.array(views, str)[:, None]
+            marks = [kinds == "blocks", np.eye(len(views))[:, kinds[:, 0] == "whole"]]
+            halves = np.array(list(map(_in_its_half, probes, views))).reshape(-1, 2 * WIDTH)
+            own[f"{prefix}probes"] = np.hstack([halves, *marks]).astype(np.float32)
+            own[f"{prefix}looks"] = rows
+        return [
+            {name: value for name, value in each.items() if name != "view"} for each in concepts
+        ]
+
+    decisions = deepcopy(manifest["decisions"])
+    for kind in ("kept", "removals"):
+        for number, each in enumerate(decisions[kind]):
+            view, name = each.get("concept", each).pop("view"), f"{kind}{number}.probe"
+            if name in record and view != "whole":
+                record[name] = _in_its_half(record[name], view)
+    for name in (name for name in record if name.endswith(".starts_from")):
+        if is_grid and len(record[name]) == WIDTH:
+            record[name] = _in_its_half(record[name], "patches")
+    new = {
+        "layout": "grid without detail" if is_grid else "one region",
+        "concepts": in_one_array(manifest["concepts"], arrays, ""),
+        "folds": [
+            in_one_array(each, record, f"fold{at}.") for at, each in enumerate(manifest["folds"])
+        ],
+        "decisions": decisions,
+        "scope": manifest["scope"] and [*manifest["scope"], None],
+    }
+    return manifest | new, {**groups, "model": arrays, "record": record}
+
+
+def _in_its_half(probe: np.ndarray, view: str) -> np.ndarray:
+    if view == "whole":
+        return np.zeros(2 * WIDTH, probe.dtype)
+    return np.pad(probe, (0, WIDTH) if view == "patches" else (WIDTH, 0))
 
 
 def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, dict[str, Arrays]]:
@@ -23,7 +74,7 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
     class_ids = tuple(manifest["class_codes"] or manifest["class_names"])
     bank = _bank(manifest, old, groups["phrases"]["candidates"])
     head = Head(old["weights"], old["bias"], old["score_means"])
-    concepts, arrays = records.packed_fit(Fit(bank, head))
+    concepts, arrays = records.packed_fit(Fit(bank, head, Layout(bank.probes.shape[1], None)))
     if manifest["scope"]:
         centre = np.zeros(bank.vectors.shape[1], np.float32)
         arrays |= {"scope.class_means": old["class_means"], "scope.centre": centre}
@@ -35,7 +86,7 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
     retired = [Retired.of(each, bank, class_ids) for each in replaced]
     decisions, record = records.packed_decisions(
         Decisions(
-            kept=tuple(Kept.of(bank, index, class_ids) for index in edited),
+            kept=tuple(Kept.of(bank, index, class_ids, bank.probes.shape[1]) for index in edited),
             removals=tuple(Removal("", text) for text in manifest["banned"]),
             retired=(*map(Retired, manifest["banned"]), *retired),
             repairs=(_repair(old["ignored"], pictures),) if "ignored" in old else (),
@@ -55,6 +106,8 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
         "config": manifest["config"]
         | {"min_fidelity": manifest["config"].get("min_fidelity") or None},
         "class_ids": class_ids,
+        "layout": "one region",
+        "scope": manifest["scope"] and [*manifest["scope"], None],
         "folds": [],
         "measured": {},
         "is_of_thumbnails": False,
@@ -80,7 +133,7 @@ def _bank(manifest: Json, arrays: Arrays, candidate_vectors: np.ndarray) -> Conc
         if concept.is_dynamic or id in entries:
             id = concept_id(f"learned{index}", vectors[index])
         entries[id] = replace(concept, id=id)
-    return ConceptBank(tuple(entries.values()), vectors, name_vectors, tuple(vectors))
+    return ConceptBank(tuple(entries.values()), vectors, name_vectors, vectors)
 
 
 def _with_former_text(concept: Concept, former: str | None) -> Concept:

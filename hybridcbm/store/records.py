@@ -6,13 +6,23 @@ from typing import Any, cast
 
 import numpy as np
 
-from hybridcbm.model.answers import Answers
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.decisions import Decisions, Kept, Lesson, Relabel, Removal, Repair, Retired
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.regions import View
-from hybridcbm.model.trained import Fit, Head
-from hybridcbm.store.formats import Arrays
+from hybridcbm.method.bank import Concept, ConceptBank
+from hybridcbm.method.decisions import (
+    Answers,
+    Decisions,
+    Kept,
+    Lesson,
+    Relabel,
+    Removal,
+    Repair,
+    Retired,
+    View,
+)
+from hybridcbm.method.model import Fit, Head
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.regions import Grid, Layout
+from hybridcbm.runtime.formats import Arrays
+from hybridcbm.store.earlier_grid import EarlierGrid
 
 Json = dict[str, Any]
 
@@ -35,19 +45,20 @@ def packed_pictures(pictures: FeatureSet) -> dict[str, np.ndarray]:
 
 
 def packed_fit(fit: Fit) -> tuple[list[Json], dict[str, np.ndarray]]:
-    """Probes differ in length with their view, so they lie end to end."""
-    bank = fit.bank
-    arrays = {"vectors": bank.vectors, "name_vectors": bank.name_vectors, **vars(fit.head)}
-    arrays["probes"] = np.concatenate([np.zeros(0, np.float16), *bank.probes])
-    arrays["probe_lengths"] = np.array([len(probe) for probe in bank.probes], np.int64)
+    bank, layout = fit.bank, fit.layout
+    arrays = {"vectors": bank.vectors, "name_vectors": bank.name_vectors, "probes": bank.probes}
+    arrays |= vars(fit.head) | ({"looks": layout.looks} if isinstance(layout, EarlierGrid) else {})
     return [dict(vars(concept)) for concept in bank.entries], arrays
 
 
-def fit_from(concepts: Sequence[Json], arrays: Arrays) -> Fit:
-    probes = np.split(arrays["probes"], arrays["probe_lengths"].cumsum())[:-1]
+def fit_from(concepts: Sequence[Json], arrays: Arrays, layout: Layout) -> Fit:
     entries = tuple(map(concept_from, concepts))
-    bank = ConceptBank(entries, arrays["vectors"], arrays["name_vectors"], tuple(probes))
-    return Fit(bank, Head(arrays["weights"], arrays["bias"], arrays["score_means"]))
+    bank = ConceptBank(entries, arrays["vectors"], arrays["name_vectors"], arrays["probes"])
+    if "looks" in arrays and isinstance(layout, Grid):
+        layout = EarlierGrid(
+            layout.width, layout.reference, layout.projection, looks=arrays["looks"]
+        )
+    return Fit(bank, Head(arrays["weights"], arrays["bias"], arrays["score_means"]), layout)
 
 
 def concept_from(fields: Json) -> Concept:

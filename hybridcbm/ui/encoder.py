@@ -7,8 +7,8 @@ from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.registry import EncoderCache
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.runtime.processes import Device
 
 

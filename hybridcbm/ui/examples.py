@@ -10,11 +10,10 @@ from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.eight_bits import unpack
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.model.regions import Encoded
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.publish.space_files import EXAMPLES_VARIABLE
-from hybridcbm.store.formats import Format
-from hybridcbm.store.paths import assets_dir, example_photos
+from hybridcbm.encoders.space import EmbeddingSpace, Encoded
+from hybridcbm.runtime.files import assets_dir, example_photos
+from hybridcbm.runtime.formats import Format
+from hybridcbm.store.space_files import EXAMPLES_VARIABLE
 
 _STORED = Format("set of HybridCBM examples", "examples.json", 2, ("examples",))
 

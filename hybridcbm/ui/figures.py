@@ -9,14 +9,13 @@ import numpy as np
 from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture
-from hybridcbm.evaluation.accuracy import Accuracy, accuracy_of
-from hybridcbm.evaluation.held_out import HeldOut, for_the_figure
-from hybridcbm.explain.crops import crops
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.scoring import stored_scores
-from hybridcbm.model.trained import Model
-from hybridcbm.reports.pages import data_url
+from hybridcbm.method.accuracy import Accuracy, accuracy_of
+from hybridcbm.method.crops import crops
+from hybridcbm.method.held_out import HeldOut, for_the_figure
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.trained import Model
 from hybridcbm.ui.visit import Visit
+from hybridcbm.workbench.reports.pages import data_url
 
 Value = TypeVar("Value")
 _known: WeakKeyDictionary[Model | FeatureSet, dict[Hashable, Any]] = WeakKeyDictionary()
@@ -108,7 +107,7 @@ def classes_showing(model: Model, index: int) -> list[str]:
     if not model.data.has_pictures:
         return []
     pictures = some_pictures(model)
-    scores = stored_scores(model.bank.take([index]), pictures)[:, 0]
+    scores = model.fit.take([index]).scores(pictures)[:, 0]
     means = np.bincount(pictures.labels, scores) / np.bincount(pictures.labels)
     highest = (label for label in np.argsort(-means)[:3] if means[label] > scores.mean())
     return [model.data.class_names[label] for label in highest]

@@ -5,19 +5,23 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.registry import EncoderCache
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.language.translator.model import Translator, find_translator
 from hybridcbm.limits import require_at_most
-from hybridcbm.loading import load_model
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.processes import Device
+from hybridcbm.runtime.sources import bundled, from_hub, is_hub_id
 from hybridcbm.store.checkpoint import CHECKPOINT
-from hybridcbm.store.sources import bundled, from_hub, is_hub_id
-from hybridcbm.translator.model import Translator, find_translator
+from hybridcbm.store.gate import is_of_public_data
+from hybridcbm.store.loading import load_model
 from hybridcbm.ui.encoder import BackgroundEncoder
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.cards import Cards
@@ -57,6 +61,14 @@ class Library:
     @property
     def state(self) -> list[str]:
         return [encoder.state for encoder in self._encoders]
+
+    @cached_property
+    def private_ids(self) -> np.ndarray:
+        """Of the pictures in those of the owner's models that are not of a public data set."""
+        own = (key for key, source in self._sources.items() if source not in bundled(CHECKPOINT))
+        models = [model for key in own if not is_of_public_data(model := self.offered(key)[1])]
+        splits = (split for model in models for split in model.data.splits.values())
+        return np.concatenate([np.zeros(0, np.int64), *(split.ids for split in splits)])
 
     def offered(self, key: str) -> tuple[Project, Model]:
         if key not in self._sources:

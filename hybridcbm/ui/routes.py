@@ -12,10 +12,10 @@ from gradio.utils import get_upload_folder
 
 from hybridcbm.config import CHOICES
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import is_measurable_change
-from hybridcbm.explain.contributions import explain
-from hybridcbm.model.memo import Memo
-from hybridcbm.model.trained import Model
+from hybridcbm.method.accuracy import is_measurable_change
+from hybridcbm.method.explanation import explain
+from hybridcbm.method.memo import Memo
+from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Cancelled, Job
 from hybridcbm.ui.messages import for_the_page

@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import cast
 
 from hybridcbm.config import Config
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.encoders.thumbnails import is_thumbnail
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.evaluation.judges import PictureJudge
-from hybridcbm.explain.sights import Sight, sights
-from hybridcbm.model.memo import Memo
-from hybridcbm.model.regions import Encoded
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.explanation import Sight, sights
+from hybridcbm.method.memo import Memo
+from hybridcbm.method.trained import Model
 from hybridcbm.runtime.processes import Device, Runtime, as_device, encoder_device
 from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.encoder import BackgroundEncoder
@@ -30,6 +28,7 @@ from hybridcbm.ui.library import Library, mark_of
 from hybridcbm.ui.messages import collect_warnings
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.workspaces import Notice, Workspace, Workspaces
+from hybridcbm.workbench.evaluation.judges import PictureJudge
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm.config import Config
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import LETTERS, require_at_most
-from hybridcbm.model.decisions import Box
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.method.decisions import Box
+from hybridcbm.method.trained import Model
 from hybridcbm.ui.encoder import BackgroundEncoder
 from hybridcbm.ui.jobs import Job, Result
 from hybridcbm.ui.server import Server

@@ -11,10 +11,10 @@ from marked import CORNERS, with_mark
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from hybridcbm import HybridCBM, HybridCBMError
-from hybridcbm.audit.findings import audit
-from hybridcbm.loading import load_model
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.store.paths import example_photos
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.runtime.files import example_photos
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.audit.findings import audit
 
 MIDDLE = (0.25, 0.25, 0.75, 0.75)
 

@@ -11,10 +11,10 @@ from helpers import COLOURS, run_cli, synthetic_data, textured_picture
 from PIL import ExifTags, Image
 
 from hybridcbm import Config, HybridCBM
-from hybridcbm.audit.findings import audit
-from hybridcbm.audit.repair import repair
-from hybridcbm.model.pictures import FeatureSet, objects
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.pictures import FeatureSet, objects
+from hybridcbm.workbench.audit.findings import audit
+from hybridcbm.workbench.audit.repair import repair
 
 
 def fitted(data, **splits):

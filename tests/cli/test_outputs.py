@@ -8,8 +8,8 @@ from helpers import contents, refusal, run_cli, succeeds, touch
 from PIL import Image
 
 from hybridcbm import HybridCBM
-from hybridcbm.loading import load_model
-from hybridcbm.store import formats
+from hybridcbm.runtime import formats
+from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 

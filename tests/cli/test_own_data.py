@@ -10,11 +10,11 @@ from helpers import COLOURS, refusal, run_cli, save_textured, shape_picture
 from PIL import Image
 
 from hybridcbm import HybridCBM, limits
-from hybridcbm.concepts import vocabulary
 from hybridcbm.data import splits
 from hybridcbm.encoders.base import Encoder
+from hybridcbm.language import vocabulary
+from hybridcbm.runtime.files import example_photos
 from hybridcbm.store import checkpoint
-from hybridcbm.store.paths import example_photos
 
 pytestmark = pytest.mark.slow
 

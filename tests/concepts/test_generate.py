@@ -6,10 +6,10 @@ import pytest
 from chat_server import HANG, Raw, chat_server, failure
 from helpers import free_port, refusal, run_cli
 
-from hybridcbm.concepts.generate.extraction import cut
 from hybridcbm.data.readers.concept_files import read_concept_file
-from hybridcbm.llm import local, served
-from hybridcbm.store.paths import cache_dir
+from hybridcbm.language.llm import local, served
+from hybridcbm.language.llm.extraction import cut
+from hybridcbm.runtime.files import cache_dir
 
 KEY = "made-up-key-for-this-test"
 LIST = "- pointed ears\n- long whiskers\n- soft gray fur\n- green eyes"

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from hybridcbm.concepts.presence import PresenceCheck, is_seen
-from hybridcbm.model.data import Reference
+from hybridcbm.encoders.space import Reference
+from hybridcbm.method.presence import PresenceCheck, is_seen
 
 
 def test_a_phrase_that_fits_all_of_a_subject_is_seen_only_where_it_stands_out():

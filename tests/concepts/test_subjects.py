@@ -9,12 +9,13 @@ from chat_server import chat_server
 from helpers import run_cli
 
 from hybridcbm import Config
-from hybridcbm.concepts import visibility, vocabulary
-from hybridcbm.concepts.reference import reference_for
-from hybridcbm.concepts.subjects import find_topics
+from hybridcbm.data import gathering as visibility
+from hybridcbm.data.subjects import find_topics
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.loading import load_model
-from hybridcbm.model.data import Phrases
+from hybridcbm.encoders.space import Phrases
+from hybridcbm.language import vocabulary
+from hybridcbm.method.reference import reference_for
+from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-from hybridcbm.model.classes import words
+from hybridcbm.language.classes import words
 
 
 def test_a_plural_matches_its_singular_and_nothing_else():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hybridcbm import HybridCBMError
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.model.classes import match, prompt, readable, shown_names
+from hybridcbm.language.classes import match, prompt, readable, shown_names
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

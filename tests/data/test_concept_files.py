@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from saving import HABITS, save_table
 
 from hybridcbm import Config, HybridCBMError, limits
-from hybridcbm.concepts.candidates import Candidates
+from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.concept_files import read_concept_file
 from hybridcbm.data.readers.listing import Listing
-from hybridcbm.model.classes import Class
+from hybridcbm.language.classes import Class
 
 PHRASE = st.lists(st.sampled_from(["red", "tail,", 'a 5"', "café;", "=1", "long"]), min_size=1)
 

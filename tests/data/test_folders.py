@@ -15,7 +15,7 @@ from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.splits import draw_splits
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.model.classes import shown_names
+from hybridcbm.language.classes import shown_names
 
 
 def zipped(path, *names, **options):

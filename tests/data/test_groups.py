@@ -11,9 +11,9 @@ from helpers import COLOURS, labelled_files, refusal, run_cli, save_textured, su
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.splits import grouped
-from hybridcbm.loading import load_model
-from hybridcbm.model.pictures import FeatureSet
+from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 
 ANIMALS, OWNERS = ("cat", "dog"), ("Ann", "Bo")
 BY_OWNER = {(animal, owner.lower()) for animal in ANIMALS for owner in OWNERS}

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from helpers import COLOURS, labelled_files, refusal, save_textured, succeeds
 
-from hybridcbm import HybridCBM, HybridCBMError, editing, load_backbone
-from hybridcbm.loading import load_model
+from hybridcbm import HybridCBM, HybridCBMError, load_backbone
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench import editing
 
 pytestmark = pytest.mark.slow
 AMBER = (230, 180, 20)

@@ -16,8 +16,8 @@ from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.readers.split_names import split_in
-from hybridcbm.model.classes import match
-from hybridcbm.model.data import SPLITS
+from hybridcbm.language.classes import match
+from hybridcbm.method.data import SPLITS
 
 
 def read(*data, classes=None, **options):

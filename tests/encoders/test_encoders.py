@@ -16,8 +16,8 @@ from safetensors.numpy import load_file, save_file
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders import open_clip_encoder
 from hybridcbm.encoders.embedder import Embedder, picture_key
-from hybridcbm.model.space import unit
-from hybridcbm.store.cache import Cache
+from hybridcbm.encoders.space import unit
+from hybridcbm.runtime.cache import Cache
 
 PACK = ROOT.parent / "shared" / "data" / "cifar100"
 

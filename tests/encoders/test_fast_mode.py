@@ -12,7 +12,7 @@ from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.fast import graph_path, in_fast_mode
 from hybridcbm.encoders.registry import usual_mode
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 from hybridcbm.runtime.processes import default_device, encoder_device
 
 PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))

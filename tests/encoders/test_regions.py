@@ -18,7 +18,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.graphs import own_copy, traced
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.encoders.sketch import sketch
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 
 EXAMPLES = Path(__file__).parents[2] / "assets" / "examples"
 PHOTOS = sorted(EXAMPLES.glob("*.jpg"))

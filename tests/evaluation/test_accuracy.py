@@ -19,11 +19,11 @@ from helpers import (
 from PIL import Image
 
 from hybridcbm import Config, HybridCBM, HybridCBMError
-from hybridcbm.evaluation.accuracy import accuracy_of, wilson_interval
-from hybridcbm.loading import load_model
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.publish.model_card import model_card
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.accuracy import accuracy_of, wilson_interval
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.model_card import model_card
 
 slow = pytest.mark.slow
 

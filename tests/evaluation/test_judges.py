@@ -11,21 +11,22 @@ from helpers import COLOURS, refusal, run_cli, shape_picture, synthetic_data
 
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.evaluation.captions import caption_bleu
-from hybridcbm.evaluation.interpretability import (
+from hybridcbm.language.llm.base import INSTRUCTION
+from hybridcbm.language.llm.registry import language_model
+from hybridcbm.language.translator.corpus import CorpusReader
+from hybridcbm.language.translator.store import Texts
+from hybridcbm.method.bank import Concept, ConceptBank
+from hybridcbm.method.model import Head
+from hybridcbm.method.trained import Model
+from hybridcbm.workbench.evaluation.captions import caption_bleu
+from hybridcbm.workbench.evaluation.interpretability import (
     precision_at_t,
     purity,
     semantics,
     separation,
     unnamed_share,
 )
-from hybridcbm.evaluation.judges import picture_judge, text_judge
-from hybridcbm.llm.base import INSTRUCTION
-from hybridcbm.llm.registry import language_model
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.trained import Head, Model
-from hybridcbm.translator.corpus import CorpusReader
-from hybridcbm.translator.store import Texts
+from hybridcbm.workbench.evaluation.judges import picture_judge, text_judge
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_key")
 SMALL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcbm.evaluation import nec, reports
-from hybridcbm.evaluation.held_out import HeldOut, Trial, for_the_figure
-from hybridcbm.model.bank import Concept, ConceptBank
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.trained import Head
+from hybridcbm.method.bank import Concept, ConceptBank
+from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
+from hybridcbm.method.model import Head
+from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.published_settings import VlgCbm
+from hybridcbm.workbench.evaluation import nec, reports
 
 
 def with_names(model, vectors):

@@ -6,9 +6,9 @@ from chat_server import chat_server
 from PIL import Image
 
 from hybridcbm import HybridCBM
-from hybridcbm.concepts.presence import SEEN_FROM, UNSEEN_BELOW
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.store.paths import example_photos
+from hybridcbm.method.presence import SEEN_FROM, UNSEEN_BELOW
+from hybridcbm.runtime.files import example_photos
 
 pytestmark = pytest.mark.slow
 LION, CUP, ROCKET, ASTRONAUT = example_photos()

@@ -5,9 +5,9 @@ from chat_server import Raw, chat_server, failure
 from PIL import Image
 
 from hybridcbm import HybridCBMError
-from hybridcbm.llm.credentials import Credentials
-from hybridcbm.llm.registry import language_model
-from hybridcbm.llm.served import _data_url
+from hybridcbm.language.llm.credentials import Credentials
+from hybridcbm.language.llm.registry import language_model
+from hybridcbm.language.llm.served import _data_url
 
 
 @pytest.mark.parametrize("thoughts", ["<think>No, wait.</think>\n", "No, wait.\n</think>\n\n", ""])

@@ -8,11 +8,10 @@ import pytest
 from helpers import COLOURS, labelled_files, save_textured, succeeds
 
 from hybridcbm import HybridCBM, Translator, load_backbone
-from hybridcbm.evaluation.held_out import for_choosing
-from hybridcbm.evaluation.review import threshold
-from hybridcbm.model.data import named_pictures
-from hybridcbm.model.space import unit
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.data import named_pictures
+from hybridcbm.method.held_out import for_choosing, threshold
 
 pytestmark = pytest.mark.slow
 NEEDED = 0.8

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from hybridcbm import HybridCBM, HybridCBMError
-from hybridcbm.evaluation.accuracy import paired_change
+from hybridcbm.method.accuracy import paired_change
 
 
 @pytest.fixture(scope="module")

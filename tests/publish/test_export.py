@@ -15,7 +15,7 @@ from small_models import small_model
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 
 pytestmark = pytest.mark.slow
 PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))

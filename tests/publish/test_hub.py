@@ -16,12 +16,12 @@ from hub_server import READER, Refusal
 from markdown_it import MarkdownIt
 
 from hybridcbm import HybridCBM, HybridCBMError, Translator
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.pipeline import Pipeline
-from hybridcbm.publish.model import public_encoder
-from hybridcbm.publish.model_card import model_card
-from hybridcbm.store import checkpoint, sources
-from hybridcbm.translator.model import translator_of
+from hybridcbm.data.pipeline import Pipeline, translator_of
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.runtime import sources
+from hybridcbm.store import checkpoint
+from hybridcbm.workbench.model_card import model_card
+from hybridcbm.workbench.sharing import public_encoder
 
 pytestmark = pytest.mark.slow
 TRANSLATOR = ROOT / "tests" / "format-1" / "translator"

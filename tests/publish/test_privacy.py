@@ -11,9 +11,9 @@ from hub_server import Refusal, Repo
 from safetensors.numpy import load
 
 from hybridcbm import HybridCBM, HybridCBMError
-from hybridcbm.loading import load_model
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 

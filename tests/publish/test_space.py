@@ -17,9 +17,8 @@ from PIL import Image
 from hybridcbm import HybridCBMError
 from hybridcbm.cli import app
 from hybridcbm.cli.arguments import parser
-from hybridcbm.publish import space_files
-from hybridcbm.store import checkpoint
-from hybridcbm.store.paths import example_photos
+from hybridcbm.runtime.files import example_photos
+from hybridcbm.store import checkpoint, space_files
 from hybridcbm.ui.examples import encoded_ahead, shown_examples
 
 

@@ -13,15 +13,14 @@ from sklearn.linear_model import LogisticRegression
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders.base import before_projection
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.evaluation.elastic_net import ElasticNet, standardised
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import Phrases, unit
+from hybridcbm.method.selection import discriminability_scores
 from hybridcbm.research.baselines import label_free, res_cbm
 from hybridcbm.research.baselines.interface import Fitted, Task
 from hybridcbm.research.baselines.linear_probe import Probe
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.baselines.tuning import search
-from hybridcbm.solvers.selection import discriminability_scores
+from hybridcbm.workbench.evaluation.elastic_net import ElasticNet, standardised
 
 CPU = torch.device("cpu")
 DATA = synthetic_data()

@@ -10,8 +10,8 @@ from PIL import Image
 
 from hybridcbm import Config
 from hybridcbm.cli.flags.reproducing import EXPERIMENTS
-from hybridcbm.model.pictures import joined
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.pictures import joined
 from hybridcbm.research import published_figures as published
 from hybridcbm.research.baselines.registry import METHODS
 from hybridcbm.research.values import Outcome

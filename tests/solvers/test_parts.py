@@ -7,11 +7,9 @@ import pytest
 from parts import PARTS, data_with_parts
 
 from hybridcbm import Config
-from hybridcbm.explain.contributions import explain
-from hybridcbm.explain.sights import sights
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.regions import tensor
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.space import Phrases, tensor
+from hybridcbm.method.explanation import explain, sights
 
 FEW = Config(per_class=4)
 

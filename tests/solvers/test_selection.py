@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybridcbm import Config
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.problem import Problem
-from hybridcbm.model.space import unit
-from hybridcbm.solvers.selection import discriminability_scores, greedy_cover, select_static
+from hybridcbm.encoders.space import Phrases, unit
+from hybridcbm.method.problem import Problem
+from hybridcbm.method.selection import discriminability_scores, greedy_cover
 
 CPU = torch.device("cpu")
 

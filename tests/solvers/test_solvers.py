@@ -8,17 +8,16 @@ import pytest
 import torch
 from helpers import synthetic_data
 
-from hybridcbm import Config, HybridCBMError, losses
-from hybridcbm.concepts.reference import stored_reference
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.moments import Moments
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.problem import Problem
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import softmax
-from hybridcbm.pipeline import Pipeline
+from hybridcbm import Config, HybridCBMError
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.space import Phrases, unit
+from hybridcbm.method import losses
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.problem import Problem
+from hybridcbm.method.reference import stored_reference
+from hybridcbm.method.trained import softmax
+from hybridcbm.method.training import Objective
 from hybridcbm.runtime.processes import Runtime
-from hybridcbm.solvers.objective import Objective
 
 CPU = torch.device("cpu")
 SOLVERS = [

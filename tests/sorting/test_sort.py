@@ -14,10 +14,11 @@ import pytest
 from helpers import COLOURS, refusal, run_cli, save_textured, touch
 from PIL import Image
 
-from hybridcbm import HybridCBM, HybridCBMError, sorting
+from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.loading import load_model
-from hybridcbm.sorting import folders
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench import sorting
+from hybridcbm.workbench.sorting import folders
 
 
 @pytest.fixture(scope="module")

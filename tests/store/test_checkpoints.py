@@ -10,10 +10,10 @@ from helpers import ROOT, synthetic_data
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.config import Config
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.loading import load_model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 
 
 @pytest.fixture

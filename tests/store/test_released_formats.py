@@ -11,12 +11,12 @@ from helpers import COLOURS, ROOT, refusal, save_textured, succeeds
 from safetensors.numpy import load_file
 
 from hybridcbm import HybridCBM, Translator
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.evaluation.accuracy import accuracy_of
-from hybridcbm.loading import load_model
-from hybridcbm.model.regions import Encoded
-from hybridcbm.model.trained import softmax
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.encoders.space import Encoded
+from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.trained import softmax
+from hybridcbm.store.loading import load_model
 
 FOLDER = ROOT / "tests" / "format-1"
 NUMBERS = json.loads((FOLDER / "numbers.json").read_bytes())

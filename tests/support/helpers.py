@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from hybridcbm.cli import main
-from hybridcbm.model.data import Phrases, TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.space import EmbeddingSpace
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import FeatureSet
 
 ROOT = Path(__file__).resolve().parents[2]
 COLOURS = {"red": (220, 30, 30), "green": (30, 160, 50), "blue": (30, 60, 220)}

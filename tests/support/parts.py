@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridcbm.model.data import Phrases, Reference, TrainingData
-from hybridcbm.model.pictures import FeatureSet
-from hybridcbm.model.regions import WIDTH, Projection, tensor, to_bytes
-from hybridcbm.model.space import EmbeddingSpace, unit
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases, Reference, tensor, unit
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.regions import WIDTH, Projection, to_bytes
 
 CLASSES = ("bolt", "nut", "screw")
 PARTS = ("flat head", "round hole", "sharp tip")

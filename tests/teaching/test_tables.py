@@ -6,9 +6,9 @@ from helpers import refusal, run_cli
 from marked import save_labelled
 
 from hybridcbm import HybridCBM
-from hybridcbm.evaluation.corrections import ORDERS, correction_curve
-from hybridcbm.evaluation.held_out import for_the_figure
-from hybridcbm.loading import load_model
+from hybridcbm.method.held_out import for_the_figure
+from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 
 CONCEPTS = ["dot: black", "dot: white", "hue: cool", "hue: warm", "tag"]
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 from miniatures import assertion
 
 from hybridcbm import HybridCBMError
-from hybridcbm.translator.corpus import CorpusReader, Example
-from hybridcbm.translator.store import Texts, split_key
+from hybridcbm.language.translator.corpus import CorpusReader, Example
+from hybridcbm.language.translator.store import Texts, split_key
 
 
 def texts(path, reader=None):

@@ -7,8 +7,8 @@ import pytest
 from helpers import finish, launch, refusal, run_cli
 
 from hybridcbm import HybridCBM, HybridCBMError, Translator, load_backbone
-from hybridcbm.translator import task as translator_task
-from hybridcbm.translator.presets import PRESETS
+from hybridcbm.language.translator import task as translator_task
+from hybridcbm.language.translator.presets import PRESETS
 
 PHRASES = [
     " ".join(words)

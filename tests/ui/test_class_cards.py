@@ -29,7 +29,7 @@ from browsing import (
 from helpers import COLOURS, save_textured
 from playwright.sync_api import expect
 
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
 
 pytestmark = pytest.mark.slow
 

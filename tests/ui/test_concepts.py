@@ -24,8 +24,8 @@ from browsing import (
 )
 from playwright.sync_api import expect
 
-from hybridcbm.loading import load_model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 

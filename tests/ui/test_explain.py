@@ -35,7 +35,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from hybridcbm.config import DEFAULT_MODEL
-from hybridcbm.store.paths import example_photos
+from hybridcbm.runtime.files import example_photos
 
 pytestmark = pytest.mark.slow
 LION, CUP, ROCKET, _ = example_photos()

@@ -36,9 +36,9 @@ from helpers import free_port, refusal, run_cli
 from hub_server import hub_server
 from playwright.sync_api import expect
 
-from hybridcbm.loading import load_model
+from hybridcbm.runtime.files import example_photos
 from hybridcbm.store import checkpoint
-from hybridcbm.store.paths import example_photos
+from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 DIES_WHILE_SAVING = """

@@ -13,7 +13,7 @@ from helpers import COLOURS, save_textured
 from visitor import Visitor, server_for
 
 from hybridcbm import HybridCBMError
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.ui.actions import cards, concepts, fitting, projects, training
 from hybridcbm.ui.jobs import Cancelled, Job, Lane
 from hybridcbm.ui.messages import for_the_page

@@ -16,8 +16,8 @@ from hybridcbm.cli.flags.common import (
 )
 from hybridcbm.cli.flags.publishing import add_to_training
 from hybridcbm.config import CHOICES, DEFAULT_BACKBONE, DEFAULT_MODEL, ENCODER_MODES, Config
+from hybridcbm.language.translator.presets import PRESETS
 from hybridcbm.limits import PHRASES_A_CLASS
-from hybridcbm.translator.presets import PRESETS
 
 # Each of these sets the Config field of its name.
 SETTINGS: dict[str, dict[str, tuple[Callable[[str], object], str]]] = {

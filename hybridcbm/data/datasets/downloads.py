@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.store.paths import cache_dir
+from hybridcbm.runtime.files import cache_dir
 
 log = logging.getLogger(__name__)
 # Archives and download tools wrap a set in up to this many folders.

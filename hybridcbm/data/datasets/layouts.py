@@ -22,7 +22,7 @@ from hybridcbm.data.datasets.splits import (
 from hybridcbm.data.readers.folders import read_class_folders
 from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.data import SPLITS
+from hybridcbm.method.data import SPLITS
 from hybridcbm.published_settings import Paper
 
 _DIAGNOSES = {

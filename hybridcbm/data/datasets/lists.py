@@ -8,7 +8,7 @@ from pathlib import Path
 from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.data import SPLITS
+from hybridcbm.method.data import SPLITS
 
 log = logging.getLogger(__name__)
 

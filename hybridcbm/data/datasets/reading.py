@@ -10,9 +10,9 @@ from hybridcbm.data.datasets.catalogue import ANYTHING, named_set
 from hybridcbm.data.datasets.imagenet import read_imagenet
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import readable
-from hybridcbm.model.data import SPLIT_NAMES
-from hybridcbm.store.paths import cache_dir
+from hybridcbm.language.classes import readable
+from hybridcbm.method.data import SPLIT_NAMES
+from hybridcbm.runtime.files import cache_dir
 
 log = logging.getLogger(__name__)
 _READERS: dict[str, Callable[[Path, int], Listing]] = {

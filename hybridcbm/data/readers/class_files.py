@@ -12,7 +12,7 @@ from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.listing import is_integer
 from hybridcbm.data.readers.tables import Table
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.classes import caseless, spelling
+from hybridcbm.language.classes import caseless, spelling
 
 _NAMES = "classname name names readablename displayname productname labelname title".split()
 _NAMES += "description diagnosis product class classes category species label labels".split()

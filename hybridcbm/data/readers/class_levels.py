@@ -9,7 +9,7 @@ from hybridcbm.data.readers.split_folders import Place, Places
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.readers.trees import Parts, Tree, is_zip
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import some, spelling
+from hybridcbm.language.classes import some, spelling
 
 log = logging.getLogger(__name__)
 

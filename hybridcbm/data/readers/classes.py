@@ -7,7 +7,7 @@ from pathlib import Path
 from hybridcbm.data.readers.class_files import Entry, code_key, read_classes
 from hybridcbm.data.readers.listing import Listing, is_integer
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, match, readable, some, spelling
+from hybridcbm.language.classes import Class, match, readable, some, spelling
 
 log = logging.getLogger(__name__)
 

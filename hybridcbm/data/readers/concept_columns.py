@@ -15,8 +15,8 @@ from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.data.readers.listing import Example, is_integer
 from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.readers.tables import as_code
-from hybridcbm.model.answers import NO, UNKNOWN, YES
-from hybridcbm.model.classes import caseless, spelling
+from hybridcbm.language.classes import caseless, spelling
+from hybridcbm.method.decisions import NO, UNKNOWN, YES
 
 _MEANINGS = dict.fromkeys("1 true yes y t x + present".split(), YES)
 _MEANINGS |= dict.fromkeys("0 false no n f absent".split(), NO)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm import limits
-from hybridcbm.concepts.candidates import ByClass
+from hybridcbm.data.candidates import ByClass
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.tables import Table
 from hybridcbm.errors import HybridCBMError

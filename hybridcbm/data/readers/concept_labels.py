@@ -27,7 +27,7 @@ from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.tables import Row, Table
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import caseless, readable, some, spelling
+from hybridcbm.language.classes import caseless, readable, some, spelling
 
 log = logging.getLogger(__name__)
 File = Path | Packed

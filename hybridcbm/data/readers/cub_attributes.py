@@ -10,7 +10,7 @@ from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.concept_columns import Attribute, as_words
 from hybridcbm.data.readers.tables import Row
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.model.answers import UNKNOWN
+from hybridcbm.method.decisions import UNKNOWN
 
 _BY_PICTURE, _BY_CLASS = "image_attribute_labels.txt", "class_attribute_labels_continuous.txt"
 # Its certainties are 1 for "not visible", 2 for "guessing", 3 for "probably", 4 for "definitely".

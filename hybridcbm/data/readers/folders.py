@@ -14,7 +14,7 @@ from hybridcbm.data.readers.split_folders import Place, Places, places
 from hybridcbm.data.readers.split_names import plain_split, splits_of_sources
 from hybridcbm.data.readers.trees import Parts, Tree, read_tree
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import match
+from hybridcbm.language.classes import match
 
 log = logging.getLogger(__name__)
 

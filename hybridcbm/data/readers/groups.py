@@ -11,7 +11,7 @@ from hybridcbm.data.readers.listing import Listing
 from hybridcbm.data.readers.split_folders import places
 from hybridcbm.data.readers.trees import Tree
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import caseless, some
+from hybridcbm.language.classes import caseless, some
 
 log = logging.getLogger(__name__)
 NO_RULE = "none"

@@ -12,8 +12,8 @@ from hybridcbm.data.readers.listing import Columns, is_integer
 from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
 from hybridcbm.data.readers.tables import Row, Table, as_code, heading
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import some, spelling
-from hybridcbm.model.data import SPLITS
+from hybridcbm.language.classes import some, spelling
+from hybridcbm.method.data import SPLITS
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import SPLITS
+from hybridcbm.method.data import SPLITS
 
 log = logging.getLogger(__name__)
 _NO_CLASS = "has no class"

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.listing import Listing, is_integer
-from hybridcbm.model.classes import caseless, spelling
+from hybridcbm.language.classes import caseless, spelling
 
 log = logging.getLogger(__name__)
 
@@ -71,3 +71,8 @@ def _is_placeholder(code: str, codes: Collection[str]) -> bool:
         or says_unlabelled(code)
         or (code == "-" and "+" not in codes)
     )
+
+
+def says_no_class(label: str) -> bool:
+    """Whether it is `_none of these`, however that is spelt, and whatever folder it lies in."""
+    return spelling(label.rpartition("/")[2]) == "noneofthese"

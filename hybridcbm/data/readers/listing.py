@@ -51,6 +51,8 @@ class Listing:
     is_split_at_any_size: bool = False
     is_public: bool = False
     group_by: str | None = None
+    # Pictures that a person gave as none of the classes.
+    others: list[Example] = field(default_factory=list)
     # By code, what a class was called before the user renamed its folder.
     former_names: dict[str, str] = field(default_factory=dict)
 

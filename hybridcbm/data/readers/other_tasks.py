@@ -10,7 +10,7 @@ from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import some
+from hybridcbm.language.classes import some
 
 # The keys of COCO, LabelMe, Label Studio, CreateML and Hugging Face.
 _IN_JSON = r'"(bbox|segmentation|shapes|(rectangle|polygon|brush)labels|coordinates)"+\s*:'

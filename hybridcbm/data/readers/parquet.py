@@ -19,7 +19,7 @@ from hybridcbm.data.readers.tables import Row, Table
 from hybridcbm.data.readers.trees import read_zip
 from hybridcbm.encoders.pictures import Packed, open_picture
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.store.paths import cache_dir
+from hybridcbm.runtime.files import cache_dir
 
 log = logging.getLogger(__name__)
 # How `datasets` refers to a picture that it has left in its archive.

@@ -20,8 +20,8 @@ from hybridcbm.data.readers.trees import Parts, Tree
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import caseless, match
-from hybridcbm.model.pictures import id_of
+from hybridcbm.language.classes import caseless, match
+from hybridcbm.method.pictures import id_of
 
 log = logging.getLogger(__name__)
 UNSURE, NONE, CONFIRMED = "_unsure", "_none of these", "confirmed"
@@ -135,7 +135,9 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
         elif parts[0] == CONFIRMED and CONFIRMED not in classes:
             listing.skip(picture, f"it is not in a class's own {CONFIRMED!r} folder")
         # A picture that a person copied somewhere has left its guess behind.
-        elif parts[0] not in (UNSURE, NONE) and not (is_guessed and ids[parts] in decided_ids):
+        elif parts[0] != UNSURE and not (
+            is_guessed and (parts[0] == NONE or ids[parts] in decided_ids)
+        ):
             code, name = classes.get(caseless(parts[0]), (parts[0], parts[0]))
             listing.names[code] = name
             before = classes.get(sorted_into.get(parts, ""), (code, name))

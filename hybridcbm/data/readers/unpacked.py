@@ -22,7 +22,7 @@ from hybridcbm.data.readers.tables import Table
 from hybridcbm.data.readers.trees import Tree
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import some
+from hybridcbm.language.classes import some
 
 log = logging.getLogger(__name__)
 

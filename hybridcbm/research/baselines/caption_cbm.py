@@ -1,9 +1,8 @@
 """CaptionCBM: the paper's model with captions of training pictures for its dynamic concepts."""
 
 from hybridcbm.config import Config
+from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.space import unit
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
 

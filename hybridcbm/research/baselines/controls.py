@@ -3,11 +3,11 @@
 import numpy as np
 import torch.nn.functional as F
 
-from hybridcbm.evaluation.elastic_net import standardised
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 from hybridcbm.published_settings import LabelFree, RandomConcepts, ZeroShot
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
+from hybridcbm.workbench.evaluation.elastic_net import standardised
 
 
 def zero_shot(task: Task) -> Fitted:

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.evaluation.elastic_net import ElasticNet
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Patience
+from hybridcbm.workbench.evaluation.elastic_net import ElasticNet
 
 # This only bounds the time: the objective usually stops a descent sooner.
 _MOST_STEPS = 150

@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.config import Config
+from hybridcbm.encoders.space import Phrases
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import Phrases, TrainingData
-from hybridcbm.model.problem import Problem
+from hybridcbm.language.translator.model import Translator
+from hybridcbm.method.data import TrainingData
+from hybridcbm.method.problem import Problem
+from hybridcbm.method.selection import pick_by_class
 from hybridcbm.published_settings import Labo
-from hybridcbm.solvers.selection import pick_by_class
-from hybridcbm.translator.model import Translator
 
 # From picture embeddings, one a row, to one row of numbers each.
 Readout = Callable[[Tensor], Tensor]
@@ -114,7 +115,7 @@ class Method:
     One that is not `seeded` draws nothing at random, so one fit serves every seed. One that is
     `tuned_once` takes its settings, and its fit time, from the first seed's search. It starts from
     the fit of the method that it `builds_on`. With `before_projection`, it gets the encoder's
-    features in place of the embeddings. One that `is_ours` may change with each release.
+    features in place of the embeddings.
     """
 
     title: str
@@ -124,4 +125,3 @@ class Method:
     tuned_once: bool = False
     builds_on: str | None = None
     before_projection: bool = False
-    is_ours: bool = False

@@ -6,14 +6,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.budgets import VALUES_AT_ONCE
+from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.elastic_net import STEPS_A_CHECK, standardised
-from hybridcbm.model.classes import spelling
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.space import unit
+from hybridcbm.language.classes import spelling
 from hybridcbm.published_settings import LabelFree
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task
+from hybridcbm.workbench.evaluation.elastic_net import STEPS_A_CHECK, standardised
 
 # The published cosine is for ViT-B/16, and RN50's and SigLIP's rarely reach it. So the fourth
 # filter drops at most this share of the phrases.

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
 from hybridcbm.published_settings import Pcbm
 from hybridcbm.research.baselines.elastic import elastic_head
 from hybridcbm.research.baselines.interface import Fitted, Task

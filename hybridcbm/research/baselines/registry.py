@@ -8,17 +8,14 @@ from hybridcbm.research.baselines import (
     linear_probe,
     pcbm,
     res_cbm,
-    teacher,
 )
 from hybridcbm.research.baselines.interface import Method
-from hybridcbm.research.headings import TEACHER
 
 METHODS = {
     "zero-shot": Method("Zero-shot", controls.zero_shot, interpretable=False, seeded=False),
     "probe": Method(
         "Linear probe", linear_probe.fit, interpretable=False, seeded=False, before_projection=True
     ),
-    "teacher": Method(TEACHER, teacher.fit, interpretable=False, is_ours=True),
     "random": Method("Random concepts", controls.random_concepts, interpretable=False),
     "pcbm": Method("PCBM", pcbm.fit, interpretable=True, seeded=False),
     "pcbm-h": Method("PCBM-h", pcbm.fit_hybrid, interpretable=False, builds_on="pcbm"),

@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.data import Phrases
-from hybridcbm.model.space import unit
 from hybridcbm.published_settings import ResCbm
 from hybridcbm.research.baselines.interface import Bottleneck, Fitted, Task
 from hybridcbm.research.baselines.tuning import Ladder, Patience, epoch, search

@@ -7,9 +7,8 @@ from itertools import product
 import numpy as np
 
 from hybridcbm.config import Config
-from hybridcbm.evaluation.corrections import ORDERS, correction_curve
-from hybridcbm.evaluation.held_out import for_the_figure
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.research import headings, plots
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.results import Result
@@ -17,6 +16,7 @@ from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report, Table
 from hybridcbm.research.values import Outcome, Value
 from hybridcbm.runtime.processes import Runtime
+from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 
 _LEGEND = (
     "Accuracy in percent, by how many of each picture's concepts are set to their true values. A "

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hybridcbm.research import headings, plots
 from hybridcbm.research import published_figures as published
 from hybridcbm.research.experiments.plan import Plan
-from hybridcbm.research.headings import OURS, PROBE, SELECTIONS, TEACHER, row
+from hybridcbm.research.headings import OURS, PROBE, SELECTIONS, row
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Report
 from hybridcbm.research.values import Outcome, Value
@@ -30,7 +30,7 @@ def run(plan: Plan) -> Report:
             pooled = _pooled(grids)
             tables.append(plan.table(plan.runners, solver, _values(pooled), published.TABLE_1))
     columns = [headings.shots(shots) for shots in plan.shots]
-    rows = (_SUBMODULAR, _RANDOM, PROBE, TEACHER, "Zero-shot")
+    rows = (_SUBMODULAR, _RANDOM, PROBE, "Zero-shot")
     plots.lines(plan.out / "curves.png", tables, rows, columns, "training pictures a class")
     return Report("Few-shot accuracy (Tables 1 and 7)", _LEGEND, tables, ["curves.png"])
 
@@ -41,7 +41,6 @@ def _measure(plan: Plan, runner: Runner, solver: str) -> Grid:
         found = {
             "Zero-shot": plan.rival(runner, "zero-shot"),
             PROBE: plan.rival(runner, "probe", shots),
-            TEACHER: plan.rival(runner, "teacher", shots),
         }
         for selection in SELECTIONS:
             found[row(OURS, selection)] = plan.ours(

@@ -8,11 +8,10 @@ import numpy as np
 
 from hybridcbm.budgets import CLASSES_IN_A_MAP
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.explain import wording
-from hybridcbm.explain.contributions import explain
-from hybridcbm.explain.sights import sights
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import Model
+from hybridcbm.encoders.space import unit
+from hybridcbm.method import wording
+from hybridcbm.method.explanation import explain, sights
+from hybridcbm.method.trained import Model
 from hybridcbm.research import plots
 from hybridcbm.research.experiments import inspection
 from hybridcbm.research.experiments.plan import Plan

@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.evaluation import interpretability
-from hybridcbm.evaluation.interpretability import Judged
-from hybridcbm.model.trained import Model
+from hybridcbm.method.trained import Model
 from hybridcbm.research import headings
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.values import Value
+from hybridcbm.workbench.evaluation import interpretability
+from hybridcbm.workbench.evaluation.interpretability import Judged
 
 log = logging.getLogger(__name__)
 JUDGED = (
     "A judged figure is the judge's share of yes, in percent. *Shuffled* gives each class the "
     "concepts of another, and *undecided* counts the replies that were neither yes nor no. With "
     "the `paper` solver a dynamic concept's name is the translator's greedy output, as in the "
-    "paper. With `fast` it is the model's name, or its best guess for a concept that it leaves "
-    "unnamed. A concept without even a guess counts as undecided."
+    "paper. With `fast` it is the model's own name."
 )
 NO_PICTURES = "stored embeddings come with no pictures to show"
 
@@ -37,7 +36,7 @@ def as_named_in_the_paper(model: Model, runner: Runner) -> Model:
         return model
     entries = list(model.bank.entries)
     for row, text in zip(rows, translator.translate(model.bank.vectors[rows]), strict=True):
-        entries[row] = replace(entries[row], text=text, origin="provisional")
+        entries[row] = replace(entries[row], text=text, origin="provisional", likeness=False)
     return replace(model, bank=replace(model.bank, entries=tuple(entries)))
 
 

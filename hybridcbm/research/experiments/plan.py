@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.evaluation.judges import PictureJudge, TextJudge
-from hybridcbm.model.data import SPLIT_NAMES, SPLITS
+from hybridcbm.method.data import SPLIT_NAMES, SPLITS
 from hybridcbm.published_settings import CONCEPTS_A_CLASS, SHOTS
 from hybridcbm.research.published_figures import Published
 from hybridcbm.research.runner import Runner
 from hybridcbm.research.tables import Table
 from hybridcbm.research.values import Outcome, Value
+from hybridcbm.workbench.evaluation.judges import PictureJudge, TextJudge
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 from hybridcbm.research.experiments import corrections, curves, figures, judged, methods, ratios
 from hybridcbm.research.experiments.plan import Plan
 from hybridcbm.research.tables import csv_rows, markdown
-from hybridcbm.store import guard
+from hybridcbm.runtime import guard
 
 _EXPERIMENTS = {
     "curves": curves.run,

@@ -11,16 +11,16 @@ from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.contributions import Opinion, explain
 from hybridcbm.limits import require_at_most
-from hybridcbm.model.memo import Memo
-from hybridcbm.reports import explanations
-from hybridcbm.store.paths import example_photos
+from hybridcbm.method.explanation import Opinion, explain
+from hybridcbm.method.memo import Memo
+from hybridcbm.runtime.files import example_photos
 from hybridcbm.ui import figures
 from hybridcbm.ui.examples import encoded_ahead
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.album import RECENT, readable_content, safe_name
+from hybridcbm.workbench.reports import explanations
 
 NO_PICTURE = "none"
 _opinions = Memo(RECENT)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from hybridcbm.editing import tidy_phrase
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.visit import Visit, as_name, as_text
 from hybridcbm.ui.workspace.cards import Card, Cards
+from hybridcbm.workbench.editing import tidy_phrase
 
 OPTIONS = {
     "about": "What the pictures are of",

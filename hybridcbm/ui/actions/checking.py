@@ -9,16 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hybridcbm import editing
-from hybridcbm.audit.findings import Audit, audit, dismissed
-from hybridcbm.audit.repair import repair, repair_lines
-from hybridcbm.audit.verdict import SECTIONS
 from hybridcbm.budgets import LISTED_IN_A_REPORT, PICTURES_SHOWN, THUMBNAIL_SIDE
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.decisions import Box
-from hybridcbm.model.trained import Model
-from hybridcbm.reports.model_report import write_model_report
-from hybridcbm.reports.pages import data_url
+from hybridcbm.method.decisions import Box
+from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import downloads
 from hybridcbm.ui.actions.steps import add_model, edit_model
@@ -26,6 +20,12 @@ from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.visit import Visit, as_text
 from hybridcbm.ui.workspace.cards import Cards
+from hybridcbm.workbench import editing
+from hybridcbm.workbench.audit.findings import Audit, audit, dismissed
+from hybridcbm.workbench.audit.repair import repair, repair_lines
+from hybridcbm.workbench.audit.verdict import SECTIONS
+from hybridcbm.workbench.reports.model_report import write_model_report
+from hybridcbm.workbench.reports.pages import data_url
 
 REPAIRED, DISMISSED = "repaired", "dismissed"
 
@@ -116,6 +116,7 @@ def set_needed_accuracy(visit: Visit, percent: object) -> None:
 def report(visit: Visit) -> None:
     """It is always of the model in use, which is audited for it if need be."""
     project, stored, job = visit.project, findings(visit), Job("Writing the report")
+    downloads.require_own_pictures(visit)
 
     def make(folder: Path) -> Path:
         found = _audit(visit, job, str(project.step.model), stored["suspicions"] if stored else [])

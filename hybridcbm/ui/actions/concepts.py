@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybridcbm import editing, teaching
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import change_line
-from hybridcbm.explain import wording
-from hybridcbm.model.classes import words
-from hybridcbm.model.trained import Model
+from hybridcbm.language.classes import words
+from hybridcbm.method.accuracy import change_line
+from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions.steps import add_model, edit_model, start_fit
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.visit import Lesson, Visit, as_text
+from hybridcbm.workbench import editing, teaching
 
 ORDERS = ("Heaviest first", "Weakest name first", "By class")
 KINDS = ("static", "dynamic", "taught", "unnamed")
@@ -28,9 +27,7 @@ def search(model: Model, query: str, label: int | None, kind: str, order: str) -
     names, main, found = model.data.class_names, figures.main_classes(model).tolist(), []
     for index, concept in enumerate(model.bank.entries):
         labels = {*concept.classes, main[index]}
-        is_of_kind = kind in ("", wording.kind(concept)) or (
-            kind == "unnamed" and concept.is_unnamed
-        )
+        is_of_kind = kind in ("", concept.kind) or (kind == "unnamed" and concept.is_unnamed)
         if is_of_kind and label in (None, *labels):
             text = " ".join([concept.text, *(names[each] for each in labels)])
             found += [index] * (not wanted or any(each <= set(words(text)) for each in wanted))

@@ -6,11 +6,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.publish.export import export
-from hybridcbm.publish.privacy import without_paths
-from hybridcbm.store import checkpoint, guard
-from hybridcbm.store.archive import zip_folder
+from hybridcbm.method.trained import Model
+from hybridcbm.runtime import guard
+from hybridcbm.runtime.archive import zip_folder
+from hybridcbm.store import checkpoint
+from hybridcbm.store.export import export
+from hybridcbm.store.gate import is_of_public_data, outgoing
 from hybridcbm.ui.actions import asking
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Visit
@@ -25,7 +29,7 @@ def ready(visit: Visit) -> Path | None:
 
 
 def model(visit: Visit, step: int | None = None) -> None:
-    """The project's model, or that of a step. It holds no picture, but can be retrained."""
+    """The project's model, or that of a step. It can be retrained if its embeddings may go."""
     project = visit.project
     own = visit.model_of(
         project.step if step is None else visit.workspace.projects.step(project.key, step)
@@ -33,7 +37,8 @@ def model(visit: Visit, step: int | None = None) -> None:
     name = file_name(visit) + f"-step-{step}" * (step is not None)
 
     def make(folder: Path) -> Path:
-        checkpoint.save(without_paths(own), folder / "model")
+        parcel = outgoing(own, embeddings=may_take_pictures(visit, own))
+        checkpoint.save(parcel.model, folder / "model")
         zip_folder(
             folder / "model", checkpoint.CHECKPOINT, path := folder / f"{name}.hybridcbm.zip"
         )
@@ -46,6 +51,8 @@ def model(visit: Visit, step: int | None = None) -> None:
 def exported(visit: Visit, crops: bool = False) -> None:
     """Making one takes much memory, so visitors take turns."""
     job, name = Job("Exporting"), file_name(visit)
+    if crops:
+        require_own_pictures(visit)
 
     def make(folder: Path) -> Path:
         encoder = visit.pipeline(job).embedder.encoder
@@ -87,6 +94,21 @@ def start(visit: Visit, job: Job, make: Callable[[Path], Path]) -> None:
         workspace.download, focus.download = folder, (visit.project.step.id, path)
 
     visit.start(job, work)
+
+
+def may_take_pictures(visit: Visit, model: Model) -> bool:
+    """On a public server, a visitor gets no more of its owner's models than a public push holds."""
+    if not visit.server.quota.is_public or is_of_public_data(model):
+        return True
+    return not any(
+        np.isin(own.ids, visit.server.library.private_ids).any()
+        for own in model.data.splits.values()
+    )
+
+
+def require_own_pictures(visit: Visit) -> None:
+    if not may_take_pictures(visit, visit.model):
+        raise HybridCBMError("That would hold pictures of this server's owner, which stay here.")
 
 
 def file_name(visit: Visit) -> str:

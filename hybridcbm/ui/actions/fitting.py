@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hybridcbm import editing
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.trained import Model
+from hybridcbm.method.trained import Model
 from hybridcbm.published_settings import RATIOS
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions.steps import start_fit
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.settings import RANGES, config_for
 from hybridcbm.ui.visit import Visit
+from hybridcbm.workbench import editing
 
 SWEEP = "The sweep"
 

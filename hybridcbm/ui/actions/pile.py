@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from hybridcbm import sorting
 from hybridcbm.budgets import A_PAGE
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Cards
+from hybridcbm.workbench import sorting
 
 SUGGESTING = "Suggesting classes"
 

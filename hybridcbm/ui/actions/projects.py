@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.loading import load_model
-from hybridcbm.model.trained import Model
-from hybridcbm.store.archive import unzipped
+from hybridcbm.method.trained import Model
+from hybridcbm.runtime.archive import unzipped
 from hybridcbm.store.checkpoint import CHECKPOINT
+from hybridcbm.store.loading import load_model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job, in_background
 from hybridcbm.ui.library import title_of

@@ -18,7 +18,7 @@ from hybridcbm.data.readers.tables import TABLE_SUFFIXES
 from hybridcbm.data.readers.trees import Tree, is_zip, read_tree
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import Class, readable, shown_names, some
+from hybridcbm.language.classes import Class, readable, shown_names, some
 
 _TABLES = (*TABLE_SUFFIXES, ".parquet", ".json", ".jsonl")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.evaluation.accuracy import change_line
-from hybridcbm.model.trained import Model
+from hybridcbm.method.accuracy import change_line
+from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.visit import Visit

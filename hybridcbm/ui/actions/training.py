@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from hybridcbm import editing
-from hybridcbm.concepts.candidates import Candidates
 from hybridcbm.config import Config
+from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.dataset import Dataset
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain.wording import UNTESTED
-from hybridcbm.model.classes import Class, some
-from hybridcbm.model.trained import Model
-from hybridcbm.pipeline import Pipeline
+from hybridcbm.language.classes import Class, some
+from hybridcbm.method.decisions import key_of_words
+from hybridcbm.method.trained import Model
+from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import pile
 from hybridcbm.ui.actions.steps import add_model
@@ -21,6 +21,7 @@ from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.cards import Card, Cards
+from hybridcbm.workbench import editing
 
 
 def train(visit: Visit) -> None:
@@ -96,8 +97,8 @@ def _cards_once_added(visit: Visit, job: Job) -> Cards:
 
 def _not_turned_down(visit: Visit, card: Card, texts: list[str]) -> list[str]:
     barred = visit.model.decisions.barred(card.id) if visit.has_model else set()
-    barred |= {*card.rejected, *map(str.casefold, card.phrases)}
-    return [text for text in texts if text.casefold() not in barred]
+    barred |= set(map(key_of_words, (*card.rejected, *card.phrases)))
+    return [text for text in texts if key_of_words(text) not in barred]
 
 
 def _used(cards: Cards) -> list[Card]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.encoders.pictures import UnreadablePicture
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.language.classes import shown_names
 from hybridcbm.limits import require_at_most
-from hybridcbm.model.classes import shown_names
 from hybridcbm.ui.actions.readings import Labelled, Reading, Upload
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.messages import collect_warnings, counted

@@ -7,9 +7,8 @@ import gradio as gr
 import numpy as np
 
 from hybridcbm.budgets import A_PAGE, LISTED_IN_A_REPORT, THUMBNAIL_SIDE
-from hybridcbm.evaluation.accuracy import NOT_MEASURED
-from hybridcbm.evaluation.reports import mistakes_report
-from hybridcbm.explain.wording import UNTESTED
+from hybridcbm.method.accuracy import NOT_MEASURED
+from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import checking, downloads
 from hybridcbm.ui.messages import counted
@@ -18,6 +17,7 @@ from hybridcbm.ui.page.findings import Findings
 from hybridcbm.ui.page.parts import Pager, button, drawn, html, rows, shown, table
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Question, Visit
+from hybridcbm.workbench.evaluation.reports import mistakes_report
 
 
 class Check:

@@ -7,9 +7,9 @@ import gradio as gr
 import numpy as np
 
 from hybridcbm.budgets import A_SHEET
-from hybridcbm.concepts import vocabulary
-from hybridcbm.explain.crops import CROPS
-from hybridcbm.model.space import unit
+from hybridcbm.encoders.space import unit
+from hybridcbm.language import vocabulary
+from hybridcbm.method.crops import CROPS
 from hybridcbm.ui.actions import cards, training, uploads
 from hybridcbm.ui.page import parts
 from hybridcbm.ui.page.parts import button, drawn, html, picked, shown

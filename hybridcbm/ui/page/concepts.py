@@ -4,10 +4,9 @@ from typing import Any
 
 import gradio as gr
 
-from hybridcbm import teaching
 from hybridcbm.budgets import A_PAGE
-from hybridcbm.concepts import notices
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.method import notices
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import concepts
 from hybridcbm.ui.messages import counted
@@ -28,6 +27,7 @@ from hybridcbm.ui.page.retraining import Retraining
 from hybridcbm.ui.page.weights import Weights
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text
+from hybridcbm.workbench import teaching
 
 
 class Concepts:

@@ -2,7 +2,6 @@
 
 import gradio as gr
 
-from hybridcbm.audit.verdict import TITLES
 from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import checking
@@ -10,6 +9,7 @@ from hybridcbm.ui.page import parts
 from hybridcbm.ui.page.parts import button, drawn, html, shown
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
+from hybridcbm.workbench.audit.verdict import TITLES
 
 
 class Findings:

@@ -8,7 +8,7 @@ import gradio as gr
 from gradio.utils import get_upload_folder
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.store.paths import cache_dir
+from hybridcbm.runtime.files import cache_dir
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import downloads, projects, training, uploads
 from hybridcbm.ui.messages import counted, for_the_page

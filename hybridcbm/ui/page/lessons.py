@@ -5,7 +5,6 @@ from typing import Any
 
 import gradio as gr
 
-from hybridcbm import teaching
 from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import asking, concepts
@@ -22,6 +21,7 @@ from hybridcbm.ui.page.parts import (
 )
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit
+from hybridcbm.workbench import teaching
 
 
 class Lessons:

@@ -13,14 +13,14 @@ from PIL import Image
 from hybridcbm.budgets import THUMBNAIL_SIDE
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain import wording
-from hybridcbm.model.decisions import Box, as_box
-from hybridcbm.model.memo import Memo
-from hybridcbm.model.trained import Model
-from hybridcbm.reports.pages import data_url
+from hybridcbm.method import wording
+from hybridcbm.method.decisions import Box, as_box
+from hybridcbm.method.memo import Memo
+from hybridcbm.method.trained import Model
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text
+from hybridcbm.workbench.reports.pages import data_url
 
 STATIC = Path(__file__).parent / "static"
 KIND_COLOURS = {"static": "#3b82f6", "dynamic": "#f97316", "taught": "#10b981"}

@@ -10,17 +10,16 @@ from PIL import Image
 
 from hybridcbm.budgets import LEADING_REASONS, PICTURE_SIDE
 from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.explain import wording
-from hybridcbm.explain.contributions import Evidence, Explanation, explain
-from hybridcbm.explain.crops import cut
-from hybridcbm.model.places import over_the_whole
-from hybridcbm.model.scoring import stored_scores
-from hybridcbm.reports.pages import data_url
+from hybridcbm.method import wording
+from hybridcbm.method.crops import cut
+from hybridcbm.method.explanation import Evidence, Explanation, explain
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions.asking import opinion_of
 from hybridcbm.ui.page.parts import label_of
 from hybridcbm.ui.visit import Visit
+from hybridcbm.workbench.reports.pages import data_url
 
 _OF_A_KIND = 4
 # Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
@@ -44,10 +43,8 @@ class Row:
     def notes(self) -> str:
         evidence, concept = self.evidence, self.evidence.concept
         seen = wording.sighting(evidence) if self.supposed is None else "changed by you"
-        has_a_guess = concept.is_unnamed and concept.other_names and not concept.is_overall_look
-        guess = f"perhaps “{concept.phrase}”" if has_a_guess else ""
         against = "counts against" * (evidence.contribution < 0)
-        return ", ".join(filter(None, (against, seen, guess, wording.trust_note(concept))))
+        return ", ".join(filter(None, (against, seen, wording.trust_note(concept))))
 
 
 class Reasons:
@@ -187,7 +184,7 @@ class Reasons:
         model = self._visit.model
         if not model.data.has_pictures:
             return _USUAL_SPREAD * float(np.linalg.norm(self._sight.embedding))
-        scores = stored_scores(model.bank.take([index]), figures.some_pictures(model))
+        scores = model.fit.take([index]).scores(figures.some_pictures(model))
         return max(float(scores.std()), 1e-9)
 
 

@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 
 from hybridcbm.budgets import AMPLE_SIDE, CLASSES_IN_A_MAP, LISTED
-from hybridcbm.explain import wording
-from hybridcbm.model.space import unit
-from hybridcbm.model.trained import Model
+from hybridcbm.encoders.space import unit
+from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.page import parts
 from hybridcbm.ui.page.parts import class_choices, drawn, html, label_of, picked, rows, shown
@@ -49,7 +48,7 @@ def weights_update(model: Model, label: int, most: int) -> dict[str, Any]:
         (
             _UNSEEN * (most - at) + model.bank[index].text,
             round(float(weights[index]), 2),
-            wording.kind(model.bank[index]),
+            model.bank[index].kind,
         )
         for at, index in enumerate(in_order[::-1])
     ]
@@ -149,7 +148,7 @@ def _map_of(model: Model, title: str) -> _Map:
     bank, names, main = model.bank, list(model.data.class_names), figures.main_classes(model)
     most = min(len(names), CLASSES_IN_A_MAP, len(names) * _MOST_CONCEPTS // len(bank))
     order = [at for at in np.lexsort((bank.is_dynamic, main)).tolist() if main[at] < most]
-    texts = [f"{bank[at].text} ({wording.kind(bank[at])}, {names[main[at]]})" for at in order]
+    texts = [f"{bank[at].text} ({bank[at].kind}, {names[main[at]]})" for at in order]
     names, labels = names[:most], list(range(most))
     if title == MAPS[0]:
         return _Map(model.head.weights[:most, order], names, texts, labels)

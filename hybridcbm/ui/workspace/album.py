@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hybridcbm.data.readers.listing import Example
 from hybridcbm.encoders.pictures import Packed, UnreadablePicture, load_picture, open_picture
 from hybridcbm.limits import MB
-from hybridcbm.store.files import replacing
+from hybridcbm.runtime.files import replacing
 from hybridcbm.ui.workspace.database import Database
 
 RECENT = 24

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.classes import caseless
-from hybridcbm.model.trained import Model
+from hybridcbm.language.classes import caseless
+from hybridcbm.method.trained import Model
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.store.files import replacing
+from hybridcbm.runtime.files import replacing
 
 VERSION = 2
 _TABLES = """

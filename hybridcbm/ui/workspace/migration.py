@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.space import EmbeddingSpace
-from hybridcbm.model.trained import Model
+from hybridcbm.method.trained import Model
 from hybridcbm.ui.workspace.album import Album
 from hybridcbm.ui.workspace.cards import Card, Cards
 from hybridcbm.ui.workspace.database import Database

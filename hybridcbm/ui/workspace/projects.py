@@ -6,8 +6,8 @@ import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.ui.workspace.album import Album
 from hybridcbm.ui.workspace.cards import Cards, as_text, from_text
 from hybridcbm.ui.workspace.database import Database

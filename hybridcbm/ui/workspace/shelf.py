@@ -10,11 +10,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.loading import load_model
-from hybridcbm.model.memo import Memo
-from hybridcbm.model.pictures import objects
-from hybridcbm.model.trained import Model
+from hybridcbm.method.memo import Memo
+from hybridcbm.method.pictures import objects
+from hybridcbm.method.trained import Model
 from hybridcbm.store import checkpoint
+from hybridcbm.store.loading import load_model
 from hybridcbm.ui.workspace.album import DIGEST
 
 # Enough for a crowd of visitors. The pictures, which take the room, are mapped from disk.

@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import MB
-from hybridcbm.model.space import EmbeddingSpace
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.album import DIGEST, Album

@@ -1,1 +1,0 @@
-"""Candidate phrases, and names for dynamic concepts."""

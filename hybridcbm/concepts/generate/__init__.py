@@ -1,1 +1,0 @@
-"""Candidate phrases from a language model."""

@@ -1,0 +1,1 @@
+"""Words: class names, the vocabulary, the translator and language models."""

@@ -1,0 +1,73 @@
+"""What every language model offers. Nothing is asked twice."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+from PIL import Image
+
+from hybridcbm.encoders.pictures import Picture, open_picture
+from hybridcbm.runtime.cache import Cache, key_of
+
+PictureFile = Picture
+Verdict = bool | None
+"""Yes, no, or neither."""
+Batches = Iterator[dict[str, str]]
+"""Replies by question, in lots that are saved as they come."""
+
+INSTRUCTION = "Answer yes or no. "
+# A chat template may have opened the tag in the prompt, so the reply only closes it.
+_THOUGHTS = re.compile(r"<think>.*?(</think>|\Z)|\A((?!<think>).)*</think>", re.S | re.I)
+_YES_OR_NO = re.compile(r"[\W_]*(?:answer[\W_]+)?(yes|no)(?![^\W_])(?!\s*(?:/|or\b|and\b))", re.I)
+
+
+class LanguageModel(ABC):
+    def __init__(self, name: str, identity: object) -> None:
+        self.name, self._identity = name, identity
+
+    def write(
+        self, prompts: Sequence[str], seed: int, picture: PictureFile | None = None
+    ) -> list[str]:
+        """One sampled reply for each prompt. Another seed gives other replies."""
+        task = ("write", seed, picture_digest(picture)) if picture else ("write", seed)
+        return self._cached(prompts, task, lambda new: self._write(new, seed, picture))
+
+    def verdicts(
+        self, questions: Sequence[str], picture: PictureFile | None = None
+    ) -> list[Verdict]:
+        """Answer yes-or-no questions, which are about `picture` if there is one."""
+        about = ("judge", picture and picture_digest(picture))
+        answers = self._cached(questions, about, lambda new: self._answer(new, picture))
+        found = map(_YES_OR_NO.match, answers)
+        return [None if match is None else match[1].lower() == "yes" for match in found]
+
+    @abstractmethod
+    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches: ...
+
+    @abstractmethod
+    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches: ...
+
+    def _cached(
+        self, texts: Sequence[str], task: object, ask: Callable[[Sequence[str]], Batches]
+    ) -> list[str]:
+        keys = {text: key_of(self._identity, task, text) for text in texts}
+        known = Cache.of_replies().read(list(keys.values()))
+        if new := [text for text, key in keys.items() if key not in known]:
+            for batch in ask(new):
+                # An empty reply may be a passing fault, so the next run asks again.
+                fresh = {keys[text]: reply for text, reply in batch.items() if _said(reply)}
+                Cache.of_replies().write(fresh)
+                known |= fresh
+        return [_said(known.get(keys[text], "")) for text in texts]
+
+
+def _said(reply: str) -> str:
+    return _THOUGHTS.sub("", reply).strip()
+
+
+def picture_digest(path: PictureFile) -> str:
+    if isinstance(path, Image.Image):
+        return hashlib.sha256(repr(path.size).encode() + path.tobytes()).hexdigest()
+    with open_picture(path) as file:
+        return hashlib.sha256(file.read()).hexdigest()

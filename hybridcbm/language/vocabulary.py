@@ -1,0 +1,124 @@
+"""The bundled visual phrases, by topic, with their embeddings for the default encoder."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+from lemminflect import getAllLemmas
+
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases
+from hybridcbm.language.translator.model import Translator
+from hybridcbm.runtime.files import assets_dir
+from hybridcbm.runtime.formats import Format
+
+PLAIN = "plain"
+"""The topic that suits any subject."""
+_SHARED_BY = 2
+# It holds only the phrases that the bundled translator does not remember.
+_REST = Format("HybridCBM vocabulary", "vocabulary.json", 1, ("vocabulary",))
+
+
+def files() -> list[Path]:
+    return sorted((assets_dir() / "vocabulary").rglob("*.txt"))
+
+
+@cache
+def topics() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for path in files():
+        found.setdefault(path.stem, []).extend(path.read_text(encoding="utf-8").splitlines())
+    return found
+
+
+@cache
+def names_by_topic() -> dict[str, list[str]]:
+    """Each topic's phrases, and the shorter forms that several of them share, such as "beak"."""
+    found = {}
+    for topic, listed in topics().items():
+        heads = [
+            re.split(" (?:of|with|on|in|at|to|from|under|over|along|around|and) ", text)[0].split()
+            for text in listed
+        ]
+        endings = Counter(
+            " ".join(head[-count:]) for head in heads for count in (1, 2) if len(head) >= count
+        )
+        shorter = (
+            text for text, count in endings.items() if count >= _SHARED_BY and _ends_in_a_noun(text)
+        )
+        found[topic] = list(dict.fromkeys([*listed, *shorter]))
+    return found
+
+
+def _ends_in_a_noun(text: str) -> bool:
+    """Not in a word that is also an adjective or an adverb, as "black" and "up" are."""
+    kinds = getAllLemmas(text.split()[-1]).keys()
+    return (
+        "NOUN" in kinds and not kinds & {"ADJ", "ADV"} and text.split()[0] not in ("a", "an", "the")
+    )
+
+
+def texts() -> list[str]:
+    return list(dict.fromkeys(text for listed in topics().values() for text in listed))
+
+
+@cache
+def subjects() -> dict[str, str]:
+    """What pictures can be of, such as "a leaf", each with the topic that describes it."""
+    listed = json.loads((assets_dir() / "vocabulary" / "subjects.json").read_bytes())
+    return {subject: topic for topic, own in listed.items() for subject in own}
+
+
+@cache
+def unseeable() -> list[str]:
+    """Examples of what no picture shows: habits, history, uses and opinions."""
+    return json.loads((assets_dir() / "vocabulary" / "unseeable.json").read_bytes())
+
+
+def subject_prompt(subject: str) -> str:
+    return f"a photo of {subject}."
+
+
+def embedded_ahead(space: EmbeddingSpace) -> Phrases | None:
+    """The vocabulary and other phrases, if they were embedded for this encoder."""
+    its_space, phrases = _stored()
+    return phrases if space.matches(its_space) else None
+
+
+def knowing_it(embedder: Embedder) -> Embedder:
+    """The same embedder, which need not embed the vocabulary if that was done ahead."""
+    if (ahead := embedded_ahead(embedder.encoder.space)) is None:
+        return embedder
+    return replace(embedder, known=embedder.known.plus(ahead) if embedder.known else ahead)
+
+
+def names(space: EmbeddingSpace) -> Phrases | None:
+    """Those that may name a concept, if they were embedded for this encoder."""
+    ahead, wanted = embedded_ahead(space), set(chain.from_iterable(names_by_topic().values()))
+    return ahead and ahead.take([row for row, text in enumerate(ahead.texts) if text in wanted])
+
+
+@cache
+def _stored() -> tuple[EmbeddingSpace, Phrases]:
+    with _REST.read(assets_dir() / "vocabulary") as (fields, groups):
+        rest = Phrases.open_to_all(fields["phrases"], groups["vocabulary"]["vectors"])
+        return EmbeddingSpace(**fields["space"]), Translator.from_pretrained()._memory.plus(rest)
+
+
+def store_embeddings(embedder: Embedder) -> None:
+    remembered = set(Translator.from_pretrained()._memory.texts)
+    wanted = dict.fromkeys(
+        [
+            *chain.from_iterable(names_by_topic().values()),
+            *map(subject_prompt, subjects()),
+            *unseeable(),
+        ]
+    )
+    rest = [text for text in wanted if text not in remembered]
+    fields = {"space": embedder.encoder.space.identity, "phrases": rest}
+    groups = {"vocabulary": {"vectors": knowing_it(embedder).phrases(rest)}}
+    _REST.write(assets_dir() / "vocabulary", fields, groups)

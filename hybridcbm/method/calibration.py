@@ -1,0 +1,85 @@
+"""What held-out pictures decide: how sure a model may be, and how much evidence an answer needs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.budgets import SAMPLE
+from hybridcbm.encoders.space import tensor
+from hybridcbm.method.held_out import Trial, for_choosing
+from hybridcbm.method.model import Fit
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.problem import Problem
+from hybridcbm.method.trained import Model
+
+_SCALES = [2 ** (step / 6) for step in range(-24, 19)]
+# The most that a class's size adds to its logit or takes from it. Alone, that is never over 73%.
+_MOST_BIAS = 0.5
+# With no pictures of other things, this share of a model's own may lack the evidence for a class.
+_UNFOUNDED = 0.01
+TUNE = dict(scale=1)
+
+
+def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
+    """The fits, with the scale of logits that suits held-out pictures, and a bounded bias.
+
+    The first is the model's own, and goes by all of those pictures. A fold goes by the other folds'
+    pictures and never by its own, so its figure stays fair.
+    """
+    logits = [tensor(fit.logits(each.held_out)) for each, fit in zip(problems, fits, strict=True)]
+    labels = [torch.tensor(each.held_out.labels).long() for each in problems]
+    results = []
+    for at, (problem, fit) in enumerate(zip(problems, fits, strict=True)):
+        counts = np.log(np.bincount(problem.data.splits["train"].labels))
+        bias = (counts - counts.mean()).clip(-_MOST_BIAS, _MOST_BIAS).astype(np.float32)
+        bias *= not problem.config.balanced
+        others = [other for other in range(len(fits)) if problem.left_out is None or other != at]
+        scale = _scale(
+            *(
+                torch.cat([each[0][:0], *(each[other] for other in others)])
+                for each in (logits, labels)
+            )
+        )
+        results.append(
+            fit._replace(head=replace(fit.head, weights=scale * fit.head.weights, bias=bias))
+        )
+    return results
+
+
+def least_evidence(model: Model) -> float:
+    """What the concepts must add to a class's logit, for the picture to be of that class at all.
+
+    Pictures of no class raise it: to above them, as far as that costs few of the model's own.
+    """
+
+    def evidence(fit: Fit, pictures: FeatureSet) -> np.ndarray:
+        logits = fit.logits(pictures)
+        return logits.max(1) - fit.head.bias[logits.argmax(1)]
+
+    held_out = for_choosing(model)
+    trials = (
+        held_out.trials
+        if held_out
+        else [Trial(model.fit, *[model.training_pictures.sample(SAMPLE)] * 2)]
+    )
+    own = np.concatenate([evidence(each.fit, each.pictures) for each in trials])
+    if not model.data.others:
+        return min(0.0, float(np.quantile(own, _UNFOUNDED, method="lower")) - 1e-4)
+    # New pictures of no class will score higher than those that the model learnt from.
+    others = evidence(model.fit, model.data.others)
+    return max(0.0, float(np.quantile(others, 0.9) + np.quantile(own, 0.1)) / 2)
+
+
+def _scale(logits: Tensor, labels: Tensor) -> float:
+    """The factor with the least log loss. A penalty keeps it near the usual if pictures are few."""
+
+    def loss(scale: float) -> float:
+        errors = F.cross_entropy(scale * logits, labels, reduction="sum")
+        return float(errors) + math.log2(scale / TUNE["scale"]) ** 2
+
+    return min(_SCALES, key=loss)

@@ -1,0 +1,163 @@
+"""What a model learns from. Rows that belong together travel together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hybridcbm.config import Config
+from hybridcbm.encoders.space import EmbeddingSpace, Phrases, Reference, has_unit_length
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.language.classes import Class, Label
+from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.regions import WIDTH, Grid, Layout, Projection
+
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+# A split of fewer pictures gives a figure too rough to go by, so small sets are cross-validated.
+ENOUGH_HELD_OUT = 150
+# A class with fewer pictures is too thin to learn well, and their mean is much like each of them.
+FEW_PICTURES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The pictures and phrases that a fit starts from.
+
+    A class is known by its `class_ids` entry, which outlasts its name and its place. `class_codes`
+    are the folders or labels that it came from, and `labels` the classes as `fit` got them.
+    `suggested` are the classes whose candidates came from the bundled vocabulary. `doubtful`
+    candidates are true only sometimes, or cannot be seen. `proposals` are the names that the
+    translator wrote. `blanks` are the embeddings of pictures of one colour. With a `projection`,
+    the pictures have regions. They are `is_public` if all are of a published data set.
+    `group_by` is the user's rule for groups, which later pictures follow too. `others` are
+    pictures of no class.
+    """
+
+    space: EmbeddingSpace
+    class_names: tuple[str, ...]
+    class_vectors: np.ndarray
+    splits: Mapping[str, FeatureSet]
+    candidates: Phrases
+    proposals: Phrases
+    class_codes: tuple[str, ...] = ()
+    class_ids: tuple[str, ...] = ()
+    labels: tuple[Label, ...] = ()
+    suggested: tuple[int, ...] = ()
+    doubtful: tuple[str, ...] = ()
+    blanks: np.ndarray | None = None
+    reference: Reference | None = None
+    projection: Projection | None = None
+    is_of_thumbnails: bool = False
+    is_public: bool = False
+    group_by: str | None = None
+    others: FeatureSet | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.class_names)
+        if count < 2:
+            raise HybridCBMError(f"Training needs at least two classes, and there is {count}.")
+        object.__setattr__(self, "class_codes", self.class_codes or self.class_names)
+        object.__setattr__(self, "class_ids", self.class_ids or self.class_codes)
+        arrays = [self.candidates.vectors, self.proposals.vectors, self.class_vectors]
+        arrays += [self.splits[split].vectors for split in SPLITS]
+        if any(array.shape[1:] != (self.space.width,) for array in arrays):
+            raise HybridCBMError(f"Embeddings of {self.space.encoder} are {self.space.width} wide.")
+        labels = np.concatenate([self.splits[split].labels for split in SPLITS])
+        if len(self.class_vectors) != count or not np.isin(labels, range(count)).all():
+            raise HybridCBMError(f"The labels do not fit the {count} class names.")
+        absent = sorted(set(range(count)) - set(np.unique(self.splits["train"].labels)))
+        if absent and len(labels):
+            name = self.class_names[absent[0]]
+            raise HybridCBMError(f"The class {name!r} has no training picture.")
+
+    @property
+    def has_pictures(self) -> bool:
+        return len(self.splits["train"]) > 0
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether the pictures' embeddings were scaled to unit length by whoever gave them."""
+        return self.has_pictures and bool(has_unit_length(self.splits["train"].vectors[:50]).all())
+
+    @property
+    def classes(self) -> list[Class]:
+        labels = self.labels or (None,) * len(self.class_names)
+        rows = zip(self.class_codes, self.class_names, labels, self.class_ids, strict=True)
+        return [Class(code, name, "", True, label, id) for code, name, label, id in rows]
+
+    @property
+    def pictures(self) -> FeatureSet:
+        """All of them, split by split."""
+        return joined([self.splits[split] for split in SPLITS])
+
+    def require_pictures(self, purpose: str) -> None:
+        if not self.has_pictures:
+            raise HybridCBMError(f"This model holds no embeddings of pictures, and {purpose}.")
+
+    def without_proposals(self) -> "TrainingData":
+        return replace(self, proposals=self.proposals.take([]))
+
+    def without_suggestions(self) -> "TrainingData":
+        """With only the candidates that the user gave."""
+        listed = self.candidates.classes
+        own = tuple(tuple(k for k in labels if k not in self.suggested) for labels in listed)
+        rows = [row for row, labels in enumerate(listed) if own[row] or not labels]
+        candidates = replace(self.candidates, classes=own).take(rows)
+        return replace(self, candidates=candidates, suggested=())
+
+    def without_files(self) -> "TrainingData":
+        splits = {name: replace(own, files=None, notes=None) for name, own in self.splits.items()}
+        others = self.others and replace(self.others, files=None, notes=None)
+        return replace(self, splits=splits, others=others)
+
+    def layout(self, config: Config) -> Layout:
+        """How a fit with these settings sees a picture."""
+        if config.solver == "paper":
+            return Layout(self.space.width, None)
+        if self.projection is None or not config.regions:
+            return Layout(self.space.width, self.reference)
+        # Where pictures of an earlier format were joined to new ones, their detail is all zeros.
+        details = [each.detail for each in self.splits.values() if len(each)]
+        is_known = all(own is not None and own.any(1).all() for own in details)
+        return Grid(2 * WIDTH, self.reference, self.projection, is_known)
+
+    def most_held_out(self) -> str:
+        """The last of the splits that has pictures."""
+        return next((split for split in ("test", "val") if len(self.splits[split])), "train")
+
+    def unseen(self, split: str) -> FeatureSet:
+        """The pictures of a held-out split, less those with a copy in an earlier one."""
+        earlier = [self.splits[each].groups for each in SPLITS[: SPLITS.index(split)]]
+        own = self.splits[split]
+        is_unseen = ~np.isin(own.groups, np.concatenate(earlier)) & own.is_confirmed
+        return own.take(is_unseen)
+
+    def validation(self, shots: int | None, seed: int) -> FeatureSet:
+        """The validation split. With none, the training pictures that `shots` leaves over serve."""
+        if shots is None or len(self.splits["val"]):
+            return self.unseen("val")
+        train = self.splits["train"]
+        used = train.groups[train.ranks(seed) < shots]
+        return train.take(~np.isin(train.groups, used) & train.is_confirmed)
+
+    def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
+        """What a solver may see: the sampled training pictures, and no test picture."""
+        train = self.splits["train"].few_shot(shots, seed)
+        splits = {"train": train, "val": self.validation(shots, seed), "test": train.take(slice(0))}
+        if len(self.splits["test"]) == 0:  # The validation pictures then give the figure.
+            splits["val"] = splits["test"]
+        return replace(self, splits=splits)
+
+
+def named_pictures(data: TrainingData) -> list[tuple[int, str]]:
+    """Each picture's id, with its file or else its place. Files with equal content share an id."""
+    return [
+        (id, split.path(row) or f"{SPLIT_NAMES[name]} picture {row}")
+        for name, split in data.splits.items()
+        for row, id in enumerate(split.ids.tolist())
+    ]
+
+
+def picture_names(data: TrainingData) -> dict[int, str]:
+    return dict(named_pictures(data))

@@ -1,0 +1,145 @@
+"""The model: two banks of concepts, and a linear head over their scores (the paper's Equation 1).
+
+A concept's score is the mean match of the regions that match it best. A class's logit is the sum
+of its weights times the scores, each less its mean.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hybridcbm.budgets import VALUES_AT_ONCE
+from hybridcbm.encoders.space import Encoded, tensor
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.method.bank import ConceptBank
+from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.regions import Layout
+
+
+class Bottleneck(nn.Module):
+    """The model while it learns. `static` is a row for each concept that is held still.
+
+    `dynamic` is classes by concepts by features, and each class's stay at right angles to its
+    `barred` rows. `weights` is classes by concepts, with the static ones first. It acts on scores
+    in units of `scale`, and has the `signs` that are given, if any are.
+    """
+
+    def __init__(
+        self, static: ConceptBank, dynamic: Tensor, barred: Tensor, signs: Tensor | None
+    ) -> None:
+        super().__init__()
+        count = len(static) + dynamic.shape[0] * dynamic.shape[1]
+        self.static = ConceptLayer(static)
+        self.dynamic = nn.Parameter(dynamic.clone(), requires_grad=dynamic.numel() > 0)
+        self.weights = nn.Parameter(torch.zeros(len(dynamic), count))
+        self.bias = nn.Parameter(torch.zeros(len(dynamic)))
+        self.barred, self.signs = nn.Buffer(barred), None if signs is None else nn.Buffer(signs)
+        self.scale = nn.Buffer(torch.ones(count))
+
+    def dynamic_probes(self) -> Tensor:
+        """Classes by concepts by features, of unit length."""
+        return F.normalize(self.dynamic - self.dynamic @ self.barred.mT @ self.barred, dim=2)
+
+    def forward(self, centred_scores: Tensor) -> Tensor:
+        return F.linear(centred_scores / self.scale, self.weights, self.bias)
+
+    @torch.no_grad()
+    def keep_signs(self) -> None:
+        if self.signs is not None:
+            self.weights.masked_fill_(self.weights * self.signs <= 0, 0)
+
+
+class ConceptLayer(nn.Module):
+    """From regions to the scores of a bank's concepts. Fits, predictions and exports all use it."""
+
+    def __init__(self, bank: ConceptBank) -> None:
+        super().__init__()
+        # A probe fills only some of the features, so those that are alike are multiplied together.
+        members: dict[tuple[int, int, int], list[int]] = {}
+        is_used, width = bank.probes != 0, bank.probes.shape[1]
+        starts, ends = is_used.argmax(1).tolist(), (width - is_used[:, ::-1].argmax(1)).tolist()
+        for index, concept in enumerate(bank.entries):
+            members.setdefault((starts[index], ends[index], concept.reach), []).append(index)
+        self.kinds = list(members)
+        self.probes = nn.ParameterList(
+            nn.Parameter(tensor(bank.probes[own, start:end]), False)
+            for (start, end, _), own in members.items()
+        )
+        in_order = np.array([index for own in members.values() for index in own], int)
+        self.order = nn.Buffer(torch.tensor(np.argsort(in_order)))
+
+    def forward(self, regions: Tensor) -> Tensor:
+        """Pictures by concepts."""
+        scores = [
+            best_mean(regions[..., start:end] @ probes.T, reach)
+            for (start, end, reach), probes in zip(self.kinds, self.probes, strict=True)
+        ]
+        return torch.cat(scores, 1)[:, self.order] if scores else regions[:, 0, :0]
+
+
+def best_mean(matches: Tensor, reach: int) -> Tensor:
+    """From pictures by regions by concepts, to pictures by concepts."""
+    if matches.shape[1] == 1:
+        return matches[:, 0]
+    return matches.topk(min(reach, matches.shape[1]), dim=1, sorted=False).values.mean(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """The linear layer. Scores are centred, so a contribution is the picture's own."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    score_means: np.ndarray
+
+    def __post_init__(self) -> None:
+        if self.weights.shape != (len(self.bias), len(self.score_means)):
+            raise HybridCBMError("A head needs one weight for each class and concept.")
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        # In torch: NumPy's BLAS threads would go on spinning, and slow the next fit down.
+        return (tensor(scores - self.score_means) @ tensor(self.weights).T).numpy() + self.bias
+
+
+class Fit(NamedTuple):
+    """A bank, a head with a column for each of its concepts, and how they see a picture."""
+
+    bank: ConceptBank
+    head: Head
+    layout: Layout
+
+    def scores(self, pictures: FeatureSet | Encoded) -> np.ndarray:
+        return scores_of(self.bank, self.layout, pictures)
+
+    def logits(self, pictures: FeatureSet | Encoded) -> np.ndarray:
+        return self.head.logits(self.scores(pictures))
+
+    def take(self, indices: np.ndarray | list[int]) -> "Fit":
+        weights, means = self.head.weights[:, indices], self.head.score_means[indices]
+        return Fit(self.bank.take(indices), Head(weights, self.head.bias, means), self.layout)
+
+
+@torch.no_grad()
+def scores_of(
+    bank: ConceptBank,
+    layout: Layout,
+    pictures: FeatureSet | Encoded,
+    device: torch.device | None = None,
+) -> np.ndarray:
+    """Pictures by concepts, not centred."""
+    scores = np.zeros((len(pictures), len(bank)), np.float32)
+    layer, size = ConceptLayer(bank).to(device), batch_size(pictures, max(bank.probes.shape))
+    for start in range(0, len(pictures) if len(bank) else 0, size):
+        rows = slice(start, start + size)
+        scores[rows] = layer(layout.regions(pictures.take(rows), device)).cpu().numpy()
+    return scores
+
+
+def batch_size(pictures: FeatureSet | Encoded, columns: int) -> int:
+    """How many of these pictures' regions may be multiplied by so many concepts at once."""
+    regions = 1 if pictures.patches is None else pictures.patches.shape[1]
+    return max(1, VALUES_AT_ONCE // (regions * columns))

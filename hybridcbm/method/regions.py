@@ -1,0 +1,238 @@
+"""A picture as one array of regions, on which every concept is scored in the same way.
+
+The paper's picture is an array of one region, which is its embedding (`Layout`). A photo is a grid
+of them (`Grid`), and each region of a grid has two halves. The first is its *patches*: the
+encoder's inner features, which know texture and shape but no words. Dynamic concepts are learnt
+there. The second is its *blocks*, from the space that text shares, where phrases are scored.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hybridcbm.encoders.int8 import TOP_LEVEL
+from hybridcbm.encoders.places import GRID
+from hybridcbm.encoders.space import Encoded, Reference, centred, directions, tensor
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.method.decisions import Decisions
+from hybridcbm.method.pictures import FeatureSet
+
+# With 196 patches and 49 blocks of one byte a value, a picture then takes under 30 KB.
+WIDTH = 112
+# Between none (0) and full whitening (0.5), so that rare marks count without the noise doing so.
+_WHITENING = 0.25
+# The share of a patch that its 3 by 3 window makes up. A real thing warms its neighbours too.
+_WINDOW = 0.7
+# This share of a picture's patches, those with the most detail, count in full.
+_FULL_DETAIL = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One region a picture. `width` is that of a region, and of a concept's probe.
+
+    `reference` is what is ordinary for the encoder. Without it, a phrase is scored as it is.
+    """
+
+    width: int
+    reference: Reference | None
+
+    has_places: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        """What a stored model calls it."""
+        return "one region"
+
+    @property
+    def learnt(self) -> slice:
+        """The features in which concepts are learnt."""
+        return slice(0, self.width)
+
+    def regions(self, pictures: FeatureSet | Encoded, device: torch.device | None = None) -> Tensor:
+        """Pictures by regions by features. A grid takes 180 KB a picture, so ask for a batch."""
+        if isinstance(pictures, FeatureSet):
+            return self._of_stored(pictures, device)
+        parts = pictures.whole, pictures.patches, pictures.blocks, pictures.detail
+        return self.of_encoded(*(tensor(part).to(device) for part in parts if part is not None))
+
+    def of_encoded(self, whole: Tensor, *grids: Tensor) -> Tensor:
+        """The regions of what the encoder gave. An export traces this."""
+        return whole[:, None]
+
+    def probes_of(self, phrases: np.ndarray) -> Tensor:
+        """For each phrase's embedding, the vector by which regions are multiplied."""
+        probes = F.normalize(tensor(phrases))
+        if self.reference is None:
+            return probes
+        # Blurred pictures are nearer to every phrase, which says nothing about any one of them.
+        return without_directions(probes, [self.reference.average_phrase])
+
+    def meanings(self, pictures: FeatureSet, places: Tensor | None = None) -> Tensor:
+        """Pictures by places by features: these regions in the space of text, or else their mean."""
+        centre = self.reference.whole_centre if self.reference else np.zeros(self.width)
+        rows = centred(tensor(pictures.vectors), centre)[:, None]
+        return rows if places is None else rows.expand(-1, places.shape[1], -1)
+
+    def ignored(self, decisions: Decisions) -> list[np.ndarray]:
+        """The directions that repairs have ruled out."""
+        return decisions.ignored("whole")
+
+    def _of_stored(self, pictures: FeatureSet, device: torch.device | None) -> Tensor:
+        return tensor(pictures.vectors).to(device)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Layout):
+    """A square grid of regions, row by row.
+
+    The encoder keeps notes on the subject in plain background. A concept that matched those would
+    have an empty box, so each region is scaled `by_detail`, unless the pictures' detail is unknown.
+    """
+
+    projection: "Projection"
+    by_detail: bool = True
+
+    has_places: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return "grid" if self.by_detail else "grid without detail"
+
+    @property
+    def learnt(self) -> slice:
+        return slice(0, WIDTH)
+
+    def of_encoded(self, whole: Tensor, *grids: Tensor) -> Tensor:
+        if not grids:
+            raise HybridCBMError(
+                "This model looks at the regions of a picture, which an embedding does not have. "
+                "Give it pictures, or train a model with regions=False (--no-regions)."
+            )
+        patches, blocks, detail = grids
+        projected = self.projection.patches(patches), self.projection.blocks(blocks)
+        return self.joined(whole, *projected, detail)
+
+    def joined(self, whole: Tensor, patches: Tensor, blocks: Tensor, detail: Tensor) -> Tensor:
+        """The regions, from the projected patches and blocks."""
+        count = patches.shape[1]
+        share = _WINDOW * count / GRID**2  # A coarser grid's patches are windows already.
+        windows = F.avg_pool2d(as_grid(patches), 3, 1, 1, count_include_pad=False)
+        looks = torch.lerp(patches, windows.flatten(2).mT, share)
+        regions = torch.cat([looks, _enlarged(blocks, count)], 2)
+        if not self.by_detail:
+            return regions
+        full = detail.topk(math.ceil(_FULL_DETAIL * count)).values[:, -1:]
+        return regions * (detail / full.clamp(min=1e-3)).clamp(max=1).sqrt()[..., None]
+
+    def probes_of(self, phrases: np.ndarray) -> Tensor:
+        axes = tensor(self.projection.block_axes)
+        return F.pad(directions(phrases, self.reference) @ axes, (WIDTH, 0))
+
+    def meanings(self, pictures: FeatureSet, places: Tensor | None = None) -> Tensor:
+        assert pictures.patches is not None and pictures.blocks is not None
+        blocks = from_bytes(pictures.blocks)
+        if places is None:
+            return self.projection.restored_blocks(blocks.mean(1, keepdim=True))
+        chosen = _enlarged(blocks, pictures.patches.shape[1]).take_along_dim(places[..., None], 1)
+        return F.normalize(self.projection.restored_blocks(chosen), dim=2)
+
+    def ignored(self, decisions: Decisions) -> list[np.ndarray]:
+        patches = [np.pad(row, (0, WIDTH)) for row in decisions.ignored("patches")]
+        return patches + [np.pad(row, (WIDTH, 0)) for row in decisions.ignored("blocks")]
+
+    def _of_stored(self, pictures: FeatureSet, device: torch.device | None) -> Tensor:
+        assert pictures.patches is not None and pictures.blocks is not None
+        whole = tensor(pictures.vectors).to(device)
+        patches, blocks = from_bytes(pictures.patches, device), from_bytes(pictures.blocks, device)
+        detail = patches[..., 0] if pictures.detail is None else tensor(pictures.detail, whole)
+        return self.joined(whole, patches, blocks, detail)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The directions in which one subject's regions vary most.
+
+    `block_centre` is what blocks of any subject share, and `block_mean` what this subject's do.
+    """
+
+    patch_mean: np.ndarray
+    patch_axes: np.ndarray
+    block_centre: np.ndarray
+    block_mean: np.ndarray
+    block_axes: np.ndarray
+
+    @classmethod
+    def fit(cls, patches: np.ndarray, blocks: np.ndarray, block_centre: np.ndarray) -> "Projection":
+        """`patches` and `blocks` are a sample of regions, one a row."""
+        features = tensor(patches)
+        # A few channels are many times larger than the rest, and would take all the axes.
+        patch_mean, spread = features.mean(0), features.std(0).clamp(min=1e-6)
+        variances, axes = _principal_axes(F.normalize((features - patch_mean) / spread))
+        patch_axes = axes / spread[:, None] / variances**_WHITENING
+        directions = centred(tensor(blocks), block_centre)
+        block_mean = directions.mean(0)
+        block_axes = _principal_axes(directions - block_mean)[1]
+        parts = patch_mean, patch_axes, tensor(block_centre), block_mean, block_axes
+        return cls(*(part.contiguous().numpy() for part in parts))
+
+    def patches(self, patches: Tensor) -> Tensor:
+        """Of unit length."""
+        axes, mean = tensor(self.patch_axes, patches), tensor(self.patch_mean, patches)
+        return F.normalize((patches - mean) @ axes, dim=-1)
+
+    def blocks(self, blocks: Tensor) -> Tensor:
+        axes, mean = tensor(self.block_axes, blocks), tensor(self.block_mean, blocks)
+        return (centred(blocks, self.block_centre) - mean) @ axes
+
+    def restored_blocks(self, projected: Tensor) -> Tensor:
+        """Back in the space that text shares, less `block_centre`."""
+        axes, mean = tensor(self.block_axes, projected), tensor(self.block_mean, projected)
+        return projected @ axes.T + mean
+
+
+def to_bytes(projected: Tensor) -> np.ndarray:
+    return (projected * TOP_LEVEL).round().clamp(-TOP_LEVEL, TOP_LEVEL).to(torch.int8).numpy()
+
+
+def from_bytes(stored: np.ndarray, device: torch.device | None = None) -> Tensor:
+    return torch.tensor(stored, device=device).float().div_(TOP_LEVEL)
+
+
+def as_grid(regions: Tensor) -> Tensor:
+    """From pictures by regions by features, to pictures by features by rows by columns."""
+    side = math.isqrt(regions.shape[1])
+    return regions.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
+def without_directions(rows: Tensor, directions: Sequence[np.ndarray]) -> Tensor:
+    """The rows, at right angles to these directions."""
+    if not len(directions):
+        return rows
+    basis = tensor(orthonormal(directions), rows)
+    return rows - rows @ basis.T @ basis
+
+
+def orthonormal(directions: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows that span the same directions."""
+    _, sizes, rows = np.linalg.svd(np.array(directions, np.float32), full_matrices=False)
+    return rows[sizes > 1e-3 * sizes[0]]
+
+
+def _enlarged(blocks: Tensor, count: int) -> Tensor:
+    return F.interpolate(as_grid(blocks), math.isqrt(count), mode="bilinear").flatten(2).mT
+
+
+def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest variances, and their axes as columns. Too few are padded with zeros."""
+    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
+    variances, axes = variances.flip(0)[:WIDTH], axes.flip(1)[:, :WIDTH]
+    spare = WIDTH - len(variances)
+    floor = 1e-4 * float(variances[0]) + 1e-12
+    return F.pad(variances, (0, spare)).clamp(min=floor), F.pad(axes, (0, spare))

@@ -1,1 +1,0 @@
-"""What a model learns from and is made of, as frozen records, and edits to it."""

@@ -1,1 +1,0 @@
-"""A model as it leaves this package: for the Hub, a Space, or torch."""

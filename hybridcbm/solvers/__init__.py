@@ -1,1 +1,0 @@
-"""Ways to fit the dynamic concepts and the head."""

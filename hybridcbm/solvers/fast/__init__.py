@@ -1,1 +1,0 @@
-"""The default solver. `solver.py` has its steps in order."""

@@ -1,0 +1,101 @@
+"""A model and its encoder as one ONNX graph, traced from the package's own layers."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.fast import OUTPUTS, graph_path
+from hybridcbm.encoders.graphs import own_copy, traced
+from hybridcbm.encoders.space import centred, tensor
+from hybridcbm.method.presence import PresenceCheck
+from hybridcbm.method.trained import Model
+from hybridcbm.store.torch_module import ConceptScores, linear
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def onnx_graph(model: Model, encoder: Encoder) -> "onnx.ModelProto":
+    """From `pixels` to the outputs of `Answering`."""
+    import onnx
+
+    size = encoder.preprocessing()
+    blank = torch.zeros(3, size.height, size.width)
+    tower = own_copy(encoder.region_tower() if encoder.has_regions else encoder.picture_tower())
+    encoded = tower(blank[None]) if encoder.has_regions else [tower(blank[None])]
+    examples = {name: batch[0] for name, batch in zip(OUTPUTS, encoded, strict=False)}
+    if encoder.shortcut:  # The very graph that the model learnt from.
+        first = onnx.load(graph_path(encoder))
+    else:
+        first = onnx.load_from_string(traced(tower, {"pixels": blank}, list(examples)))
+
+    answering = Answering(model)
+    outputs = list(answering(*encoded))
+    second = onnx.load_from_string(traced(answering, examples, outputs))
+    second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
+    return onnx.compose.merge_models(first, second, [(name, f"head/{name}") for name in examples])
+
+
+class Answering(nn.Module):
+    """From what the encoder gives, to all that an explanation is made of.
+
+    docs/sharing.md describes the outputs.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        bank, reference = model.bank, model.data.reference
+        self.model = model
+        self.concepts = ConceptScores(model)
+        self.head = linear(model.head.weights, model.head.bias)
+        self.check: PresenceCheck | None = None
+        if reference is not None:
+            self.check = PresenceCheck(reference, bank.name_vectors, model.ordinary_region)
+        self.is_taught = nn.Buffer(torch.tensor([bool(each.calibration) for each in bank.entries]))
+        self.calibrations = nn.Buffer(
+            tensor(np.array([each.calibration or (0, 0) for each in bank.entries]))
+        )
+        self.probes = nn.Buffer(tensor(bank.probes))
+        self.requires_grad_(False)
+
+    def forward(
+        self,
+        whole: Tensor,
+        patches: Tensor | None = None,
+        blocks: Tensor | None = None,
+        detail: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        model, whole = self.model, self.concepts.as_stored(whole)
+        regions = model.layout.of_encoded(
+            whole, *(e for e in (patches, blocks, detail) if e is not None)
+        )
+        uncentred = self.concepts.layer(regions)
+        scores = uncentred - self.concepts.means
+        logits, blocks = self.head(scores), self._centred(blocks)
+        outputs = {
+            "probabilities": logits.softmax(1),
+            "scores": scores,
+            "presence": self._presence(uncentred, whole, blocks),
+            "out_of_scope": model.is_out_of_scope(whole, logits),
+            "maps": self.probes @ regions.mT,
+        }
+        if not model.has_regions and blocks is not None:
+            outputs["thumbnail_presence"] = self._presence(uncentred, whole, None)
+        return outputs
+
+    def _centred(self, blocks: Tensor | None) -> Tensor | None:
+        reference = self.model.data.reference
+        if blocks is None or reference is None or reference.block_centre is None:
+            return None
+        return centred(blocks, reference.block_centre)
+
+    def _presence(self, scores: Tensor, whole: Tensor, blocks: Tensor | None) -> Tensor:
+        """A taught concept answers by its own score, and any other by its name."""
+        slopes, offsets = self.calibrations.unbind(1)
+        as_taught = torch.sigmoid(slopes * scores + offsets)
+        if self.check is None:
+            return as_taught
+        return torch.where(self.is_taught, as_taught, self.check(whole, blocks))

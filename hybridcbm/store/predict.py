@@ -1,0 +1,138 @@
+"""Print each picture's class and reasons as a line of JSON: python predict.py PICTURE...
+
+It needs Python 3.10 or later, what requirements.txt lists, and the other files of its folder.
+With pillow-heif installed, it reads HEIC pictures too.
+"""
+
+import json
+import os
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from hybridcbm.encoders.places import box_of_best
+
+if sys.version_info < (3, 10):  # noqa: UP036 (an export runs where the package is not installed)
+    sys.exit("error: This export needs Python 3.10 or later.")
+# Under older libraries, the imports and the graph fail in ways that name no cause.
+if __name__ == "__main__":
+    for line in Path(__file__).with_name("requirements.txt").read_text().split():
+        name, _, least = line.partition(">=")
+        version = next((each.version for each in metadata.distributions(name=name)), least)
+        have, need = ([*map(int, re.findall(r"\d+", each))] for each in (version, least))
+        if have < need:
+            sys.exit(f"error: This export needs {line}. Run `pip install -r requirements.txt`.")
+
+import numpy as np
+
+from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
+from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.thumbnails import is_thumbnail
+from hybridcbm.errors import HybridCBMError, first_line
+
+FOLDER, MOST_REASONS = Path(__file__).resolve().parent, 10
+Outputs = dict[str, np.ndarray]
+"""What the graph gives for one picture, by name."""
+
+
+class Model:
+    def __init__(self) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+        import onnxruntime
+
+        try:
+            self.settings = json.loads((FOLDER / "model.json").read_bytes())
+            self.session = onnxruntime.InferenceSession(
+                str(FOLDER / "model.onnx"), providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # The runtime's errors share no narrower type.
+            raise HybridCBMError(f"Cannot open {FOLDER}: {first_line(error)}.") from error
+        stamp = self.session.get_modelmeta().custom_metadata_map.get("stamp")
+        if stamp is None or stamp != self.settings.get("stamp"):
+            raise HybridCBMError(
+                f"The export in {FOLDER} is unfinished, or mixed from two. Export the model again."
+            )
+
+    def explain(self, path: str) -> dict[str, Any]:
+        """One picture's answer. Its reasons, `cut_off` and `bias` add up to its `logit`."""
+        settings = self.settings
+        outputs, frame = self._run(path)
+        chances, scores = outputs["probabilities"].tolist(), outputs["scores"].tolist()
+        best, out_of_scope = int(np.argmax(chances)), bool(outputs["out_of_scope"])
+        terms = {index: weight * scores[index] for index, weight in settings["weights"][best]}
+        in_favour = [index for index in terms if terms[index] > 0 and scores[index] > 0]
+        shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
+        rest = [term for index, term in terms.items() if index not in shown]
+        is_unfounded = sum(terms.values()) <= 0 and not settings["untested"]
+        return {
+            "class_name": None if out_of_scope else settings["classes"][best],
+            "probability": None if out_of_scope else chances[best],
+            "nearest_class": settings["classes"][best],
+            "reasons": [self._reason(index, terms[index], outputs, frame) for index in shown],
+            "cut_off": {"terms": len(rest), "contribution": sum(rest)},
+            "bias": settings["bias"][best],
+            "logit": settings["bias"][best] + sum(terms.values()),
+            "out_of_scope": out_of_scope,
+            "needs_review": out_of_scope
+            or is_unfounded
+            or chances[best] < settings["review_below"],
+            "untested": settings["untested"],
+            "probabilities": chances,
+        }
+
+    def _run(self, path: str) -> tuple[Outputs, tuple[float, float]]:
+        """The graph's outputs, and the shares of the picture's width and height that it saw."""
+        picture = load_picture(path, self.settings["jpeg_side"])
+        pixels = Preprocessing(**self.settings["preprocessing"])(picture)
+        names = [each.name for each in self.session.get_outputs()]
+        batches = self.session.run(names, {"pixels": np.ascontiguousarray(pixels[None])})
+        outputs = {name: batch[0] for name, batch in zip(names, batches, strict=True)}
+        if "thumbnail_presence" in outputs and is_thumbnail(path):  # It has no places to look at.
+            outputs["presence"] = outputs["thumbnail_presence"]
+        if not self.settings["sees_only_the_middle"]:
+            return outputs, (1, 1)
+        side = self.settings["crop_share"] * min(picture.size)
+        return outputs, (side / picture.width, side / picture.height)
+
+    def _reason(
+        self, index: int, contribution: float, outputs: Outputs, frame: tuple[float, float]
+    ) -> dict[str, Any]:
+        settings, concept = self.settings, self.settings["concepts"][index]
+        presence, seen = None, None
+        if concept["can_be_checked"]:
+            presence = float(outputs["presence"][index])
+            if not settings["unseen_below"] <= presence < settings["seen_from"]:
+                seen = presence >= settings["seen_from"]
+        box = box_of_best(outputs["maps"][index], concept["reach"], frame)
+        reason = {key: concept[key] for key in ("text", "kind", "note", "crops") if key in concept}
+        return reason | {
+            "index": index,
+            "contribution": contribution,
+            "presence": presence,
+            "seen": seen,
+            "box": box,
+        }
+
+
+def main(paths: list[str]) -> int:
+    if not paths or paths[0] in ("-h", "--help"):
+        print(__doc__)
+        return 0 if paths else 2
+    try:
+        model, status = Model(), 0
+    except HybridCBMError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    for path in paths:
+        try:
+            print(json.dumps({"picture": path} | model.explain(path)), flush=True)
+        except UnreadablePicture as error:
+            print(f"error: {error}", file=sys.stderr)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

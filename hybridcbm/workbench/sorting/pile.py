@@ -1,0 +1,138 @@
+"""What a model makes of each picture in a pile."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.readers.sidecars import sidecars
+from hybridcbm.data.readers.trees import is_zip, read_tree
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.errors import HybridCBMError
+from hybridcbm.method.pictures import id_of
+from hybridcbm.method.trained import Judged, Model, softmax
+
+Status = Literal["sure", "unsure", "none of these", "unreadable"]
+# Unless the model has a needed accuracy, an answer is sure from odds of four to one.
+SURE_FROM = 0.8
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """What to do with one picture. Only a sure or an unsure one has a class and a probability.
+
+    `note` says why a picture is unreadable. Sorting fills in `copy`, the file that it wrote, and
+    `label_next`, the picture's place in the list of those to label, from 1.
+    """
+
+    picture: Picture
+    status: Status
+    class_index: int | None = None
+    class_name: str | None = None
+    probability: float | None = None
+    note: str = ""
+    copy: Path | None = None
+    label_next: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pile:
+    """Pictures as a model sees them. The arrays have a row for each one that can be read.
+
+    `failures` say why the others cannot, by their place in `pictures`.
+    """
+
+    model: Model
+    pictures: Sequence[Picture]
+    ids: np.ndarray
+    vectors: np.ndarray
+    scores: np.ndarray
+    failures: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def readable(self) -> list[int]:
+        """For each row of the arrays, its place in `pictures`."""
+        return [at for at in range(len(self.pictures)) if at not in self.failures]
+
+    @property
+    def chances(self) -> np.ndarray:
+        return softmax(self.model.head.logits(self.scores))
+
+    @property
+    def judged(self) -> Judged:
+        return self.model.judged(self.vectors, self.model.head.logits(self.scores))
+
+    @property
+    def known_labels(self) -> np.ndarray:
+        """The class that a person gave each picture when the model was trained, or -1."""
+        label_of: dict[int, int] = {}
+        for split in self.model.data.splits.values():
+            ids, labels = split.ids[split.is_confirmed], split.labels[split.is_confirmed]
+            label_of.update(zip(ids.tolist(), labels.tolist(), strict=True))
+        return np.array([label_of.get(id, -1) for id in self.ids.tolist()], int)
+
+
+def pictures_under(sources: Iterable[Picture]) -> tuple[list[Picture], list[Skipped]]:
+    """The pictures in these files, folders and zips, each once, and the other files in them."""
+    pictures: dict[object, Picture] = {}
+    others = []
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            pictures[id(source)] = source
+        elif not (path := Path(source)).exists():
+            raise HybridCBMError(f"There is no file or folder {path}.")
+        elif path.is_dir() or is_zip(path):
+            if not (tree := read_tree(path)).pictures:
+                raise HybridCBMError(f"{path} has no pictures.")
+            pictures |= {Path(str(each)).absolute(): each for each in tree.pictures.values()}
+            unread = sorted(tree.other_files.keys() - sidecars(tree))
+            others += [Skipped(tree.name(parts), "it is not a picture") for parts in unread]
+            others += tree.skipped
+        else:
+            pictures[path.absolute()] = source
+    return list(pictures.values()), others
+
+
+def look_at(model: Model, pictures: Sequence[Picture], embedder: Embedder) -> Pile:
+    """Encode and score the pictures, a few at a time. One that cannot be read stops nothing."""
+    found = embedder.readable_pictures(pictures, regions=model.has_regions)
+    rows = [row for row in range(len(pictures)) if row not in found.failures]
+    digests, vectors = [found.digests[row] for row in rows], found.vectors[rows]
+    if not rows:
+        scores = np.zeros((0, len(model.bank)), np.float32)
+    elif model.has_regions:
+        batches = embedder.regions([pictures[row] for row in rows], "Scoring pictures", digests)
+        scores = np.concatenate([model.scores(batch) for batch in batches])
+    else:
+        scores = model.scores(vectors)
+    ids = np.array(list(map(id_of, digests)), np.int64)
+    return Pile(model, pictures, ids, vectors, scores, found.failures)
+
+
+def suggestions(pile: Pile) -> list[Suggestion]:
+    """One for each picture, in order. A picture that a person has labelled keeps that class."""
+    model, names = pile.model, pile.model.data.class_names
+    sure_from = SURE_FROM if model.review_below is None else model.review_below
+    found = {
+        at: Suggestion(pile.pictures[at], "unreadable", note=cause)
+        for at, cause in pile.failures.items()
+    }
+    facts = pile.readable, pile.chances, pile.known_labels, *pile.judged
+    for at, chances, known, is_out_of_scope, needs_review in zip(*facts, strict=True):
+        label = int(chances.argmax() if known < 0 else known)
+        picture, answer = pile.pictures[at], (label, names[label], float(chances[label]))
+        if known >= 0:
+            found[at] = Suggestion(picture, "sure", *answer, note="you have labelled it before")
+        elif is_out_of_scope:
+            found[at] = Suggestion(picture, "none of these")
+        else:
+            status: Status = (
+                "sure" if chances[label] >= sure_from and not needs_review else "unsure"
+            )
+            found[at] = Suggestion(picture, status, *answer)
+    return [found[at] for at in range(len(pile.pictures))]
