@@ -1,75 +1,61 @@
-"""Contact sheets on which reasons are checked by eye, and the figures from their labels.
+"""Contact sheets on which names are checked by eye, and the figures from their labels.
 
-`draw` trains on four fifths of each folder, with no phrases. For some of the other pictures it
-shows the three leading reasons: each one's box, beside its crops, under its name. `score` reads
-the labels, which say for each reason whether the box shows the same thing as the crops, and
-whether a name that is shown is true of the box.
+`draw` trains on each folder, with no phrases. For each class it shows the dynamic concepts that add
+most to its answers: each one's name, beside its crops. `score` reads the labels, which say whether
+the name is true of most of those crops.
 """
 
 import argparse
 import csv
-from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
-from fields import field, in_folds, pipeline, print_rows
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from fields import field, pipeline, print_rows
+from PIL import Image, ImageDraw, ImageFont
 
 from hybridcbm import Config
-from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.method.crops import crops, cut
-from hybridcbm.method.explanation import Evidence, explain, sights_of
+from hybridcbm.method.bank import LIKE
+from hybridcbm.method.crops import crops
 from hybridcbm.method.trained import Model
 
-PICTURES, REASONS, CROPS, SIDE = 12, 3, 3, 100
-COLOURS = ("gold", "cyan", "hotpink")
+CONCEPTS, CROPS, SIDE = 20, 7, 100
 LABELS = Path(__file__).with_name("contact_sheet_labels.csv")
-FONT = ImageFont.load_default(14)
+FONT = ImageFont.load_default(16)
 
 
-def explained(folder: Path) -> Iterator[tuple[Model, Path, str, list[Evidence]]]:
-    data = next(iter(in_folds(field(folder), seed=0)))
-    model, test = pipeline().fit(data, Config(), check_names=True), data.splits["test"]
-    files = test.files[np.argsort(test.ranks(0), kind="stable")[:PICTURES]].tolist()
-    for file, sight in zip(files, sights_of(model, files, pipeline().embedder), strict=True):
-        why = explain(sight)
-        yield model, file, why.class_name, list(why.reasons[:REASONS])
+def leading(model: Model) -> list[int]:
+    """Dynamic concepts, taking the classes in turn."""
+    train = model.training_pictures
+    centred = model.scores(train) - model.head.score_means
+    by_class = []
+    for label, weights in enumerate(model.head.weights):
+        added = weights * centred[train.labels == label].mean(0) * model.bank.is_dynamic
+        by_class.append(np.argsort(-added)[: (added > 0).sum()].tolist())
+    return [index for turn in zip_longest(*by_class) for index in turn if index is not None][
+        :CONCEPTS
+    ]
 
 
-def strip(model: Model, file: Path, title: str, reasons: list[Evidence]) -> Image.Image:
-    picture, reason_width = load_picture(file), (CROPS + 1) * SIDE + 24
-    row = Image.new("RGB", (SIDE + 50 + REASONS * reason_width, SIDE + 40), "white")
-    side = SIDE + 20
-    row.paste(picture.resize((side, side)), (0, 18))
-    pen = ImageDraw.Draw(row)
-    pen.text((0, 0), title, "black", FONT)
-    for at, (each, colour) in enumerate(zip(reasons, COLOURS, strict=False)):
-        left = SIDE + 50 + at * reason_width
-        if each.box:
-            pen.rectangle(
-                np.add(np.multiply(each.box, side), (0, 18, 0, 18)).tolist(), None, colour, 2
-            )
-        pen.text((left, 0), "-" if each.concept.is_unnamed else each.concept.text, "black", FONT)
-        here = ImageOps.expand(cut(picture, each.box).resize((SIDE - 6, SIDE - 6)), 3, colour)
-        row.paste(here, (left, 18))
-        for number, crop in enumerate(crops(model, each.index, None, CROPS), 1):
-            row.paste(crop.resize((SIDE - 2, SIDE - 2)), (left + 6 + number * SIDE, 18))
-    return row
+def sheet(model: Model, indices: list[int]) -> Image.Image:
+    width, height = CROPS * SIDE + 20, SIDE + 24
+    page = Image.new("RGB", (2 * width, height * -(-len(indices) // 2)), "white")
+    for number, index in enumerate(indices):
+        concept, left, top = model.bank[index], number % 2 * width, number // 2 * height
+        title = f"{number + 1}. {model.data.class_names[concept.classes[0]]}: {concept.text}"
+        ImageDraw.Draw(page).text((left, top + 2), title, "black", FONT)
+        for at, crop in enumerate(crops(model, index, None, CROPS)):
+            page.paste(crop.resize((SIDE - 2, SIDE - 2)), (left + at * SIDE, top + 22))
+    return page
 
 
 def draw(arguments: argparse.Namespace) -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
-    rows = [["set", "number", "picture", "reason", "name", "same_as_crops", "name_is_true"]]
+    rows = [["set", "number", "name", "is_true"]]
     for folder in arguments.folders:
-        strips = []
-        for number, (model, file, answer, reasons) in enumerate(explained(folder), 1):
-            strips.append(np.asarray(strip(model, file, f"{number} {answer}", reasons)))
-            names = ("" if each.concept.is_unnamed else each.concept.text for each in reasons)
-            rows += [
-                [folder.name, number, file.name, at, name, "", ""]
-                for at, name in enumerate(names, 1)
-            ]
-        Image.fromarray(np.concatenate(strips)).save(arguments.out / f"{folder.name}.png")
+        model = pipeline().fit(field(folder), Config(), check_names=True, cross_validate=False)
+        sheet(model, indices := leading(model)).save(arguments.out / f"{folder.name}.png")
+        rows += [[folder.name, str(n), model.bank[at].text, ""] for n, at in enumerate(indices, 1)]
     with (arguments.out / "to_label.csv").open("w", newline="") as table:
         csv.writer(table).writerows(rows)
 
@@ -78,21 +64,19 @@ def score(arguments: argparse.Namespace) -> None:
     with arguments.labels.open() as table:
         rows = list(csv.DictReader(line for line in table if not line.startswith("#")))
 
-    def share(own: list[dict[str, str]], column: str) -> str:
-        verdicts = [row[column] == "yes" for row in own if row[column]]
+    def share(own: list[dict[str, str]]) -> str:
+        verdicts = [row["is_true"] == "yes" for row in own]
         return f"{sum(verdicts)} of {len(verdicts)}" + (
-            f" ({np.mean(verdicts):.0%})" if verdicts else ""
+            f" ({np.mean(verdicts):.0%})" if own else ""
         )
 
-    sets = {
-        name: [row for row in rows if row["set"] == name]
-        for name in dict.fromkeys(r["set"] for r in rows)
-    }
-    figures = (
-        [name, share(own, "same_as_crops"), share(own, "name_is_true")]
-        for name, own in (sets | {"all": rows}).items()
-    )
-    print_rows(["set", "the box shows what the crops show", "the name is true of the box"], figures)
+    def row(name: str) -> list[str]:
+        own = [each for each in rows if name in ("all", each["set"])]
+        sure = [each for each in own if not each["name"].startswith(LIKE)]
+        return [name, share(own), share(sure)]
+
+    names = [*dict.fromkeys(each["set"] for each in rows), "all"]
+    print_rows(["set", "true of most crops", "of those that are no likeness"], map(row, names))
 
 
 if __name__ == "__main__":

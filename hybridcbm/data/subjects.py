@@ -43,6 +43,7 @@ def find_topics(
         meaning = unit(prompts - centre) @ unit(stated - centre)
         # It may be as wide as "groceries", so the pictures still choose within it.
         merit = zscore(merit + zscore(meaning), 1)
+    merit = zscore(merit + merit.mean(0), 1)  # The classes of one set tend to share a subject.
     topics, chosen = np.array(list(subjects.values())), []
 
     @cache

@@ -10,7 +10,7 @@ import numpy as np
 # The most patches along a side, which is what the default encoder has.
 GRID = 14
 # A box takes in the cells beside the best ones that get this far from the median to the peak.
-_WARM = 0.75
+_WARM = 0.6
 _MOST_CELLS = 7
 
 

@@ -50,7 +50,9 @@ def names_by_topic() -> dict[str, list[str]]:
         shorter = (
             text for text, count in endings.items() if count >= _SHARED_BY and _ends_in_a_noun(text)
         )
-        found[topic] = list(dict.fromkeys([*listed, *shorter]))
+        # A subject such as "bird" is true of every part, and names none.
+        names = dict.fromkeys([*listed, *shorter])
+        found[topic] = [text for text in names if not {f"a {text}", f"an {text}"} & set(subjects())]
     return found
 
 

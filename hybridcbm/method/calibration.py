@@ -22,7 +22,8 @@ _SCALES = [2 ** (step / 6) for step in range(-24, 19)]
 _MOST_BIAS = 0.5
 # With no pictures of other things, this share of a model's own may lack the evidence for a class.
 _UNFOUNDED = 0.01
-TUNE = dict(scale=1)
+# With no picture to hold out, the few that there are will have been fitted far too well.
+_UNTRIED_SCALE = 0.5
 
 
 def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
@@ -76,10 +77,10 @@ def least_evidence(model: Model) -> float:
 
 
 def _scale(logits: Tensor, labels: Tensor) -> float:
-    """The factor with the least log loss. A penalty keeps it near the usual if pictures are few."""
+    """The factor with the least log loss. A penalty keeps it near 1 if pictures are few."""
 
     def loss(scale: float) -> float:
         errors = F.cross_entropy(scale * logits, labels, reduction="sum")
-        return float(errors) + math.log2(scale / TUNE["scale"]) ** 2
+        return float(errors) + math.log2(scale) ** 2
 
-    return min(_SCALES, key=loss)
+    return min(_SCALES, key=loss) if len(labels) else _UNTRIED_SCALE

@@ -1,6 +1,5 @@
 """Where the dynamic bank starts: at what recurs in a class's pictures, and is lacking in others."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,6 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hybridcbm.budgets import SAMPLE
-from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.method.bank import REACH, ConceptBank
 from hybridcbm.method.model import best_mean
@@ -26,8 +24,8 @@ _PROPOSALS = 120
 _REGIONS_A_PICTURE, FEWEST_SOURCES = 3, 3
 # With fewer pictures, a whole picture's proposal keeps only this many of its phrases' directions.
 _PHRASE_DIRECTIONS = 32
-# Two concepts mark one spot if their best regions touch, in this share of their class's pictures.
-_ONE_SPOT = 0.8
+# Two concepts mark one spot if each gets this near to its own peak where the other has its peak.
+_ONE_SPOT = 0.85
 
 
 def starting_bank(problem: Problem) -> Tensor:
@@ -67,7 +65,7 @@ def merged(
     for label, own in learned_by_class(bank).items() if problem.layout.has_places else ():
         own.sort(key=lambda index: -weights[label, index])
         regions = problem.layout.regions(problem.pictures_of(label))
-        is_one = _share_on_one_spot(regions, tensor(probes[own])) >= _ONE_SPOT
+        is_one = _on_one_spot(regions, tensor(probes[own])) >= _ONE_SPOT
         for first, second in is_one.triu(1).nonzero().tolist():
             pair = [own[first], own[second]]
             if not set(pair) & set(gone) and weights[label, pair[0]] > 0:
@@ -105,14 +103,14 @@ def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor
     merit = telling(best_mean(regions @ probes.T, REACH), is_own).cpu()
     likeness = probes @ probes.T
     if layout.has_places:
-        likeness = likeness.maximum(_share_on_one_spot(own, probes))
+        likeness = likeness.maximum(_on_one_spot(own, probes))
     is_new = torch.ones(len(probes), dtype=torch.bool)
     for probe in known:
         is_new &= probes.cpu() @ tensor(unit(probe[layout.learnt])) < 0.8
-    tiers = [is_new, torch.ones_like(is_new)]
-    picks = pick(merit, likeness.cpu(), tiers, problem.config.per_class, twin=torch.inf)
+    count, likeness = problem.config.per_class, likeness.cpu()
+    picks = pick(merit, likeness, [is_new, ~is_new], count, torch.inf)
     # A class of few pictures has few proposals. The losses move the repeats apart.
-    ranked = probes.cpu()[np.resize(picks, problem.config.per_class)]
+    ranked = probes.cpu()[np.resize(picks, count)]
     jitter = torch.randn(ranked.shape, generator=torch.Generator().manual_seed(label))
     return F.normalize(ranked + 0.1 * F.normalize(jitter))
 
@@ -188,11 +186,13 @@ def _best_regions(regions: Tensor, probes: Tensor) -> Tensor:
     return F.embedding_bag(rows.flatten(0, 1), regions.flatten(0, 1)).view(count, len(probes), -1)
 
 
-def _share_on_one_spot(regions: Tensor, probes: Tensor) -> Tensor:
-    """Probes by probes: the share of the pictures in which their best regions touch."""
-    best, side = (regions @ probes.T).argmax(1), math.isqrt(regions.shape[1])
-    across, down = ((each[:, None] - each[..., None]).abs() for each in (best % side, best // side))
-    return (across + down <= side // GRID).float().mean(0)
+def _on_one_spot(regions: Tensor, probes: Tensor) -> Tensor:
+    """Probes by probes: how warm each usually is at the other's best region, from 0 to its peak."""
+    matches = regions @ probes.T
+    peaks, best = matches.max(1, keepdim=True)
+    usual = matches.mean(1, keepdim=True)
+    warmth = (matches.take_along_dim(best.mT, 1) - usual) / (peaks - usual).clamp(min=1e-6)
+    return warmth.mean(0).minimum(warmth.mean(0).T)
 
 
 def _barred(problem: Problem, label: int) -> Tensor:

@@ -5,7 +5,7 @@ of its weights times the scores, each less its mean.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,16 +28,17 @@ class Bottleneck(nn.Module):
     in units of `scale`, and has the `signs` that are given, if any are.
     """
 
-    def __init__(
-        self, static: ConceptBank, dynamic: Tensor, barred: Tensor, signs: Tensor | None
-    ) -> None:
+    signs: Tensor | None
+
+    def __init__(self, static: ConceptBank, dynamic: Tensor, barred: Tensor) -> None:
         super().__init__()
         count = len(static) + dynamic.shape[0] * dynamic.shape[1]
         self.static = ConceptLayer(static)
         self.dynamic = nn.Parameter(dynamic.clone(), requires_grad=dynamic.numel() > 0)
         self.weights = nn.Parameter(torch.zeros(len(dynamic), count))
         self.bias = nn.Parameter(torch.zeros(len(dynamic)))
-        self.barred, self.signs = nn.Buffer(barred), None if signs is None else nn.Buffer(signs)
+        self.barred = nn.Buffer(barred)
+        self.register_buffer("signs", None)
         self.scale = nn.Buffer(torch.ones(count))
 
     def dynamic_probes(self) -> Tensor:
@@ -143,3 +144,38 @@ def batch_size(pictures: FeatureSet | Encoded, columns: int) -> int:
     """How many of these pictures' regions may be multiplied by so many concepts at once."""
     regions = 1 if pictures.patches is None else pictures.patches.shape[1]
     return max(1, VALUES_AT_ONCE // (regions * columns))
+
+
+class _BestMatch(torch.autograd.Function):
+    """Only each probe's best region has a gradient, so no array of all the matches is kept."""
+
+    @staticmethod
+    def forward(context: Any, regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
+        size = max(1, VALUES_AT_ONCE // max(1, regions.shape[1] * len(probes)))
+        found = [(probes @ some.mT).max(2) for some in regions.split(size)]
+        matches, places = (torch.cat(each) for each in zip(*found, strict=True))
+        context.save_for_backward(regions, places)
+        return matches.float(), places
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[None, Tensor]:
+        regions, places = context.saved_tensors
+        return None, weighted_matches(regions, places, slopes[0])
+
+
+def best_match(regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
+    """Pictures by probes: the best match, and its place."""
+    if regions.shape[1] == 1 or len(probes) == 0:
+        matches = regions[:, 0] @ probes.T
+        return matches, torch.zeros_like(matches, dtype=torch.long)
+    return _BestMatch.apply(regions, probes)
+
+
+def weighted_matches(regions: Tensor, places: Tensor, weights: Tensor) -> Tensor:
+    """Probes by features: the weighted sum over pictures of the region at each probe's place."""
+    if regions.shape[1] == 1 or places.numel() == 0:
+        return weights.T @ regions[:, 0]
+    rows = places + regions.shape[1] * torch.arange(len(regions), device=places.device)[:, None]
+    return F.embedding_bag(
+        rows.T, regions.flatten(0, 1), mode="sum", per_sample_weights=weights.T.contiguous()
+    )

@@ -7,6 +7,7 @@ of their pictures. A name that is still in doubt is shown as a likeness: "like b
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,24 +31,25 @@ from hybridcbm.method.bank import LIKE, ConceptBank, Origin
 from hybridcbm.method.decisions import key_of_words
 from hybridcbm.method.discovery import learned_by_class
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.method.presence import PresenceCheck, credit
+from hybridcbm.method.presence import PLAUSIBLE, PresenceCheck, credit
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.selection import TWIN, restates
 
 _PICTURES, _OTHER_NAMES, _BEAMS = 12, 2, 2
-# Most false names have a true noun and a false word before it, so each further word costs this.
-_A_WORD = 0.5
+# The encoder rewards a long phrase that is nearly right, and most false names have one false word.
+# So each word costs this much, and one that few phrases use costs up to that much more.
+_A_WORD, _A_RARE_WORD = 1.0, 3.0
+# What it counts for that a name suits the regions better than the rest of their pictures.
+_STANDING_OUT = 0.75
 # A topic is the class's if this share of its candidates are nearest to that topic's phrases.
 _OF_ITS_TOPIC = 0.2
-TUNE = dict(sure=0.25, out=0.5, word=0.5, free=2)
 
 
 class _Pool(NamedTuple):
-    """All that may be a name, with each one's direction, words and topics."""
+    """All that may be a name, with each one's direction and topics."""
 
     phrases: Phrases
     directions: Tensor
-    lengths: Tensor
     topics: dict[str, np.ndarray]
 
 
@@ -65,6 +67,7 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
         bank.name_vectors.copy(),
     )
     of_class = bank.names.membership(problem.class_count)
+    vouched = set(problem.data.without_suggestions().candidates.texts)
     for label, own in learned_by_class(bank).items():
         variant = proposed.texts, hash(problem.open_candidates[label].tobytes())
         rows = problem.once(f"names {label}", partial(_open_to, problem, label, pool), variant)
@@ -76,6 +79,7 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
         )
         pictures, names = problem.pictures_of(label), pool.directions[rows]
         regions = problem.layout.regions(pictures)
+        costs = _costs([pool.phrases.texts[row] for row in rows], vouched)
         others = np.setdiff1d(np.flatnonzero(of_class[label]), own)
         taken = [bank[index].phrase for index in others]
         for index, (shown, around) in zip(
@@ -89,12 +93,10 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
                     bank[index], text=f"a mark of {problem.data.class_names[label]}"
                 )
                 continue
-            order = rows[
-                _merits(shown, around, names, pool.lengths[rows]).argsort(descending=True).numpy()
-            ]
+            order = rows[(_merits(shown, around, names) - costs).argsort(descending=True).numpy()]
             best = pool.phrases.take(_first_untaken(order, pool.phrases.texts, taken))
             fidelity = _fidelity(problem, regions, bank.probes[index], best.vectors[0])
-            is_doubtful = _chance(problem, shown, best) < TUNE["sure"] or fidelity < (
+            is_doubtful = _chance(problem, shown, best) < PLAUSIBLE or fidelity < (
                 problem.config.min_fidelity or -1
             )
             entries[index] = replace(
@@ -152,7 +154,7 @@ def _shown(
         yield at_best[rows, index], around[rows]
 
 
-def _merits(shown: Tensor, around: Tensor, names: Tensor, lengths: Tensor) -> Tensor:
+def _merits(shown: Tensor, around: Tensor, names: Tensor) -> Tensor:
     """Of each name: it is near the regions, near most of them, and nearer than to their pictures."""
 
     def standardised(values: Tensor) -> Tensor:
@@ -161,10 +163,16 @@ def _merits(shown: Tensor, around: Tensor, names: Tensor, lengths: Tensor) -> Te
     near, lower = shown @ names.T, math.ceil(len(shown) / 4)
     in_most = near.kthvalue(lower, 0).values
     stands_out = (near - around @ names.T).kthvalue(lower, 0).values
-    merit = (
-        standardised(near.mean(0)) + standardised(in_most) + TUNE["out"] * standardised(stands_out)
-    )
-    return merit - TUNE["word"] * (lengths - TUNE["free"]).clamp(min=0)
+    nearness = standardised(near.mean(0)) + standardised(in_most)
+    return nearness + _STANDING_OUT * standardised(stands_out)
+
+
+def _costs(texts: Sequence[str], vouched: set[str]) -> Tensor:
+    """How unlikely each name is before any picture is seen. The user's own are half as unlikely."""
+    split = [re.split(r"[\s-]+", text) for text in texts]
+    uses = Counter(chain.from_iterable(map(set, split)))
+    costs = [sum(_A_WORD + _A_RARE_WORD / uses[word] ** 0.5 for word in own) for own in split]
+    return torch.tensor(costs) / torch.tensor([1 + (text in vouched) for text in texts])
 
 
 def _first_untaken(order: np.ndarray, texts: Sequence[str], taken: Sequence[str]) -> list[int]:
@@ -207,8 +215,7 @@ def _pool(problem: Problem, proposed: Phrases) -> _Pool:
         topic: np.flatnonzero(pd.Index(texts).isin(own))
         for topic, own in vocabulary.names_by_topic().items()
     }
-    lengths = torch.tensor([len(re.split(r"[\s-]+", text)) for text in texts])
-    return _Pool(phrases, directions(phrases.vectors, problem.data.reference), lengths, topics)
+    return _Pool(phrases, directions(phrases.vectors, problem.data.reference), topics)
 
 
 def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:

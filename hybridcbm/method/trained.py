@@ -122,11 +122,16 @@ class Model:
         """What the concepts add to each picture's highest logit."""
         return logits.amax(1) - tensor(self.head.bias, logits)[logits.argmax(1)]
 
+    @property
+    def sure_evidence(self) -> float:
+        """What a sure answer needs: some, and twice what sets a class apart from no class."""
+        return 2 * max(0.0, self.scope.least_evidence or 0) if self.scope else -np.inf
+
     def judged(self, embeddings: np.ndarray, logits: np.ndarray) -> "Judged":
-        """An answer needs review if it has no evidence, or is too unsure for what the user needs."""
+        """An answer needs review if it has little evidence, or is too unsure for the user."""
         is_out = self.is_out_of_scope(tensor(embeddings), tensor(logits)).numpy()
         is_unsure = softmax(logits).max(1, initial=0) < (self.review_below or 0)
-        is_unfounded = (self.evidence(tensor(logits)).numpy() <= 0) & (not self.is_untested)
+        is_unfounded = self.evidence(tensor(logits)).numpy() <= self.sure_evidence
         return Judged(is_out, is_out | is_unsure | is_unfounded)
 
     def out_of_scope(self, pictures: Inputs) -> np.ndarray:

@@ -7,135 +7,34 @@ set differently. docs/method.md says why.
 
 import hashlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcbm.budgets import PICTURES_AT_ONCE, ROWS_AT_ONCE, VALUES_AT_ONCE, WIDE_ROWS_AT_ONCE
-from hybridcbm.config import PAPER_BACKBONE, PAPER_BACKBONES, Config
+from hybridcbm.budgets import PICTURES_AT_ONCE, ROWS_AT_ONCE, WIDE_ROWS_AT_ONCE
 from hybridcbm.encoders.places import GRID
-from hybridcbm.encoders.space import tensor, unit
+from hybridcbm.encoders.space import tensor
 from hybridcbm.method import losses
-from hybridcbm.method.bank import Concept, ConceptBank, combined, learned_bank, with_levels
+from hybridcbm.method.bank import ConceptBank, combined, learned_bank, with_levels
 from hybridcbm.method.decisions import UNKNOWN
-from hybridcbm.method.discovery import barred_directions, class_balanced_mean, merged, name_skill
-from hybridcbm.method.lessons import answers_about, scores_for, was_learnt
-from hybridcbm.method.model import Bottleneck, Fit, Head, batch_size
+from hybridcbm.method.discovery import barred_directions, class_balanced_mean, merged
+from hybridcbm.method.lessons import answers_about, scores_for
+from hybridcbm.method.model import Bottleneck, Fit, Head, batch_size, best_match, weighted_matches
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.problem import Problem
-from hybridcbm.published_settings import Paper
+from hybridcbm.method.recipes import Recipe, fast_recipe, paper_recipe, rows_of_an_epoch
+from hybridcbm.method.sparsity import allowed_signs, say_of_names
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.training_loop import Run, Task, train
 
 # Orthogonality and alignment take most of a step's time, and their gradient changes slowly.
 _STEPS_A_PENALTY = 20
-# Adam moves a weight by at most its rate a step, so the published rates need over 100,000 steps.
-_CONCEPT_PACE, _HEAD_PACE = 5, 1000
-_PATIENCE, _PATIENT_EPOCHS = 400, 8
-_SCORE_SPREAD = 0.05
 # The most values of regions, or of static scores, that are worked out once and then kept.
 _KEPT_VALUES = 50_000_000
 _NOISE_ROWS = 4093
-TUNE = dict(
-    lr=0.053,
-    epochs=3,
-    steps=60,
-    noise=1.5,
-    hold=0.05,
-    rest=2,
-    dis=0.3,
-    ali=1,
-    nn=1.3,
-    sn=1,
-    say=12,
-    sp=4,
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """How one fit learns. With no `scale`, each concept's scores are standardised.
-
-    `noise` is added to the scores, in standard deviations. `hold` pulls a dynamic concept towards
-    where it started. `one_against_rest` weighs a second classification loss, on the same logits.
-    The next three multiply the weights that `Config` gives to the paper's losses.
-    """
-
-    rates: tuple[float, float]
-    batch_size: int
-    epochs: int
-    scale: float | None = None
-    noise: float = 0
-    hold: float = 0
-    one_against_rest: float = 0
-    discriminability: float = 1
-    orthogonality: float = 1
-    alignment: float = 1
-    head_penalty: float = 0
-    alpha: float = 0
-    margin: float = 0
-    patience: int | None = None
-    is_as_published: bool = False
-
-
-def fast_recipe(problem: Problem) -> Recipe:
-    """The default: a short run from good proposals, under noise, with nothing chosen by validation.
-
-    Concepts fit the pictures that they were found in far better than they will fit new ones. The
-    noise makes a class rest on several of them.
-    """
-    batch_size = int(np.clip(2 * problem.class_count, 128, 1024))
-    steps = math.ceil(len(_rows_of_an_epoch(problem)) / batch_size)
-    return Recipe(
-        rates=(TUNE["lr"] / math.sqrt(problem.layout.learnt.stop), 0.04),
-        batch_size=batch_size,
-        epochs=max(TUNE["epochs"], math.ceil(TUNE["steps"] / steps)),
-        noise=TUNE["noise"],
-        hold=TUNE["hold"],
-        one_against_rest=TUNE["rest"],
-        discriminability=TUNE["dis"],
-        alignment=TUNE["ali"],
-    )
-
-
-def paper_recipe(problem: Problem) -> Recipe:
-    """The paper's settings, with a quicker schedule unless they are wanted `as_published`."""
-    config, data, published = problem.config, problem.data, Config()
-    names, is_papers = unit(data.class_vectors), data.space.encoder in PAPER_BACKBONES
-    # Off the paper's encoders: as near to the class's name as its nearest candidates get.
-    margin = Paper.MARGIN
-    if not is_papers and len(data.candidates):
-        margin = float(np.median((names @ unit(data.candidates.vectors).T).max(1)))
-    # RN50's embeddings are so short that at the paper's scale the head's penalty holds the fit back.
-    spread = (tensor(problem.sample.vectors) @ tensor(names).T).std(0, correction=0).mean()
-    usual = _SCORE_SPREAD / max(float(spread), 1e-9)
-    is_fixed = data.space.encoder == PAPER_BACKBONE or (config.as_published and is_papers)
-    scale = config.score_scale or (Paper.SCORE_SCALE if is_fixed else usual)
-    concepts, head, patience = config.concept_lr, config.head_lr, None
-    if not config.as_published:  # A rate that the user changed is taken as it is.
-        concepts *= _CONCEPT_PACE if concepts == published.concept_lr else 1
-        head *= _HEAD_PACE * usual / scale if head == published.head_lr else 1
-        patience = max(
-            _PATIENCE, _PATIENT_EPOCHS * math.ceil(len(problem.train) / config.batch_size)
-        )
-    return Recipe(
-        rates=(concepts, head),
-        batch_size=config.batch_size,
-        epochs=config.epochs,
-        scale=scale,
-        head_penalty=Paper.HEAD_PENALTY,
-        alpha=config.alpha,
-        margin=margin if config.margin is None else config.margin,
-        patience=patience,
-        is_as_published=config.as_published,
-    )
 
 
 def trained(problem: Problem, static: ConceptBank, start: Tensor, runtime: Runtime) -> Fit:
@@ -164,11 +63,11 @@ class Objective(Task):
         self.is_sparse, self.patience = recipe.scale is None, recipe.patience
         self.steps_between_checks = 1 if recipe.is_as_published else _STEPS_A_PENALTY
         self.is_in_use, train = start.any(2), problem.train
-        self.rows = _rows_of_an_epoch(problem) if self.is_sparse else np.arange(len(train))
+        self.rows = rows_of_an_epoch(problem) if self.is_sparse else np.arange(len(train))
         self.importance = _importance(train.labels[self.rows]) if self.is_sparse else None
         places = 1 if train.patches is None else train.patches.shape[1]
         self._kept: tuple[Tensor, Tensor] | None = None
-        self.model = Bottleneck(static, start, barred_directions(problem), None).to(problem.device)
+        self.model = Bottleneck(static, start, barred_directions(problem)).to(problem.device)
         if len(train) * max(len(static), places * start.shape[2]) <= _KEPT_VALUES:
             self._kept = self._read(train)
         self.start = nn.Buffer(self.model.dynamic_probes().detach())
@@ -187,10 +86,8 @@ class Objective(Task):
         logits = self._logits(static, dynamic, probes).float()
         if recipe.noise:  # Independent noise on each score adds up to this much on a class's logit.
             lots = self.noise[(pictures * 7919 + step * 104729) % _NOISE_ROWS]
-            logits = (
-                logits
-                + lots * ((model.weights * self.noise_by_concept).square().sum(1) + 1e-12).sqrt()
-            )
+            variance = (model.weights * self.noise_by_concept).square().sum(1)
+            logits = logits + lots * (variance + 1e-12).sqrt()
 
         errors = F.cross_entropy(logits, labels, reduction="none", ignore_index=NO_CLASS)
         if recipe.one_against_rest:
@@ -254,7 +151,7 @@ class Objective(Task):
             return Fit(
                 bank, Head(weights, model.bias.cpu().numpy() + weights @ shift, means), layout
             )
-        weights = weights + _say_of_names(problem, bank) / model.scale.cpu().numpy()[is_kept]
+        weights = weights + say_of_names(problem, bank) / model.scale.cpu().numpy()[is_kept]
         bank, weights = merged(problem, bank, weights)
         scores = problem.scores(bank, some)
         head = Head(
@@ -271,7 +168,7 @@ class Objective(Task):
 
     @torch.no_grad()
     def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:
-        """The static concepts' scores, and the features of the regions in which others are learnt."""
+        """The static concepts' scores, and the regions' features in which others are learnt."""
         problem, scores, learnt = self.problem, [], []
         for batch in pictures.batches(
             batch_size(pictures, max(len(self.static), problem.layout.width))
@@ -301,20 +198,18 @@ class Objective(Task):
         some, probes, scores = problem.sample, self.start.flatten(0, 1), []
         shares = tensor(_importance(some.labels), probes) / len(some)
         usual = torch.zeros_like(probes)
-        for step, batch in enumerate(
-            some.batches(size := PICTURES_AT_ONCE if some.patches is not None else ROWS_AT_ONCE)
-        ):
+        size = PICTURES_AT_ONCE if problem.layout.has_places else ROWS_AT_ONCE
+        for step, batch in enumerate(some.batches(size)):
             static, regions = self._read(batch)
             regions = _some_places(regions, step)
             dynamic, places = best_match(regions, probes)
             own = shares[step * size :][: len(batch), None].expand_as(places)
-            usual += _weighted_matches(regions, places, own)
+            usual += weighted_matches(regions, places, own)
             scores.append(torch.cat([static, dynamic], 1))
         every = torch.cat(scores)
         centres = shares @ every
-        is_centred = (
-            not recipe.is_as_published
-        )  # Without it, the head learns many times more slowly.
+        # Without centring, the head learns many times more slowly.
+        is_centred = not recipe.is_as_published
         self.static_centres = nn.Buffer(centres[: len(self.static)] * is_centred)
         self.usual_match = nn.Buffer(usual * is_centred)
         if recipe.scale is not None:
@@ -332,9 +227,9 @@ class Objective(Task):
         is_name = np.array(
             [each.is_class_name for each in self.static.entries] + [False] * len(probes), bool
         )
-        noise = recipe.noise * np.where(is_dynamic, 1, np.where(is_name, TUNE["nn"], TUNE["sn"]))
+        noise = np.where(is_name, recipe.name_noise, recipe.noise)
         self.noise_by_concept = nn.Buffer(tensor(noise))
-        model.signs = nn.Buffer(signs)
+        model.signs = signs
         # A weight starts low enough for a few steps to take it to zero, if its concept is false.
         model.weights.copy_((signs > 0) * tensor(np.where(is_dynamic, 0.5, 0.25), every))
         model.bias.fill_(-1)
@@ -363,7 +258,7 @@ class Objective(Task):
 
     def _measure_penalty(self, step: int) -> None:
         """The slope of orthogonality and alignment, which compare the banks in the space of text."""
-        config, recipe = self.problem.config, self.recipe
+        config = self.problem.config
         dynamic = self.model.dynamic.detach().requires_grad_()
         to_text, static, targets = (each.to(dynamic.device) for each in self._in_text)
         meanings = dynamic[self.is_in_use]
@@ -375,14 +270,14 @@ class Objective(Task):
         overlap = losses.orthogonality_within(dynamic)
         if len(meanings):
             overlap = overlap + losses.orthogonality_between(meanings, static)
-        penalty = config.orthogonality * recipe.orthogonality * overlap
-        if weight := config.alignment * recipe.alignment:
-            penalty = penalty + weight * losses.alignment(meanings, targets)
+        penalty = config.orthogonality * overlap
+        if config.alignment:
+            penalty = penalty + config.alignment * losses.alignment(meanings, targets)
         self.penalty_slope.data = torch.autograd.grad(penalty, dynamic)[0]
 
     @cached_property
     def _in_text(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The map from learnt features to the space of text, the static bank there, and the targets.
+        """The map from learnt features to the space of text, the static bank, and the targets.
 
         With no static concept, the dynamic ones are aligned with the candidates.
         """
@@ -400,103 +295,12 @@ class Objective(Task):
         return to_text, *(F.normalize(layout.probes_of(each)[:, text]) for each in banks)  # type: ignore[return-value]
 
 
-class _BestMatch(torch.autograd.Function):
-    """Only each probe's best region has a gradient, so no array of all the matches is kept."""
-
-    @staticmethod
-    def forward(context: Any, regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
-        size = max(1, VALUES_AT_ONCE // max(1, regions.shape[1] * len(probes)))
-        found = [(probes @ some.mT).max(2) for some in regions.split(size)]
-        matches, places = (torch.cat(each) for each in zip(*found, strict=True))
-        context.save_for_backward(regions, places)
-        return matches.float(), places
-
-    @staticmethod
-    def backward(context: Any, *slopes: Tensor) -> tuple[None, Tensor]:
-        regions, places = context.saved_tensors
-        return None, _weighted_matches(regions, places, slopes[0])
-
-
-def best_match(regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
-    """Pictures by probes: the best match, and its place."""
-    if regions.shape[1] == 1 or len(probes) == 0:
-        matches = regions[:, 0] @ probes.T
-        return matches, torch.zeros_like(matches, dtype=torch.long)
-    return _BestMatch.apply(regions, probes)
-
-
-def _weighted_matches(regions: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-    """Probes by features: the weighted sum over pictures of the region at each probe's place."""
-    if regions.shape[1] == 1 or places.numel() == 0:
-        return weights.T @ regions[:, 0]
-    rows = places + regions.shape[1] * torch.arange(len(regions), device=places.device)[:, None]
-    return F.embedding_bag(
-        rows.T, regions.flatten(0, 1), mode="sum", per_sample_weights=weights.T.contiguous()
-    )
-
-
 def _some_places(regions: Tensor, step: int) -> Tensor:
-    """Every other row and column. The best of those stands for the mean of a picture's best four."""
+    """Every other row and column. Their best stands for the mean of a picture's best four."""
     side = math.isqrt(regions.shape[1])
     if side < GRID // 2:
         return regions
     return regions.unflatten(1, (side, side))[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(1, 2)
-
-
-def allowed_signs(
-    problem: Problem, static: ConceptBank, is_in_use: np.ndarray, lifts: np.ndarray
-) -> np.ndarray:
-    """Classes by concepts: the sign that a weight may have, or 0. A class has at most `nec`.
-
-    `lifts` are the classes' mean standardised scores. A class's own concepts count for it, and what
-    the user taught may count either way. Its neighbours' concepts count against it only where no
-    learned concept can tell look-alikes apart, for an absence is a reason that nobody can see.
-    """
-    count, nec = problem.class_count, problem.config.nec
-    owners = np.concatenate(
-        [
-            static.names.membership(count),
-            np.repeat(np.eye(count, dtype=bool), is_in_use.shape[1], 1) & is_in_use.ravel(),
-        ],
-        1,
-    )
-
-    def where(test: Callable[[Concept], bool], of_learned: bool = False) -> np.ndarray:
-        return np.array([*map(test, static.entries), *[of_learned] * is_in_use.size], bool)
-
-    is_dynamic, is_edited = where(lambda c: c.is_dynamic, True), where(lambda c: bool(c.edit))
-    owners &= ~where(lambda concept: concept.origin == "taught")
-    has_learned = is_dynamic.any() and not problem.config.grounded
-    is_learnt, signs = where(was_learnt), np.zeros(owners.shape, np.float32)
-    for label, (own, lift) in enumerate(zip(owners, lifts, strict=True)):
-        # The two kinds take turns, so that a short head has both.
-        turns = zip_longest(_ranked(own & is_dynamic, lift), _ranked(own & ~is_dynamic, lift))
-        in_turn = [index for pair in turns for index in pair if index is not None]
-        in_favour = dict.fromkeys(_ranked(own & is_edited, lift) + in_turn, 1.0)
-        taught = _ranked(is_learnt, np.abs(lift))[: max(nec - len(in_favour), nec // 3)]
-        wanted = {index: float(np.sign(lift[index])) for index in taught} | in_favour
-        if not has_learned:
-            theirs = owners[problem.neighbours[label]].any(0) & ~own
-            wanted |= dict.fromkeys(_ranked(theirs, lift), -1.0)
-        chosen = list(wanted)[:nec]
-        signs[label, chosen] = [wanted[index] for index in chosen]
-    return signs
-
-
-def _say_of_names(problem: Problem, bank: ConceptBank) -> np.ndarray:
-    """Classes by concepts: more weight for the name of a class of few pictures, if names sort well.
-
-    Those few pictures cannot show that their own parts will mislead, so no loss would give it.
-    """
-    weights = np.zeros((problem.class_count, len(bank)), np.float32)
-    counts = np.bincount(problem.data.splits["train"].labels)
-    for index, concept in enumerate(bank.entries):
-        if concept.is_class_name and problem.config.nec > problem.config.per_class // 2:
-            (label, *_), skill = concept.classes, name_skill(problem)
-            weights[label, index] = (
-                TUNE["say"] * skill ** TUNE["sp"] / (1 + (counts.mean() / 4) ** 3)
-            )
-    return weights
 
 
 def _map_to_text(problem: Problem) -> Tensor:
@@ -506,12 +310,6 @@ def _map_to_text(problem: Problem) -> Tensor:
     products = looks.T @ looks
     ridge = (0.1 * products.diagonal().mean() + 1e-9) * torch.eye(len(products))
     return torch.linalg.solve(products + ridge, looks.T @ meanings)
-
-
-def _rows_of_an_epoch(problem: Problem) -> np.ndarray:
-    """Every picture, and those of small classes several times, so that most batches have some."""
-    _, classes, counts = np.unique(problem.train.labels, return_inverse=True, return_counts=True)
-    return np.repeat(np.arange(len(classes)), np.sqrt(counts.max() / counts).astype(int)[classes])
 
 
 def _importance(labels: np.ndarray) -> np.ndarray:
@@ -524,8 +322,3 @@ def _lots(problem: Problem, number: int, shape: tuple[int, int]) -> Tensor:
     """Seeded, so that all processes, and a resumed run, draw the same noise."""
     rng = np.random.default_rng([problem.config.seed, 1, number])
     return torch.from_numpy(rng.standard_normal(shape, np.float32))
-
-
-def _ranked(marks: np.ndarray, merit: np.ndarray) -> list[int]:
-    marked = np.flatnonzero(marks)
-    return marked[np.argsort(-merit[marked], kind="stable")].tolist()

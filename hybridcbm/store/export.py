@@ -106,6 +106,7 @@ def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
         "bias": model.head.bias.tolist(),
         "seen_from": SEEN_FROM,
         "unseen_below": UNSEEN_BELOW,
+        "sure_evidence": max(model.sure_evidence, -1e9),
         "review_below": model.review_below or 0,
         "untested": model.is_untested,
     }

@@ -65,7 +65,7 @@ class Model:
         in_favour = [index for index in terms if terms[index] > 0 and scores[index] > 0]
         shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
         rest = [term for index, term in terms.items() if index not in shown]
-        is_unfounded = sum(terms.values()) <= 0 and not settings["untested"]
+        is_unfounded = sum(terms.values()) <= settings["sure_evidence"]
         return {
             "class_name": None if out_of_scope else settings["classes"][best],
             "probability": None if out_of_scope else chances[best],
