@@ -9,7 +9,7 @@ from hybridcbm.errors import HybridCBMError
 
 VERSION = "0.4.0"
 DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
-DEFAULT_MODEL = "cifar100"
+DEFAULT_MODEL = "animals"
 PAPER_BACKBONE = "ViT-L/14"
 PAPER_BACKBONES = ("RN50", PAPER_BACKBONE)
 # The names of OpenAI's own library, with open_clip's for them.

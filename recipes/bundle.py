@@ -22,6 +22,7 @@ if __name__ == "__main__":
     splits = {name: replace(pictures, sketches=None) for name, pictures in splits.items()}
     model = replace(model, data=replace(model.data, splits=splits, is_public=True))
     # To keep the assets small. The test split gives the accuracy, so the folds can go.
-    bank = replace(model.bank, probes=tuple(each.astype(np.float16) for each in model.bank.probes))
+    halves = {name: getattr(model.bank, name).astype(np.float16) for name in ("probes", "vectors")}
+    bank = replace(model.bank, **halves)
     model = reviewed(replace(model, bank=bank, folds=()))
     checkpoint.save(with_figures(model), assets_dir() / arguments.name)

@@ -54,7 +54,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, Answers, Changes, Sorting, Au
         revision: str | None = None,
         device: str | torch.device | None = None,
     ) -> Self:
-        """Load a bundled model (`cifar10`, `cifar100`, `grocery`), a folder or a Hub id."""
+        """Load a bundled model (such as `animals` or `cifar100`), a folder or a Hub id."""
         as_device(device)
         return cls._of(load_model(with_revision(source, revision)), device)
 

@@ -1,5 +1,6 @@
 """Where the dynamic bank starts: at what recurs in a class's pictures, and is lacking in others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,12 @@ _REGIONS_A_PICTURE, FEWEST_SOURCES = 3, 3
 _PHRASE_DIRECTIONS = 32
 # Two concepts mark one spot if each gets this near to its own peak where the other has its peak.
 _ONE_SPOT = 0.85
+# Parts are sought in this share of a picture, with this much less of what all its regions share.
+_ON_IT, _LESS = 0.2, 0.75
+# Where one concept tells a class this well, on this many pictures, the rest may show other parts.
+_TELLS_THE_CLASS, _ENOUGH_FOR_PARTS, _MORE_VARIETY = 0.9, 10, 3
+# They must tell it nearly as well, or the variety would come from the background.
+_NEARLY_AS_WELL = 0.75
 
 
 def starting_bank(problem: Problem) -> Tensor:
@@ -98,9 +105,17 @@ def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor
     else:
         probes = _with_the_name(problem, label, probes.cpu()).to(regions.device)
     barred = _barred(problem, label).to(regions.device)
-    probes = F.normalize(probes - probes @ barred.T @ barred)
 
-    merit = telling(best_mean(regions @ probes.T, REACH), is_own).cpu()
+    def judged(probes: Tensor) -> tuple[Tensor, Tensor]:
+        probes = F.normalize(probes - probes @ barred.T @ barred)
+        return probes, telling(best_mean(regions @ probes.T, REACH), is_own).cpu()
+
+    (probes, merit), variety = judged(probes), 1
+    if layout.has_places and len(own) >= _ENOUGH_FOR_PARTS and merit.max() > _TELLS_THE_CLASS:
+        parts = _without_what_others_have(_its_parts(probes, own), others)
+        probes, merit = judged(torch.cat([probes, parts]))
+        is_good, variety = merit > _NEARLY_AS_WELL * merit.max(), _MORE_VARIETY
+        probes, merit = probes[is_good], merit[is_good]
     likeness = probes @ probes.T
     if layout.has_places:
         likeness = likeness.maximum(_on_one_spot(own, probes))
@@ -108,7 +123,7 @@ def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor
     for probe in known:
         is_new &= probes.cpu() @ tensor(unit(probe[layout.learnt])) < 0.8
     count, likeness = problem.config.per_class, likeness.cpu()
-    picks = pick(merit, likeness, [is_new, ~is_new], count, torch.inf)
+    picks = pick(merit, variety * likeness, [is_new, ~is_new], count, torch.inf)
     # A class of few pictures has few proposals. The losses move the repeats apart.
     ranked = probes.cpu()[np.resize(picks, count)]
     jitter = torch.randn(ranked.shape, generator=torch.Generator().manual_seed(label))
@@ -130,6 +145,20 @@ def _where_it_recurs(probes: Tensor, own: Tensor, share: float) -> Tensor:
     count = min(len(own), max(FEWEST_SOURCES, round(share * len(own))))
     pictures = (matched * probes).sum(2).topk(count, dim=0).indices
     return F.normalize(matched.take_along_dim(pictures[..., None], 0).mean(0))
+
+
+def _its_parts(probes: Tensor, own: Tensor) -> Tensor:
+    """Proposals among the regions that the first ones find, with less of what those all share.
+
+    Every region of a lion is first of all a lion's, so the first proposals meet at its face.
+    """
+    shared = F.normalize(probes.mean(0), dim=0)
+    along = own @ shared
+    rest = own - _LESS * along[..., None] * shared
+    on_it = along.topk(math.ceil(own.shape[1] * _ON_IT)).indices
+    seeds = rest.take_along_dim(on_it[..., None], 1).flatten(0, 1)
+    seeds = F.normalize(seeds[:: math.ceil(len(seeds) / _PROPOSALS)])
+    return _where_it_recurs(_where_it_recurs(seeds, rest, 0.5), rest, 0.5)
 
 
 def _without_what_others_have(probes: Tensor, others: Tensor) -> Tensor:

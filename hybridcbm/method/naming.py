@@ -40,7 +40,9 @@ _PICTURES, _OTHER_NAMES, _BEAMS = 12, 2, 2
 # So each word costs this much, and one that few phrases use costs up to that much more.
 _A_WORD, _A_RARE_WORD = 1.0, 3.0
 # What it counts for that a name suits the regions better than the rest of their pictures.
-_STANDING_OUT = 0.75
+_STANDING_OUT = 1.25
+# That rest is mostly where the class's other concepts are, so that a lion's eyes are no "mane".
+_OTHER_PARTS = 0.6
 # A topic is the class's if this share of its candidates are nearest to that topic's phrases.
 _OF_ITS_TOPIC = 0.2
 
@@ -151,7 +153,7 @@ def _shown(
         around = around.mean(0).expand_as(around)
     count = min(_PICTURES, math.ceil(len(pictures) * 2 / 3))
     for index, rows in enumerate(matches.topk(count, dim=0).indices.T):
-        yield at_best[rows, index], around[rows]
+        yield at_best[rows, index], torch.lerp(around[rows], at_best[rows].mean(1), _OTHER_PARTS)
 
 
 def _merits(shown: Tensor, around: Tensor, names: Tensor) -> Tensor:
@@ -168,7 +170,7 @@ def _merits(shown: Tensor, around: Tensor, names: Tensor) -> Tensor:
 
 
 def _costs(texts: Sequence[str], vouched: set[str]) -> Tensor:
-    """How unlikely each name is before any picture is seen. The user's own are half as unlikely."""
+    """How unlikely each name is before any picture is seen. The user's own cost half."""
     split = [re.split(r"[\s-]+", text) for text in texts]
     uses = Counter(chain.from_iterable(map(set, split)))
     costs = [sum(_A_WORD + _A_RARE_WORD / uses[word] ** 0.5 for word in own) for own in split]

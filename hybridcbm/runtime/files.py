@@ -97,7 +97,7 @@ def workspace_dir() -> Path:
     return Path(chosen) if chosen else user_data_path("hybridcbm", appauthor=False) / "workspace"
 
 
-def example_photos() -> list[Path]:
-    """The bundled photos, with the one that the manual starts from first."""
-    names = ("lion", "cup", "rocket", "astronaut")
+def example_photos(of_all_models: bool = False) -> list[Path]:
+    """Four bundled photos of unlike things, and perhaps those that only the app shows."""
+    names = ("lion", *("cheetah", "cat") * of_all_models, "cup", "rocket", "astronaut")
     return [assets_dir() / "examples" / f"{name}.jpg" for name in names]

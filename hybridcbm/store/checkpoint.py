@@ -140,7 +140,7 @@ def _phrase_arrays(data: TrainingData) -> dict[str, np.ndarray]:
         "classes": data.class_vectors,
         "candidates": data.candidates.vectors,
         "proposals": data.proposals.vectors,
-        **prefixed("reference", vars(data.reference) if data.reference else {}),
+        **prefixed("reference", asdict(data.reference) if data.reference else {}),
     }
 
 

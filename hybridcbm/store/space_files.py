@@ -88,7 +88,7 @@ def app_files() -> dict[str, Path | bytes]:
     assets = assets_dir()
     code = [path for path in _files(_PACKAGE, _CODE) if not path.is_relative_to(assets)]
     data = [path for path in _files(assets, _DATA) if path.name != local_pictures.FILE]
-    data += example_photos()
+    data += example_photos(of_all_models=True)
     files: dict[str, Path | bytes] = {
         "app.py": _APP.encode(),
     }

@@ -22,7 +22,9 @@ def shown_examples() -> list[Path]:
     """The owner's, if a folder is named, and otherwise the bundled ones."""
     folder = os.environ.get(EXAMPLES_VARIABLE)
     return (
-        [path.resolve() for path in example_pictures(Path(folder))] if folder else example_photos()
+        [path.resolve() for path in example_pictures(Path(folder))]
+        if folder
+        else example_photos(of_all_models=True)
     )
 
 
@@ -35,14 +37,14 @@ def encoded_ahead(space: EmbeddingSpace) -> dict[Path, Encoded]:
         arrays = groups["examples"]
         return {
             path: unpack(arrays[path.stem][None], [arrays[f"{path.stem}.regions"].tobytes()])
-            for path in example_photos()
+            for path in example_photos(of_all_models=True)
         }
 
 
 def store_examples(encoder: Encoder) -> None:
     """They are rounded as an upload is, so an example and its file get one answer."""
     arrays, load = {}, partial(load_picture, side=encoder.picture_pass.side)
-    for path in example_photos():
+    for path in example_photos(of_all_models=True):
         (whole,), (regions,) = encoder.encode_loaded([path], load, regions=True)
         arrays[path.stem] = whole.astype(np.float16)
         arrays[f"{path.stem}.regions"] = np.frombuffer(regions, np.uint8)

@@ -77,7 +77,9 @@ def test_it_gets_all_that_the_app_needs_and_no_other_picture():
         pytest.skip("needs a git checkout")
     files = space_files.app_files()
     assert set(files) >= {*listed.stdout.splitlines(), "app.py", "requirements.txt"}
-    assert len([name for name in files if name.endswith(".jpg")]) == len(example_photos())
+    assert len([name for name in files if name.endswith(".jpg")]) == len(
+        example_photos(of_all_models=True)
+    )
 
 
 def test_refusals_are_explained(hub, client, trained, tmp_path):
@@ -116,7 +118,7 @@ def test_a_flag_wins_over_the_variable(monkeypatch):
 
 def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path):
     space = checkpoint.load("cifar10").data.space
-    assert list(encoded_ahead(space)) == example_photos()
+    assert list(encoded_ahead(space)) == example_photos(of_all_models=True)
     Image.new("RGB", (9, 9)).save(tmp_path / "lion.png")
     monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))
     assert shown_examples() == [tmp_path / "lion.png"]

@@ -131,7 +131,7 @@ def _examples(visit: Visit) -> list[Path]:
     """The owner's. Of the bundled ones, those of the model's classes and one that is of none."""
     model, examples = visit.model, visit.server.examples
     ahead, names = encoded_ahead(model.data.space), set(map(str.casefold, model.data.class_names))
-    if not set(examples) & set(example_photos()):
+    if not set(examples) & set(example_photos(of_all_models=True)):
         return examples
     fitting = [path for path in examples if path.stem in names]
     others = (path for path in ahead if path not in fitting and model.out_of_scope(ahead[path])[0])
