@@ -25,9 +25,8 @@ from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.method.memo import Memo
 from hybridcbm.method.problem import FOLDS
 from hybridcbm.method.selection import restates
-from hybridcbm.method.trained import Fold, Model, softmax
+from hybridcbm.method.trained import SURE_FROM, Fold, Model, softmax
 from hybridcbm.store.loading import load_model
-from hybridcbm.workbench.sorting.pile import SURE_FROM
 
 HIDDEN_A_SET = 40
 STRANGERS = ("animals", "birds", "coffee", "coco/pictures", "grocery", "tiles/pictures")

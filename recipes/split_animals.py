@@ -4,11 +4,12 @@ import shutil
 import sys
 from pathlib import Path
 
-SPLITS = ["train"] * 21 + ["val"] * 4 + ["test"] * 5
+# More would not fit among the assets, at 30 KB a picture.
+SPLITS = ["train"] * 16 + ["val"] * 3 + ["test"] * 3
 
 if __name__ == "__main__":
     source, target = map(Path, sys.argv[1:])
     for folder in source.iterdir():
-        for split, file in zip(SPLITS, sorted(folder.iterdir()), strict=True):
+        for split, file in zip(SPLITS, sorted(folder.iterdir()), strict=False):
             (target / split / folder.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, target / split / folder.name)

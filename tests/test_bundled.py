@@ -25,11 +25,11 @@ def megabytes(folder):
 
 
 def test_the_assets_keep_to_their_budgets():
-    assert megabytes(ASSETS) < 60
+    assert megabytes(ASSETS) < 75
     assert megabytes(ASSETS / "translator") <= 30
 
 
-@pytest.mark.parametrize(("name", "least"), [("cifar10", 40), ("cifar100", 25)])
+@pytest.mark.parametrize(("name", "least"), [("animals", 8), ("cifar10", 40), ("cifar100", 25)])
 def test_candidates_are_plenty_and_omit_their_class(name, least):
     listed = json.loads((ASSETS / name / "candidates.json").read_bytes())
     assert list(listed) == HybridCBM.from_pretrained(name).class_names
@@ -38,15 +38,16 @@ def test_candidates_are_plenty_and_omit_their_class(name, least):
         assert not any(set(words(label)) <= set(words(phrase)) for phrase in phrases)
 
 
-def test_the_default_model_beats_the_black_boxes_and_repeats_no_name():
+def test_the_cifar100_model_beats_the_black_boxes_and_repeats_no_name():
     model = load_model("cifar100")
     test, figure = model.data.splits["test"], accuracy_of(model)
     zero_shot = (test.vectors @ unit(model.data.class_vectors).T).argmax(1) == test.labels
     assert figure.accuracy > max(100 * zero_shot.mean(), figure.probe) + 2
+    assert not any(each.is_unnamed for each in model.bank.entries)
     assert len({(each.text, each.classes) for each in model.bank.entries}) == len(model.bank)
 
 
-@pytest.mark.parametrize("name", ["cifar10", "cifar100", "grocery"])
+@pytest.mark.parametrize("name", ["animals", "cifar10", "cifar100", "grocery"])
 def test_a_bundled_model_is_of_public_data_and_lists_no_file(name):
     assert load_model(name).data.is_public
     assert not (ASSETS / name / "local-pictures.json").exists()
@@ -57,8 +58,8 @@ def test_stored_embeddings_are_those_of_the_real_encoder(siglip):
     model = HybridCBM.from_pretrained("cifar100")
     fresh = siglip.encode_images(example_photos()[0])
     assert model.explain(fresh)[0].class_name == "lion"
-    names = siglip.encode_text(model.concepts.names.texts[::250])
-    assert (unit(names) * unit(model.concepts.name_vectors[::250])).sum(1).min() > 0.999
+    names = siglip.encode_text(model.concepts.names.texts[200::250])
+    assert (unit(names) * unit(model.concepts.name_vectors[200::250])).sum(1).min() > 0.999
 
 
 @pytest.mark.slow

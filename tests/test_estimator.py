@@ -82,7 +82,7 @@ def test_a_loaded_model_can_be_cross_validated_with_its_own_phrases(trained, xy)
     loaded = HybridCBM.from_pretrained(trained, device="cpu")
     y = loaded.predict(xy[0])
     concepts = clone(loaded).fit(xy[0], y).concepts.entries
-    named = {each.text for each in concepts if not each.is_unnamed}
+    named = {each.phrase for each in concepts if not each.is_class_name}
     assert named and named <= set(loaded._loaded.candidates.texts)
 
 

@@ -1,17 +1,14 @@
-"""One pipeline behind every front end, and the two registries that it draws on."""
+"""One pipeline behind every front end, and the registry of encoders that it draws on."""
 
 import numpy as np
 import pytest
-from helpers import COLOURS, labelled_files, run_cli, save_textured, succeeds
+from helpers import COLOURS, labelled_files, save_textured, succeeds
 from visitor import Visitor, server_for
 
-from hybridcbm import Config, HybridCBM, config, load_backbone
-from hybridcbm.data.pipeline import Pipeline
+from hybridcbm import HybridCBM, load_backbone
 from hybridcbm.encoders import registry
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.method.accuracy import accuracy_of
-from hybridcbm.method.model import Fit, Head
-from hybridcbm.method.selection import phrase_bank
 from hybridcbm.store.loading import load_model
 from hybridcbm.ui.actions import training
 
@@ -34,21 +31,6 @@ def test_python_the_command_line_and_the_app_give_one_model(tmp_path):
         assert model.bank.texts == expected.bank.texts
         assert np.array_equal(model.head.weights, expected.head.weights)
         assert accuracy_of(model) == accuracy_of(expected)
-
-
-def solve_with_ones(problems, runtime):
-    bank = phrase_bank(problems[0], problems[0].data.candidates)
-    head = Head(np.ones((6, len(bank))), np.zeros(6), np.zeros(len(bank)))
-    return [Fit(bank, head)] * len(problems)
-
-
-ONES = Solver(solve_with_ones, paper.refit_head)
-
-
-def test_a_solver_takes_one_line_to_add(data, monkeypatch):
-    monkeypatch.setitem(config.SOLVERS, "ones", f"{__name__}:ONES")
-    assert (Pipeline().fit(data, Config(solver="ones")).head.weights == 1).all()
-    assert "ones" in run_cli("train", "--help").out
 
 
 def test_an_encoder_takes_one_line_to_add(tiny_encoder, monkeypatch):

@@ -82,7 +82,8 @@ def _as_text(found: Audit) -> Iterator[str]:
             yield f"{title}:"
             yield from (f"  {line}" for line in findings["verdict"][key] or ["Nothing."])
     for key, title in SECTIONS.items():
-        if entries := findings[key]:
+        # What fooled nothing needs no action, and is only in the JSON.
+        if entries := [each for each in findings[key] if key != "harmless" or each["fooled"]]:
             yield f"\n{title}: {len(entries)}"
             yield from (line for each in entries[:LISTED] for line in _entry(each))
             yield from ["  --json lists the rest."] * (len(entries) > LISTED)

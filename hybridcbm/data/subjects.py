@@ -1,6 +1,6 @@
 """What each class's pictures are of, and the bundled phrases that suit that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
@@ -14,7 +14,7 @@ from hybridcbm.encoders.space import directions, unit
 from hybridcbm.language import vocabulary
 from hybridcbm.language.vocabulary import PLAIN
 from hybridcbm.method.data import TrainingData
-from hybridcbm.method.presence import credit, stored_chances
+from hybridcbm.method.presence import stored_chances
 
 # With regions, training keeps only those that it finds in the pictures, so it may be offered more.
 _SUGGESTED, _SUGGESTED_TO_LOOK_FOR = 12, 40
@@ -65,6 +65,8 @@ def suggest(
     """For these classes, the phrases of their topics that describe them best."""
     has_regions, topics = data.layout(config).has_places, vocabulary.topics()
     offered = {topic: topics[topic] + topics[PLAIN] * has_regions for topic in topic_of.values()}
+    if has_regions:  # The encoder would see a "sleek body underwater" in any sleek body.
+        offered = {topic: [t for t in own if len(t.split()) <= 2] for topic, own in offered.items()}
     texts = tuple(dict.fromkeys(text for own in offered.values() for text in own))
     vectors = directions(
         embedder.phrases(texts, "Embedding the vocabulary"), data.reference
@@ -72,7 +74,7 @@ def suggest(
     if not data.has_pictures:
         level = directions(data.class_vectors, data.reference).numpy() @ vectors.T
     elif has_regions:
-        level = _chances(data, config, texts, embedder.phrases(texts))
+        level = _chances(data, config, embedder.phrases(texts))
     else:
         level = _class_means(data, config) @ vectors.T
         level -= level.mean(0) / 3  # What all classes show alike tells none apart.
@@ -85,14 +87,12 @@ def suggest(
     return {label: best(label, topic) for label, topic in topic_of.items()}
 
 
-def _chances(
-    data: TrainingData, config: Config, texts: Sequence[str], vectors: np.ndarray
-) -> np.ndarray:
+def _chances(data: TrainingData, config: Config, vectors: np.ndarray) -> np.ndarray:
     """Classes by phrases: the mean chance that the phrase is true of a picture of the class."""
     train = data.splits["train"].few_shot(min(config.shots or A_GLANCE, A_GLANCE), config.seed)
     by_class = (train.take(train.labels == label) for label in range(len(data.class_names)))
     means = [stored_chances(data, own, vectors).mean(0) for own in by_class]
-    return (torch.stack(means) * credit(texts)).numpy()
+    return torch.stack(means).numpy()
 
 
 def _class_means(data: TrainingData, config: Config) -> np.ndarray:

@@ -145,11 +145,12 @@ class ConceptBank:
 
 
 def combined(banks: Sequence[ConceptBank]) -> ConceptBank:
-    """One after another."""
+    """One after another. If any is only for scoring, so is the result."""
+    width = min(bank.vectors.shape[1] for bank in banks)
     return ConceptBank(
         tuple(concept for bank in banks for concept in bank.entries),
-        np.concatenate([bank.vectors for bank in banks]),
-        np.concatenate([bank.name_vectors for bank in banks]),
+        np.concatenate([bank.vectors[:, :width] for bank in banks]),
+        np.concatenate([bank.name_vectors[:, :width] for bank in banks]),
         np.concatenate([bank.probes for bank in banks]),
     )
 

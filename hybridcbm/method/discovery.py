@@ -17,7 +17,7 @@ from hybridcbm.method.bank import REACH, ConceptBank
 from hybridcbm.method.model import best_mean
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.regions import orthonormal
-from hybridcbm.method.selection import name_bank, pick, telling
+from hybridcbm.method.selection import name_skill, pick, telling
 
 # A class gets about this many proposals.
 _PROPOSALS = 120
@@ -186,25 +186,6 @@ def _main_directions_of_words(problem: Problem) -> Tensor:
     vectors = np.concatenate([data.class_vectors, data.candidates.vectors[:SAMPLE]])
     axes = torch.linalg.svd(problem.layout.probes_of(vectors), full_matrices=False).Vh
     return axes[: min(_PHRASE_DIRECTIONS, data.space.width // 2)]
-
-
-def name_skill(problem: Problem) -> float:
-    """How well the classes' names alone sort the training pictures, from 0 (chance) to 1."""
-
-    def measure() -> float:
-        some, chance = problem.sample, 1 / problem.class_count
-        scores = problem.scores(name_bank(problem, range(problem.class_count)), some)
-        guesses = (scores - class_balanced_mean(scores, some.labels)).argmax(1)
-        # One more picture, guessed by chance, so that a lucky few prove little.
-        right = ((guesses == some.labels).sum() + chance) / (len(some) + 1)
-        return max(0.0, float(right - chance) / (1 - chance))
-
-    return problem.once("skill", measure)
-
-
-def class_balanced_mean(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The mean of the rows, with each class counting alike."""
-    return np.average(values, 0, 1 / np.bincount(labels)[labels]).astype(np.float32)
 
 
 def _best_regions(regions: Tensor, probes: Tensor) -> Tensor:

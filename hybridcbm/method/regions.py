@@ -75,7 +75,7 @@ class Layout:
         return without_directions(probes, [self.reference.average_phrase])
 
     def meanings(self, pictures: FeatureSet, places: Tensor | None = None) -> Tensor:
-        """Pictures by places by features: these regions in the space of text, or else their mean."""
+        """Pictures by places by features: these regions in the space of text, or their mean."""
         centre = self.reference.whole_centre if self.reference else np.zeros(self.width)
         rows = centred(tensor(pictures.vectors), centre)[:, None]
         return rows if places is None else rows.expand(-1, places.shape[1], -1)
@@ -115,9 +115,8 @@ class Grid(Layout):
                 "This model looks at the regions of a picture, which an embedding does not have. "
                 "Give it pictures, or train a model with regions=False (--no-regions)."
             )
-        patches, blocks, detail = grids
-        projected = self.projection.patches(patches), self.projection.blocks(blocks)
-        return self.joined(whole, *projected, detail)
+        patches, blocks = self.projection.patches(grids[0]), self.projection.blocks(grids[1])
+        return self.joined(whole, patches, blocks, grids[-1])
 
     def joined(self, whole: Tensor, patches: Tensor, blocks: Tensor, detail: Tensor) -> Tensor:
         """The regions, from the projected patches and blocks."""

@@ -26,6 +26,8 @@ _RESTATES, TWIN = 0.28, 0.7
 _VARIETY = 0.25
 # A class's name is about all of the subject, and so is scored on more regions than a part is.
 _NAME_REACH = 16
+# Names that sort the pictures worse than this mean nothing to the encoder, and are no reasons.
+_LEAST_SKILL = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,17 +133,22 @@ def pick(
 
 def _may_have_its_name(problem: Problem, label: int) -> bool:
     """Not if the user removed it or renamed it, nor in the control of random phrases."""
+    if _has_only_a_table(problem, label) or name_skill(problem) < _LEAST_SKILL:
+        return False
     name, decisions = name_concept(problem.data, label), problem.decisions
     is_barred = key_of_words(name.text) in decisions.barred(problem.data.class_ids[label])
     return not (is_barred or decisions.kept_as(name.id) or problem.config.selection == "random")
 
 
+def _has_only_a_table(problem: Problem, label: int) -> bool:
+    """A table of concept labels takes the place of the phrases that the user did not give."""
+    return label in problem.data.suggested and any(e.family for e in problem.decisions.lessons)
+
+
 def _chosen(problem: Problem, label: int, count: int) -> list[int]:
     """Rows of the candidates: parts and marks, then what restates the class, then the doubtful."""
     config = problem.config
-    # A table of concept labels takes the place of the vocabulary.
-    has_table = any(lesson.family for lesson in problem.decisions.lessons)
-    if count <= 0 or (has_table and label in problem.data.suggested):
+    if count <= 0 or _has_only_a_table(problem, label):
         return []
     if config.selection == "random":
         rng = np.random.default_rng([config.seed, label])
@@ -225,3 +232,22 @@ def greedy_cover(merit: np.ndarray, similarity: np.ndarray, count: int) -> list[
         picked.append(int(value.argmax()))
         covered = np.maximum(covered, similarity[picked[-1]])
     return picked
+
+
+def name_skill(problem: Problem) -> float:
+    """How well the classes' names alone sort the training pictures, from 0 (chance) to 1."""
+
+    def measure() -> float:
+        some, chance = problem.sample, 1 / problem.class_count
+        scores = problem.scores(name_bank(problem, range(problem.class_count)), some)
+        guesses = (scores - class_balanced_mean(scores, some.labels)).argmax(1)
+        # One more picture, guessed by chance, so that a lucky few prove little.
+        right = ((guesses == some.labels).sum() + chance) / (len(some) + 1)
+        return max(0.0, float(right - chance) / (1 - chance))
+
+    return problem.once("skill", measure)
+
+
+def class_balanced_mean(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The mean of the rows, with each class counting alike."""
+    return np.average(values, 0, 1 / np.bincount(labels)[labels]).astype(np.float32)

@@ -6,9 +6,9 @@ from itertools import zip_longest
 import numpy as np
 
 from hybridcbm.method.bank import Concept, ConceptBank
-from hybridcbm.method.discovery import name_skill
 from hybridcbm.method.lessons import was_learnt
 from hybridcbm.method.problem import Problem
+from hybridcbm.method.selection import name_skill
 
 # A name's weight when its class has no picture. It is down to half of that at `_FEW` a class.
 _SAY_OF_A_NAME, _FEW = 20, 4
@@ -37,11 +37,13 @@ def allowed_signs(
 
     is_dynamic, is_edited = where(lambda c: c.is_dynamic, True), where(lambda c: bool(c.edit))
     owners &= ~where(lambda concept: concept.origin == "taught")
+    is_name = where(lambda concept: concept.is_class_name)
     has_learned = is_dynamic.any() and not problem.config.grounded
     is_learnt, signs = where(was_learnt), np.zeros(owners.shape, np.float32)
     for label, (own, lift) in enumerate(zip(owners, lifts, strict=True)):
         # The two kinds take turns, so that a short head has both.
-        turns = zip_longest(_ranked(own & is_dynamic, lift), _ranked(own & ~is_dynamic, lift))
+        static_first = _ranked(own & is_name, lift) + _ranked(own & ~is_dynamic & ~is_name, lift)
+        turns = zip_longest(_ranked(own & is_dynamic, lift), static_first)
         in_turn = [index for pair in turns for index in pair if index is not None]
         in_favour = dict.fromkeys(_ranked(own & is_edited, lift) + in_turn, 1.0)
         taught = _ranked(is_learnt, np.abs(lift))[: max(nec - len(in_favour), nec // 3)]
@@ -54,18 +56,13 @@ def allowed_signs(
     return signs
 
 
-def say_of_names(problem: Problem, bank: ConceptBank) -> np.ndarray:
-    """Classes by concepts: more weight for the names of small classes, if names sort well.
+def say_of_names(problem: Problem) -> float:
+    """More weight for each class's name, if classes have few pictures and names sort them well.
 
     Those few pictures cannot show that their own parts will mislead, so no loss would give it.
     """
-    weights = np.zeros((problem.class_count, len(bank)), np.float32)
-    counts = np.bincount(problem.data.splits["train"].labels)
-    for index, concept in enumerate(bank.entries):
-        if concept.is_class_name and problem.config.nec > problem.config.per_class // 2:
-            say = _SAY_OF_A_NAME * name_skill(problem) ** 3
-            weights[concept.classes[0], index] = say / (1 + (counts.mean() / _FEW) ** 3)
-    return weights
+    pictures_a_class = len(problem.data.splits["train"]) / problem.class_count
+    return _SAY_OF_A_NAME * name_skill(problem) ** 3 / (1 + (pictures_a_class / _FEW) ** 3)
 
 
 def _ranked(marks: np.ndarray, merit: np.ndarray) -> list[int]:

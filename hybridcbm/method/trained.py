@@ -22,6 +22,10 @@ Inputs = FeatureSet | Encoded | np.ndarray
 """Stored pictures, new ones from the encoder, or bare embeddings."""
 
 
+# Unless the model has a needed accuracy, an answer is sure from odds of four to one.
+SURE_FROM = 0.8
+
+
 class Judged(NamedTuple):
     out_of_scope: np.ndarray
     needs_review: np.ndarray

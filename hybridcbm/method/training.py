@@ -20,12 +20,13 @@ from hybridcbm.encoders.space import tensor
 from hybridcbm.method import losses
 from hybridcbm.method.bank import ConceptBank, combined, learned_bank, with_levels
 from hybridcbm.method.decisions import UNKNOWN
-from hybridcbm.method.discovery import barred_directions, class_balanced_mean, merged
+from hybridcbm.method.discovery import barred_directions, merged
 from hybridcbm.method.lessons import answers_about, scores_for
 from hybridcbm.method.model import Bottleneck, Fit, Head, batch_size, best_match, weighted_matches
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.recipes import Recipe, fast_recipe, paper_recipe, rows_of_an_epoch
+from hybridcbm.method.selection import class_balanced_mean
 from hybridcbm.method.sparsity import allowed_signs, say_of_names
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.training_loop import Run, Task, train
@@ -151,7 +152,11 @@ class Objective(Task):
             return Fit(
                 bank, Head(weights, model.bias.cpu().numpy() + weights @ shift, means), layout
             )
-        weights = weights + say_of_names(problem, bank) / model.scale.cpu().numpy()[is_kept]
+        if names := [at for at, each in enumerate(self.static.entries) if each.is_class_name]:
+            # One scale serves all the names, since a few pictures would measure each one badly.
+            assert model.signs is not None
+            say = say_of_names(problem) * (model.signs[:, names] > 0) / model.scale[names].mean()
+            weights[:, names] += say.cpu().numpy()
         bank, weights = merged(problem, bank, weights)
         scores = problem.scores(bank, some)
         head = Head(

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import math
+import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,6 +17,9 @@ from hybridcbm.runtime.files import cache_dir
 
 # Raise one when the same key would now get another value, so that no old row is served.
 _EMBEDDINGS_VERSION, _REGIONS_VERSION, _REPLIES_VERSION = 1, 2, 1
+# What an encoder can make again. Replies cost money, and the record of outputs guards files.
+_ENCODED = ("embeddings", "regions", "sketches")
+_GIGABYTES, _IN_USE_SECONDS = 10, 600
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,28 @@ class Cache:
     def write(self, rows: Mapping[bytes, bytes | str]) -> None:
         with self._open() as database:
             database.executemany(f"INSERT OR REPLACE INTO {self.table} VALUES (?, ?)", rows.items())
+            if self.table in _ENCODED:
+                self._drop_the_oldest(database)
+
+    def _drop_the_oldest(self, database: sqlite3.Connection) -> None:
+        """First the files of other encoders, by age, and then this table's earliest rows."""
+        pages, free, page_size = (
+            database.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        files = (path for name in _ENCODED for path in self.path.parent.glob(f"{name}-v*.sqlite"))
+        others = {path: path.stat() for path in files if path != self.path}
+        own = (pages - free) * page_size  # Free pages are used again before the file grows.
+        excess = own + sum(each.st_size for each in others.values()) - most_bytes()
+        for path in sorted(others, key=lambda path: others[path].st_mtime):
+            if excess > 0 and others[path].st_mtime < time.time() - _IN_USE_SECONDS:
+                path.unlink(missing_ok=True)
+                excess -= others[path].st_size
+        if excess > 0 and all(own >= each.st_size for each in others.values()):
+            (count,) = database.execute(f"SELECT count(*) FROM {self.table}").fetchone()
+            oldest = f"SELECT rowid FROM {self.table} ORDER BY rowid LIMIT ?"
+            query = f"DELETE FROM {self.table} WHERE rowid IN ({oldest})"
+            database.execute(query, (math.ceil(count * excess / own),))
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -84,3 +112,11 @@ class Cache:
 
 def key_of(*asked: object) -> bytes:
     return hashlib.sha256(json.dumps(asked).encode()).digest()
+
+
+def most_bytes() -> float:
+    given = os.environ.get("HYBRIDCBM_CACHE_GB") or _GIGABYTES
+    try:
+        return float(given) * 1e9
+    except ValueError:
+        raise HybridCBMError(f"HYBRIDCBM_CACHE_GB must be a number, not {given!r}.") from None

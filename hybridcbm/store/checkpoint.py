@@ -169,7 +169,7 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         is_of_thumbnails=manifest["is_of_thumbnails"],
         is_public=manifest["is_public"],
         others=pictures("others") if "others.ids" in groups["pictures"] else None,
-        group_by=manifest.get("group_by"),
+        group_by=manifest["group_by"],
         **{name: tuple(manifest[name]) for name in _LISTS},
     )
 

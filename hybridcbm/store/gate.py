@@ -243,7 +243,7 @@ def _of_single_pictures(model: Model) -> list[int]:
         regions = F.normalize((layout.regions(batch) - centre)[..., layout.learnt], dim=2)
         cosines = (regions @ F.normalize(probes[:, layout.learnt]).T).abs().amax(1)
         nearest = torch.cat([nearest, cosines]).topk(FEW_PICTURES, dim=0).values
-    is_alone = (nearest[0] > _ONE_PICTURES) & (2 * (1 - nearest[0]) < 1 - nearest[-1])
+    is_alone = (nearest[0] > _ONE_PICTURES) & (3 * (1 - nearest[0]) < 1 - nearest[-1])
     return [rows[at] for at in np.flatnonzero(is_alone)]
 
 

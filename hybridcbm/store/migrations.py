@@ -57,6 +57,7 @@ def from_version_3(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
             in_one_array(each, record, f"fold{at}.") for at, each in enumerate(manifest["folds"])
         ],
         "decisions": decisions,
+        "group_by": None,
         "scope": manifest["scope"] and [*manifest["scope"], None],
     }
     return manifest | new, {**groups, "model": arrays, "record": record}
@@ -102,6 +103,7 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
     new = {
         "concepts": concepts,
         "decisions": decisions,
+        "group_by": None,
         # `min_fidelity` was a bound on how far vectors could move, and 0 freed them.
         "config": manifest["config"]
         | {"min_fidelity": manifest["config"].get("min_fidelity") or None},

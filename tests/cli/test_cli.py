@@ -80,7 +80,7 @@ def test_training_again_from_a_models_embeddings(trained, tmp_path):
         (["--concepts", "missing.json"], "missing.json"),
         (["--ratio", 2], "ratio must be between 0 and 1"),
         (["--ratio", "nan"], "ratio must be between 0 and 1"),
-        (["--shots", 0], "shots must be"),
+        (["--shots", 0], "not a whole number from 1 up"),
         (["--solver", "quick"], "invalid choice"),
         (["--backbone", "./nowhere"], "no such folder"),
         (["--translator", "translator"], "google/siglip-base-patch16-224"),

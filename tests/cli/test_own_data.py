@@ -151,7 +151,7 @@ def test_three_folders_of_five_pictures_and_nothing_else(tmp_path):
     flags = ["--data", tmp_path / "data", "--no-check-names", "--out", tmp_path / "out"]
     assert "Accuracy: 100.0% of 15 pictures, cross-validated" in run_cli("train", *flags).out
     model = HybridCBM.from_pretrained(tmp_path / "out")
-    static = {concept.text for concept in model.concepts if not concept.is_dynamic}
+    static = {e.text for e in model.concepts if not (e.is_dynamic or e.is_class_name)}
     assert static and static <= set(vocabulary.texts())
     for weights, colour in zip(model.weights, ("red", "blue", "green"), strict=True):
         assert any(colour in model.concepts.texts[index] for index in np.argsort(-weights)[:3])

@@ -38,7 +38,12 @@ def test_the_runtime_fuses_every_integer_product(tiny_encoder, tmp_path):
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     path = graph_path(load_backbone(tiny_encoder, mode="fast"))
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    assert [each.name for each in session.get_outputs()] == ["embedding", "patches", "blocks"]
+    assert [each.name for each in session.get_outputs()] == [
+        "embedding",
+        "patches",
+        "blocks",
+        "detail",
+    ]
     operators = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
     assert "MatMulIntegerToFloat" in operators and "DequantizeLinear" not in operators
 
@@ -63,7 +68,7 @@ def test_it_is_prepared_once_and_cached_apart(tiny_encoder, empty_cache):
     again = load_backbone(tiny_encoder, mode="fast")
     assert graph_path(fast).stat().st_mtime_ns == made
     found = [Embedder(each).readable_pictures(PHOTOS) for each in (exact, fast, again, exact)]
-    assert [each.encoded for each in found] == [4, 4, 0, 0]
+    assert [each.encoded for each in found] == [len(PHOTOS), len(PHOTOS), 0, 0]
     assert not np.array_equal(found[0].vectors, found[1].vectors)
     assert np.array_equal(fast.encode_text("red"), exact.encode_text("red"))
 

@@ -119,7 +119,7 @@ def test_siglips_regions_are_its_layers_and_its_head_to_eight_bits(siglip):
     patches = sum(torch.nn.functional.normalize(tokens[0]) for tokens in layers)
     means = output.last_hidden_state.reshape(7, 2, 7, 2, -1).mean((1, 3))
     blocks = vision.head(means.reshape(49, 1, -1))
-    whole, *found = siglip.region_tower()(pixels)
+    whole, *found, _ = siglip.region_tower()(pixels)
     assert torch.equal(whole, output.pooler_output)
     for ours, exact in zip(found, (patches, blocks), strict=True):
         half_a_level = (exact.amax(0) - exact.amin(0)) / 510

@@ -52,7 +52,8 @@ def square():
     vectors = axes[[0, 2, 1, 3]]
     weights = np.array([[1, 3, -1, 1], [0, 1, 1, 0]], np.float32)
     head = Head(weights, np.zeros(2), np.zeros(4))
-    return Model(data, Config(), ConceptBank(entries, vectors, vectors, tuple(vectors)), head, None)
+    bank = ConceptBank(entries, vectors, vectors, vectors)
+    return Model(data, Config(), bank, head, data.layout(Config()), None)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def with_names(model, vectors):
 def of_one_concept(model, probe, name, pictures):
     """The report on a model that has only this dynamic concept."""
     rows = np.pad(np.array([probe, name], np.float32), ((0, 0), (0, 48 - len(probe))))
-    bank = ConceptBank((Concept("it", (0,), "checked"),), rows[:1], rows[1:], (rows[0],))
+    bank = ConceptBank((Concept("it", (0,), "checked"),), rows[:1], rows[1:], rows[:1])
     head = Head(np.ones((6, 1), np.float32), np.zeros(6, np.float32), np.zeros(1, np.float32))
     model = replace(model, bank=bank, head=head)
     trial = Trial(model.fit, model.training_pictures, pictures)

@@ -29,7 +29,7 @@ def is_inside(point, box):
 
 
 def peak(grid):
-    row, column = np.unravel_index(grid.argmax(), grid.shape)
+    row, column = np.argwhere(grid >= grid.max() - 1e-6).mean(0)
     return (column + 0.5) / grid.shape[1], (row + 0.5) / grid.shape[0]
 
 

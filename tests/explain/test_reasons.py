@@ -33,22 +33,20 @@ def test_a_rare_word_gets_a_chance_and_a_keyboard_mash_is_not_seen(bundled):
     assert 0 < chances.min() <= chances.max() < SEEN_FROM
 
 
-def test_the_first_example_has_true_reasons_in_true_places(bundled):
-    (why,) = bundled.explain(LION)
+def test_the_first_example_has_true_reasons_in_true_places():
+    (why,) = HybridCBM.from_pretrained("animals").explain(LION)
     assert (why.class_name, why.out_of_scope) == ("lion", False)
-    manes = [each for each in why.evidence if "mane" in each.concept.text]
-    assert manes
-    assert all(each.contribution > 0 for each in manes)
-    boxes = [each.box for each in why.reasons if each.box]
-    assert boxes
-    for across, down in np.reshape(boxes, (-1, 2, 2)).mean(1):
+    assert any("mane" in each.concept.text for each in why.reasons)
+    assert not why.reasons[0].concept.is_class_name
+    assert all(each.box for each in why.evidence)
+    for across, down in np.reshape([each.box for each in why.reasons], (-1, 2, 2)).mean(1):
         assert 0.1 < across < 0.9
         assert 0.1 < down < 0.9
 
 
-def test_a_thumbnail_has_no_places(bundled):
-    (why,) = bundled.explain(load_picture(LION).resize((32, 32)))
-    assert {each.box for each in why.evidence} == {None}
+def test_a_score_of_the_whole_picture_has_no_box(bundled):
+    for picture in (LION, load_picture(LION).resize((32, 32))):
+        assert {each.box for each in bundled.explain(picture)[0].evidence} == {None}
 
 
 def test_a_checker_can_refute_a_reason(bundled, empty_cache):

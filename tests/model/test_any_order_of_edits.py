@@ -146,7 +146,7 @@ class User:
             assert model.data.class_names[model.data.pictures.labels[row]] == name
         assert len(model.decisions.repairs) == self.repairs
         for concept, probe in zip(concepts.entries, concepts.probes, strict=True):
-            for ignored in model.decisions.ignored(concept.view):
+            for ignored in model.layout.ignored(model.decisions):
                 assert abs(unit(probe) @ unit(ignored)) < 0.02, concept
         self.check_review()
 

@@ -69,7 +69,7 @@ def test_a_rename_outlasts_grounding_and_grounding_can_be_switched_off(model):
     assert "grounded" not in {each.origin for each in freed.concepts.entries}
     for each in (again, freed):
         assert len(called(each, "mine")) == 1
-        assert not called(each, old.text) + called(each, "first name")
+        assert not owners(each, old.text) & set(old.classes) and not called(each, "first name")
     restored = freed.concepts.probes[freed.concepts.texts.index("mine")]
     assert restored == pytest.approx(model.concepts.probes[index], abs=1e-5)
 
@@ -118,33 +118,33 @@ def test_a_shared_concept_can_be_taken_from_one_class(plain, tmp_path):
 
 def test_a_removed_part_is_not_found_again(trained_with_regions):
     model = HybridCBM.from_pretrained(trained_with_regions)
-    index = next(at for at, each in enumerate(model.concepts.entries) if each.view == "patches")
+    index = model.concepts.dynamic_indices[0]
     gone, probe = model.concepts[index], model.concepts.probes[index]
     again = model.remove_concepts(index).refit()
-    assert not called(again, gone.text)
-    parts = [
-        at for at in dynamic_of(again, gone.classes[0]) if again.concepts[at].view == "patches"
-    ]
+    assert not owners(again, gone.text) & set(gone.classes)
+    parts = dynamic_of(again, gone.classes[0])
     assert parts and max(again.concepts.probes[at] @ probe for at in parts) < 0.5
 
 
 @pytest.fixture(scope="module")
 def edited(trained_with_regions, tmp_path_factory):
-    """A folder, and the texts that its edits did away with."""
+    """A folder, and the concepts whose words its edits did away with."""
     folder = tmp_path_factory.mktemp("edited")
     succeeds("train", "--data", trained_with_regions, "--needed-accuracy", 0.8, "--out", folder)
     bank = HybridCBM.from_pretrained(folder).concepts
     part = bank.dynamic_indices[0]
     edits = ["--rename", 0, "my static", "--rename", part, "my part", "--remove", 1]
     succeeds("edit", folder, *edits, "--add", "green lid", "green", "--out", folder)
-    return folder, [bank[index].text for index in (0, 1, part)]
+    return folder, [bank[index] for index in (0, 1, part)]
 
 
 def assert_edits_hold(folder, gone, has_part=True):
     model = HybridCBM.from_pretrained(folder)
     assert [each.edit for each in called(model, "green lid")] == ["added"]
     assert [len(called(model, text)) for text in ("my static", "my part")] == [1, has_part]
-    assert not set(gone) & set(model.concepts.texts)
+    for each in gone:
+        was_of = {sorted(COLOURS)[label] for label in each.classes}
+        assert not was_of & {model.class_names[label] for label in owners(model, each.text)}
     assert model.config.needed_accuracy == 0.8
     assert model.evaluate()["to_review"] is not None
     return model
@@ -166,7 +166,9 @@ def assert_edits_hold(folder, gone, has_part=True):
 def test_training_from_a_model_keeps_its_edits(edited, tmp_path, monkeypatch, flags):
     folder, gone = edited
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "other.txt").write_text("\n".join([*gone, "green lid", "red coin", "blue coin"]))
+    (tmp_path / "other.txt").write_text(
+        "\n".join([*(each.phrase for each in gone), "green lid", "red coin", "blue coin"])
+    )
     result = succeeds("train", "--data", folder, *flags, "--out", "out")
     has_part = flags[0] not in ("--no-regions", "--solver")
     assert_edits_hold("out", gone, has_part)

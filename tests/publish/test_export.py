@@ -41,8 +41,8 @@ def assert_same(model, folder, pictures):
     found = np.array([line["probabilities"] for line in lines])
     assert found == pytest.approx(model.predict_proba(pictures), abs=5e-3)
     for line, why in zip(lines, model.explain(pictures, top_k=999), strict=True):
-        for key in ("class_name", "out_of_scope", "needs_review", "untested"):
-            assert line[key] == getattr(why, key)
+        for key in ("class_name", "nearest_class", "out_of_scope", "needs_review", "untested"):
+            assert line[key] == why.to_dict()[key]
         sizes = [reason["contribution"] for reason in line["reasons"]]
         assert sizes == sorted(sizes, reverse=True)
         wanted = [each.contribution for each in why.reasons[:10]]
@@ -242,11 +242,11 @@ def test_an_export_of_version_1_is_replaced_but_nobody_elses_file(
 ):
     for name in ("model.onnx", "pixels.py", "predict.py", "limits.py"):
         (tmp_path / name).write_text("earlier")
-    assert "model.onnx is not from an export" in refusal(
+    assert "model.onnx is not an earlier export" in refusal(
         "export", trained_with_regions, "--out", tmp_path
     )
     (tmp_path / "model.json").write_text(json.dumps({"format": "HybridCBM export", "version": 1}))
-    assert "limits.py is not from an export" in refusal(
+    assert "limits.py is not an earlier export" in refusal(
         "export", trained_with_regions, "--out", tmp_path
     )
     assert {path.read_text() for path in tmp_path.glob("*.py")} == {"earlier"}

@@ -108,7 +108,7 @@ def test_a_flag_wins_over_the_variable(monkeypatch):
         return app.offered(parser().parse_args(["app", *words]))
 
     monkeypatch.setenv("HYBRIDCBM_MODELS", "")
-    assert offered() == ["cifar100"]
+    assert offered() == ["animals"]
     monkeypatch.setenv("HYBRIDCBM_MODELS", "me/a@v1, grocery,")
     assert offered() == ["me/a@v1", "grocery"]
     assert offered("--model", "me/b", "--revision", "v2") == ["me/b@v2"]

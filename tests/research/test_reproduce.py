@@ -127,7 +127,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
         assert result.code == 0, result.err
         return [line for line in result.err.splitlines() if line.startswith(f"{data.name}: ")]
 
-    assert len(measured()) == 5
+    assert len(measured()) == 4
     first = (tmp_path / "out" / "curves.csv").read_bytes()
     assert measured() == []
     lost, damaged, *_ = (tmp_path / "out" / "cells").iterdir()
@@ -136,7 +136,7 @@ def test_a_run_resumes_and_measures_again_only_what_is_lost_or_changed(small, tm
     assert len(measured()) == 2
     assert (tmp_path / "out" / "curves.csv").read_bytes() == first
     assert measured(shutil.copytree(small, tmp_path / "moved")) == []
-    assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 5
+    assert len(measured(stored(tmp_path / "moved", synthetic_data(classes=3, seed=1)))) == 4
 
 
 @pytest.mark.slow
@@ -147,7 +147,6 @@ def test_results_of_the_last_release_are_reused_but_for_the_fast_solver(tmp_path
     result = run_cli(*CURVES, *flags, "--out", out)
     assert result.code == 0, result.err
     assert [line for line in result.err.splitlines() if line.startswith("model: ")] == [
-        "model: Teacher of the fast solver, shots 1, seed 0",
         "model: HybridCBM, shots 1, epochs 20",
         "model: HybridCBM, shots 1, selection random, epochs 20",
     ]

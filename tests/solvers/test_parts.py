@@ -8,8 +8,11 @@ from parts import PARTS, data_with_parts
 
 from hybridcbm import Config
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.encoders.space import Phrases, tensor
+from hybridcbm.encoders.space import Phrases, tensor, unit
 from hybridcbm.method.explanation import explain, sights
+from hybridcbm.method.pictures import NO_CLASS
+from hybridcbm.method.regions import WIDTH, to_bytes
+from hybridcbm.method.trained import softmax
 
 FEW = Config(per_class=4)
 
@@ -37,7 +40,7 @@ def found(made_up):
 def test_parts_tell_classes_apart_where_whole_pictures_cannot(made_up, found):
     assert accuracy(found) == 1
     assert accuracy(Pipeline().fit(made_up[0], replace(FEW, regions=False))) < 0.6
-    assert not any(concept.is_overall_look for concept in found.bank.entries)
+    assert not any(concept.is_class_name for concept in found.bank.entries)  # They mean nothing.
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -67,15 +70,18 @@ def test_ratio_0_takes_the_best_phrases_that_there_are(made_up):
     assert accuracy(model) > 0.9
 
 
-def test_a_name_stays_only_where_it_picks_out_the_same_regions(made_up):
+def test_every_concept_is_named_and_a_doubtful_name_is_a_likeness(made_up):
     model = Pipeline().fit(made_up[0], replace(FEW, ratio=1, per_class=2), cross_validate=False)
-    assert texts(model, 0, dynamic=True) == [PARTS[0], "unnamed concept 1 of bolt"]
-    assert texts(model, 2, dynamic=True) == [f"unnamed concept {n} of screw" for n in (1, 2)]
-    assert model.bank[-1].other_names or model.bank[-2].other_names
-    assert model.bank[0].fidelity > 0.8
+    assert model.bank[0].fidelity > 0.8 and not model.bank[0].is_weak
+    assert model.bank[-1].text.startswith("like ") and model.bank[-1].is_weak
 
 
-def test_a_name_that_fits_only_the_pictures_that_chose_it_is_dropped(made_up):
+def test_two_concepts_that_keep_marking_one_spot_become_one(made_up):
+    model = Pipeline().fit(made_up[0], replace(FEW, ratio=1), cross_validate=False)
+    assert texts(model, 0, dynamic=True) == [PARTS[0]]
+
+
+def test_a_name_that_fits_only_half_of_the_pictures_is_a_likeness(made_up):
     data = made_up[0]
     train = data.splits["train"]
     blocks = train.blocks.copy()
@@ -85,8 +91,7 @@ def test_a_name_that_fits_only_the_pictures_that_chose_it_is_dropped(made_up):
         blocks[rows] = np.roll(blocks[rows], 17, axis=2)
     data = replace(data, splits={**data.splits, "train": replace(train, blocks=blocks)})
     model = Pipeline().fit(data, replace(FEW, ratio=1, per_class=1), cross_validate=False)
-    assert model.bank[0].is_unnamed
-    assert model.bank[0].other_names[0] == PARTS[0]
+    assert (model.bank[0].text, model.bank[0].is_weak) == (f"like {PARTS[0]}", True)
 
 
 def test_a_part_comes_before_a_phrase_that_restates_the_class():
@@ -98,20 +103,49 @@ def test_a_part_comes_before_a_phrase_that_restates_the_class():
     names[0] = part - 0.7 * aside
     candidates = Phrases(("metal fastener", "flat head"), vectors, ((0,), (0,)))
     data = replace(data, candidates=candidates, class_vectors=names)
-    model = Pipeline().fit(data, Config(per_class=2), cross_validate=False)
-    assert texts(model, 0, dynamic=False) == ["flat head"]
+    model = Pipeline().fit(data, FEW, cross_validate=False)
+    assert texts(model, 0, dynamic=False) == ["looks like bolt", "flat head"]
 
 
-@pytest.mark.slow
-def test_the_overall_look_steps_in_where_there_are_no_parts_and_outlasts_a_refit():
+def test_nothing_is_known_by_a_whole_picture_that_no_region_shows():
     data = data_with_parts(count=20, whole_says=8, part_says=0)[0]
-    pipeline = Pipeline()
-    model = pipeline.fit(data, FEW)
-    assert sum(concept.is_overall_look for concept in model.bank.entries) == 3
-    assert model.bank.is_dynamic.sum() == 6
-    assert min(accuracy(model), accuracy(pipeline.refit_head(model))) > 0.9
-    leading = explain(next(sights(model, data.splits["test"]))).reasons[0]
-    assert (leading.concept.text, leading.box) == ("overall look of bolt", None)
+    model = Pipeline().fit(data, FEW)
+    assert accuracy(model) < 0.6
+    assert all(each.box for each in explain(next(sights(model, data.splits["test"]))).evidence)
+
+
+def test_the_ratios_give_different_models(made_up):
+    models = (Pipeline().fit(made_up[0], replace(FEW, ratio=ratio)) for ratio in (0, 0.25, 0.5, 1))
+    assert len({each.logits(made_up[0].splits["test"]).tobytes() for each in models}) == 4
+
+
+def test_a_bias_alone_makes_no_sure_answer():
+    data = data_with_parts(count=40)[0]
+    train = data.splits["train"]
+    skewed = train.take((train.labels == 0) | (train.ranks(0) < 4))
+    model = Pipeline().fit(replace(data, splits={**data.splits, "train": skewed}), FEW)
+    empty = data_with_parts(part_says=0)[0].splits["test"]
+    assert softmax(model.head.bias).max() < 0.6
+    assert model.needs_review(empty).all()
+    assert not model.needs_review(data.splits["test"]).mean() > 0.1
+
+
+def test_pictures_of_no_class_teach_that_a_background_is_no_reason():
+    def with_ground(pictures, rows):
+        patches = pictures.patches.copy()
+        patches[rows, -28:] = to_bytes(tensor(unit(np.ones(WIDTH))))
+        return replace(pictures, patches=patches)
+
+    data = data_with_parts()[0]
+    train, test = (
+        with_ground(data.splits[s], data.splits[s].labels == 0) for s in ("train", "test")
+    )
+    data = replace(data, splits={**data.splits, "train": train})
+    empty = with_ground(data_with_parts(part_says=0)[0].splits["test"], slice(None))
+    given = replace(empty, labels=np.full(len(empty), NO_CLASS)).take(slice(5))
+    before, after = (Pipeline().fit(replace(data, others=each), Config()) for each in (None, given))
+    assert not before.needs_review(empty).all()
+    assert after.needs_review(empty).all() and not after.out_of_scope(test).any()
 
 
 def test_a_picture_of_two_classes_says_so(made_up, found):
@@ -124,7 +158,7 @@ def test_a_picture_of_two_classes_says_so(made_up, found):
         next(at for at in found.bank.dynamic_indices if found.bank[at].classes == (1,))
     ]
     patches = test.patches[[0]].copy()
-    is_part = (tensor(test.patches[other]) @ tensor(part)).numpy() > 60
+    is_part = (tensor(test.patches[other]) @ tensor(part[:WIDTH])).numpy() > 60
     patches[0, is_part] = test.patches[other, is_part]
     model = replace(found, scope=None)
     why = explain(next(sights(model, replace(test.take([0]), patches=patches))))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hybridcbm import Config
 from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.method.problem import Problem
-from hybridcbm.method.selection import discriminability_scores, greedy_cover
+from hybridcbm.method.selection import discriminability_scores, greedy_cover, pick_by_class
 
 CPU = torch.device("cpu")
 
@@ -46,7 +46,7 @@ def test_negative_similarities_give_no_nan_and_favour_the_peaked_phrase():
 def test_a_phrase_under_two_classes_is_one_concept_of_both():
     candidates = Phrases(("long thin stem", "red", "blue"), np.eye(3), ((0, 1), (0,), (1,)))
     two = replace(synthetic_data(classes=2, width=3), candidates=candidates)
-    static = select_static(Problem(two, Config(ratio=0), CPU), candidates.membership(2))
+    static = pick_by_class(Problem(two, Config(), CPU), candidates.membership(2), 10)
     assert dict(zip(static.texts, static.classes, strict=True)) == {
         "long thin stem": (0, 1),
         "red": (0,),
@@ -57,7 +57,7 @@ def test_a_phrase_under_two_classes_is_one_concept_of_both():
 def test_random_selection_follows_the_seed(data):
     def pick(seed):
         config = Config(selection="random", seed=seed)
-        return select_static(Problem(data, config, CPU), data.candidates.membership(6))
+        return pick_by_class(Problem(data, config, CPU), data.candidates.membership(6), 5)
 
     assert pick(0).texts == pick(0).texts != pick(1).texts
     assert pick(0).membership(6).sum(1).tolist() == [5] * 6

@@ -14,9 +14,9 @@ from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.method import losses
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.problem import Problem
+from hybridcbm.method.recipes import paper_recipe
 from hybridcbm.method.reference import stored_reference
 from hybridcbm.method.trained import softmax
-from hybridcbm.method.training import Objective
 from hybridcbm.runtime.processes import Runtime
 
 CPU = torch.device("cpu")
@@ -74,8 +74,16 @@ def loss_values(model):
     vectors, is_dynamic = torch.tensor(model.bank.vectors), torch.tensor(model.bank.is_dynamic)
     rows, static = vectors[is_dynamic], vectors[~is_dynamic]
     dynamic, no_noise = rows.view(6, 5, -1), torch.zeros(6, rows.shape[1])
-    means = problem.moments.unit_means
-    apart = Objective(problem).discriminability(dynamic, no_noise, means, torch.arange(6))
+    train, recipe = model.data.splits["train"], paper_recipe(problem)
+    apart = losses.discriminability(
+        torch.tensor(unit(train.vectors)),
+        torch.tensor(train.labels),
+        losses.sample_class_concepts(dynamic, no_noise),
+        torch.tensor(unit(model.data.class_vectors)),
+        alpha=recipe.alpha,
+        beta=model.config.beta,
+        margin=recipe.margin,
+    )
     overlap = losses.orthogonality_within(dynamic) + losses.orthogonality_between(rows, static)
     return {
         "discriminability": float(apart.mean()),
@@ -97,7 +105,7 @@ def test_each_loss_counts_at_its_default_weight_in_the_paper_solver(data, loss):
 
 
 @pytest.mark.parametrize("loss", ["discriminability", "orthogonality", "alignment"])
-def test_each_loss_changes_which_concepts_the_fast_solver_picks(data, loss):
+def test_each_loss_changes_what_the_fast_solver_learns(data, loss):
     usual, other = (fit(data, **{loss: weight}) for weight in (0, 1))
     assert usual.bank.ids != other.bank.ids
 
@@ -155,15 +163,15 @@ def test_what_a_pipeline_remembers_changes_no_result(data):
 def test_the_papers_margin_and_scale_are_kept_for_its_encoders_only(data):
     def constants(encoder, **settings):
         named = replace(data, space=replace(data.space, encoder=encoder))
-        objective = Objective(Problem(named, Config(**settings), CPU))
-        return objective.margin, objective.score_scale
+        recipe = paper_recipe(Problem(named, Config(**settings), CPU))
+        return recipe.margin, recipe.scale
 
     assert constants("ViT-L/14") == constants("RN50", as_published=True) == (0.85, 0.1)
-    other = Objective(Problem(data, Config(), CPU))
-    assert constants("RN50") == (0.85, other.score_scale)
-    scaled = Objective(Problem(with_pictures(data, lambda vectors: vectors * 10), Config(), CPU))
+    other = paper_recipe(Problem(data, Config(), CPU))
+    assert constants("RN50") == (0.85, other.scale)
+    scaled = paper_recipe(Problem(with_pictures(data, lambda vectors: vectors * 10), Config(), CPU))
     assert other.margin != 0.85
-    assert scaled.score_scale == pytest.approx(other.score_scale / 10, rel=0.01)
+    assert scaled.scale == pytest.approx(other.scale / 10, rel=0.01)
 
 
 @pytest.mark.parametrize("nec", [1, 3, 5, 8])
@@ -187,7 +195,7 @@ def test_rivals_count_against_a_class_only_where_nothing_can_be_learnt(data, mod
     assert fit(data, ratio=0).head.weights.min() < 0
 
 
-def test_useless_phrases_cost_no_accuracy_and_name_nothing(data):
+def test_useless_phrases_cost_no_accuracy_and_are_only_likenesses(data):
     noise = np.random.default_rng(0).standard_normal((len(data.candidates), 48))
     # The phrases can say nothing of the first 40 coordinates, and only those tell classes apart.
     blind = replace(data.candidates, vectors=(noise * (np.arange(48) >= 40)).astype(np.float16))
@@ -195,7 +203,7 @@ def test_useless_phrases_cost_no_accuracy_and_name_nothing(data):
     hidden = with_pictures(data, lambda v: np.c_[v[:, :40], 2 * rng.standard_normal((len(v), 8))])
     model = fit(replace(hidden, candidates=blind))
     assert score(model) > 75
-    assert all(model.bank[index].is_unnamed for index in model.bank.dynamic_indices)
+    assert all(model.bank[index].likeness for index in model.bank.dynamic_indices)
 
 
 def test_grounding_makes_every_concept_its_phrase(data):
@@ -251,17 +259,6 @@ def test_few_shots_are_seeded_nested_and_per_class(data):
     assert np.bincount(two.labels).tolist() == [2] * 6
     assert set(map(bytes, two.vectors)) < set(map(bytes, four.vectors))
     assert not np.array_equal(two.vectors, train.few_shot(2, 1).vectors)
-
-
-def test_removing_pictures_from_moments_equals_leaving_them_out(data):
-    train = data.splits["train"]
-    held = train.ranks(0) < 3
-    direct = Moments.of(train.take(np.flatnonzero(~held)), 6, CPU)
-    removed = Moments.of(train, 6, CPU).without(train.take(np.flatnonzero(held)))
-    for name in ("counts", "mean", "offsets", "scatter"):
-        torch.testing.assert_close(
-            getattr(removed, name), getattr(direct, name), atol=1e-3, rtol=1e-4
-        )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

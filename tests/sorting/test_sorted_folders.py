@@ -51,7 +51,7 @@ def test_untouched_pictures_are_guesses_however_the_folder_is_given(out, tmp_pat
         ("red/confirmed/0-0.png", {"0-0.png": "red"}),
         ("violet/0-0.png", {"0-0.png": "violet"}),
         ("_unsure/0-0.png", {}),
-        ("_none of these/0-0.png", {}),
+        ("_none of these/0-0.png", {"0-0.png": "_none of these"}),
     ],
 )
 @pytest.mark.parametrize("action", [shutil.move, shutil.copy])

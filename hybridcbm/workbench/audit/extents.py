@@ -9,7 +9,7 @@ from scipy import ndimage
 from hybridcbm.budgets import PICTURE_SIDE
 
 # A cell belongs to a thing if it has this share of what the thing's best cells have.
-_WARM = 0.4
+WARM = 0.4
 _TOUCHING = np.ones((3, 3), bool)
 
 
@@ -42,12 +42,12 @@ def mark_cells(
     strangeness = _strangeness(patches, with_it, without_it)
     contrast = _contrast(image, len(strangeness))
     visible = strangeness * contrast
-    is_warm = (strangeness > _WARM * strangeness.flat[visible.argmax()]) & (
-        contrast > _WARM**2 * contrast.flat[visible.argmax()]
+    is_warm = (strangeness > WARM * strangeness.flat[visible.argmax()]) & (
+        contrast > WARM**2 * contrast.flat[visible.argmax()]
     )
     pieces, _ = ndimage.label(is_warm, _TOUCHING)
     weights = np.bincount(pieces.ravel(), (visible * is_warm).ravel())
-    kept = is_warm & (weights[pieces] > _WARM * weights.max())
+    kept = is_warm & (weights[pieces] > WARM * weights.max())
     return ndimage.binary_closing(np.pad(kept, 1), _TOUCHING)[1:-1, 1:-1]
 
 
@@ -82,7 +82,7 @@ def part_cells(patches: np.ndarray, probe: np.ndarray) -> np.ndarray:
     side = math.isqrt(len(patches))
     matches = (patches @ probe).reshape(side, side)
     is_best = matches == matches.max()
-    cells = ndimage.binary_propagation(is_best, _TOUCHING, matches > _WARM * matches.max())
+    cells = ndimage.binary_propagation(is_best, _TOUCHING, matches > WARM * matches.max())
     return widened(cells)
 
 

@@ -114,7 +114,7 @@ def _off_the_subject(study: Study, bank: ConceptBank, learned: int) -> list[_Par
         study.embedder.progress("Looking where the concepts lie", label, int(labels.max()) + 1)
         rows = np.flatnonzero(labels == label)
         own, others = study.patches(rows), _some_of(study, labels != label)
-        subject = np.array([study.subject_scores(each).ravel() for each in own])
+        subject = np.array([study.subject(study.pictures, row).ravel() for row in rows])
         # Not the concepts that the user taught, which are meant to be where they are.
         for index in bank.dynamic_indices:
             if not bank.probes[index].any() or label not in bank[index].classes:
@@ -129,7 +129,7 @@ def _off_the_subject(study: Study, bank: ConceptBank, learned: int) -> list[_Par
             to_itself, to_the_rest = np.median(found, 0)[:, 0]
             least = _ALIKE_AS_A_MARK if index < learned else _ALIKE_AS_A_SOUGHT_MARK
             is_mark = bool(to_itself > least * to_the_rest)
-            if is_mark or (index < learned and np.median(subject[clearest, peaks]) <= 0.5):
+            if is_mark or (index < learned and subject[clearest, peaks].mean() <= 0.5):
                 parts.append(_Part(index, label, rows[clearest], is_mark))
     study.embedder.progress("Looking where the concepts lie", 1, 1)
     return parts

@@ -17,6 +17,7 @@ from hybridcbm.workbench.audit.finding import (
     listed,
     short_name,
 )
+from hybridcbm.workbench.audit.foreign import why_foreign
 from hybridcbm.workbench.audit.parts import part_suspects
 from hybridcbm.workbench.audit.study import Study, held_out_logits
 from hybridcbm.workbench.audit.surroundings import rows_to_hide, with_the_subject_hidden
@@ -29,7 +30,6 @@ _ENCODINGS_A_PICTURE = 2.2
 _FIRST_TRIES, TRIES = 5, 20
 # Shares of the pictures that a suspect was tried on, and fooled.
 _AT_TIMES, _OFTEN = 0.1, 0.3
-_PLACED = {"mark", "border", "background"}
 _STAGE = "Trying suspects on other pictures"
 # One fault shows in several ways: a small picture is also blurred.
 _FAMILIES = ({"size", "blur", "format"}, {"colour cast", "exposure"})
@@ -41,7 +41,7 @@ class Shortcut:
 
     Put on the `tried` pictures of other classes, it got the `fooled` ones taken for its own class.
     Taken off the `hidden` pictures, it lowered their class's lead in the `weakened` ones, and cost
-    the `lost` ones their right answer.
+    the `lost` ones their right answer. `evidence` says why it is not the subject.
     """
 
     suspect: Suspect
@@ -51,6 +51,7 @@ class Shortcut:
     weakened: tuple[int, ...] = ()
     lost: tuple[int, ...] = ()
     was_cut_short: bool = False
+    evidence: str | None = None
 
     @property
     def is_used(self) -> bool:
@@ -69,7 +70,9 @@ class Shortcut:
     @property
     def section(self) -> str:
         if self.is_used:
-            return "shortcuts"
+            return "shortcuts" if self.evidence else "questions"
+        if self.suspect.sure_alone:
+            return "questions"
         is_open = self.was_cut_short or not self.tried or self._fools(_OFTEN)
         return "untried" if is_open else "harmless"
 
@@ -101,6 +104,8 @@ def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
 
     shortcuts = {}
     for each in _distinct(_tried(study, suspects, budget)):
+        if each.is_used:
+            each = replace(each, evidence=why_foreign(study, each.suspect))
         finding = _finding(study, each)
         if finding.id not in shortcuts:
             shortcuts[finding.id] = each
@@ -201,7 +206,7 @@ def _is_same_fault(proved: Shortcut, other: Shortcut) -> bool:
     if not set(suspect.labels) <= set(known.labels):
         return False
     kinds = {known.kind, suspect.kind}
-    if not kinds <= _PLACED:
+    if not (known.is_placed and suspect.is_placed):
         return len(kinds) == 1 or any(kinds <= family for family in _FAMILIES)
     inside = (
         known.cells[row][own].mean() for row, own in suspect.cells.items() if row in known.cells
@@ -244,8 +249,17 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
             f"Hidden in {len(shortcut.hidden)} that have it, it weakened the right answer in "
             f"{len(shortcut.weakened)} and lost it in {len(shortcut.lost)}."
         )
-    if shortcut.is_used and suspect.kind == "background":
-        sentences.append("If it belongs to the class, as a flaw at an edge does, dismiss this.")
+    if alone := suspect.sure_alone:
+        sentences.append(
+            f"With the subject hidden, it made the model sure in {sum(alone)} of {len(alone)}."
+        )
+    headline = None
+    if shortcut.evidence:
+        sentences.append(shortcut.evidence)
+        headline = f"A shortcut for {title}. {moved}"
+    elif shortcut.section == "questions":
+        sentences.append("If it belongs to the class, dismiss this. If it does not, repair it.")
+        headline = f"Should this decide the class? {title}. Look at its pictures."
     fields = {
         "class": classes[0],
         "classes": classes,
@@ -265,7 +279,7 @@ def _finding(study: Study, shortcut: Shortcut) -> Finding:
         " ".join(sentences),
         fields,
         shown,
-        f"A shortcut for {title}. {moved}" if shortcut.is_used else None,
+        headline,
     )
 
 
@@ -283,10 +297,10 @@ def _say_what_was_covered(
             f"{counted(untried, 'suspect')}, neither proved nor cleared: the trials disagreed, "
             "had no picture to use, or stopped at about two encodings for each picture."
         )
-    open_kinds = {each.suspect.kind for each in shortcuts if each.section != "harmless"}
+    is_placed = [each.suspect.is_placed for each in shortcuts if each.section != "harmless"]
     where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"
-    if was_searched.any() and study.projection and not open_kinds & _PLACED:
+    if was_searched.any() and study.projection and not any(is_placed):
         check.clean.append(f"No mark or other part off the subject fooled the model, {where}.")
-    if was_searched.any() and not open_kinds - _PLACED:
+    if was_searched.any() and all(is_placed):
         traits = "colour cast, exposure, blur, grain, size or format"
         check.clean.append(f"No {traits} fooled the model, {where}.")

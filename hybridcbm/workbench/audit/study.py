@@ -18,9 +18,10 @@ from hybridcbm.method.decisions import Box
 from hybridcbm.method.held_out import for_choosing
 from hybridcbm.method.lesson_probes import subject_direction
 from hybridcbm.method.pictures import FeatureSet, joined, original
-from hybridcbm.method.regions import Projection, from_bytes
+from hybridcbm.method.regions import WIDTH, Grid, Projection, from_bytes
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.progress import silent
+from hybridcbm.workbench.audit.extents import WARM, widened
 
 # This many pictures of a class show what recurs in it.
 _A_CLASS = 24
@@ -84,12 +85,21 @@ class Study:
         assert self.pictures.patches is not None
         return from_bytes(self.pictures.patches[rows]).numpy()
 
-    def subject_scores(self, patches: np.ndarray) -> np.ndarray:
-        """A grid for one picture: about 0 where it is like a rim, and 1 where like a middle."""
-        direction, rim, middle = self._subject
-        side = math.isqrt(len(patches))
-        grid = ndimage.gaussian_filter((patches @ direction).reshape(side, side), 0.8)
-        return (grid - rim) / max(middle - rim, 1e-6)
+    def subject(self, pictures: FeatureSet, row: int) -> np.ndarray:
+        """Which cells of one picture's grid lie on its subject.
+
+        That is where its class's name is matched, if the encoder knows the classes by their names.
+        Otherwise it is what resembles the middles of the pictures more than their rims.
+        """
+        assert pictures.patches is not None
+        side, one = math.isqrt(pictures.patches.shape[1]), pictures.take([row])
+        if self._usual_name_match is not None:
+            matches = self._name_matches(one)[0, :, one.labels[0]].reshape(side, side)
+            above = matches - self._usual_name_match[one.labels[0]]
+            return widened(above > WARM * above.max())
+        direction, rim, middle = self._middle
+        matches = from_bytes(pictures.patches[row]).numpy() @ direction
+        return ndimage.gaussian_filter(matches.reshape(side, side), 0.8) > (rim + middle) / 2
 
     def photo(self, pictures: FeatureSet, row: int, whole: bool = False) -> Photo:
         """Unless it is wanted `whole`, less what the encoder cuts off.
@@ -102,7 +112,7 @@ class Study:
         image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         if pictures.patches is None:
             return Photo(image, np.zeros((1, 1), bool))
-        return Photo(image, self.subject_scores(from_bytes(pictures.patches[row]).numpy()) > 0.5)
+        return Photo(image, self.subject(pictures, row))
 
     def on_the_picture(self, box: Box, size: tuple[int, int]) -> Box:
         """From shares of what the encoder sees, to shares of a picture of this size."""
@@ -125,8 +135,24 @@ class Study:
         ids = originals.ids
         return replace(new, labels=originals.labels, ids=ids, groups=ids, files=None, sketches=None)
 
+    def _name_matches(self, pictures: FeatureSet) -> np.ndarray:
+        """Pictures by cells by classes."""
+        assert self.projection
+        grid = Grid(2 * WIDTH, self.model.data.reference, self.projection, by_detail=False)
+        return (grid.regions(pictures) @ grid.probes_of(self.model.data.class_vectors).T).numpy()
+
     @cached_property
-    def _subject(self) -> tuple[np.ndarray, float, float]:
+    def _usual_name_match(self) -> np.ndarray | None:
+        """For each class. None if the names would give most pictures the wrong one."""
+        some = self.pictures.take(self.in_turn[: 5 * _A_CLASS])
+        matches = self._name_matches(some)
+        peaks = matches.max(1) - matches.max(1).mean(0)
+        chance = 1 / len(np.unique(some.labels))
+        is_skilled = (peaks.argmax(1) == some.labels).mean() > (1 + chance) / 2
+        return np.median(matches, (0, 1)) if is_skilled else None
+
+    @cached_property
+    def _middle(self) -> tuple[np.ndarray, float, float]:
         """The subject's direction, and its usual score at the rim and in the middle."""
         direction = subject_direction(self.pictures).numpy()
         usual = self.patches(self.in_turn[: 5 * _A_CLASS]).mean(0) @ direction

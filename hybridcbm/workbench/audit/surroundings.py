@@ -1,6 +1,7 @@
 """How much a model can tell with the subject hidden, and which classes it tells by the rest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from hybridcbm.method.bank import REACH
 from hybridcbm.method.decisions import as_box
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import WIDTH
+from hybridcbm.method.trained import SURE_FROM, softmax
 from hybridcbm.workbench.audit.extents import widened
 from hybridcbm.workbench.audit.finding import Check, Finding, Shown, finding_id, listed
 from hybridcbm.workbench.audit.study import Photo, Study, held_out_logits
@@ -39,18 +41,22 @@ def with_the_subject_hidden(
     Those leave out the `marks`, which are tried by themselves.
     """
     pictures, names = study.pictures.take(rows), study.model.data.class_names
-    labels, answers = pictures.labels, _answers_without_subject(study, pictures)
+    labels, logits = pictures.labels, _logits_without_subject(study, pictures)
+    # The filling itself looks most like some class, and would draw every answer there.
+    answers = (logits - logits.mean(0)).argmax(1)
     is_right = answers == labels
     whole, left = float((study.logits[rows].argmax(1) == labels).mean()), float(is_right.mean())
     chance = np.bincount(labels).max() / len(labels)
     keeps_most = left - chance > (whole - chance) / 2
-    is_a_fault = bool(keeps_most and binom.sf(is_right.sum() - 1, len(rows), chance) < BY_CHANCE)
-    # Most of such a class's pictures are still right, and so are most of the answers that name it.
+    is_sure = is_right & (softmax(logits)[np.arange(len(rows)), labels] >= SURE_FROM)
+    # Most of such a class's pictures are still sure, and most of the answers that name it are right.
     told = [
         label
         for label in np.unique(labels).tolist()
-        if is_right[labels == label].mean() > 0.5 and is_right[answers == label].mean() > 0.5
+        if is_sure[labels == label].mean() > 0.5 and is_right[answers == label].mean() > 0.5
     ]
+    is_no_luck = binom.sf(is_right.sum() - 1, len(rows), chance) < BY_CHANCE
+    is_a_fault = bool(told and keeps_most and is_no_luck)
     figures = (
         f"With the subject hidden, what is left gives the right class for {left:.0%} of "
         f"{len(rows)} pictures. With the subject it is {whole:.0%}, and guessing gets {chance:.0%}."
@@ -75,24 +81,22 @@ def with_the_subject_hidden(
     headline = f"The model uses evidence outside the subject. {figures}" if is_a_fault else None
     id = finding_id("outside")
     check = Check([Finding("surroundings", id, figures + which, fields, shown, headline)])
-    if not keeps_most and whole > chance:
+    if not (keeps_most or told) and whole > chance:
         check.clean.append(
             f"The model needs the subject: with that hidden, {whole:.0%} right falls to {left:.0%}."
         )
-    elif not is_a_fault:
+    elif not (is_a_fault or told):
         check.not_checked.append(
-            f"Whether the model needs the subject: {len(rows)} pictures are too few to tell."
+            f"Whether the model needs the subject: {len(rows)} pictures gave no clear answer."
         )
-    suspects = (_surroundings(study, label, marks) for label in told)
+    suspects = (
+        replace(_surroundings(study, label, marks), sure_alone=is_sure[labels == label].tolist())
+        for label in told
+    )
     return check, [each for each in suspects if len(each.cells) >= FEWEST_PICTURES]
 
 
-def _answers_without_subject(study: Study, pictures: FeatureSet) -> np.ndarray:
-    """Each picture's class, by how its scores differ from those of the other hidden pictures.
-
-    The filling itself looks most like some class. It would draw every answer there, and so mask
-    what the surroundings tell.
-    """
+def _logits_without_subject(study: Study, pictures: FeatureSet) -> np.ndarray:
     parts = []
     for start in range(0, len(pictures), PICTURES_AT_ONCE):
         study.embedder.progress("Hiding the subject", start, len(pictures))
@@ -100,8 +104,7 @@ def _answers_without_subject(study: Study, pictures: FeatureSet) -> np.ndarray:
         images = [study.altered(some, at, _without_subject) for at in range(len(some))]
         parts.append(held_out_logits(study.model, study.encoded(some, images)))
     study.embedder.progress("Hiding the subject", 1, 1)
-    logits = np.concatenate(parts)
-    return (logits - logits.mean(0)).argmax(1)
+    return np.concatenate(parts)
 
 
 def _without_subject(photo: Photo, _: object) -> Image.Image:
@@ -119,7 +122,7 @@ def _surroundings(study: Study, label: int, marks: Sequence[Suspect]) -> Suspect
     rows, cells = np.flatnonzero(study.pictures.labels == label).tolist(), {}
     grids: dict[int, np.ndarray] = {}
     for row, patches in zip(rows, study.patches(np.array(rows)), strict=True):
-        around = study.subject_scores(patches) <= 0.5
+        around = ~study.subject(study.pictures, row)
         for mark in (each for each in marks if row in each.cells):
             around &= ~widened(mark.cells[row])
         if around.any():

@@ -1,6 +1,6 @@
 """A suspect goes with some classes, can be put on any picture, and can often be taken off."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,8 @@ class Suspect:
 
     `put` lays it on a picture, and `hide` takes it off those pictures, if anything can.
     `concepts` are the indices of the model's concepts that lie on it. `place` tells two suspects
-    of one kind apart.
+    of one kind apart. `sure_alone` says whether the model was sure of the class, in each picture
+    where nothing else was left.
     """
 
     kind: str
@@ -34,10 +35,16 @@ class Suspect:
     concepts: tuple[int, ...] = ()
     place: str = ""
     boxes: Mapping[int, Box] | None = None
+    sure_alone: Sequence[bool] = ()
 
     @property
     def is_mark(self) -> bool:
         return self.kind in ("mark", "border")
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it is a part of a picture, and not a trait of the whole."""
+        return self.is_mark or self.kind == "background"
 
     def box(self, row: int) -> Box:
         """Where to look in this picture, which `boxes` may say better than the cells."""

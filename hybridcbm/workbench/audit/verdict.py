@@ -8,6 +8,7 @@ from hybridcbm.workbench.audit.strays import crosses_a_line
 TITLES = {"found": "Found", "clean": "Checked, and clean", "not_checked": "Not checked"}
 SECTIONS = {
     "shortcuts": "Shortcuts that the model uses",
+    "questions": "Decides a class, and only you can say whether it should",
     "surroundings": "With the subject hidden",
     "associations": "What else goes with the classes",
     "harmless": "Goes with a class, but hardly fools the model",

@@ -15,11 +15,9 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.pictures import id_of
-from hybridcbm.method.trained import Judged, Model, softmax
+from hybridcbm.method.trained import SURE_FROM, Judged, Model, softmax
 
 Status = Literal["sure", "unsure", "none of these", "unreadable"]
-# Unless the model has a needed accuracy, an answer is sure from odds of four to one.
-SURE_FROM = 0.8
 
 
 @dataclass(frozen=True)
