@@ -22,10 +22,10 @@ from hybridcbm.encoders.space import directions, unit
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.method.explanation import Evidence, explain, sights
 from hybridcbm.method.held_out import for_the_figure
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.problem import FOLDS
 from hybridcbm.method.selection import restates
 from hybridcbm.method.trained import SURE_FROM, Fold, Model, softmax
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.store.loading import load_model
 
 HIDDEN_A_SET = 40
@@ -152,9 +152,8 @@ def packs(arguments: argparse.Namespace) -> None:
             )
             models = (pipeline().fit(replace(data, splits=each), Config()) for each in splits)
             chances = np.array([softmax(model.logits(test)) for model in models])
-            cells.append(
-                f"{100 * (chances.argmax(2) == test.labels).mean():.1f} ({chances.max(2).mean():.0%})"
-            )
+            right = 100 * (chances.argmax(2) == test.labels).mean()
+            cells.append(f"{right:.1f} ({chances.max(2).mean():.0%})")
         return [name, zero_shot, *cells, whole.accuracy, whole.probe]
 
     headings = ["pack", "zero-shot", "1 a class (confidence)", "2", "4", "all", "probe"]

@@ -64,7 +64,7 @@ def is_on_the_cell(_: Path, box: Box | None) -> bool:
 
 
 def hiding_counts(model: Model, file: Path, evidence: Evidence, rng: np.random.Generator) -> bool:
-    """Whether hiding the box lowers the score more than hiding any of three like boxes elsewhere."""
+    """Whether hiding the box lowers the score more than hiding any of three other places."""
     if evidence.box is None:
         return False
     box = np.array(evidence.box)

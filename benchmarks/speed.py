@@ -15,6 +15,7 @@ from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
+from hybridcbm.method.training import Objective
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.store.loading import load_model
 
@@ -31,14 +32,14 @@ def fitted(data: TrainingData, config: Config, device: torch.device, translator=
 def against_paper(source: str, device: torch.device) -> None:
     stored = load_model(source)
     data, translator = stored.data, translator_of(stored)
-    history, validate = [], PaperTask.validate
+    history, validate = [], Objective.validate
 
-    def recording(task: PaperTask) -> float:
+    def recording(task: Objective) -> float:
         history.append((validate(task), time.perf_counter()))
         return history[-1][0]
 
     recipe = Config(solver="paper", alpha=2, beta=0.1, margin=0.85, score_scale=0.1)
-    with patch.object(PaperTask, "validate", recording):
+    with patch.object(Objective, "validate", recording):
         started = time.perf_counter()
         whole, paper = timed(lambda: fitted(data, recipe, device, translator), 1)
     # The whole part of a score counts right answers, so this is when it first had the most.

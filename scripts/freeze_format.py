@@ -41,9 +41,7 @@ def decided_on(model: HybridCBM, examples: list[Path]) -> Model:
     model = model.repair(
         shortcuts=False, regions=[(0.8, 0.8, 1, 1)], relabel={"red/0-0.png": "blue"}
     )
-    first, second = [
-        at for at, each in enumerate(model.concepts.entries) if each.view == "patches"
-    ][:2]
+    first, second = model.concepts.dynamic_indices[:2]
     model = model.rename_concept(first, "my part").remove_concepts(second)
     model = model.add_concept("green lid", "green")
     shown = [(examples[0], (0.1, 0.1, 0.9, 0.9)), examples[1]]

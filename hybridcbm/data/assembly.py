@@ -137,9 +137,10 @@ def _why_no_regions(
     count, most = len(dataset.listing.examples), limits.PICTURES_WITH_REGIONS
     if not (config.regions and config.solver == "fast" and count):
         return ""
+    encoder = embedder.encoder
     causes = {
         "they were given as embeddings": dataset.embedded is not None,
-        f"the encoder {embedder.encoder.name} cannot divide a picture": not embedder.encoder.has_regions,
+        f"the encoder {encoder.name} cannot divide a picture": not encoder.has_regions,
         "most pictures are too small to have parts, at under 112 by 112 pixels": are_small,
         "the model was trained without regions": grown is not None and not grown.is_of_thumbnails,
         f"there are over {most:,} pictures": count > most,

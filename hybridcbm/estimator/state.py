@@ -27,8 +27,8 @@ from hybridcbm.method import trained
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.explanation import encoded_batches
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Runtime, as_device
 
 Inputs = Picture | Iterable[Picture] | np.ndarray

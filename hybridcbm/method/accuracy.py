@@ -10,9 +10,10 @@ from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.language.classes import some
+from hybridcbm.method.data import digest_of_data
 from hybridcbm.method.held_out import HeldOut, Trial, for_choosing, for_the_figure
-from hybridcbm.method.memo import Memo, digest_of
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 
 NOT_MEASURED = (
     "Accuracy: not measured, since no picture could be held out. That takes a class with two "
@@ -200,7 +201,7 @@ def with_probe_accuracy(model: Model, held_out: HeldOut) -> Model:
 
 def _key(model: Model, held_out: HeldOut) -> str:
     settings = model.config.shots, model.config.seed, len(model.folds), len(held_out.pictures)
-    return f"{digest_of(model.data, with_phrases=False)} {settings}"
+    return f"{digest_of_data(model.data, with_phrases=False)} {settings}"
 
 
 def _accuracy(held_out: HeldOut, strength: float) -> float:

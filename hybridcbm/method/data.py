@@ -1,5 +1,6 @@
 """What a model learns from. Rows that belong together travel together."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -161,3 +162,21 @@ def named_pictures(data: TrainingData) -> list[tuple[int, str]]:
 
 def picture_names(data: TrainingData) -> dict[int, str]:
     return dict(named_pictures(data))
+
+
+def digest_of_data(data: TrainingData, with_phrases: bool = True) -> str:
+    """It is the same for a model that was saved and loaded again. Ids stand for the pictures."""
+    digest = hashlib.sha256(repr((data.space.signature, data.space.mode, data.class_ids)).encode())
+    arrays = [data.projection.patch_axes] if data.projection else []
+    for each in data.splits.values():
+        arrays += [each.ids, each.labels.astype(np.int64), each.groups, each.is_confirmed]
+    arrays += [data.others.ids] if data.others else []
+    if with_phrases:
+        phrases = data.candidates, data.proposals
+        digest.update(repr([(each.texts, each.classes) for each in phrases]).encode())
+        digest.update(repr(data.doubtful).encode())
+        arrays += [data.class_vectors, *(each.vectors for each in phrases)]
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -18,7 +18,7 @@ from hybridcbm.language import vocabulary
 from hybridcbm.language.translator.model import Translator
 from hybridcbm.method.bank import ConceptBank, Origin, combined
 from hybridcbm.method.calibration import calibrated, least_evidence
-from hybridcbm.method.data import SPLIT_NAMES, TrainingData
+from hybridcbm.method.data import SPLIT_NAMES, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions, Kept
 from hybridcbm.method.discovery import learned_by_class, starting_bank
 from hybridcbm.method.folds import (
@@ -34,7 +34,6 @@ from hybridcbm.method.folds import (
 from hybridcbm.method.grounding import grounded
 from hybridcbm.method.held_out import reviewed
 from hybridcbm.method.lessons import taught_bank
-from hybridcbm.method.memo import Memo, digest_of
 from hybridcbm.method.model import Fit
 from hybridcbm.method.naming import named, written_names
 from hybridcbm.method.problem import Problem
@@ -42,6 +41,7 @@ from hybridcbm.method.scope import fit_scope
 from hybridcbm.method.selection import static_bank
 from hybridcbm.method.trained import Fold, Model
 from hybridcbm.method.training import trained
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Runtime
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class Fitter:
         return replace(new, measured=model.measured)
 
     def rename(self, model: Model, check_names: bool = False) -> Model:
-        """The model with its learned concepts named anew by this translator. It predicts the same."""
+        """The model with its learned concepts named anew. It predicts the same."""
         is_same = model.translator == (self.translator._source if self.translator else None)
         data = model.data if is_same else model.data.without_proposals()
         return self._with_names(replace(model, data=data), check_names)
@@ -154,7 +154,7 @@ class Fitter:
         """Problems that agree in all of `key` share the work that no other setting changes."""
         data.require_pictures("fitting needs them")
         key = (
-            digest_of(data.without_proposals()),
+            digest_of_data(data.without_proposals()),
             (config.shots, config.seed, config.solver, data.layout(config).name),
             tuple(repair.id for repair in decisions.repairs),
             self.runtime.device,

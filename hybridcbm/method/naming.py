@@ -157,7 +157,7 @@ def _shown(
 
 
 def _merits(shown: Tensor, around: Tensor, names: Tensor) -> Tensor:
-    """Of each name: it is near the regions, near most of them, and nearer than to their pictures."""
+    """Of each name: near the regions, near most of them, and nearer than to their pictures."""
 
     def standardised(values: Tensor) -> Tensor:
         return (values - values.mean()) / values.std(correction=0).clamp(min=1e-6)

@@ -16,10 +16,10 @@ from hybridcbm.encoders.space import tensor
 from hybridcbm.method.bank import ConceptBank, learned_bank
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import Decisions, Repair, key_of_words
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.model import scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.regions import Layout, without_directions
+from hybridcbm.runtime.memo import Memo
 
 FOLDS = 5
 # A class is studied on this many of its pictures, beside this many others.

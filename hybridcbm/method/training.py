@@ -262,7 +262,7 @@ class Objective(Task):
         )
 
     def _measure_penalty(self, step: int) -> None:
-        """The slope of orthogonality and alignment, which compare the banks in the space of text."""
+        """The slope of orthogonality and alignment, which are taken in the space of text."""
         config = self.problem.config
         dynamic = self.model.dynamic.detach().requires_grad_()
         to_text, static, targets = (each.to(dynamic.device) for each in self._in_text)

@@ -14,7 +14,7 @@ from hybridcbm.config import VERSION, Config
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.memo import digest_of
+from hybridcbm.method.data import digest_of_data
 from hybridcbm.method.trained import Model
 from hybridcbm.published_settings import VlgCbm
 from hybridcbm.research.baselines.interface import Fitted, Readout, Task
@@ -118,7 +118,7 @@ class Runner:
 
         The rivals and the `paper` solver stay as they are, so their results outlast a release.
         """
-        return {"release": VERSION, "groups": digest_of(self.study.data, with_phrases=False)}
+        return {"release": VERSION, "groups": digest_of_data(self.study.data, with_phrases=False)}
 
     def _key(self, config: Config) -> Key:
         settings = asdict(config)

@@ -15,9 +15,8 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.fast import in_fast_mode
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import Translator
-from hybridcbm.method.data import SPLIT_NAMES, SPLITS, TrainingData
+from hybridcbm.method.data import SPLIT_NAMES, SPLITS, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.memo import digest_of
 from hybridcbm.method.pictures import FeatureSet, objects
 
 log = logging.getLogger(__name__)
@@ -102,7 +101,7 @@ class StudyData:
     @cached_property
     def digest_of_teaching(self) -> str:
         """Changes with the regions and the concept labels, which only some fits read."""
-        digest = hashlib.sha256(digest_of(self.with_regions).encode())
+        digest = hashlib.sha256(digest_of_data(self.with_regions).encode())
         for lesson in self.taught.lessons:
             about = lesson.id, lesson.text, lesson.family, sorted(lesson.answers.items())
             digest.update(repr(about).encode())

@@ -55,8 +55,9 @@ def outgoing(model: Model, *, embeddings: bool) -> Parcel:
             texts = some([model.bank[index].text for index in withheld])
             model = _without(model, withheld)
             notes.append(
-                f"{len(withheld)} concepts stay here, since each is nearly one picture: {texts}. The "
-                "weights were fitted again without them, so the answers may differ from your copy's."
+                f"{len(withheld)} concepts stay here, since each is nearly one picture: {texts}. "
+                "The weights were fitted again without them, so the answers may differ from your "
+                "copy's."
             )
         if thin := [model.data.class_names[k] for k in np.flatnonzero(_is_thin(model))]:
             model = _without_thin_means(model)

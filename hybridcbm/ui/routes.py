@@ -14,8 +14,8 @@ from hybridcbm.config import CHOICES
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.accuracy import is_measurable_change
 from hybridcbm.method.explanation import explain
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Cancelled, Job
 from hybridcbm.ui.messages import for_the_page

@@ -17,8 +17,8 @@ from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.encoders.thumbnails import is_thumbnail
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method.explanation import Sight, sights
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device, encoder_device
 from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.encoder import BackgroundEncoder

@@ -66,8 +66,8 @@ def how_well_learnt(model: Model, index: int) -> str:
         return f"{learnt} So far it cannot be told from the class: {advice}"
     if not was_learnt(concept):
         return (
-            f"Could not learn {concept.text!r} from {with_it} pictures with it and {without} without:"
-            " it does no better than guessing, so it gets no weight. Give more, or box it."
+            f"Could not learn {concept.text!r} from {with_it} pictures with it and {without} "
+            "without: it does no better than guessing, so it gets no weight. Give more, or box it."
         )
     if concept.fidelity is None:
         return f"{learnt} That is too few different ones to tell how well."
@@ -79,7 +79,7 @@ def how_well_learnt(model: Model, index: int) -> str:
 
 
 def _missing_examples(model: Model, answers: Answers) -> str | None:
-    """Advice, if the examples' classes alone would give the answers, or if they are of one class."""
+    """Advice, if the examples' classes alone would give the answers, or all are of one class."""
     known, examples = model.data.pictures.without_regions(), model.decisions.examples
     labels = (
         dict(zip(examples.ids.tolist(), model.logits(examples).argmax(1), strict=True))
@@ -92,7 +92,8 @@ def _missing_examples(model: Model, answers: Answers) -> str | None:
         for side in (answers.is_there, ~answers.is_there)
     )
     if not with_it & without:
-        return f"give pictures of {some(sorted(with_it))} that do not show it, or of other classes that do."
+        classes = some(sorted(with_it))
+        return f"give pictures of {classes} that do not show it, or of other classes that do."
     if len(with_it | without) == 1:
         return f"all are of {some(sorted(with_it))}. Give other pictures that do not show it too."
     return None

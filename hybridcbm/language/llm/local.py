@@ -20,7 +20,7 @@ from hybridcbm.language.llm.base import (
     PictureFile,
     picture_digest,
 )
-from hybridcbm.method.memo import Memo
+from hybridcbm.runtime.memo import Memo
 
 if TYPE_CHECKING:
     from hybridcbm.language.llm.network import Network

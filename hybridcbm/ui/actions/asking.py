@@ -13,8 +13,8 @@ from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.method.explanation import Opinion, explain
-from hybridcbm.method.memo import Memo
 from hybridcbm.runtime.files import example_photos
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.ui import figures
 from hybridcbm.ui.examples import encoded_ahead
 from hybridcbm.ui.jobs import Job

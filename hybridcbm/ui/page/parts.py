@@ -15,8 +15,8 @@ from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method import wording
 from hybridcbm.method.decisions import Box, as_box
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.ui.messages import counted
 from hybridcbm.ui.page.wiring import Page, Updates
 from hybridcbm.ui.visit import Visit, as_text

@@ -21,7 +21,7 @@ from gradio.components import Component
 from PIL import Image
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.memo import Memo
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.ui.jobs import MOMENT
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.visit import PLACES, View, Visit, as_text

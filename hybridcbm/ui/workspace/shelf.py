@@ -10,9 +10,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.method.memo import Memo
 from hybridcbm.method.pictures import objects
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.store import checkpoint
 from hybridcbm.store.loading import load_model
 from hybridcbm.ui.workspace.album import DIGEST

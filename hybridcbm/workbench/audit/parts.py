@@ -114,7 +114,7 @@ def _off_the_subject(study: Study, bank: ConceptBank, learned: int) -> list[_Par
         study.embedder.progress("Looking where the concepts lie", label, int(labels.max()) + 1)
         rows = np.flatnonzero(labels == label)
         own, others = study.patches(rows), _some_of(study, labels != label)
-        subject = np.array([study.subject(study.pictures, row).ravel() for row in rows])
+        subject = np.array([study.subject(study.pictures, row).ravel() for row in rows.tolist()])
         # Not the concepts that the user taught, which are meant to be where they are.
         for index in bank.dynamic_indices:
             if not bank.probes[index].any() or label not in bank[index].classes:

@@ -92,7 +92,7 @@ class Study:
         Otherwise it is what resembles the middles of the pictures more than their rims.
         """
         assert pictures.patches is not None
-        side, one = math.isqrt(pictures.patches.shape[1]), pictures.take([row])
+        side, one = math.isqrt(pictures.patches.shape[1]), pictures.take(slice(row, row + 1))
         if self._usual_name_match is not None:
             matches = self._name_matches(one)[0, :, one.labels[0]].reshape(side, side)
             above = matches - self._usual_name_match[one.labels[0]]

@@ -49,7 +49,7 @@ def with_the_subject_hidden(
     chance = np.bincount(labels).max() / len(labels)
     keeps_most = left - chance > (whole - chance) / 2
     is_sure = is_right & (softmax(logits)[np.arange(len(rows)), labels] >= SURE_FROM)
-    # Most of such a class's pictures are still sure, and most of the answers that name it are right.
+    # Most of such a class's pictures are still sure, and most answers that name it are right.
     told = [
         label
         for label in np.unique(labels).tolist()
