@@ -38,7 +38,7 @@ from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.runtime.files import example_photos
 
 pytestmark = pytest.mark.slow
-LION, CUP, ROCKET, _ = example_photos()
+LION, CHEETAH, CAT, *_ = example_photos(of_all_models=True)
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,8 @@ def test_the_first_screen_has_the_reasons_the_slider_and_the_weights(page):
         "#class-weights svg.marks",
     ):
         expect(page.locator(part).first).to_be_in_viewport()
+    expect(page.locator("#picture .box").first).to_be_visible()
+    expect(page.locator("#offered img")).to_have_count(3)
     assert not re.search("logit|bias|remainder|fidelity", page.locator("#explain").inner_text())
     weights = page.locator("#class-weights").inner_text()
     slide_to(page, 1)
@@ -96,18 +98,18 @@ def test_the_first_screen_has_the_reasons_the_slider_and_the_weights(page):
 
 
 def test_a_large_photo_and_a_heic_are_explained(page, tmp_path):
-    photo = Image.open(ROCKET).resize((4000, 3000))
+    photo = Image.open(CAT).resize((4000, 3000))
     noise = np.random.default_rng(0).integers(-9, 9, (3000, 4000, 3), np.int16)
     noisy = Image.fromarray((photo + noise).clip(0, 255).astype(np.uint8))
     noisy.save(tmp_path / "p.jpg", quality=100, subsampling=0)
     assert (tmp_path / "p.jpg").stat().st_size > 12e6
     page.locator("#new-picture input[type=file]").set_input_files(tmp_path / "p.jpg")
-    expect(page.locator(".verdict")).to_have_text("rocket")
-    photo.resize((400, 300)).save(tmp_path / "rocket.heic")
-    upload(page, tmp_path / "rocket.heic")
+    expect(page.locator(".verdict")).to_have_text("cat")
+    photo.resize((400, 300)).save(tmp_path / "cat.heic")
+    upload(page, tmp_path / "cat.heic")
     expect(page.locator("#picture img").first).to_have_js_property("naturalWidth", 400)
     press(page, "Forget this picture")
-    expect(page.locator("#offered img[alt='rocket.heic']")).to_have_count(0)
+    expect(page.locator("#offered img[alt='cat.heic']")).to_have_count(0)
 
 
 def test_an_example_has_the_reasons_and_the_heat_map_of_its_file(page):
@@ -149,15 +151,15 @@ def test_a_switched_off_concept_stays_in_its_place_beside_the_new_answer(tab, ad
 
 
 def test_a_comparison_shows_its_largest_differences_and_counts_the_rest(page):
-    example(page, "cup")
-    cup = total(page)
-    choose(page, "#of", "bowl")
-    expect(page.locator("#reasons h3")).to_have_text("Why bowl")
-    bowl = total(page)
+    example(page, "cheetah")
+    cheetah = total(page)
+    choose(page, "#of", "leopard")
+    expect(page.locator("#reasons h3")).to_have_text("Why leopard")
+    leopard = total(page)
     choose(page, "#of", "the answer")
-    choose(page, "#versus", "bowl")
-    expect(page.locator("#reasons h3")).to_have_text("Why cup, and not bowl")
-    assert total(page) == pytest.approx(cup - bowl, abs=0.1)
+    choose(page, "#versus", "leopard")
+    expect(page.locator("#reasons h3")).to_have_text("Why cheetah, and not leopard")
+    assert total(page) == pytest.approx(cheetah - leopard, abs=0.1)
     for kind in ("static", "dynamic"):
         sizes = list(map(abs, amounts(page, f"section.{kind}")))
         assert sizes == sorted(sizes, reverse=True)
@@ -170,7 +172,7 @@ def test_a_comparison_shows_its_largest_differences_and_counts_the_rest(page):
     page.locator(".reason").first.click()
     press(page, "Switched off")
     expect(page.locator(".what-if")).to_be_visible()
-    expect(page.locator("#reasons h3")).to_have_text("Why cup, and not bowl")
+    expect(page.locator("#reasons h3")).to_have_text("Why cheetah, and not leopard")
     expect(page.locator("#arithmetic")).to_be_visible()
 
     example(page, "lion")
@@ -181,20 +183,25 @@ def test_a_comparison_shows_its_largest_differences_and_counts_the_rest(page):
 
 
 def test_many_photos_give_a_table_in_which_a_broken_one_is_a_row(page, tmp_path):
-    files = [shutil.copy([CUP, LION, ROCKET][n % 3], tmp_path / f"{n:02}.jpg") for n in range(12)]
+    files = [shutil.copy([CHEETAH, LION, CAT][n % 3], tmp_path / f"{n:02}.jpg") for n in range(12)]
     files[1].write_bytes(b"not a picture")
     upload(page, *files)
     expect(page.locator("#batch")).to_contain_text("12 files")
-    expect(page.locator("#answers")).to_contain_text("rocket")
+    expect(page.locator("#answers")).to_contain_text("cat")
     with download(page, "Download the table", tmp_path / "t.csv").open(
         encoding="utf-8-sig"
     ) as file:
         rows = {row["picture"]: row for row in csv.DictReader(file)}
     assert sorted(rows) == [file.name for file in files]
     assert "damaged" in rows["01.jpg"]["note"]
-    assert [rows[f"{n:02}.jpg"]["class"] for n in (0, 2, 3, 10)] == ["cup", "rocket", "cup", "lion"]
+    assert [rows[f"{n:02}.jpg"]["class"] for n in (0, 2, 3, 10)] == [
+        "cheetah",
+        "cat",
+        "cheetah",
+        "lion",
+    ]
     page.locator("#answers").get_by_text("02.jpg").last.click()
-    expect(page.locator(".verdict")).to_have_text("rocket")
+    expect(page.locator(".verdict")).to_have_text("cat")
     screenshot(page, "table")
 
     upload(page, files[1])
@@ -206,17 +213,16 @@ def test_the_picture_and_its_answer_never_part(page):
     waiting = []
     page.route(re.compile("/upload(\\?|$)"), lambda route: waiting.append(route))
     with page.expect_request(re.compile("/upload")):
-        upload(page, ROCKET)
-    example(page, "cup")
+        upload(page, CAT)
+    example(page, "cheetah")
     waiting[0].continue_()
-    expect(page.locator(".verdict")).to_have_text("rocket")
+    expect(page.locator(".verdict")).to_have_text("cat")
     assert (
-        page.locator("#picture img").first.evaluate("e => e.naturalWidth")
-        == Image.open(ROCKET).width
+        page.locator("#picture img").first.evaluate("e => e.naturalWidth") == Image.open(CAT).width
     )
     expect(page).to_have_url(re.compile("picture=own"))
     page.reload()
-    expect(page.locator(".verdict")).to_have_text("rocket")
+    expect(page.locator(".verdict")).to_have_text("cat")
 
 
 def test_drop_paste_and_webcam(page):
@@ -246,8 +252,8 @@ def test_the_starting_model_offers_nothing_that_it_cannot_do(page):
     for name in ("Teach it from pictures", "Correct it"):
         expect(button(page, name)).to_have_count(0)
     unfold(page, "All the weights")
-    choose(page, "#weighted-class", "bear")
-    expect(page.locator("#full-weights")).to_contain_text("Weights of bear")
+    choose(page, "#weighted-class", "panda")
+    expect(page.locator("#full-weights")).to_contain_text("Weights of panda")
     page.get_by_label("Classes by classes").check()
     expect(page.locator("#close-up")).to_contain_text("+1.00")
     page.locator("#map img").click(position={"x": 1, "y": 1}, force=True)
@@ -267,12 +273,10 @@ def test_the_api_routes_take_what_the_page_takes(page, address):
     client, other = (Client(address, verbose=False) for _ in "12")
     assert set(client.view_api(return_format="dict")["named_endpoints"]) == {"/explain", "/retrain"}
     assert client.predict(ratio=0, nec=5, api_name="/retrain")["dynamic"] == 0
-    mine, theirs = (
-        each.predict(handle_file(ROCKET), api_name="/explain") for each in (client, other)
-    )
+    mine, theirs = (each.predict(handle_file(CAT), api_name="/explain") for each in (client, other))
     assert (mine["dynamic"], theirs["class_name"], len(theirs["dynamic"]) > 0) == (
         [],
-        "rocket",
+        "cat",
         True,
     )
     for settings in ({"ratio": 2}, {"ratio": 0, "per_class": 10**6}, {"ratio": 0, "nec": 1.5}):

@@ -128,14 +128,14 @@ def opinion_of(visit: Visit, picture: Picture) -> Opinion | None:
 
 
 def _examples(visit: Visit) -> list[Path]:
-    """The owner's. Of the bundled ones, those of the model's classes and one that is of none."""
+    """The owner's. Of the bundled ones, those of the model's classes, or else a stranger."""
     model, examples = visit.model, visit.server.examples
     ahead, names = encoded_ahead(model.data.space), set(map(str.casefold, model.data.class_names))
     if not set(examples) & set(example_photos(of_all_models=True)):
         return examples
     fitting = [path for path in examples if path.stem in names]
     others = (path for path in ahead if path not in fitting and model.out_of_scope(ahead[path])[0])
-    return fitting + list(others)[:1]
+    return fitting or list(others)[:1]
 
 
 def _keep(visit: Visit, file: Path | Packed) -> int:
