@@ -12,7 +12,7 @@ from hybridcbm.language.classes import some
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.presence import PresenceCheck
 from hybridcbm.method.problem import STUDIED, Problem
-from hybridcbm.method.selection import LEAST_TELLING, TWIN, assess, telling
+from hybridcbm.method.selection import TWIN, assess, least_telling, telling
 from hybridcbm.method.trained import Model
 
 log = logging.getLogger(__name__)
@@ -184,4 +184,4 @@ def why_it_cannot_count(problem: Problem, label: int, concept: ConceptBank) -> s
     how_telling = float(telling(tensor(problem.scores(concept, study)), is_own))
     if how_telling < 0:
         return "not found"
-    return "true of every class" if how_telling < LEAST_TELLING else "outdone"
+    return "true of every class" if how_telling < least_telling(len(study)) else "outdone"

@@ -18,8 +18,9 @@ from hybridcbm.method.presence import LIKELY, credit, stored_chances
 from hybridcbm.method.problem import Problem
 from hybridcbm.published_settings import Labo
 
-# The least correlation of a phrase's score with being of the class.
-LEAST_TELLING = 0.1
+# The correlation of a phrase's score with being of the class must be this many standard errors,
+# which chance gives one time in twenty, but within these bounds.
+_STANDARD_ERRORS, _TELLING_BOUNDS = 1.64, (0.1, 0.5)
 # Cosines between phrases: to the class's name, for one that restates it; and to a twin.
 _RESTATES, TWIN = 0.28, 0.7
 # A candidate's merit falls by this share of its likeness to one that was picked already.
@@ -34,7 +35,8 @@ _LEAST_SKILL = 0.15
 class Assessment:
     """How some `rows` of the candidates fare on one class's pictures.
 
-    `telling` is the correlation of a phrase's score with being of the class.
+    `telling` is the correlation of a phrase's score with being of the class. Below
+    `least_telling`, it may be chance.
     """
 
     rows: np.ndarray
@@ -43,10 +45,11 @@ class Assessment:
     restates: Tensor
     is_doubtful: Tensor
     directions: Tensor
+    least_telling: float
 
     @property
     def earns_a_place(self) -> Tensor:
-        return self.is_found & (self.telling >= LEAST_TELLING)
+        return self.is_found & (self.telling >= self.least_telling)
 
 
 def static_bank(problem: Problem) -> ConceptBank:
@@ -109,6 +112,11 @@ def telling(scores: Tensor, is_own: np.ndarray) -> Tensor:
     """Each column's correlation with being of the class."""
     wanted = tensor(is_own, scores)
     return F.normalize(wanted - wanted.mean(), dim=0) @ F.normalize(scores - scores.mean(0), dim=0)
+
+
+def least_telling(pictures: int) -> float:
+    """The correlation over so many pictures that is unlikely to be chance."""
+    return float(np.clip(_STANDARD_ERRORS / np.sqrt(pictures), *_TELLING_BOUNDS))
 
 
 def pick(
@@ -179,7 +187,8 @@ def _assess(problem: Problem, label: int) -> Assessment:
         is_found &= _are_seen(problem, study.take(is_own), phrases)
     own = directions(phrases.vectors, data.reference)
     is_doubtful = torch.tensor(np.isin(phrases.texts, data.doubtful))
-    return Assessment(rows, how_telling, is_found, restates(problem, label, own), is_doubtful, own)
+    restating, least = restates(problem, label, own), least_telling(len(study))
+    return Assessment(rows, how_telling, is_found, restating, is_doubtful, own, least)
 
 
 def _are_seen(problem: Problem, pictures: FeatureSet, phrases: Phrases) -> Tensor:

@@ -14,6 +14,7 @@ from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.runtime.files import example_photos
 from hybridcbm.store.loading import load_model
+from hybridcbm.workbench.audit import shortcuts
 from hybridcbm.workbench.audit.findings import audit
 
 MIDDLE = (0.25, 0.25, 0.75, 0.75)
@@ -24,8 +25,9 @@ def tagged(picture):
 
 
 def squares(count, seed):
+    """Dull ones, so that none is like the tag."""
     rng = np.random.default_rng(seed)
-    return [textured_picture(rng.integers(0, 255, 3), rng, box=MIDDLE) for _ in range(count)]
+    return [textured_picture(rng.integers(40, 170, 3), rng, box=MIDDLE) for _ in range(count)]
 
 
 @pytest.fixture(scope="module")
@@ -236,3 +238,31 @@ def test_text_that_varies_in_place_and_wording_is_found_on_four_pictures():
     middles = 240 * (boxes[:, :2] + boxes[:, 2:]) / 2
     assert (np.abs(middles[:, None] - places - (56, 16)).max(2).min(1) < 30).all()
     assert findings["associations"][0]["name"] == "printed numbers"
+
+
+@pytest.mark.slow
+def test_what_may_be_the_subject_is_a_question_that_fix_leaves_alone(cheat, tmp_path, monkeypatch):
+    monkeypatch.setattr(shortcuts, "why_foreign", lambda *_: None)
+    found = json.loads(run_cli("audit", cheat / "model", "--json").out)
+    (asked,) = (each for each in found["questions"] if each["kind"] == "mark")
+    assert asked["examples"] and not found["shortcuts"]
+    run_cli("audit", cheat / "model", "--fix", "--out", tmp_path / "fixed")
+    run_cli("audit", cheat / "model", "--repair", asked["id"], "--out", tmp_path / "answered")
+    repairs = [load_model(tmp_path / each).decisions.repairs for each in ("fixed", "answered")]
+    assert list(map(len, repairs)) == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_thing_that_decides_a_class_is_not_erased(tmp_path):
+    """Before a fixed camera, one class always has a cup, and the other a rocket."""
+    rng, (_, cup, rocket, _) = np.random.default_rng(0), example_photos()
+    for path in (cup, rocket):
+        (folder := tmp_path / "photos" / path.stem).mkdir(parents=True)
+        for number in range(8):
+            scene = textured_picture((120, 120, 120), rng, 224, box=(0, 0, 0, 0))
+            thing = Image.open(path).resize((int(rng.integers(90, 120)),) * 2)
+            scene.paste(thing.rotate(rng.uniform(-15, 15)), tuple(rng.integers(0, 100, 2).tolist()))
+            scene.save(folder / f"{number}.png")
+    files, labels = labelled_files(tmp_path / "photos")
+    found = HybridCBM(check_names=False).fit(files, labels).audit()
+    assert [each for each in found["shortcuts"] if each["kind"] in ("mark", "background")] == []

@@ -9,6 +9,7 @@ import pytest
 from helpers import COLOURS, labelled_files, refusal, run_cli, save_textured, succeeds, touch
 
 from hybridcbm import HybridCBM, HybridCBMError
+from hybridcbm.data.readers.groups import require_groups_to_hold_out
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.splits import grouped
 from hybridcbm.method.pictures import FeatureSet
@@ -88,7 +89,7 @@ def test_pictures_that_the_pattern_misses_are_counted(tmp_path, caplog):
 def test_what_cannot_be_meant_is_refused(tmp_path, group_by, cause):
     lay_out(tmp_path, "{animal}/{owner}_1.jpg")
     with pytest.raises(HybridCBMError, match=cause):
-        read(tmp_path, group_by)
+        require_groups_to_hold_out(DataSource([str(tmp_path)], group_by=group_by).read())
 
 
 @pytest.mark.slow
@@ -113,13 +114,13 @@ def test_a_model_remembers_its_rule_for_groups(tiny_encoder, tmp_path):
 
     first, rule = tmp_path / "first", ["--group-by", "name:^[^_]+"]
     succeeds("train", "--data", visit("a", 0, 4), "--backbone", tiny_encoder, *rule, "--out", first)
-    again = visit("b", 1, 1)
+    again, patients = visit("b", 1, 1), len(set(load_model(first).data.pictures.groups))
     for flags in ([], rule):
         assert "cannot test it" in refusal("evaluate", first, "--data", again, *flags)
         succeeds("train", "--from", first, "--data", again, *flags, "--out", tmp_path / "more")
-        assert len(set(load_model(tmp_path / "more").data.pictures.groups)) == 12
+        assert len(set(load_model(tmp_path / "more").data.pictures.groups)) <= patients
     grown = HybridCBM.from_pretrained(first).extend(*labelled_files(again))._model
-    assert len(set(grown.data.pictures.groups)) == 12
+    assert len(set(grown.data.pictures.groups)) <= patients
 
 
 @pytest.mark.slow

@@ -101,8 +101,11 @@ def test_roboflows_versions_and_a_burst_stay_together(train, tmp_path):
     rng = np.random.default_rng(0)
     for name, colour in COLOURS.items():
         (folder := tmp_path / "data" / name).mkdir(parents=True)
-        for number in range(12):  # Only their names say that these are versions of one photo.
-            textured_picture(colour, rng).save(folder / f"p{number // 3}_jpg.rf.{number:032x}.jpg")
+        for photo in range(4):  # Each version is shifted far, so that it is not found as a copy.
+            pixels = np.asarray(textured_picture(np.roll(colour, photo) // (1 + photo // 3), rng))
+            for version in range(3):
+                file = folder / f"p{photo}_jpg.rf.{version:032x}.jpg"
+                Image.fromarray(np.roll(pixels, 32 * version, 0)).save(file)
         still = np.asarray(textured_picture(colour, rng))
         for number in range(5):
             frame = np.roll(still, number // 2, 1) + rng.normal(0, 3, still.shape)

@@ -253,3 +253,20 @@ def test_an_export_of_version_1_is_replaced_but_nobody_elses_file(
     (tmp_path / "limits.py").unlink()
     stripes.export(tmp_path)
     assert predict(tmp_path, PHOTOS[0])[0] == 0
+
+
+def test_a_file_that_the_user_changed_in_an_export_stays(trained_with_regions, exported, tmp_path):
+    out = shutil.copytree(exported, tmp_path / "out")
+    mine = (out / "predict.py").read_text() + "# My change.\n"
+    (out / "predict.py").write_text(mine)
+    assert "predict.py" in refusal("export", trained_with_regions, "--out", out)
+    assert (out / "predict.py").read_text() == mine
+
+
+def test_a_picture_that_is_out_of_scope_has_no_class(trained_with_regions, exported, pictures):
+    blank = next(path for path in pictures if path.name == "blank.png")
+    (own,) = json.loads(run_cli("explain", trained_with_regions, blank, "--json").out)
+    for answer in (own, predict(exported, blank)[1][0]):
+        assert answer["out_of_scope"] and answer["class_name"] is None
+        assert answer["nearest_class"] in COLOURS
+    assert "onnxruntime>=" in (exported / "requirements.txt").read_text()

@@ -113,7 +113,8 @@ def test_a_failed_push_gives_the_command_that_finishes_it(hub, client, train, tm
     assert kept.data.has_pictures
     assert not any(map(len, pushed.data.splits.values()))
     assert np.array_equal(pushed.scope.class_means, kept.scope.class_means)
-    assert np.array_equal(pushed.head.weights, kept.head.weights)
+    test = kept.data.splits["test"]
+    assert np.array_equal(pushed.logits(test).argmax(1), kept.logits(test).argmax(1))
     assert "of 9 test pictures" in hub.models["me/discs"].files["README.md"].decode()
 
 

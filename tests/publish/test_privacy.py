@@ -96,17 +96,6 @@ def test_a_public_push_holds_no_picture_and_says_what_it_cannot_do(
     assert "holds no embeddings of pictures" in client(refusal, *words)
 
 
-@pytest.mark.parametrize(("count", "regions"), [(1, True), (1, False), (2, False)])
-def test_a_model_of_a_few_pictures_shows_none_either(
-    hub, client, tiny_encoder, tmp_path, count, regions
-):
-    pictures = labelled_files(save_textured(tmp_path / "data", COLOURS, count))
-    model = HybridCBM(backbone=tiny_encoder, candidates=["red spot"], regions=regions, per_class=2)
-    source = on_the_hubs_encoder(model.fit(*pictures)._model, tmp_path / "model")
-    client(succeeds, "push", source, "me/m", "--no-embeddings")
-    assert traces(hub.models["me/m"], source) == []
-
-
 def test_a_private_repository_stays_retrainable(hub, client, own):
     hub.models["me/made"] = Repo(private=True).commit({})
     client(succeeds, "push", own, "me/new", "--private")

@@ -124,3 +124,18 @@ def test_a_correction_can_be_taken_back_in_a_sorted_folder(
     after = grown(tmp_path / "a", tmp_path / "sorted", tmp_path / "b")
     assert Counter(after.data.pictures.labels.tolist()) == {0: 10, 1: 10, 2: 10}
     assert not after.decisions.relabels
+
+
+def test_learnt_guesses_that_are_moved_to_none_of_these_leave_their_class(
+    trained_with_regions, tmp_path
+):
+    new = save_textured(tmp_path / "new", {"red": (220, 30, 30)}, 4, seed=3)
+    rows = HybridCBM.from_pretrained(trained_with_regions).sort(new, tmp_path / "sorted")
+    guesses = [row.copy for row in rows if row.copy.parent.name == "red"]
+    before = grown(trained_with_regions, tmp_path / "sorted", tmp_path / "a")
+    (none := tmp_path / "sorted" / "_none of these").mkdir(exist_ok=True)
+    for path in guesses[:2]:
+        path.rename(none / path.name)
+    after = grown(tmp_path / "a", tmp_path / "sorted", tmp_path / "b")
+    assert len(after.data.pictures) == len(before.data.pictures) - 2
+    assert len(after.data.others) == 2

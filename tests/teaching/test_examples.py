@@ -7,6 +7,7 @@ from marked import CORNERS, pictures_with, with_mark
 from sklearn.metrics import roc_auc_score
 
 from hybridcbm import HybridCBM, HybridCBMError
+from hybridcbm.workbench import teaching
 
 NAME = "yellow tag"
 
@@ -137,3 +138,27 @@ def test_the_command_takes_two_folders(trained_with_regions, examples, tmp_path)
     assert "8 with it and 8 without. Of two examples that were left out" in result.err
     assert "would help it most" in result.out
     assert NAME in HybridCBM.from_pretrained(tmp_path / "m").concepts.texts
+
+
+def test_examples_of_one_class_ask_for_those_that_are_missing(classifier, textured_photos):
+    red, blue = (sorted((textured_photos / name).iterdir()) for name in ("red", "blue"))
+    for present, absent in ((red[:6], blue[:6]), (red[:5], red[5:])):
+        model = classifier.teach_concept("ripe", present, absent)
+        said = teaching.how_well_learnt(model._model, model.concepts.texts.index("ripe"))
+        assert "cannot be told from the class" in said and "%" not in said
+
+
+def test_a_concept_that_was_not_learnt_gets_no_weight(classifier):
+    fits = (
+        classifier.teach_concept(NAME, pictures_with(9, seed), pictures_with(9, seed + 1))
+        for seed in range(20, 40, 2)
+    )
+    model = next(
+        each for each in fits if each.concepts[each.concepts.texts.index(NAME)].fidelity <= 0.5
+    )
+    assert not model.weights[:, model.concepts.texts.index(NAME)].any()
+
+
+def test_examples_go_with_the_last_concept_that_was_taught(taught):
+    assert len(taught._model.decisions.examples) == 16
+    assert taught.remove_concepts(NAME)._model.decisions.examples is None

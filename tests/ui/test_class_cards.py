@@ -30,6 +30,7 @@ from helpers import COLOURS, save_textured
 from playwright.sync_api import expect
 
 from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.accuracy import accuracy_of
 
 pytestmark = pytest.mark.slow
 
@@ -222,8 +223,9 @@ def test_names_alone_give_an_untested_model_and_train_waits_its_turn(page, shop,
         said(page, name)
     with held(monkeypatch, Pipeline, "train"):
         button(page, "Train from the names").dblclick()
-        refused(page, "Training is under way")
         expect(page.locator("#message [data-testid=status-tracker]")).to_contain_text("Training")
+        press(page, "Train from the names")
+        refused(page, "Training is under way")
     said(page, "Untested")
     upload(page, shop / "green" / "1-0.png")
     expect(page.locator("#answer")).to_contain_text("Untested")
@@ -238,4 +240,5 @@ def test_pictures_join_an_opened_model(page, tmp_path):
     train(page)
     model = downloaded_model(page, tmp_path)
     assert model.data.class_names == ("blue", "green", "red", "yellow")
-    assert len(model.data.pictures) == 36
+    assert accuracy_of(model).pictures == 36
+    assert not model.data.has_pictures  # Thirty are the owner's, and this is a visitor.

@@ -104,7 +104,7 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
     expect(page.locator("#lesson-ticks input:checked")).to_have_count(0)
     assert 0 < pictures.count() <= 12
     press(page, "Done")
-    expect(page.locator("#detail")).to_contain_text("picks the right one")
+    expect(page.locator("#detail")).to_contain_text("cannot be told from the class")
     (lesson,) = downloaded_model(page, tmp_path).decisions.lessons
     assert sum(answer.box is not None for answer in lesson.answers.values()) == 1
 

@@ -260,6 +260,8 @@ def test_the_starting_model_offers_nothing_that_it_cannot_do(page):
     expect(page.locator("#readout")).to_have_text(re.compile(r"[+-]\d\.\d\d: \w.* and \w"))
 
     go_to(page, "check")
+    choose(page, "#project", "cifar10 (ready-made)")  # The starting model makes no mistake.
+    go_to(page, "check")
     expect(page.locator("#accuracy")).to_contain_text(re.compile("interval.*probe", re.S))
     expect(page.locator("#confusions")).to_contain_text("Taken for")
     expect(page.locator("#wrong")).to_be_hidden()

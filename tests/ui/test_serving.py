@@ -44,7 +44,7 @@ pytestmark = pytest.mark.slow
 DIES_WHILE_SAVING = """
 import os, sys
 from hybridcbm.cli import main
-from hybridcbm.store import formats
+from hybridcbm.runtime import formats
 commit = formats.commit
 def fatal(partial, path):
     if path.name == "hybridcbm.json" and b'"ratio":1.0' in partial.read_bytes():

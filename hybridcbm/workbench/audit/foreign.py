@@ -31,7 +31,7 @@ def why_foreign(study: Study, suspect: Suspect) -> str | None:
         return None
     if np.isin(readings, _ADDED).mean() > 0.5:
         return "It looks like writing or a label."
-    if _sameness(study, suspect) > _AS_A_COPY:
+    if _sameness(study, suspect) > _AS_A_COPY and not _is_where_its_name_is(study, suspect):
         return "It is the very same in pictures that otherwise differ."
     return None
 
@@ -45,6 +45,13 @@ def _readings(study: Study, suspect: Suspect) -> list[str]:
     crops = [cut(study.photo(study.pictures, row).image, suspect.box(row)) for row in rows]
     likeness = embedder.pictures(crops) @ unit(np.concatenate([prompts, data.class_vectors])).T
     return [[*things, *data.class_names][at] for at in likeness.argmax(1)]
+
+
+def _is_where_its_name_is(study: Study, suspect: Suspect) -> bool:
+    """A product or a road sign is the same in every picture too."""
+    rows = list(suspect.cells)[:PICTURES_SHOWN]
+    shares = [study.subject(study.pictures, row)[suspect.cells[row]].mean() for row in rows]
+    return study.knows_the_names and bool(np.median(shares) > 0.5)
 
 
 def _sameness(study: Study, suspect: Suspect) -> float:

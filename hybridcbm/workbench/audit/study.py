@@ -85,6 +85,11 @@ class Study:
         assert self.pictures.patches is not None
         return from_bytes(self.pictures.patches[rows]).numpy()
 
+    @property
+    def knows_the_names(self) -> bool:
+        """Whether the encoder tells these classes by their names."""
+        return self._usual_name_match is not None
+
     def subject(self, pictures: FeatureSet, row: int) -> np.ndarray:
         """Which cells of one picture's grid lie on its subject.
 

@@ -98,5 +98,10 @@ class ElasticNet:
 
 def standardised(pictures: Tensor, bank: Tensor) -> Tensor:
     """The bank scaled so that its scores have deviation 1. A constant one becomes 0."""
-    spread = ((bank @ pictures.T.cov()) * bank).sum(1, keepdim=True).clamp(min=0).sqrt()
+    spread = (
+        ((bank @ torch.atleast_2d(pictures.T.cov())) * bank)
+        .sum(1, keepdim=True)
+        .clamp(min=0)
+        .sqrt()
+    )
     return torch.where(spread > 1e-6 * spread.max(), bank / spread, 0)
