@@ -43,7 +43,7 @@ def test_the_readmes_commands(clone):
     *commands, serve = blocks("README.md", "sh")[1].splitlines()
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(clone / "no-models")}
     trained = shell(commands[0], clone, offline)
-    assert float(re.search(r"Accuracy: ([\d.]+)%", trained)[1]) > 72.3
+    assert float(re.search(r"Accuracy: ([\d.]+)%", trained)[1]) > 95
     printed = shell("\n".join(commands[1:]), clone)
     assert "lion.jpg: lion" in printed
     assert "12 pictures, 0 of them out of scope" in printed

@@ -21,7 +21,7 @@ _SCALES = [2 ** (step / 6) for step in range(-24, 19)]
 # The most that a class's size adds to its logit or takes from it. Alone, that is never over 73%.
 _MOST_BIAS = 0.5
 # With no pictures of other things, this share of a model's own may lack the evidence for a class.
-_UNFOUNDED = 0.01
+_UNFOUNDED = 0.02
 # With no picture to hold out, the few that there are will have been fitted far too well.
 _UNTRIED_SCALE = 0.5
 
@@ -70,7 +70,7 @@ def least_evidence(model: Model) -> float:
     )
     own = np.concatenate([evidence(each.fit, each.pictures) for each in trials])
     if not model.data.others:
-        return min(0.0, float(np.quantile(own, _UNFOUNDED, method="lower")) - 1e-4)
+        return min(0.0, float(np.quantile(own, _UNFOUNDED, method="higher")) - 1e-4)
     # New pictures of no class will score higher than those that the model learnt from.
     others = evidence(model.fit, model.data.others)
     return max(0.0, float(np.quantile(others, 0.9) + np.quantile(own, 0.1)) / 2)

@@ -91,9 +91,8 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
                 unit(shown.mean(0).numpy()) if problem.layout.has_places else bank.probes[index]
             )
             if len(rows) == 0:
-                entries[index] = replace(
-                    bank[index], text=f"a mark of {problem.data.class_names[label]}"
-                )
+                text = f"mark {own.index(index) + 1} of {problem.data.class_names[label]}"
+                entries[index] = replace(bank[index], text=text)
                 continue
             order = rows[(_merits(shown, around, names) - costs).argsort(descending=True).numpy()]
             best = pool.phrases.take(_first_untaken(order, pool.phrases.texts, taken))
@@ -241,8 +240,10 @@ def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
         chosen.append(
             np.flatnonzero(is_near & ~is_listed & (np.arange(len(is_near)) >= len(data.candidates)))
         )
-        if topics:
-            votes = torch.stack([nearness[:, rows].amax(1) for rows in topics.values()]).argmax(0)
+        # Plain words suit any subject, so they have no say in which one this is.
+        voters = nearness[~np.isin(own[:SMALL_SAMPLE], pool.topics[vocabulary.PLAIN])]
+        if topics and len(voters):
+            votes = torch.stack([voters[:, rows].amax(1) for rows in topics.values()]).argmax(0)
             shares = votes.bincount(minlength=len(topics)) / len(votes)
             chosen += [
                 rows

@@ -39,7 +39,7 @@ _LIMITS = """\
 - It answers with one of its classes whatever the picture, though it flags many unfamiliar ones.
 - A concept's score is the encoder's likeness to it, and no proof that the thing is in the picture.
 - The names of learned concepts are model-written and can be wrong. Fidelity is the correlation
-  between a name's scores and its concept's. A concept that no name follows is left unnamed.
+  between a name's scores and its concept's. A doubtful name starts with "like".
 - Pictures from another source may be classified less well. The encoder's biases carry over."""
 
 

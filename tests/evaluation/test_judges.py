@@ -24,7 +24,6 @@ from hybridcbm.workbench.evaluation.interpretability import (
     purity,
     semantics,
     separation,
-    unnamed_share,
 )
 from hybridcbm.workbench.evaluation.judges import picture_judge, text_judge
 
@@ -88,7 +87,6 @@ def test_an_unnamed_concept_is_judged_by_its_guess_and_never_by_its_title(square
         assert semantics(unnamed("a guess"), "dynamic", judge, [0]).asked == 1
         assert "no dynamic concepts" in semantics(unnamed(), "dynamic", judge, [0]).why_not
     assert [request.text.endswith("have a guess?") for request in server.requests] == [True]
-    assert (unnamed_share(square), unnamed_share(unnamed())) == (0, 100)
 
 
 def test_a_concept_without_words_lowers_the_figure(square):

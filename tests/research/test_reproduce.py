@@ -90,8 +90,9 @@ def test_corrections_without_concept_labels_say_that_they_give_the_class_away(qu
 
 @pytest.mark.slow
 def test_corrections_from_a_table_rescue_what_the_pictures_do_not_show(tiny_encoder, tmp_path):
-    """The two classes look alike, so only the table can tell them apart."""
+    """Half of the second class looks like the first, so only the table can tell those apart."""
     root = save_textured(tmp_path / "pictures", dict.fromkeys(["one", "two"], COLOURS["red"]), 30)
+    save_textured(root, {"two": COLOURS["blue"]}, 30, seed=1)
     paths = sorted(root.glob("*/*.png"))
     (phrases := tmp_path / "phrases.txt").write_text("red stripe\ngreen stripe\n")
 
@@ -106,11 +107,11 @@ def test_corrections_from_a_table_rescue_what_the_pictures_do_not_show(tiny_enco
         return [float(lines["pictures", "ratio 0, random", n]["mean"]) for n in ("0", "all")]
 
     before, after = run(lambda path: path.parent.name == "one")
-    assert before < after == 100
+    assert before + 10 < after
     text = (tmp_path / "out" / "corrections.md").read_text(encoding="utf-8")
     assert "The model has regions. The true values are those of the concept labels." in text
     # Another table is another result, and one that says nothing of the class rescues nothing.
-    assert run(lambda path: int(path.stem[-1]) % 2)[1] < 100
+    assert run(lambda path: int(path.stem[-1]) % 2)[1] < after
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def test_two_processes_share_the_work_and_match_one(training_flags, tmp_path, em
     assert code == 0, err
     assert "pictures: process 0 took 20 of 39, and encoded 20" in err
     assert "pictures: process 1 took 19 of 39, and encoded 19" in err
-    assert re.findall(r"Training: process \d took (\d+)", err)[:2] == ["220", "200"]
+    assert re.findall(r"weights: process \d took (\d+)", err)[:2] == ["220", "200"]
     assert out.count("Saved to") == 1
 
     shutil.rmtree(os.environ["HYBRIDCBM_CACHE"])

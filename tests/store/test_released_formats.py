@@ -36,8 +36,9 @@ def test_a_model_without_regions(name):
 
 
 @pytest.mark.slow
-def test_a_model_with_regions_and_every_kind_of_decision():
-    folder = ROOT / "tests" / "format-3"
+@pytest.mark.parametrize("name", ["format-3", "format-4"])
+def test_a_model_with_regions_and_every_kind_of_decision(name):
+    folder = ROOT / "tests" / name
     numbers = json.loads((folder / "numbers.json").read_bytes())
     model, encoded = (
         load_model(folder / "model"),

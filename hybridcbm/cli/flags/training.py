@@ -31,7 +31,7 @@ SETTINGS: dict[str, dict[str, tuple[Callable[[str], object], str]]] = {
         "grounded": (bool, "replace each dynamic vector by its name, and refit the head"),
         "min_fidelity": (
             float,
-            "how closely a name must follow its concept to stay (default: 0.5)",
+            "show a name as a likeness unless it follows its concept this closely",
         ),
         "needed_accuracy": (float, "such as 0.95: mark the answers that a person must check"),
     },

@@ -73,13 +73,6 @@ class Inspection:
             headings.SEPARATION: value(interpretability.separation),
         }
 
-    def unnamed(self) -> dict[str, Value]:
-        """The share of the dynamic concepts, in percent, for which no name passed the check."""
-        if isinstance(self._models, str):
-            return {"unnamed": Value(why_not=self._models)}
-        shares = [interpretability.unnamed_share(model) for model in self._models]
-        return {"unnamed": _value(shares, "there are no dynamic concepts")}
-
     def semantics(self) -> dict[str, Value]:
         judge = self.plan.text_judge
         classes = sampled_classes(self.runner, self.plan.judged_classes)

@@ -32,8 +32,6 @@ def by_kind(plan: Plan) -> Report:
             values[row(kind, name)] = (
                 inspection.geometry() | inspection.semantics() | inspection.precision()
             )
-            if kind == "dynamic":
-                values[row(kind, name)] |= inspection.unnamed()
         tables.append(plan.table([runner], solver, values, published.TABLE_3))
     return Report("Interpretability (Table 3)", f"{_BY_KIND} {JUDGED} {plan.judges}", tables)
 

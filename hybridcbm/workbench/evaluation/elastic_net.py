@@ -37,7 +37,7 @@ class ElasticNet:
         """The head sits on the scores `pictures @ bank.T`, less their means."""
         centred, padded = pictures - pictures.mean(0), F.pad(bank, (0, 1, 0, 1))
         # As large as a strong direction of the scores, so that one step size suits the bias too.
-        padded[-1, -1] = ((bank @ centred.T.cov()) * bank).sum().clamp(min=0).sqrt() / 3
+        padded[-1, -1] = _variances(centred, bank).sum().sqrt() / 3
         wanted = F.one_hot(labels).float()
         return cls(F.pad(centred, (0, 1), value=1), wanted, padded, l1_share, one_against_rest)
 
@@ -98,10 +98,10 @@ class ElasticNet:
 
 def standardised(pictures: Tensor, bank: Tensor) -> Tensor:
     """The bank scaled so that its scores have deviation 1. A constant one becomes 0."""
-    spread = (
-        ((bank @ torch.atleast_2d(pictures.T.cov())) * bank)
-        .sum(1, keepdim=True)
-        .clamp(min=0)
-        .sqrt()
-    )
+    spread = _variances(pictures, bank).sqrt()
     return torch.where(spread > 1e-6 * spread.max(), bank / spread, 0)
+
+
+def _variances(pictures: Tensor, bank: Tensor) -> Tensor:
+    """Of each concept's scores, as a column."""
+    return ((bank @ torch.atleast_2d(pictures.T.cov())) * bank).sum(1, keepdim=True).clamp(min=0)

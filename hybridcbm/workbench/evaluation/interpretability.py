@@ -49,12 +49,6 @@ def separation(model: Model, kind: str) -> float | None:
     return 100 * (1 - float(cosines[np.triu_indices(len(labels), 1)].mean()))
 
 
-def unnamed_share(model: Model) -> float | None:
-    """The share of the dynamic concepts that have no name."""
-    is_unnamed = [model.bank[index].is_unnamed for index in model.bank.dynamic_indices]
-    return 100 * float(np.mean(is_unnamed)) if is_unnamed else None
-
-
 def semantics(model: Model, kind: str, judge: TextJudge | None, classes: Sequence[int]) -> Judged:
     """The share of these classes' concepts that the judge finds true of their class."""
     owned, names = _ownership(model, kind), model.data.class_names
