@@ -82,8 +82,8 @@ def slider(server: Server, name: str) -> None:
 if __name__ == "__main__":
     start_up()
     with tempfile.TemporaryDirectory() as name:
-        server = Server(Library(["cifar100"], None, Quota()), Path(name, "workspace"), Quota())
+        server = Server(Library(["animals"], None, Quota()), Path(name, "workspace"), Quota())
         server.warm_up()
         questions(server, Path(name))
-        for model in ("cifar100", "cifar10"):
+        for model in ("animals", "cifar100"):
             slider(server, model)

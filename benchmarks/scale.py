@@ -25,9 +25,9 @@ def write(folder: Path, pictures: int, classes: int) -> None:
     rows = np.memmap(folder / "rows", np.float16, "w+", shape=(pictures, WIDTH))
     data = synthetic(pictures, classes, phrases=15, out=rows)
     vector = data.candidates.vectors[:1]
-    bank = ConceptBank((Concept("blank", ()),), unit(vector), vector, tuple(unit(vector)))
+    bank = ConceptBank((Concept("blank", ()),), unit(vector), vector, unit(vector))
     head = Head(np.zeros((classes, 1)), np.zeros(classes), np.zeros(1))
-    checkpoint.save(Model(data, Config(), bank, head, None), folder / "data")
+    checkpoint.save(Model(data, Config(), bank, head, data.layout(Config()), None), folder / "data")
     (folder / "rows").unlink()
 
 

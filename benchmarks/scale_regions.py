@@ -2,9 +2,11 @@
 
 Made-up regions of the default encoder's shape stand in for encoding, which is not timed here. All
 the rest is the real thing: grouping, splitting, projecting, fitting, measuring, saving and growing.
+The variable CLASSES sets the number of classes.
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -28,7 +30,9 @@ from hybridcbm.method.accuracy import accuracy_lines, with_figures
 from hybridcbm.store import checkpoint
 from hybridcbm.store.loading import load_model
 
-NAMES = "daisy rose tulip orchid lily poppy iris lotus violet dahlia".split()
+KINDS = "daisy rose tulip orchid lily poppy iris lotus violet dahlia".split()
+CLASSES = int(os.environ.get("CLASSES", len(KINDS)))
+NAMES = [f"{KINDS[label % len(KINDS)]} {label}" for label in range(CLASSES)]
 WIDTH, PATCHES, BLOCKS, KINDS_OF_REGION, BATCH = 768, 196, 49, 5000, 64
 
 
@@ -63,7 +67,8 @@ class StandIn(Embedder):
         for start in range(0, len(pictures), BATCH):
             some = pictures[start : start + BATCH]
             views = ([regions_of(each, count) for each in some] for count in (PATCHES, BLOCKS))
-            yield Encoded(np.zeros((len(some), WIDTH)), *map(np.stack, views))
+            detail = np.ones((len(some), PATCHES))
+            yield Encoded(np.zeros((len(some), WIDTH)), *map(np.stack, views), detail=detail)
 
 
 def listing(numbers: range) -> Listing:
@@ -99,7 +104,7 @@ def peak_memory() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pictures", type=int, nargs=2, default=(2000, 20_000))
+    parser.add_argument("--pictures", type=int, nargs="+", default=(2000, 20_000))
     counts, seconds = parser.parse_args().pictures, []
     for count in counts:
         # Each in a process of its own, since the peak of memory never falls.
@@ -111,7 +116,7 @@ def main() -> None:
         print("  peak memory, with the encoder: {:.2f} GB, and {:.2f} GB to add 100".format(*peaks))
         sizes = found["stored"] / 1e3, found["regions"] / 1e3
         print("  stored for a picture: {:.1f} KB, of which {:.1f} KB are regions".format(*sizes))
-    ratios = counts[1] / counts[0], seconds[1] / seconds[0]
+    ratios = counts[-1] / counts[0], seconds[-1] / seconds[0]
     print("{:.0f} times the photos take {:.1f} times as long.".format(*ratios))
 
 

@@ -109,7 +109,7 @@ def why_no_concept(
         return "it has one value for each class, so it may be the class in other words"
     # Patients, farms and photographers have few pictures each, or divide up the classes.
     is_nested = len(dict(by_class)) == len(by_class) >= 2 * len({code for _, code in by_class})
-    if is_nested or len(counts) > max(3, median(counts.values())):
+    if len(counts) > 2 and (is_nested or len(counts) > max(3, median(counts.values()))):
         return "it has too many different values, which name a few pictures each"
     return None
 

@@ -71,7 +71,7 @@ class Shortcut:
     def section(self) -> str:
         if self.is_used:
             return "shortcuts" if self.evidence else "questions"
-        if self.suspect.sure_alone:
+        if self.suspect.sure_alone and self.fooled:
             return "questions"
         is_open = self.was_cut_short or not self.tried or self._fools(_OFTEN)
         return "untried" if is_open else "harmless"
