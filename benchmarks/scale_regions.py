@@ -63,7 +63,7 @@ class StandIn(Embedder):
             sketches[row] = np.random.default_rng(int(picture)).integers(1, 256, SKETCH_BYTES)
         return Embedded(vectors, [each.encode() for each in pictures], sketches=sketches)
 
-    def regions(self, pictures: Sequence[str], stage: str = "") -> Iterator[Encoded]:
+    def regions(self, pictures: Sequence[str], tiles: int = 1) -> Iterator[Encoded]:
         for start in range(0, len(pictures), BATCH):
             some = pictures[start : start + BATCH]
             views = ([regions_of(each, count) for each in some] for count in (PATCHES, BLOCKS))

@@ -84,17 +84,18 @@ def labelled(
 
 
 def fit_projection(
-    pictures: FeatureSet, embedder: Embedder, reference: Reference | None
+    pictures: FeatureSet, embedder: Embedder, reference: Reference | None, tiles: int = 1
 ) -> Projection:
     assert reference is not None and reference.block_centre is not None
     some = pictures.take(np.argsort(pictures.ids)[:SMALL_SAMPLE])
     rng, patches, blocks = np.random.default_rng(0), list[np.ndarray](), list[np.ndarray]()
-    for encoded in _regions(some, embedder):
+    for encoded in _regions(some, embedder, tiles):
         for sample, regions in ((patches, encoded.patches), (blocks, encoded.blocks)):
             assert regions is not None
             share = LARGE_SAMPLE / (len(some) * regions.shape[1])
             sample.append(regions[rng.random(regions.shape[:2]) < share])
-    return Projection.fit(np.concatenate(patches), np.concatenate(blocks), reference.block_centre)
+    found = Projection.fit(np.concatenate(patches), np.concatenate(blocks), reference.block_centre)
+    return replace(found, tiles=tiles)
 
 
 def with_regions(
@@ -104,7 +105,7 @@ def with_regions(
         return pictures
     stored: dict[str, np.ndarray] = {}
     start = 0
-    for encoded in _regions(pictures, embedder):
+    for encoded in _regions(pictures, embedder, projection.tiles):
         assert encoded.patches is not None and encoded.blocks is not None
         views = {
             "patches": to_bytes(projection.patches(tensor(encoded.patches))),
@@ -121,8 +122,8 @@ def with_regions(
     return replace(pictures, **stored)
 
 
-def _regions(pictures: FeatureSet, embedder: Embedder) -> Iterator[Encoded]:
-    return embedder.regions(list(map(pictures.file, range(len(pictures)))), "Reading regions")
+def _regions(pictures: FeatureSet, embedder: Embedder, tiles: int) -> Iterator[Encoded]:
+    return embedder.regions(list(map(pictures.file, range(len(pictures)))), tiles=tiles)
 
 
 def _tags(example: Example, class_id: str) -> tuple[int, int]:

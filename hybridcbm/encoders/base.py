@@ -18,8 +18,9 @@ from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.encoders.eight_bits import pack, unpack
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.region_tower import RegionTower
+from hybridcbm.encoders.region_tower import RegionTower, joined_tiles
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
+from hybridcbm.encoders.tiles import side_for, tile_boxes, tiles_of
 from hybridcbm.errors import HybridCBMError
 
 Item = TypeVar("Item")
@@ -118,10 +119,12 @@ class Encoder(ABC):
         load = partial(load_picture, side=self.picture_pass.side)
         return self.encode_loaded(_listed(pictures), load)[0]
 
-    def encode_regions(self, pictures: Picture | Sequence[Picture]) -> Encoded:
+    def encode_regions(self, pictures: Picture | Sequence[Picture], tiles: int = 1) -> Encoded:
         """Embeddings and regions, as the `Embedder` gives them but without its cache."""
         load = partial(load_picture, side=self.picture_pass.side)
-        embeddings, packed = self.encode_loaded(_listed(pictures), load, self.has_regions)
+        pictures, in_one_pass = _listed(pictures), self.has_regions and tiles == 1
+        embeddings, packed = self.encode_loaded(pictures, load, in_one_pass)
+        packed += [self.encode_tiles(picture, tiles) for picture in pictures if tiles > 1]
         whole = embeddings.astype(np.float16).astype(np.float32)
         return unpack(whole, packed) if packed else Encoded(whole)
 
@@ -152,6 +155,15 @@ class Encoder(ABC):
                 items, lambda batch: list(decoders.map(decode, batch)), embed, self.batch_size
             )
         return embeddings, packed
+
+    def encode_tiles(self, picture: Picture, count: int) -> bytes:
+        """One picture's packed regions, from `count` tiles along its longer side."""
+        image = load_picture(picture, side_for(count))
+        boxes = tile_boxes(image.size, count)
+        tiles = self.encode_regions(tiles_of(image, boxes))
+        grids = [torch.from_numpy(each) for each in (tiles.patches, tiles.blocks, tiles.detail)]
+        patches, blocks, detail = joined_tiles(grids, torch.from_numpy(boxes), count)
+        return pack(patches, blocks, detail, (1, 1))
 
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
         """Embed phrases, one row each."""

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -117,12 +117,16 @@ class Embedder:
         pictures: Sequence[Picture],
         stage: str = "Reading regions",
         keys: Sequence[bytes] | None = None,
+        tiles: int = 1,
     ) -> Iterator[Encoded]:
         """The pictures in order, in batches of bounded size. What the cache lacks is encoded.
 
         `keys` are their `digests`, if known. No other process takes part. An encoder that has no
-        regions gives only the embeddings.
+        regions gives only the embeddings. So many `tiles` lie along a picture's longer side.
         """
+        if tiles > 1:
+            yield from self._tiled_regions(pictures, tiles)
+            return
         has_regions = self.encoder.has_regions
         for start in range(0, len(pictures), PICTURES_AT_ONCE):
             self.progress(stage, start, len(pictures))
@@ -144,6 +148,18 @@ class Embedder:
                         raise UnreadablePicture(by_key[key], decoder.failures[key])
             whole = vectors.array.astype(np.float32)
             yield unpack(whole, [packed[key] for key in digests]) if has_regions else Encoded(whole)
+        self.progress(stage, len(pictures), len(pictures))
+
+    def _tiled_regions(self, pictures: Sequence[Picture], count: int) -> Iterator[Encoded]:
+        """One by one, since each is large."""
+        stage = "Reading tiles"
+        quiet = replace(self, processes=ALONE, progress=silent)
+        for done, picture in enumerate(pictures):
+            self.progress(stage, done, len(pictures))
+            key = picture_key(picture) + b"%d tiles" % count
+            if not (packed := self._region_cache.read([key])):
+                self._region_cache.write(packed := {key: self.encoder.encode_tiles(picture, count)})
+            yield unpack(quiet.pictures([picture]), [packed[key]])
         self.progress(stage, len(pictures), len(pictures))
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:

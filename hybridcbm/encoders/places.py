@@ -15,9 +15,10 @@ _MOST_CELLS = 7
 
 
 def heat(matches: np.ndarray) -> np.ndarray:
-    """A `GRID` by `GRID` map of one picture's matches."""
+    """A square map of one picture's matches, of at least `GRID` cells a side."""
     side = math.isqrt(len(matches))
-    places = ((np.arange(GRID) + 0.5) * side / GRID - 0.5).clip(0, side - 1)
+    cells = max(GRID, side)
+    places = ((np.arange(cells) + 0.5) * side / cells - 0.5).clip(0, side - 1)
     stretch = (1 - np.abs(places[:, None] - np.arange(side))).clip(min=0)
     return (stretch @ matches.reshape(side, side) @ stretch.T).astype(np.float32)
 
@@ -33,7 +34,7 @@ def box_of_best(
     if np.ptp(matches) <= 1e-6 * np.abs(matches).max():
         return None
     side, usual = math.isqrt(len(matches)), np.median(matches)
-    best = np.argsort(-matches, kind="stable")[: max(1, reach * len(matches) // GRID**2)]
+    best = np.argsort(-matches, kind="stable")[: max(1, reach * min(side, GRID) ** 2 // GRID**2)]
     cells = np.stack([np.arange(len(matches)) % side, np.arange(len(matches)) // side], 1)
     gaps = np.abs(cells[best, None] - cells).max(2)
     middle = ((gaps[:, best] <= 2) @ (matches[best] - usual) + 1e-3 * matches[best]).argmax()
@@ -42,10 +43,8 @@ def box_of_best(
     for _ in range(max(1, _MOST_CELLS * side // GRID // 2)):
         is_inside = is_warm & (np.abs(cells[is_inside, None] - cells).max(2) <= 1).any(0)
     # A region is a window around its cell, so half of each neighbour belongs to it.
-    corners = (
-        cells[is_inside].min(0) / side - 0.5 / GRID,
-        (cells[is_inside].max(0) + 1) / side + 0.5 / GRID,
-    )
+    rim = 0.5 / max(GRID, side)
+    corners = cells[is_inside].min(0) / side - rim, (cells[is_inside].max(0) + 1) / side + rim
     edges = np.concatenate(corners).clip(0, 1)
     return tuple(((edges - 0.5) * np.tile(frame, 2) + 0.5).round(4).tolist())
 

@@ -14,6 +14,8 @@ from hybridcbm.encoders.places import GRID
 # The most blocks along a side. A phrase is found best in 2 by 2 of the default encoder's patches.
 BLOCK_GRID = 7
 _SAMPLES_A_PATCH = 4
+# However many tiles a picture has, its grid has at most this many regions along a side.
+MOST_SIDE = 3 * GRID
 
 
 class RegionTower(nn.Module, ABC):
@@ -73,6 +75,39 @@ def pooled(tokens: Tensor, most: int) -> Tensor:
         return tokens
     shares = _overlaps(side, most, tokens)
     return (shares[:, None, :, None] * shares[None, :, None, :]).reshape(most**2, -1) @ tokens
+
+
+def mosaic(grids: Tensor, boxes: Tensor, side: int) -> Tensor:
+    """One square grid over a whole picture, from those of its tiles, which lie in these `boxes`.
+
+    `grids` is tiles by regions by features. Where tiles overlap, each counts less towards its rim.
+    """
+    fine = math.isqrt(grids.shape[1])
+    steps, edges = torch.arange(fine + 1) / fine, torch.arange(side + 1)[:, None] / side
+    inward = torch.minimum(steps[1:], 1 - steps[:-1])
+
+    def shares(starts: Tensor, ends: Tensor) -> Tensor:
+        cells = (starts[:, None] + (ends - starts)[:, None] * steps)[:, None]
+        shared = torch.minimum(edges[1:], cells[..., 1:]) - torch.maximum(
+            edges[:-1], cells[..., :-1]
+        )
+        return shared.clamp(min=0) * inward
+
+    across, down = shares(boxes[:, 0], boxes[:, 2]), shares(boxes[:, 1], boxes[:, 3])
+    rows = (across[:, None] @ grids.unflatten(1, (fine, fine))).flatten(0, 1).flatten(1)
+    total = (down.transpose(0, 1).flatten(1) @ rows).view(side * side, -1)
+    return total / (down.sum(2).T @ across.sum(2)).view(-1, 1)
+
+
+def joined_tiles(grids: Sequence[Tensor], boxes: Tensor, count: int) -> tuple[Tensor, ...]:
+    """One picture's patches, blocks and detail, from those of its tiles."""
+    patches, blocks, detail = grids
+    side = min(count * math.isqrt(patches.shape[1]), MOST_SIDE)
+    return (
+        rounded(mosaic(patches, boxes, side)),
+        rounded(mosaic(blocks, boxes, side // 2)),
+        mosaic(detail[..., None], boxes, side)[:, 0],
+    )
 
 
 def values_in_place(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:

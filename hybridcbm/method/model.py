@@ -152,8 +152,12 @@ class _BestMatch(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
         size = max(1, VALUES_AT_ONCE // max(1, regions.shape[1] * len(probes)))
-        found = [(probes @ some.mT).max(2) for some in regions.split(size)]
-        matches, places = (torch.cat(each) for each in zip(*found, strict=True))
+        # Filled in place: small results that lay between the large ones would pin the heap.
+        matches = regions.new_empty(len(regions), len(probes))
+        places = torch.empty_like(matches, dtype=torch.long)
+        for start in range(0, len(regions), size):
+            some = slice(start, start + size)
+            matches[some], places[some] = (probes @ regions[some].mT).max(2)
         context.save_for_backward(regions, places)
         return matches.float(), places
 

@@ -19,11 +19,12 @@ from hybridcbm.method.decisions import Decisions, Repair, key_of_words
 from hybridcbm.method.model import scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.regions import Layout, without_directions
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.memo import Memo, release_freed_memory
 
 FOLDS = 5
 # A class is studied on this many of its pictures, beside this many others.
 STUDIED, _OTHER_PICTURES = 40, 120
+_RESULTS_A_RELEASE = 32
 Value = TypeVar("Value")
 
 
@@ -53,6 +54,8 @@ class Problem:
 
         `variant` holds whatever else the value depends on. Only the latest variant is kept.
         """
+        if name not in self.shared and (len(self.shared) + 1) % _RESULTS_A_RELEASE == 0:
+            release_freed_memory()
         return self.shared.setdefault(name, Memo(1)).get(variant, compute)
 
     @property

@@ -121,7 +121,8 @@ class Grid(Layout):
     def joined(self, whole: Tensor, patches: Tensor, blocks: Tensor, detail: Tensor) -> Tensor:
         """The regions, from the projected patches and blocks."""
         count = patches.shape[1]
-        share = _WINDOW * count / GRID**2  # A coarser grid's patches are windows already.
+        # A coarser grid's patches are windows already, and a finer one is there for small things.
+        share = _WINDOW * min(count / GRID**2, GRID**2 / count)
         windows = F.avg_pool2d(as_grid(patches), 3, 1, 1, count_include_pad=False)
         looks = torch.lerp(patches, windows.flatten(2).mT, share)
         regions = torch.cat([looks, _enlarged(blocks, count)], 2)
@@ -159,6 +160,7 @@ class Projection:
     """The directions in which one subject's regions vary most.
 
     `block_centre` is what blocks of any subject share, and `block_mean` what this subject's do.
+    The regions are those of so many `tiles` along a picture's longer side.
     """
 
     patch_mean: np.ndarray
@@ -166,6 +168,7 @@ class Projection:
     block_centre: np.ndarray
     block_mean: np.ndarray
     block_axes: np.ndarray
+    tiles: int = 1
 
     @classmethod
     def fit(cls, patches: np.ndarray, blocks: np.ndarray, block_centre: np.ndarray) -> "Projection":
@@ -179,7 +182,7 @@ class Projection:
         block_mean = directions.mean(0)
         block_axes = _principal_axes(directions - block_mean)[1]
         parts = patch_mean, patch_axes, tensor(block_centre), block_mean, block_axes
-        return cls(*(part.contiguous().numpy() for part in parts))
+        return cls(*(part.contiguous().numpy() for part in parts))  # type: ignore[arg-type]
 
     def patches(self, patches: Tensor) -> Tensor:
         """Of unit length."""

@@ -66,10 +66,9 @@ class Objective(Task):
         self.is_in_use, train = start.any(2), problem.train
         self.rows = rows_of_an_epoch(problem) if self.is_sparse else np.arange(len(train))
         self.importance = _importance(train.labels[self.rows]) if self.is_sparse else None
-        places = 1 if train.patches is None else train.patches.shape[1]
         self._kept: tuple[Tensor, Tensor] | None = None
         self.model = Bottleneck(static, start, barred_directions(problem)).to(problem.device)
-        if len(train) * max(len(static), places * start.shape[2]) <= _KEPT_VALUES:
+        if len(train) * max(len(static), train.places * start.shape[2]) <= _KEPT_VALUES:
             self._kept = self._read(train)
         self.start = nn.Buffer(self.model.dynamic_probes().detach())
         self._measure_scores()
@@ -174,14 +173,16 @@ class Objective(Task):
     @torch.no_grad()
     def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:
         """The static concepts' scores, and the regions' features in which others are learnt."""
-        problem, scores, learnt = self.problem, [], []
-        for batch in pictures.batches(
-            batch_size(pictures, max(len(self.static), problem.layout.width))
-        ):
-            regions = problem.layout.regions(batch, problem.device)
-            scores.append(self.model.static(regions))
-            learnt.append(regions[..., problem.layout.learnt].contiguous())
-        return torch.cat(scores), torch.cat(learnt)
+        layout, device = self.problem.layout, self.problem.device
+        size = batch_size(pictures, max(len(self.static), layout.width))
+        scores = torch.empty(len(pictures), len(self.static), device=device)
+        places = pictures.places if layout.has_places else 1
+        learnt = torch.empty(len(pictures), places, layout.learnt.stop, device=device)
+        for start in range(0, len(pictures), size):
+            some = slice(start, start + size)
+            regions = layout.regions(pictures.take(some), device)
+            scores[some], learnt[some] = self.model.static(regions), regions[..., layout.learnt]
+        return scores, learnt
 
     def _batch(self, rows: np.ndarray, step: int) -> tuple[Tensor, Tensor]:
         train, decisions = self.problem.train, self.problem.decisions

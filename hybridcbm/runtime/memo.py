@@ -1,5 +1,7 @@
 """Results that are worked out once, and then shared by fits."""
 
+import ctypes
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -32,3 +34,9 @@ class Memo:
             if len(self._kept) > self._most:
                 self._kept.popitem(last=False)
         return value
+
+
+def release_freed_memory() -> None:
+    """Kept results lie among large arrays that were freed, and glibc then holds on to all those."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
