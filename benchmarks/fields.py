@@ -29,7 +29,7 @@ def pipeline(mode: str = "fast") -> Pipeline:
 
 
 @cache
-def field(folder: Path, mode: str = "fast") -> TrainingData:
+def field(folder: Path, mode: str = "fast", tiles: int | None = None) -> TrainingData:
     """All the pictures of a folder as training pictures, with no phrase list.
 
     Tiles are grouped by their table, and a trap's frames by burst.
@@ -37,6 +37,8 @@ def field(folder: Path, mode: str = "fast") -> TrainingData:
     """
     if (folder / "tiles.csv").is_file():
         listing = DataSource([str(folder / "tiles.csv")], group_by="tile").read()
+    elif (folder / "labels.csv").is_file():
+        listing = DataSource([str(folder / "labels.csv")], folder / "pictures").read()
     else:
         root = folder / "pictures" if (folder / "pictures").is_dir() else folder
         rule = "name:^[^_]+" if folder.name == "traps" else None
@@ -52,7 +54,7 @@ def field(folder: Path, mode: str = "fast") -> TrainingData:
         listing, examples=[each._replace(split=None) for each in examples], wanted_splits=()
     )
     dataset = Dataset.of(listing, classes_of(listing, None), Config())
-    return pipeline(mode).prepare(dataset, Config())[0]
+    return pipeline(mode).prepare(dataset, Config(tiles=tiles))[0]
 
 
 def in_folds(data: TrainingData, seed: int, count: int = 5) -> Iterable[TrainingData]:

@@ -27,7 +27,8 @@ _SWITCHES = ("grounded", "regions", "balanced", "as_published")
 _SHARES = ("ratio", "margin", "min_fidelity", "needed_accuracy")
 _WEIGHTS = ("discriminability", "orthogonality", "alignment", "alpha", "beta")
 _POSITIVE = ("score_scale", "concept_lr", "head_lr")
-_OPTIONAL = ("shots", "margin", "min_fidelity", "score_scale", "needed_accuracy")
+MOST_TILES = 12
+_OPTIONAL = ("shots", "tiles", "margin", "min_fidelity", "score_scale", "needed_accuracy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ class Config:
     grounded: bool = False
     needed_accuracy: float | None = None
     min_fidelity: float | None = None
+    multi_label: bool | None = None
 
     discriminability: float = 1.0
     orthogonality: float = 0.1
@@ -50,6 +52,7 @@ class Config:
 
     # The fast solver's own settings.
     regions: bool = True
+    tiles: int | None = None
     nec: int = 15
     balanced: bool = False
 
@@ -72,6 +75,9 @@ class Config:
             if getattr(self, name) not in (True, False):
                 raise self._refusal(name, "True or False")
             object.__setattr__(self, name, bool(getattr(self, name)))
+        if self.multi_label not in (True, False, None):
+            raise self._refusal("multi_label", "True, False or None")
+        self._check("tiles", Integral, 1, MOST_TILES, f"a whole number from 1 to {MOST_TILES}")
         for name, least in _WHOLE.items():
             self._check(name, Integral, least, 2**31, f"a whole number from {least} up")
         for name in _SHARES:

@@ -67,7 +67,7 @@ def read_data(
         require_no_reading_flags(named, data, arguments)
         listing = named_listing(named, data, config.seed)
     elif data:
-        listing = source_of(data, arguments).read()
+        listing = replace(source_of(data, arguments), multi_label=config.multi_label).read()
     else:
         listing = Listing(arguments.classes)
     if listing.examples:
@@ -92,6 +92,8 @@ def read_more(model: Model, arguments: Namespace) -> Dataset:
 def listing_for(model: Model, arguments: Namespace) -> Listing:
     """More pictures for a model, grouped by its rule unless the flags give another."""
     source, rule = source_of(arguments.data, arguments), model.data.group_by
+    multi_label = getattr(arguments, "multi_label", None) or model.data.is_multi_label
+    source = replace(source, multi_label=multi_label)
     if source.group_by or not rule:
         return source.read()
     try:

@@ -56,6 +56,8 @@ def _on_data(model: Model, arguments: Namespace) -> dict[str, Any]:
 
 def _as_text(report: dict[str, Any]) -> str:
     lines = Accuracy.from_json(report).lines
+    if report["mean_average_precision"] is not None:
+        return "\n".join([*lines, *_precision_and_recall(report), *_wrong_pictures(report)])
     for key, line in _LINES.items():
         if report[key] is None:
             lines.append(f"  {line.split(':')[0]}: not measured, for want of concepts or pictures")
@@ -70,7 +72,7 @@ def _as_text(report: dict[str, Any]) -> str:
     if measured := [each for each in report["concepts"] if each["pictures"]]:
         lines.append("Taught concepts, on held-out pictures")
         lines += ["  {accuracy:5.1f}% of {pictures:<4}  {concept}".format(**e) for e in measured]
-    return "\n".join([*lines, *_by_class(report)])
+    return "\n".join([*lines, *_by_class(report), *_wrong_pictures(report)])
 
 
 def _by_class(report: dict[str, Any]) -> list[str]:
@@ -87,6 +89,22 @@ def _by_class(report: dict[str, Any]) -> list[str]:
         lines.append(f"  {each['pictures']:4}  {each['class']}, taken for {each['taken_for']}")
     if len(confusions) > LISTED:
         lines.append(f"  --json lists all {len(confusions)}.")
+    return lines
+
+
+def _precision_and_recall(report: dict[str, Any]) -> list[str]:
+    names = ("average_precision", "precision", "recall")
+    lines = ["Average precision, precision and recall by class, with the probe's in brackets"]
+    for each in report["classes"]:
+        values = (each[key] for name in names for key in (name, f"probe_{name}"))
+        cells = ["  -" if value is None else f"{value:3.0f}" for value in values]
+        figures = "  {} ({})  {} ({})  {} ({})".format(*cells)
+        lines.append(f"{figures}  of {each['pictures']:<4}  {each['class']}")
+    return lines
+
+
+def _wrong_pictures(report: dict[str, Any]) -> list[str]:
+    lines = []
     # A picture whose file is not known goes by a number, which would tell a reader nothing.
     files = [each for each in report["wrong"] if not each["picture"].split()[-1].isdecimal()]
     if files:

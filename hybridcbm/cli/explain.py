@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     with closing(ProgressBars()) as bars:
         progress = bars if len(pictures) > LISTED else silent
         embedder = Embedder(encoder_for(model.data.space), progress=progress)
-        failures = embedder.readable_pictures(pictures, regions=True).failures
+        failures = embedder.readable_pictures(pictures, regions=model.tiles == 1).failures
     skipped += [Skipped(str(pictures[row]), why) for row, why in sorted(failures.items())]
     report_skipped(skipped)
     if not (readable := [each for row, each in enumerate(pictures) if row not in failures]):
@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
         flagged = sum(why.out_of_scope for _, why in explained)
         print(f"Wrote {out}: {len(explained)} pictures, {flagged} of them out of scope")
     else:
-        print("\n\n".join(_as_text(*pair) for pair in explained))
+        print("\n\n".join(_as_text(model, *pair) for pair in explained))
 
 
 def _class(model: Model, name: str) -> int:
@@ -62,18 +62,26 @@ def _class(model: Model, name: str) -> int:
     raise HybridCBMError(f"The model has no class {name!r}. It has {some(model.data.class_names)}.")
 
 
-def _as_text(picture: Picture, why: Explanation) -> str:
-    others = ", ".join(f"{name} {chance:.0%}" for name, chance in why.top_classes[1:3])
-    lines = [f"{picture}: {wording.answer(why)}" + f" (then {others})" * (not why.out_of_scope)]
+def _as_text(model: Model, picture: Picture, why: Explanation) -> str:
+    rest = why.top_classes[len(why.found) :][:2] if why.found else ()
+    others = ", ".join(f"{name} {chance:.0%}" for name, chance in rest)
+    lines = [f"{picture}: {wording.answer(why)}" + f" (then {others})" * bool(others)]
     lines += [f"  {remark}" for remark in wording.remarks(why)]
-    if why.versus:
-        lines.append(f"  Why {why.class_name}, and not {why.versus}:")
+    for each in (why, *why.also_found):
+        if each.versus or model.data.is_multi_label:
+            lines.append(
+                f"  Why {each.class_name}{f', and not {each.versus}' * bool(each.versus)}:"
+            )
+        lines += _terms(each)
+    return "\n".join(lines)
+
+
+def _terms(why: Explanation) -> list[str]:
     shown = sorted(why.evidence[:LISTED], key=lambda each: -each.contribution)
-    lines += map(_term, shown)
+    lines = list(map(_term, shown))
     if rest := wording.cut_off(why, shown):
         lines.append(f"  And {rest}.")
-    lines += [f"  {why.bias:+6.2f}  bias", f"  {why.logit:+6.2f}  logit, their sum"]
-    return "\n".join(lines)
+    return [*lines, f"  {why.bias:+6.2f}  bias", f"  {why.logit:+6.2f}  logit, their sum"]
 
 
 def _term(evidence: Evidence) -> str:

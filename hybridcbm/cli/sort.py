@@ -39,8 +39,10 @@ def run(arguments: Namespace) -> None:
 
 def _counts(rows: Sequence[sorting.Suggestion], out: Path) -> list[str]:
     counts = Counter(row.copy.parent.name for row in rows if row.copy)
+    copied = counts.total()
+    counts.update(name for row in rows if row.status == "sure" for name in row.class_names[1:])
     folders = [*sorted(counts.keys() - {UNSURE, NONE}), UNSURE, NONE]
-    title = f"Copied {counts.total()} pictures into {out}, and listed them in {out / TABLE}:"
+    title = f"Copied {copied} pictures into {out}, and listed them in {out / TABLE}:"
     return [title, *(f"  {counts[folder]:6}  {folder}" for folder in folders)]
 
 

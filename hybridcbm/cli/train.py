@@ -106,7 +106,8 @@ def _fitted_again(name: str, arguments: Namespace, runtime: Runtime) -> Model:
     push.check_encoder(model.data.space, arguments)
     _warn_of_what_is_lacking(pipeline, model.data.space.encoder, config, arguments)
     counts = np.bincount(model.data.splits["train"].labels)
-    warn_of_unequal_classes(model.data.class_names, counts, config)
+    if not model.data.is_multi_label:
+        warn_of_unequal_classes(model.data.class_names, counts, config)
     model = _with_regions_if_asked(model, config, arguments, pipeline)
     model = pipeline.retrain(model, config, bool(arguments.check_names))
     report_on_phrases(pipeline.problem(model), model)

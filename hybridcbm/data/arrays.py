@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from hybridcbm.config import Config
 from hybridcbm.data.candidates import ByClass, NoClassInCommon
@@ -20,6 +21,7 @@ from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, Label, match, readable, some
 from hybridcbm.method.data import TrainingData
+from hybridcbm.method.pictures import objects
 
 log = logging.getLogger(__name__)
 _NAME_THE_NUMBERS = (
@@ -58,15 +60,10 @@ def dataset_of(
 
     `earlier` is what a loaded model learnt from. Classes that recur keep their phrases.
     """
-    given, pictures = np.asarray(y, object if isinstance(y, list) else None), as_pictures(x)
+    pictures = as_pictures(x)
     count = len(x if pictures is None else pictures)
-    if given.shape != (count,):
-        raise HybridCBMError(
-            f"y needs one label for each of the {count} inputs: it is {given.shape}."
-        )
-    rows = _labelled_rows(given.tolist(), names)
-    known = given[rows]
-    if given.dtype == object and len({type(label) for label in known}) == 1:
+    rows, known, blank = _labels_by_row(y, count, names, config.multi_label)
+    if known.dtype == object and len({type(label) for label in known}) == 1:
         known = np.array(known.tolist())
     try:
         labels, codes = np.unique(known, return_inverse=True)
@@ -75,6 +72,8 @@ def dataset_of(
             "y mixes labels of different kinds, such as text and numbers."
         ) from error
     plain = list(map(_plain, labels.tolist()))
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] > len(plain):
+        raise HybridCBMError("A column of y has no 1, so there is nothing to learn its class from.")
     are_unnamed_numbers = names is None and all(type(label) is int for label in plain)
     files = None if candidates is None else _concept_files(candidates)
     if names is None and earlier:
@@ -96,7 +95,7 @@ def dataset_of(
         for row, k in zip(rows, codes, strict=True)
     ]
     # Only validation is set aside: the caller keeps their own test pictures.
-    listing = Listing("X", examples, wanted_splits=("val",))
+    listing = _with_blank(Listing("X", examples, wanted_splits=("val",)), inputs, blank)
     try:
         dataset = Dataset.of(listing, classes, config, files or _kept(earlier, classes))
     except NoClassInCommon as error:
@@ -107,7 +106,7 @@ def dataset_of(
         message = "The labels are numbers, so the classes are taken to be %s. %s"
         log.warning(message, some([each.name for each in classes]), _NAME_THE_NUMBERS)
     if pictures is None:
-        dataset = replace(dataset, embedded=_rows(x, rows))
+        dataset = replace(dataset, embedded=_rows(x, rows + (blank or [])))
     return dataset, labels
 
 
@@ -132,28 +131,80 @@ def _renumbering_would_reorder(earlier: TrainingData | None) -> bool:
     return names != sorted(names)
 
 
-def listing_of(x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class], np.ndarray | None]:
+def listing_of(
+    x: Any, y: Any, groups: Any, data: TrainingData
+) -> tuple[Listing, list[Class], np.ndarray | None]:
     """Labelled inputs for a model that exists, and their embeddings if that is what they are.
 
     `y` holds the model's labels or its classes' names, or new ones.
     """
-    x, labels = settled(x), np.asarray(y, object).tolist()
+    x = settled(x)
     pictures = as_pictures(x)
     inputs = pictures or [f"embedding {row}" for row in range(len(x))]
-    if np.shape(labels) != (len(inputs),):
-        raise HybridCBMError(f"y needs one label for each of the {len(inputs)} inputs.")
-    rows = _labelled_rows(labels, None)
-    owners = group_names(groups, len(inputs))
-    examples = [Example(inputs[row], str(labels[row]), group=owners[row]) for row in rows]
+    y = label_sets(y, data.labels or data.class_names) or y
+    rows, known, blank = _labels_by_row(y, len(inputs), None, data.is_multi_label)
+    owners, labels = group_names(groups, len(inputs)), known.tolist()
+    examples = [
+        Example(inputs[row], str(label), group=owners[row])
+        for row, label in zip(rows, labels, strict=True)
+    ]
     # The caller keeps their own test pictures, unless the model has a test split to keep up.
-    listing = Listing("X", examples)
-    label_of = {str(labels[row]): _plain(labels[row]) for row in rows}
+    listing = _with_blank(Listing("X", examples), inputs, blank)
+    label_of = {str(label): _plain(label) for label in labels}
     codes = listing.codes()
     classes = [
         Class(code, name, label=label_of[code] if isinstance(label_of[code], Label) else None)
         for code, name in zip(codes, readable(codes), strict=True)
     ]
-    return listing, classes, None if pictures else _rows(x, rows)
+    return listing, classes, None if pictures else _rows(x, rows + (blank or []))
+
+
+def label_sets(y: Any, columns: Sequence[Any] | None = None) -> list[list[Any]] | None:
+    """Each input's labels, if `y` is lists of them or an indicator matrix, and otherwise None.
+
+    A matrix's `columns` are by default its own headings, or else their numbers.
+    """
+    columns = list(y.columns) if hasattr(y, "columns") else columns
+    given = y.toarray() if issparse(y) else y.to_numpy() if hasattr(y, "to_numpy") else y
+    if not (rows := list(given) if np.iterable(given) else []):
+        return None
+    if not all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in rows):
+        return None
+    widths = set(map(len, rows))
+    is_matrix = len(widths) == 1 and max(widths) > 1 and not isinstance(rows[0], set | frozenset)
+    if not (is_matrix and all(cell in (0, 1) for row in rows for cell in row)):
+        return [list(dict.fromkeys(map(_plain, row))) for row in rows]
+    columns = range(max(widths)) if columns is None else columns
+    if widths != {len(columns)}:
+        raise HybridCBMError(f"y needs a column for each of the {len(columns)} classes.")
+    return [[columns[at] for at in np.flatnonzero(row).tolist()] for row in rows]
+
+
+def _labels_by_row(
+    y: Any, count: int, names: Any, multi_label: bool | None
+) -> tuple[list[int], np.ndarray, list[int] | None]:
+    """Rows of the inputs with a label each, and those of no class if there may be several."""
+    if (sets := label_sets(y)) is None:
+        given = np.asarray(y, object if isinstance(y, list) else None)
+        if given.shape != (count,):
+            raise HybridCBMError(
+                f"y needs one label for each of the {count} inputs: it is {given.shape}."
+            )
+        rows = _labelled_rows(given.tolist(), names)
+        return rows, given[rows], [] if multi_label else None
+    if len(sets) != count:
+        raise HybridCBMError(f"y needs labels for each of the {count} inputs: it has {len(sets)}.")
+    if multi_label is False:
+        raise HybridCBMError("y gives sets of labels, but a picture is to have one class here.")
+    if not (rows := [row for row, own in enumerate(sets) for _ in own]):
+        raise HybridCBMError("y has no labels.")
+    labels = objects([label for own in sets for label in own])
+    return rows, labels, [row for row, own in enumerate(sets) if not own]
+
+
+def _with_blank(listing: Listing, inputs: Sequence[Picture], blank: list[int] | None) -> Listing:
+    others = [Example(inputs[row], "") for row in blank or ()]
+    return replace(listing, others=others, is_multi_label=blank is not None)
 
 
 def group_names(groups: Any, count: int) -> list[str | None]:
@@ -179,7 +230,7 @@ def _labelled_rows(labels: list[Any], names: Any) -> list[int]:
 
 
 def _rows(embeddings: Any, rows: list[int]) -> Any:
-    return embeddings if len(rows) == len(embeddings) else np.asarray(embeddings)[rows]
+    return embeddings if rows == list(range(len(embeddings))) else np.asarray(embeddings)[rows]
 
 
 def _plain(label: Any) -> Any:

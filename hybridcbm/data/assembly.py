@@ -93,13 +93,17 @@ def assemble(
     elif earlier:
         classes = [classes[places[each.code]] for each in dataset.classes]
 
+    splits = {split: replace(pool.split(split), targets=None) for split in SPLITS}
+    is_multi_label = listing.is_multi_label or bool(grown and grown.is_multi_label)
+    if is_multi_label:
+        splits = {name: own.with_targets(len(classes)) for name, own in splits.items()}
     prompts = _prompts(classes, earlier, embedder)
     no_phrases = Phrases.open_to_all([], prompts[:0])
     data = TrainingData(
         earlier.space if earlier else embedder.encoder.space,
         shown_names(classes),
         prompts,
-        {split: pool.split(split) for split in SPLITS},
+        splits,
         candidates=no_phrases,
         proposals=earlier.proposals if earlier else no_phrases,
         class_codes=tuple(each.code for each in classes),
@@ -111,6 +115,7 @@ def assemble(
         is_of_thumbnails=is_of_thumbnails,
         is_public=listing.is_public and earlier is None,
         others=others,
+        is_multi_label=is_multi_label,
         group_by=remembered if rule == NO_RULE else rule,
     )
     report_copies(data)
@@ -161,12 +166,11 @@ def _others(
         parts.append(
             earlier.others.take(~np.isin(earlier.others.ids, listed.ids[listed.is_confirmed]))
         )
-    if dataset.listing.others and dataset.embedded is not None:
-        raise HybridCBMError("Pictures of no class are given as pictures, and not as embeddings.")
     if dataset.listing.others:
         listing = Listing(dataset.listing.source, dataset.listing.others)
-        listing, pictures = readable(listing, embedder, projection is not None)
-        parts.append(replace(with_regions(pictures, embedder, projection), files=None))
+        given = None if dataset.embedded is None else dataset.embedded[-len(listing.examples) :]
+        listing, pictures = readable(listing, embedder, projection is not None, given)
+        parts.append(with_regions(pictures, embedder, projection))
         skipped = listing.skipped
     if not any(parts):
         return None, skipped

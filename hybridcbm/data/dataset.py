@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 class Dataset:
     """Read and checked before the encoder loads, so that bad input fails at once.
 
-    With no examples in `listing`, there are only class names. `embedded` holds the examples'
-    embeddings, if the caller has them already. `summary` says what was understood. `answers` are
-    a table's concept labels.
+    With no examples in `listing`, there are only class names. `embedded` holds the embeddings
+    of the examples and then of the `others`, if the caller has them already. `summary` says what
+    was understood. `answers` are a table's concept labels.
     """
 
     listing: Listing
@@ -106,9 +106,9 @@ def trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list
 def _with_others_apart(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
     """Without the class `_none of these`, whose pictures become the listing's `others`."""
     codes = {each.code for each in classes if says_no_class(each.name) or says_no_class(each.code)}
-    others = [each for each in listing.examples if each.code in codes and each.split != "test"]
+    others = [*listing.others, *(each for each in listing.examples if each.code in codes)]
     examples = [each for each in listing.examples if each.code not in codes]
-    listing = replace(listing, examples=examples, others=[*listing.others, *others])
+    listing = replace(listing, examples=examples, others=[e for e in others if e.split != "test"])
     return listing, [each for each in classes if each.code not in codes]
 
 

@@ -43,6 +43,7 @@ def readable(
     """
     if embeddings is not None:
         vectors = as_embeddings(embeddings, embedder.encoder.space).astype(np.float16)
+        vectors = vectors[: len(listing.examples)]
         return listing, FeatureSet(vectors, np.zeros(len(vectors), np.int64))
     files = [each.picture for each in listing.examples]
     found = embedder.readable_pictures(files, regions=regions)

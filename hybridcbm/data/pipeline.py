@@ -12,6 +12,7 @@ from hybridcbm.data.concept_labels import with_lessons
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.gathering import with_candidates, with_earlier_phrases
 from hybridcbm.data.readers.listing import Skipped
+from hybridcbm.data.tiling import with_tiles
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import Translator, find_translator
 from hybridcbm.method.data import TrainingData
@@ -70,6 +71,8 @@ class Pipeline(Fitter):
                 data = with_regions_added(data, decisions, lambda: self.embedder)
             except HybridCBMError as error:
                 log.warning("%s", error)
+        if data.has_pictures and not (known and (known.projection or known.has_pictures)):
+            data = with_tiles(data, config, self.embedder)
         if dataset.answers:
             decisions = with_lessons(decisions, dataset.answers, data, self.embedder)
         if earlier and earlier.is_untested:  # Its suggestions were made without seeing a picture.

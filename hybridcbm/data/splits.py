@@ -117,9 +117,10 @@ def draw_splits(
 
 def report_copies(data: TrainingData) -> None:
     """Say which held-out pictures will not be counted, and how many others were grouped."""
-    first_in: dict[int, tuple[str, int]] = {}
+    first_in: dict[int, tuple[str, str | None]] = {}
     for split in SPLITS:
-        pictures, groups = data.splits[split], data.splits[split].groups.tolist()
+        pictures = data.splits[split].without_regions().once_each()
+        groups = pictures.groups.tolist()
         repeats = [row for row, group in enumerate(groups) if group in first_in]
         if repeats:
             log.warning(
@@ -128,11 +129,12 @@ def report_copies(data: TrainingData) -> None:
                 *(len(repeats), SPLIT_NAMES[split]),
             )
         for row in [row for row in repeats if pictures.path(row)][:LISTED]:
-            earlier, its_row = first_in[groups[row]]
-            original = data.splits[earlier].path(its_row) or f"a {SPLIT_NAMES[earlier]} picture"
+            earlier, its_path = first_in[groups[row]]
+            original = its_path or f"a {SPLIT_NAMES[earlier]} picture"
             log.warning("  %s and %s", pictures.path(row), original)
-        first_in = {group: (split, row) for row, group in enumerate(groups)} | first_in
-    sizes = np.unique(data.splits["train"].groups, return_counts=True)[1]
+        first_in = {g: (split, pictures.path(row)) for row, g in enumerate(groups)} | first_in
+    train = data.splits["train"].without_regions().once_each()
+    sizes = np.unique(train.groups, return_counts=True)[1]
     if (sizes > 1).any():
         count = int((sizes > 1).sum())
         message = "%d training pictures are copies or siblings, in %s. No group is ever split."

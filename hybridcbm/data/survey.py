@@ -55,7 +55,8 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
     labels = np.array([label_of[each.code] for each in examples])
     # A named set comes with its splits, and may be too large to read twice.
     digests = list(map(_digest, examples)) if listing.wanted_splits else []
-    _warn_of_copies(examples, digests)
+    if not listing.is_multi_label:
+        _warn_of_copies(examples, digests)
     sides = np.array([each.split or "train" for each in examples], object)
     drawn = [split for split in listing.wanted_splits if split not in set(sides)]
     if drawn and is_large(listing, int((sides == "train").sum())):
@@ -66,11 +67,18 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
         sides = draw_splits(sides, labels, np.array(groups), sides == "train", drawn, config.seed)
     counts = np.array([np.bincount(labels[sides == s], minlength=len(names)) for s in SPLITS])
     warn_of_thin_classes(names, counts)
-    warn_of_unequal_classes(names, counts[0], config)
+    if not listing.is_multi_label:
+        warn_of_unequal_classes(names, counts[0], config)
 
     given = {each.split for each in examples}
-    lines = [f"{listing.source}: {len(names)} classes, {counts.sum()} pictures"]
-    for split, count in zip(SPLITS, counts.sum(1), strict=True):
+    sizes = counts.sum(1)
+    if listing.is_multi_label:
+        sizes = np.array([len(set(np.array(digests, object)[sides == s])) for s in SPLITS])
+    lines = [f"{listing.source}: {len(names)} classes, {sizes.sum()} pictures"]
+    if listing.is_multi_label:
+        several = sum(count > 1 for count in Counter(digests).values())
+        lines.append(f"  A picture may have several classes, and {several} do.")
+    for split, count in zip(SPLITS, sizes, strict=True):
         if split in given:
             origin = f"from {listing.split_origin}"
         elif split == "train":
@@ -136,7 +144,8 @@ def _warn_of_copies(examples: Sequence[Example], digests: Sequence[bytes]) -> No
         (first.setdefault(key, each), each) for each, key in zip(examples, digests, strict=False)
     ]
     if torn := [(one, other) for one, other in pairs if one.code != other.code]:
-        log.warning("%d pictures are in two classes at once, so one label is wrong:", len(torn))
+        message = "%d pictures are in two classes at once. If that is meant, give --multi-label:"
+        log.warning(message, len(torn))
     for one, other in torn[:LISTED]:
         log.warning("  %s and %s", one.picture, other.picture)
 

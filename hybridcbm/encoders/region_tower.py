@@ -83,7 +83,8 @@ def mosaic(grids: Tensor, boxes: Tensor, side: int) -> Tensor:
     `grids` is tiles by regions by features. Where tiles overlap, each counts less towards its rim.
     """
     fine = math.isqrt(grids.shape[1])
-    steps, edges = torch.arange(fine + 1) / fine, torch.arange(side + 1)[:, None] / side
+    steps, edges = (torch.arange(n + 1, device=grids.device) / n for n in (fine, side))
+    edges = edges[:, None]
     inward = torch.minimum(steps[1:], 1 - steps[:-1])
 
     def shares(starts: Tensor, ends: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ def tile_boxes(size: tuple[int, int], count: int) -> np.ndarray:
 
 
 def tiles_of(picture: Image.Image, boxes: np.ndarray) -> list[Image.Image]:
-    return [picture.crop(box) for box in np.round(boxes * (picture.size * 2)).astype(int).tolist()]
+    """Each is made square, so that no encoder cuts anything off it."""
+    tiles = map(picture.crop, np.round(boxes * (picture.size * 2)).astype(int).tolist())
+    return [tile.resize((max(tile.size),) * 2) for tile in tiles]
 
 
 def side_for(count: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from sklearn.metrics import accuracy_score
 
-from hybridcbm.data.arrays import as_pictures, settled
+from hybridcbm.data.arrays import as_pictures, label_sets, settled
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.places import over_the_whole
@@ -26,26 +26,33 @@ from hybridcbm.method.explanation import (
     sights_of,
     with_opinion,
 )
-from hybridcbm.method.trained import softmax
 from hybridcbm.workbench.editing import tidy_phrase
 from hybridcbm.workbench.evaluation import judges
 
 
 class Answers(State):
     def predict(self, X: Inputs) -> np.ndarray:
-        """One of `classes_` for each input."""
-        best = self._logits(X).argmax(1)
-        return self.classes_[best]
+        """One of `classes_` for each input or, if it may have several, a 0 or 1 for each."""
+        logits = self._logits(X)
+        if self._model.data.is_multi_label:
+            return self._model.found(logits).astype(int)
+        return self.classes_[logits.argmax(1)]
 
     def predict_proba(self, X: Inputs) -> np.ndarray:
         """Inputs by classes."""
-        return softmax(self._logits(X))
+        return self._model.chances(self._logits(X))
 
     def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. `y` may hold the labels, the classes' names, or their folders' names."""
         data = self._model.data
         names = [data.class_names, data.class_codes, self.classes_.tolist()]
         index_of = {name: index for each in names for index, name in enumerate(each)}
+        if data.is_multi_label:
+            sets = label_sets(y, names[-1]) or [[label] for label in y]
+            indices = ({index_of.get(e, index_of.get(str(e), -1)) for e in own} for own in sets)
+            pairs = zip(indices, self.predict(X), strict=True)
+            is_right = [own == set(np.flatnonzero(found)) for own, found in pairs]
+            return float(np.average(is_right, weights=sample_weight))
         wanted = [
             index_of.get(label, index_of.get(str(label), -1)) for label in np.asarray(y).tolist()
         ]
@@ -133,7 +140,7 @@ class Answers(State):
         """A small grid over the picture: the concept's scores, or else the whole decision's."""
         index = None if concept is None else self._concept(concept)
         pictures = self._pictures([picture], "heat_map")
-        (sight,) = sights(self._model, self._encoder.encode_regions(pictures))
+        (sight,) = sights(self._model, self._encoder.encode_regions(pictures, self._model.tiles))
         if index is not None:
             return over_the_whole(sight.heat(index), sight.frame)
         label = int(self._model.head.logits(sight.scores[None]).argmax())

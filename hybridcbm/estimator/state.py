@@ -146,7 +146,8 @@ class State(BaseEstimator):
         """The inputs as the model takes them, a few at a time. There is always one batch."""
         x = settled(x)
         if (pictures := as_pictures(x)) is not None:
-            yield from encoded_batches(pictures, Embedder(self._encoder), regions, self._uses_cache)
+            embedder, tiles = Embedder(self._encoder), self._model.tiles
+            yield from encoded_batches(pictures, embedder, regions, self._uses_cache, tiles)
             return
         rows = self._embeddings(x)
         yield from np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
@@ -168,7 +169,7 @@ class State(BaseEstimator):
 
     def _labelled(self, x: Any, y: Any, groups: Any) -> tuple[Listing, list[Class], Any]:
         """The inputs with their classes, and their embeddings if that is what they are."""
-        listing, classes, rows = listing_of(x, y, groups)
+        listing, classes, rows = listing_of(x, y, groups, self._model.data)
         return listing, classes, None if rows is None else self._embeddings(rows)
 
     def _refuse_embeddings_for_regions(self) -> None:

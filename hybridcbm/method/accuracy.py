@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.multiclass import OneVsRestClassifier
 
 from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.language.classes import some
-from hybridcbm.method.data import digest_of_data
+from hybridcbm.method.data import TrainingData, digest_of_data
 from hybridcbm.method.held_out import HeldOut, Trial, for_choosing, for_the_figure
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.memo import Memo
@@ -28,6 +30,8 @@ _WHICH = {
 # scikit-learn's C, on embeddings whose spread has been brought to `_SPREAD`.
 _STRENGTHS, _SPREAD = (1.0, 10.0, 100.0), 4
 _recent = Memo(8)
+ProbeFigures = float | dict[str, Any] | None
+"""Its accuracy or, for pictures of several classes, its `set_figures`."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Accuracy:
 
     `left_out` counts the held-out pictures that the model learnt from, or from whose copies it did.
     `in_no_fold` counts those that cross-validation never held out. The figure says nothing of the
-    `unmeasured_classes`.
+    `unmeasured_classes`. A picture of several classes is right if just those are found, and then
+    there is a mean average precision too.
     """
 
     split: str
@@ -48,6 +53,8 @@ class Accuracy:
     left_out: int = 0
     in_no_fold: int = 0
     unmeasured_classes: tuple[str, ...] = ()
+    mean_average_precision: float | None = None
+    probe_mean_average_precision: float | None = None
 
     @classmethod
     def from_json(cls, report: dict[str, Any]) -> Self:
@@ -57,17 +64,28 @@ class Accuracy:
             own[name] = tuple(own.get(name, ()))
         return cls(**own)
 
+    def beside(self, probe: "ProbeFigures") -> Self:
+        if not isinstance(probe, dict):
+            return replace(self, probe=probe)
+        mean = probe["mean_average_precision"]
+        return replace(self, probe=probe["accuracy"], probe_mean_average_precision=mean)
+
     @property
     def headline(self) -> str:
         low, high = self.accuracy_interval
         which = f"{self.pictures} {_WHICH.get(self.split, 'pictures')}"
-        return f"Accuracy: {self.accuracy:.1f}% of {which} (95% interval {low:.1f} to {high:.1f})."
+        figure = f"{self.accuracy:.1f}% of {which} (95% interval {low:.1f} to {high:.1f})."
+        if self.mean_average_precision is None:
+            return f"Accuracy: {figure}"
+        return f"Mean average precision: {self.mean_average_precision:.1f}%. All right: {figure}"
 
     @property
     def lines(self) -> list[str]:
         lines = [self.headline]
         if self.probe is not None:
-            lines.append(f"A plain linear probe gets {self.probe:.1f}% of the same pictures.")
+            figures = (self.probe_mean_average_precision, self.probe)
+            gets = " and ".join(f"{each:.1f}%" for each in figures if each is not None)
+            lines.append(f"A plain linear probe gets {gets} of the same pictures.")
         if self.left_out:
             lines.append(
                 f"Left out, as training pictures or their copies or siblings: {self.left_out}."
@@ -92,7 +110,7 @@ def accuracy_of(model: Model, with_probe: bool = True) -> Accuracy | None:
     if (held_out := for_the_figure(model)) is None:
         return None
     probe = own_probe_accuracy(model, held_out) if with_probe else None
-    return replace(accuracy_on(model, held_out), probe=probe)
+    return accuracy_on(model, held_out).beside(probe)
 
 
 def accuracy_lines(model: Model) -> list[str]:
@@ -106,7 +124,8 @@ def accuracy_on(model: Model, held_out: HeldOut) -> Accuracy:
     to_review = None
     if model.review_below is not None:
         to_review = 100 * float(held_out.judged(model).needs_review.mean())
-    names, measured = model.data.class_names, set(pictures.labels.tolist())
+    names, is_measured = model.data.class_names, held_out.truth.sum(0)
+    by_class = set_figures(held_out.truth, held_out.chances) if model.data.is_multi_label else {}
     return Accuracy(
         split=held_out.method,
         pictures=len(pictures),
@@ -116,8 +135,31 @@ def accuracy_on(model: Model, held_out: HeldOut) -> Accuracy:
         to_review=to_review,
         left_out=held_out.left_out,
         in_no_fold=held_out.in_no_fold,
-        unmeasured_classes=tuple(name for k, name in enumerate(names) if k not in measured),
+        unmeasured_classes=tuple(name for k, name in enumerate(names) if not is_measured[k]),
+        mean_average_precision=by_class.get("mean_average_precision"),
     )
+
+
+def set_figures(truth: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
+    """In percent, for pictures of several classes. What a class has no picture to show is None."""
+    found = chances > 0.5
+    right = (truth & found).sum(0).tolist()
+
+    def shares_of(counts: np.ndarray) -> list[float | None]:
+        pairs = zip(right, counts.tolist(), strict=True)
+        return [100 * some / count if count else None for some, count in pairs]
+
+    averages = [
+        100 * float(average_precision_score(own, chance)) if own.any() else None
+        for own, chance in zip(truth.T, chances.T, strict=True)
+    ]
+    return {
+        "accuracy": 100 * float((truth == found).all(1).mean()),
+        "mean_average_precision": float(np.mean([e for e in averages if e is not None] or [0])),
+        "average_precision": averages,
+        "precision": shares_of(found.sum(0)),
+        "recall": shares_of(truth.sum(0)),
+    }
 
 
 def with_figures(model: Model) -> Model:
@@ -171,7 +213,7 @@ def change_line(before: Model, after: Model) -> str:
     return f"{new.headline} It was {old.accuracy:.1f}%: {verdict} measurable change."
 
 
-def probe_accuracy(model: Model, held_out: HeldOut) -> float | None:
+def probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
     """In percent, of L2 logistic regression on the embeddings. None for a very large set.
 
     Its strength is the one that does best on the pictures on which settings may be chosen.
@@ -182,11 +224,14 @@ def probe_accuracy(model: Model, held_out: HeldOut) -> float | None:
     if (chooser := for_choosing(model)) is None:
         return _accuracy(held_out, _STRENGTHS[1])
     tried = {strength: _accuracy(chooser, strength) for strength in _STRENGTHS}
-    best = max(tried, key=tried.__getitem__)
+    merits = {
+        k: v["mean_average_precision"] if isinstance(v, dict) else v for k, v in tried.items()
+    }
+    best = max(merits, key=merits.__getitem__)
     return _accuracy(held_out, best) if held_out.method == "test" else tried[best]
 
 
-def own_probe_accuracy(model: Model, held_out: HeldOut) -> float | None:
+def own_probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
     """On the model's own held-out pictures. No edit changes it, so it is worked out only once."""
     key, stored = _key(model, held_out), model.measured.get("probe")
     if stored and stored[0] == key:
@@ -204,17 +249,23 @@ def _key(model: Model, held_out: HeldOut) -> str:
     return f"{digest_of_data(model.data, with_phrases=False)} {settings}"
 
 
-def _accuracy(held_out: HeldOut, strength: float) -> float:
-    right = sum(_count_right(trial, strength) for trial in held_out.trials)
-    return 100 * right / len(held_out.pictures)
+def _accuracy(held_out: HeldOut, strength: float) -> Any:
+    data = held_out.model.data
+    chances = np.concatenate([_probe_chances(data, trial, strength) for trial in held_out.trials])
+    if data.is_multi_label:
+        return set_figures(held_out.truth, chances)
+    return 100 * float((chances.argmax(1) == held_out.pictures.labels).mean())
 
 
-def _count_right(trial: Trial, strength: float) -> int:
-    train = trial._replace(all_train=trial.all_train.without_regions()).train
+def _probe_chances(data: TrainingData, trial: Trial, strength: float) -> np.ndarray:
+    train = data.with_others(trial.all_train) if data.is_multi_label else trial.all_train
+    train = trial._replace(all_train=train.without_regions()).train.once_each()
     rows = train.vectors.astype(np.float32)
     mean, scale = rows.mean(0), _SPREAD / max(np.sqrt(rows.var(0).sum()), 1e-12)
     with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
         probe = LogisticRegression(C=strength, max_iter=200)
-        probe.fit((rows - mean) * scale, train.labels)
-    predicted = probe.predict((trial.pictures.vectors - mean) * scale)
-    return int((predicted == trial.pictures.labels).sum())
+        probe = OneVsRestClassifier(probe) if data.is_multi_label else probe
+        probe.fit((rows - mean) * scale, train.targets if data.is_multi_label else train.labels)
+    chances = np.zeros((len(trial.pictures), len(data.class_names)))
+    chances[:, probe.classes_] = probe.predict_proba((trial.pictures.vectors - mean) * scale)
+    return chances

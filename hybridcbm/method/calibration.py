@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize
+from scipy.special import expit
 from torch import Tensor
 
 from hybridcbm.budgets import SAMPLE
@@ -24,6 +26,8 @@ _MOST_BIAS = 0.5
 _UNFOUNDED = 0.02
 # With no picture to hold out, the few that there are will have been fitted far too well.
 _UNTRIED_SCALE = 0.5
+# Beside a held-out picture. The pull keeps classes that are never mistaken from infinite logits.
+_A_TRAINING_PICTURE, _PULL = 0.1, 0.02
 
 
 def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
@@ -33,22 +37,20 @@ def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
     pictures and never by its own, so its figure stays fair.
     """
     logits = [tensor(fit.logits(each.held_out)) for each, fit in zip(problems, fits, strict=True)]
-    labels = [torch.tensor(each.held_out.labels).long() for each in problems]
+    truths = [tensor(each.held_out.truth(each.class_count)) for each in problems]
     results = []
     for at, (problem, fit) in enumerate(zip(problems, fits, strict=True)):
-        counts = np.log(np.bincount(problem.data.splits["train"].labels))
-        bias = (counts - counts.mean()).clip(-_MOST_BIAS, _MOST_BIAS).astype(np.float32)
-        bias *= not problem.config.balanced
         others = [other for other in range(len(fits)) if problem.left_out is None or other != at]
-        scale = _scale(
-            *(
-                torch.cat([each[0][:0], *(each[other] for other in others)])
-                for each in (logits, labels)
-            )
+        seen, truth = (
+            torch.cat([each[0][:0], *(each[other] for other in others)])
+            for each in (logits, truths)
         )
-        results.append(
-            fit._replace(head=replace(fit.head, weights=scale * fit.head.weights, bias=bias))
-        )
+        if problem.data.is_multi_label:
+            scale, bias = _scale_and_thresholds(problem, fit, seen, truth)
+        else:
+            scale, bias = _scale(seen, truth), _bias_by_size(problem)
+        head = replace(fit.head, weights=scale * fit.head.weights, bias=bias)
+        results.append(fit._replace(head=head))
     return results
 
 
@@ -76,11 +78,43 @@ def least_evidence(model: Model) -> float:
     return max(0.0, float(np.quantile(others, 0.9) + np.quantile(own, 0.1)) / 2)
 
 
-def _scale(logits: Tensor, labels: Tensor) -> float:
+def _scale(logits: Tensor, truth: Tensor) -> float:
     """The factor with the least log loss. A penalty keeps it near 1 if pictures are few."""
+    labels = truth.argmax(1)
 
     def loss(scale: float) -> float:
         errors = F.cross_entropy(scale * logits, labels, reduction="sum")
         return float(errors) + math.log2(scale) ** 2
 
     return min(_SCALES, key=loss) if len(labels) else _UNTRIED_SCALE
+
+
+def _bias_by_size(problem: Problem) -> np.ndarray:
+    counts = np.log(np.bincount(problem.data.splits["train"].labels))
+    bias = (counts - counts.mean()).clip(-_MOST_BIAS, _MOST_BIAS).astype(np.float32)
+    return bias * (not problem.config.balanced)
+
+
+def _scale_and_thresholds(
+    problem: Problem, fit: Fit, logits: Tensor, truth: Tensor
+) -> tuple[float, np.ndarray]:
+    """A factor, and a bias for each class, under which a class is found from a logit of zero up.
+
+    No bias is positive, so a class needs evidence. Training pictures count for a little, which
+    decides for a class that has no held-out picture.
+    """
+    train = problem.train.once_each().sample(SAMPLE)
+    evidence = torch.cat([logits, tensor(fit.logits(train))]).numpy()
+    is_there = np.concatenate([truth.numpy(), train.truth(problem.class_count)])
+    counts = np.repeat([1, _A_TRAINING_PICTURE], [len(logits), len(train)])[:, None]
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        own = values[0] * evidence + values[1:]
+        errors, slopes = np.logaddexp(0, own) - is_there * own, counts * (expit(own) - is_there)
+        total = (counts * errors).sum() + _PULL * values @ values
+        return total, np.append((slopes * evidence).sum(), slopes.sum(0)) + 2 * _PULL * values
+
+    bounds = [(_SCALES[0], _SCALES[-1]), *[(None, -_MOST_BIAS)] * problem.class_count]
+    start = np.append(1, -np.ones(problem.class_count))
+    best = minimize(loss, start, jac=True, bounds=bounds).x
+    return float(best[0]), best[1:].astype(np.float32)

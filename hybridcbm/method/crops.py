@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
+from hybridcbm.budgets import AMPLE_SIDE, SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
+from hybridcbm.encoders.tiles import side_for
 from hybridcbm.method.explanation import sights
 from hybridcbm.method.pictures import original
 from hybridcbm.method.trained import Model
@@ -48,10 +49,10 @@ def crops(
     found = []
     for file, box in exemplars(model, index, count):
         try:
-            picture = load_picture(file)
+            picture = load_picture(file, max(AMPLE_SIDE, side_for(model.tiles)))
         except UnreadablePicture:
             continue
-        frame = encoder.seen_box(picture.size) if encoder else (1, 1)
+        frame = model.frame(encoder, picture.size)
         found.append(
             cut(picture, box and ((np.array(box) - 0.5) * np.tile(frame, 2) + 0.5).tolist())
         )

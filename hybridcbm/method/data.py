@@ -10,7 +10,7 @@ from hybridcbm.config import Config
 from hybridcbm.encoders.space import EmbeddingSpace, Phrases, Reference, has_unit_length
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, Label
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.regions import WIDTH, Grid, Layout, Projection
 
 SPLITS = ("train", "val", "test")
@@ -32,7 +32,7 @@ class TrainingData:
     translator wrote. `blanks` are the embeddings of pictures of one colour. With a `projection`,
     the pictures have regions. They are `is_public` if all are of a published data set.
     `group_by` is the user's rule for groups, which later pictures follow too. `others` are
-    pictures of no class.
+    pictures of no class. If it `is_multi_label`, a picture has a set of classes.
     """
 
     space: EmbeddingSpace
@@ -53,6 +53,7 @@ class TrainingData:
     is_public: bool = False
     group_by: str | None = None
     others: FeatureSet | None = None
+    is_multi_label: bool = False
 
     def __post_init__(self) -> None:
         count = len(self.class_names)
@@ -91,6 +92,24 @@ class TrainingData:
     def pictures(self) -> FeatureSet:
         """All of them, split by split."""
         return joined([self.splits[split] for split in SPLITS])
+
+    @property
+    def tiles(self) -> int:
+        return self.projection.tiles if self.projection else 1
+
+    @property
+    def picture_count(self) -> int:
+        return sum(len(each.without_regions().once_each()) for each in self.splits.values())
+
+    def with_others(self, pictures: FeatureSet) -> FeatureSet:
+        """These pictures, and then those of no class, which have the label `NO_CLASS`."""
+        if not self.others:
+            return pictures
+        return joined([pictures, replace(self.others, labels=np.full(len(self.others), NO_CLASS))])
+
+    def require_one_class_each(self, what: str) -> None:
+        if self.is_multi_label:
+            raise HybridCBMError(f"{what} needs one class a picture, and these may have several.")
 
     def require_pictures(self, purpose: str) -> None:
         if not self.has_pictures:
@@ -171,6 +190,7 @@ def digest_of_data(data: TrainingData, with_phrases: bool = True) -> str:
     for each in data.splits.values():
         arrays += [each.ids, each.labels.astype(np.int64), each.groups, each.is_confirmed]
     arrays += [data.others.ids] if data.others else []
+    arrays += [np.ones(1)] * data.is_multi_label
     if with_phrases:
         phrases = data.candidates, data.proposals
         digest.update(repr([(each.texts, each.classes) for each in phrases]).encode())

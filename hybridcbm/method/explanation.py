@@ -5,7 +5,7 @@ and `encoders/places.py` draws the box around them. The name has no part in eith
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from hybridcbm.method.lessons import chance_of
 from hybridcbm.method.model import ConceptLayer
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.presence import PresenceCheck, is_seen, stored_blocks
-from hybridcbm.method.trained import Inputs, Model, embeddings_of, softmax
+from hybridcbm.method.trained import Inputs, Model, embeddings_of
 
 Opinion = Callable[[Sequence[str]], Sequence[bool | None]]
 """A vision-language model's yes, no or neither to each phrase, about one picture."""
@@ -105,7 +105,8 @@ def sights_of(
 ) -> Iterator[Sight]:
     """Raises `UnreadablePicture`. Without `cached`, nothing is written to disk."""
     waiting = iter(pictures)
-    for encoded in encoded_batches(pictures, embedder, embedder.encoder.has_regions, cached):
+    has_regions = embedder.encoder.has_regions
+    for encoded in encoded_batches(pictures, embedder, has_regions, cached, model.tiles):
         for at in range(len(encoded)):
             own, picture = encoded.take(slice(at, at + 1)), next(waiting)
             has_no_places = not model.has_regions and is_thumbnail(picture)
@@ -113,16 +114,19 @@ def sights_of(
 
 
 def encoded_batches(
-    pictures: Sequence[Picture], embedder: Embedder, regions: bool, cached: bool
+    pictures: Sequence[Picture], embedder: Embedder, regions: bool, cached: bool, tiles: int
 ) -> Iterator[Encoded]:
+    if cached and regions:
+        yield from embedder.regions(pictures, tiles=tiles)
+        return
     if cached:
-        yield from embedder.regions(pictures) if regions else [Encoded(embedder.pictures(pictures))]
+        yield Encoded(embedder.pictures(pictures))
         return
     for start in range(0, len(pictures), PICTURES_AT_ONCE):
         some, encoder = pictures[start : start + PICTURES_AT_ONCE], embedder.encoder
         # Rounded as the cache rounds them, so that a picture gets one answer either way.
         yield (
-            encoder.encode_regions(some)
+            encoder.encode_regions(some, tiles)
             if regions
             else Encoded(encoder.encode_images(some).astype(np.float16))
         )
@@ -167,7 +171,8 @@ class Explanation:
 
     The other lists are views of it, and `static` and `dynamic` are cut to `top_k`. With `versus`,
     the weights, the bias and the logit are the class's less that one's. `also_shows` is another
-    class for which there is strong evidence in another place.
+    class for which there is strong evidence in another place. Where a picture may have several
+    classes, `also_found` explains each further one that it has, the likeliest first.
     """
 
     class_index: int
@@ -183,6 +188,16 @@ class Explanation:
     top_k: int
     versus: str | None = None
     also_shows: str | None = None
+    also_found: tuple["Explanation", ...] = ()
+
+    @property
+    def found(self) -> tuple["Explanation", ...]:
+        """An explanation for each class of the answer. There is none if it is out of scope."""
+        return () if self.out_of_scope else (replace(self, also_found=()), *self.also_found)
+
+    @property
+    def class_names(self) -> list[str]:
+        return [each.class_name for each in self.found]
 
     @property
     def static(self) -> tuple[Evidence, ...]:
@@ -226,6 +241,8 @@ class Explanation:
         lists = {kind: [each.to_dict() for each in getattr(self, kind)] for kind in kinds}
         sums = {"remainder": self.remainder, "seen_share": self.seen_share}
         fields = vars(self) | lists | sums | {"top_classes": list(map(list, self.top_classes))}
+        fields |= {"also_found": [each.to_dict() for each in self.also_found]}
+        fields |= {"class_names": self.class_names}
         no_class = dict.fromkeys(("class_index", "class_name", "probability"))
         return (
             fields
@@ -257,8 +274,9 @@ def explain(
     model, head = sight.model, sight.model.head
     scores = corrected(sight, what_if or {})
     logits = head.weights @ scores + head.bias
-    chances = softmax(logits)
-    ranked = np.argsort(-logits, kind="stable")[:_LIKELIEST].tolist()
+    chances, is_found = model.chances(logits), model.found(logits)
+    ranked = np.argsort(-logits, kind="stable")[: max(_LIKELIEST, is_found.sum())].tolist()
+    further = [each for each in ranked[1:] if is_found[each] and label is None]
     label = ranked[0] if label is None else label
     weights, bias, total = (
         each[label] - (0 if versus is None else each[versus])
@@ -283,7 +301,7 @@ def explain(
 
     names, judged = model.data.class_names, model.judged(sight.embedding, logits[None])
     is_out = bool(judged.out_of_scope[0])
-    other = None if is_out else second_subject(sight, ranked[0])
+    other = None if is_out or model.data.is_multi_label else second_subject(sight, ranked[0])
     return Explanation(
         class_index=label,
         class_name=names[label],
@@ -298,6 +316,7 @@ def explain(
         top_k=top_k,
         versus=None if versus is None else names[versus],
         also_shows=None if other is None else names[other],
+        also_found=tuple(explain(sight, top_k, each, None, what_if, opinion) for each in further),
     )
 
 

@@ -142,8 +142,7 @@ class Fitter:
     def problems(self, model: Model) -> list[Problem]:
         """The model's own, and then those of its folds."""
         whole = self.problem(model)
-        ids = whole.data.splits["train"].ids
-        return [whole, *(whole.without(np.isin(ids, fold.held_out)) for fold in model.folds)]
+        return [whole, *(whole.without(fold.held_out) for fold in model.folds)]
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -153,6 +152,7 @@ class Fitter:
     def _problem(self, data: TrainingData, config: Config, decisions: Decisions) -> Problem:
         """Problems that agree in all of `key` share the work that no other setting changes."""
         data.require_pictures("fitting needs them")
+        _require_as_it_was_read(data, config)
         key = (
             digest_of_data(data.without_proposals()),
             (config.shots, config.seed, config.solver, data.layout(config).name),
@@ -223,7 +223,7 @@ def _with_fits(model: Model, problems: Sequence[Problem], fits: Sequence[Fit]) -
         assert problem.left_out is not None
         folds.append(Fold(problem.left_out.ids, compact(fit)))
     model = replace(model, bank=fits[0].bank, head=fits[0].head, folds=tuple(folds))
-    if model.scope and model.config.solver != "paper":
+    if model.scope and model.config.solver != "paper" and not model.data.is_multi_label:
         model = replace(model, scope=replace(model.scope, least_evidence=least_evidence(model)))
     return reviewed(model)
 
@@ -260,6 +260,18 @@ def _warn_of_what_is_left_out(problem: Problem) -> None:
         if cause := _why_not_kept(problem, kept):
             message = "Your concept %r is left out of this fit, since %s. It returns when it can."
             log.warning(message, kept.concept.text, cause)
+
+
+def _require_as_it_was_read(data: TrainingData, config: Config) -> None:
+    if config.solver == "paper":
+        data.require_one_class_each("The paper's solver")
+    kept = {"multi_label": data.is_multi_label, "tiles": data.tiles}
+    for name, value in kept.items():
+        if getattr(config, name) not in (None, value):
+            raise HybridCBMError(
+                f"This model's pictures were read with {name}={value}. For another value, train a "
+                "new model from the pictures."
+            )
 
 
 def _require_usable(data: TrainingData) -> None:

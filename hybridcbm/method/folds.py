@@ -26,7 +26,10 @@ def folds_of(problem: Problem, held_out: int) -> list[Problem]:
     train, problems, counted = problem.data.splits["train"], [], 0
     fold_of = train.folds(FOLDS, problem.config.seed)
     for fold in np.unique(fold_of[fold_of >= 0]):
-        problems.append(problem.without(fold_of == fold))
+        ids = train.ids[fold_of == fold]
+        if (others := problem.data.others) and problem.data.is_multi_label:
+            ids = np.concatenate([ids, others.ids[others.ids % FOLDS == fold]])  # An answer too.
+        problems.append(problem.without(ids))
         counted += int(train.is_confirmed[fold_of == fold].sum())
         if counted >= (
             ENOUGH_HELD_OUT if has_figure else SAMPLE

@@ -12,7 +12,7 @@ from scipy.stats import beta
 from hybridcbm.method.data import ENOUGH_HELD_OUT
 from hybridcbm.method.model import Fit
 from hybridcbm.method.pictures import FeatureSet, joined
-from hybridcbm.method.trained import Judged, Model, softmax
+from hybridcbm.method.trained import Judged, Model
 
 Method = Literal["test", "val", "cross-validation"]
 log = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ class HeldOut:
     `in_no_fold` counts the training pictures that cross-validation never held out.
     """
 
+    model: Model
     method: Method
     trials: Sequence[Trial]
     left_out: int = 0
@@ -58,22 +59,40 @@ class HeldOut:
 
     @cached_property
     def chances(self) -> np.ndarray:
-        return softmax(self.logits)
+        return self.model.chances(self.logits)
+
+    @cached_property
+    def found(self) -> np.ndarray:
+        return self.model.found(self.logits)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.pictures.truth(self.logits.shape[1])
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.model.confidence(self.logits)
 
     def judged(self, model: Model) -> Judged:
         return model.judged(self.pictures.vectors, self.logits)
 
     @property
     def is_right(self) -> np.ndarray:
-        return self.chances.argmax(1) == self.pictures.labels
+        return (self.found == self.truth).all(1)
+
+    def given_and_found(self, row: int) -> tuple[str, str]:
+        """The picture's labels and the model's answers, in words."""
+        names = np.array(self.model.data.class_names, object)
+        given, found = (" and ".join(names[each[row]]) for each in (self.truth, self.found))
+        return given or "no class", found or "no class"
 
 
 def for_the_figure(model: Model) -> HeldOut | None:
     """The test split, or else the validation pictures and the folds. None if there are none."""
     test = _never_taught_from(model, model.data.unseen("test"))
-    left_out = len(model.data.splits["test"]) - len(test)
+    left_out = len(model.data.splits["test"].without_regions().once_each()) - len(test)
     if len(test):
-        return HeldOut("test", [Trial(model.fit, model.training_pictures, test)], left_out)
+        return HeldOut(model, "test", [Trial(model.fit, model.training_pictures, test)], left_out)
     rest = _without_test(model, with_val=True)
     return rest and replace(rest, left_out=rest.left_out + left_out)
 
@@ -86,25 +105,28 @@ def for_choosing(model: Model) -> HeldOut | None:
 def _without_test(model: Model, with_val: bool) -> HeldOut | None:
     """The folds' pictures, and perhaps the validation pictures."""
     train, config = model.training_pictures, model.config
+    known = model.data.with_others(train) if model.data.is_multi_label else train
     trials = [
-        Trial(fit, train, train.take(np.isin(train.ids, held_out) & train.is_confirmed))
-        for held_out, fit in model.folds
+        Trial(fit, train, known.take(np.isin(known.ids, ids) & known.is_confirmed).once_each())
+        for ids, fit in model.folds
     ]
-    in_no_fold = int(train.is_confirmed.sum()) - sum(len(trial.pictures) for trial in trials)
+    confirmed = known.without_regions().take(known.is_confirmed).once_each()
+    in_no_fold = len(confirmed) - sum(len(trial.pictures) for trial in trials)
     val = _never_taught_from(model, model.data.validation(config.shots, config.seed))
-    left_out = max(0, len(model.data.splits["val"]) - len(val))
+    left_out = max(0, len(model.data.splits["val"].without_regions().once_each()) - len(val))
     val = val.take(slice(None if with_val else 0))
     if len(val) >= ENOUGH_HELD_OUT:
-        return HeldOut("val", [Trial(model.fit, train, val)], left_out)
+        return HeldOut(model, "val", [Trial(model.fit, train, val)], left_out)
     if len(val):
         trials.append(Trial(model.fit, train, val))
     if model.folds:
-        return HeldOut("cross-validation", trials, left_out, in_no_fold)
-    return HeldOut("val", trials, left_out) if trials else None
+        return HeldOut(model, "cross-validation", trials, left_out, in_no_fold)
+    return HeldOut(model, "val", trials, left_out) if trials else None
 
 
 def _never_taught_from(model: Model, pictures: FeatureSet) -> FeatureSet:
-    """Without the groups of those that the user gave as examples of a concept."""
+    """Each once, and without the groups of those that the user gave as examples of a concept."""
+    pictures = pictures.once_each()
     if (examples := model.decisions.examples) is None:
         return pictures
     used = pictures.groups[np.isin(pictures.ids, examples.ids)]
@@ -130,7 +152,7 @@ def reviewed(model: Model) -> Model:
 
 def threshold(held_out: HeldOut, needed: float) -> float:
     """The least confidence that needs no review. A group of copies counts as one picture."""
-    confidence = held_out.chances.max(1)
+    confidence = held_out.confidence
     _, groups, sizes = np.unique(held_out.pictures.groups, return_inverse=True, return_counts=True)
     order = np.argsort(-confidence)
     counts = 1 / sizes[groups][order]
@@ -146,7 +168,7 @@ def review_table(held_out: HeldOut, also: float | None) -> list[dict[str, Any]]:
     """The share to review at each level. None where even a faultless model could not show it."""
     rows, count = [], len(np.unique(held_out.pictures.groups))
     for level in sorted({*LEVELS, also or LEVELS[0]}):
-        share = 100 * float((held_out.chances.max(1) < threshold(held_out, level)).mean())
+        share = 100 * float((held_out.confidence < threshold(held_out, level)).mean())
         could_be_shown = level**count <= 1 - _ASSURANCE
         rows.append({"accuracy": level, "to_review": share if could_be_shown else None})
     return rows

@@ -241,7 +241,8 @@ def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
             np.flatnonzero(is_near & ~is_listed & (np.arange(len(is_near)) >= len(data.candidates)))
         )
         # Plain words suit any subject, so they have no say in which one this is.
-        voters = nearness[~np.isin(own[:SMALL_SAMPLE], pool.topics[vocabulary.PLAIN])]
+        is_plain = np.isin(own[:SMALL_SAMPLE], pool.topics[vocabulary.PLAIN])
+        voters = nearness[np.flatnonzero(~is_plain).tolist()]
         if topics and len(voters):
             votes = torch.stack([voters[:, rows].amax(1) for rows in topics.values()]).argmax(0)
             shares = votes.bincount(minlength=len(topics)) / len(votes)

@@ -28,6 +28,9 @@ class FeatureSet:
     later. `patches`, `blocks` and `detail` are what regions are made of. A `guessed` label is a
     model's, which no person has confirmed. `files` and `notes` (the other cells of a label table's
     row) never leave this machine.
+
+    Where a picture may have several classes, it has a row for each of them, and each of those rows
+    has all of them marked in `targets`.
     """
 
     vectors: np.ndarray
@@ -42,6 +45,7 @@ class FeatureSet:
     detail: np.ndarray | None = None
     guessed: np.ndarray | None = None
     notes: np.ndarray | None = None
+    targets: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.vectors.ndim != 2 or self.labels.shape != (len(self.vectors),):
@@ -65,6 +69,28 @@ class FeatureSet:
             return self
         columns = {name: each[rows] for name, each in vars(self).items() if each is not None}
         return FeatureSet(**columns)
+
+    def truth(self, class_count: int) -> np.ndarray:
+        """Pictures by classes: whether the picture is of the class."""
+        return (
+            self.labels[:, None] == np.arange(class_count) if self.targets is None else self.targets
+        )
+
+    def are_of(self, label: int) -> np.ndarray:
+        return self.labels == label if self.targets is None else self.targets[:, label]
+
+    def with_targets(self, class_count: int) -> "FeatureSet":
+        """With the rows of one picture taken as its several classes."""
+        ids, picture_of = np.unique(self.ids, return_inverse=True)
+        targets, has_class = np.zeros((len(ids), class_count), bool), self.labels != NO_CLASS
+        targets[picture_of[has_class], self.labels[has_class]] = True
+        return replace(self, targets=targets[picture_of])
+
+    def once_each(self) -> "FeatureSet":
+        """With one row for a picture of several classes."""
+        if self.targets is None:
+            return self
+        return self.take(np.sort(np.unique(self.ids, return_index=True)[1]))
 
     def without_regions(self) -> "FeatureSet":
         """Light to copy, for work that needs only the embeddings and the labels."""

@@ -42,12 +42,18 @@ class Problem:
     shared: dict[str, Memo] = field(default_factory=dict)
     left_out: FeatureSet | None = None
 
-    def without(self, is_left_out: np.ndarray) -> "Problem":
-        train = self.data.splits["train"]
-        data = replace(self.data, splits={**self.data.splits, "train": train.take(~is_left_out)})
+    def without(self, ids: np.ndarray) -> "Problem":
+        """The problem of the fold that holds these pictures out."""
+        train, others = self.data.splits["train"], self.data.others
+        is_left_out = np.isin(train.ids, ids)
+        stays = np.zeros(0, bool) if others is None else ~np.isin(others.ids, ids)
+        splits = {**self.data.splits, "train": train.take(~is_left_out)}
+        data = replace(self.data, splits=splits, others=others and others.take(stays))
+        aside = replace(self.data, others=others and others.take(~stays))
         folds = self.shared.setdefault("folds", Memo(FOLDS))
         shared: dict = folds.get(is_left_out.tobytes(), dict)
-        return replace(self, data=data, shared=shared, left_out=train.take(is_left_out))
+        left_out = aside.with_others(train.take(is_left_out))
+        return replace(self, data=data, shared=shared, left_out=left_out)
 
     def once(self, name: str, compute: Callable[[], Value], variant: Hashable = None) -> Value:
         """Compute a value once for all problems with these pictures.
@@ -70,16 +76,15 @@ class Problem:
     def held_out(self) -> FeatureSet:
         """The pictures on which this fit may be judged."""
         if self.left_out is None:
-            return self.data.splits["val"].sample(LARGE_SAMPLE)
-        return self.left_out.take(self.left_out.is_confirmed)
+            return self.data.splits["val"].once_each().sample(LARGE_SAMPLE)
+        return self.left_out.take(self.left_out.is_confirmed).once_each()
 
     @cached_property
     def train(self) -> FeatureSet:
         """All that it learns from, with repairs' altered copies. `NO_CLASS` labels the others."""
         parts = [self.data.splits["train"], *map(self._altered, self.decisions.repairs)]
-        if others := self.data.others:
-            parts.append(replace(others, labels=np.full(len(others), NO_CLASS)))
-        return joined(parts if self.layout.has_places else [e.without_regions() for e in parts])
+        pictures = self.data.with_others(joined(parts))
+        return pictures if self.layout.has_places else pictures.without_regions()
 
     @cached_property
     def sample(self) -> FeatureSet:
@@ -114,7 +119,7 @@ class Problem:
         """
         order, ranks = self._in_turn
         labels = self.train.labels[order]
-        others = np.flatnonzero(labels != label)
+        others = np.flatnonzero(~self.train.are_of(label)[order])
         nearest = np.isin(labels[others], [*self.neighbours[label], NO_CLASS])
         chosen = others[nearest][: _OTHER_PICTURES // 2]
         rest = np.setdiff1d(others[: 2 * _OTHER_PICTURES], chosen)

@@ -251,7 +251,8 @@ def name_skill(problem: Problem) -> float:
         scores = problem.scores(name_bank(problem, range(problem.class_count)), some)
         guesses = (scores - class_balanced_mean(scores, some.labels)).argmax(1)
         # One more picture, guessed by chance, so that a lucky few prove little.
-        right = ((guesses == some.labels).sum() + chance) / (len(some) + 1)
+        is_right = some.truth(problem.class_count)[np.arange(len(some)), guesses]
+        right = (is_right.sum() + chance) / (len(some) + 1)
         return max(0.0, float(right - chance) / (1 - chance))
 
     return problem.once("skill", measure)

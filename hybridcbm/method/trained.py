@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 from scipy.special import softmax as _softmax
 from torch import Tensor
 
 from hybridcbm.config import Config
+from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.space import Encoded, has_unit_length, tensor, unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import ConceptBank
@@ -104,6 +106,30 @@ class Model:
     def logits(self, pictures: Inputs) -> np.ndarray:
         return self.head.logits(self.scores(pictures))
 
+    def chances(self, logits: np.ndarray) -> np.ndarray:
+        """They add up to 1, unless a picture may have several classes."""
+        return expit(logits) if self.data.is_multi_label else softmax(logits)
+
+    def found(self, logits: np.ndarray) -> np.ndarray:
+        """For each class, whether it is among the answers."""
+        if self.data.is_multi_label:
+            return logits > 0
+        return np.arange(logits.shape[-1]) == logits.argmax(-1)[..., None]
+
+    def confidence(self, logits: np.ndarray) -> np.ndarray:
+        """For each picture: of its class, or of the least sure of its yeses and noes."""
+        if self.data.is_multi_label:
+            return expit(np.abs(logits)).min(1)
+        return softmax(logits).max(1, initial=0)
+
+    @property
+    def tiles(self) -> int:
+        return self.data.tiles if self.has_regions else 1
+
+    def frame(self, encoder: Encoder | None, size: tuple[int, int]) -> tuple[float, float]:
+        """The shares of a picture's width and height that its regions cover."""
+        return encoder.seen_box(size) if encoder and self.tiles == 1 else (1, 1)
+
     @property
     def ordinary_region(self) -> np.ndarray | None:
         """The mean of the training pictures' centred blocks, or of their classes' means."""
@@ -115,6 +141,8 @@ class Model:
 
     def is_out_of_scope(self, embeddings: Tensor, logits: Tensor) -> Tensor:
         """Whether each picture is unlike every class, or has too little in favour of any."""
+        if self.data.is_multi_label:
+            return logits.amax(1) <= 0
         is_unlike = unlike_every_class(
             embeddings, self.scope, self.data, self.decisions.ignored("whole")
         )
@@ -134,7 +162,7 @@ class Model:
     def judged(self, embeddings: np.ndarray, logits: np.ndarray) -> "Judged":
         """An answer needs review if it has little evidence, or is too unsure for the user."""
         is_out = self.is_out_of_scope(tensor(embeddings), tensor(logits)).numpy()
-        is_unsure = softmax(logits).max(1, initial=0) < (self.review_below or 0)
+        is_unsure = self.confidence(logits) < (self.review_below or 0)
         is_unfounded = self.evidence(tensor(logits)).numpy() <= self.sure_evidence
         return Judged(is_out, is_out | is_unsure | is_unfounded)
 

@@ -89,11 +89,7 @@ class Objective(Task):
             variance = (model.weights * self.noise_by_concept).square().sum(1)
             logits = logits + lots * (variance + 1e-12).sqrt()
 
-        errors = F.cross_entropy(logits, labels, reduction="none", ignore_index=NO_CLASS)
-        if recipe.one_against_rest:
-            is_own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-            apart = F.binary_cross_entropy_with_logits(logits, is_own.float(), reduction="none")
-            errors = errors + recipe.one_against_rest * apart.mean(1)
+        errors = self._classification_errors(logits, labels, pictures)
         penalty = recipe.head_penalty * losses.head_penalty(model.weights)
         if probes.numel():
             with torch.autocast(regions.device.type, enabled=False):  # Sinkhorn needs float32.
@@ -108,9 +104,22 @@ class Objective(Task):
             errors = errors * tensor(self.importance[rows], errors)
         return errors.mean() + penalty
 
+    def _classification_errors(self, logits: Tensor, labels: Tensor, rows: np.ndarray) -> Tensor:
+        """For each picture: the loss of choosing among the classes, and of yes or no to each."""
+        if (targets := self.problem.train.targets) is not None:
+            wanted = tensor(targets[rows], logits)
+            return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
+        errors = F.cross_entropy(logits, labels, reduction="none", ignore_index=NO_CLASS)
+        if not self.recipe.one_against_rest:
+            return errors
+        is_own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
+        apart = F.binary_cross_entropy_with_logits(logits, is_own.float(), reduction="none")
+        return errors + self.recipe.one_against_rest * apart.mean(1)
+
     def after_step(self) -> None:
         self.model.keep_signs()
-        if self.is_sparse:  # One bias serves all classes, so that it favours none.
+        # Where classes compete, one bias serves them all, so that it favours none.
+        if self.is_sparse and not self.problem.data.is_multi_label:
             self.model.bias.data.fill_(self.model.bias.data.mean())
 
     def optimizer(self) -> torch.optim.Optimizer:

@@ -4,14 +4,14 @@ from hybridcbm.method.bank import Concept
 from hybridcbm.method.explanation import Evidence, Explanation
 
 NONE_OF_THESE = "none of these"
-OUT_OF_SCOPE = "This picture is unlike the training pictures."
+OUT_OF_SCOPE = "This picture is unlike the training pictures of every class."
 UNTESTED = "Untested: this model was made from class names alone, and has seen no picture."
 REVIEW = "A person should check this answer: it has too little in its favour."
 
 
 def answer(why: Explanation) -> str:
-    """The class with its probability. A picture that is out of scope is given neither."""
-    return NONE_OF_THESE if why.out_of_scope else f"{why.class_name} {why.probability:.0%}"
+    """Each class with its probability. A picture that is out of scope is given neither."""
+    return ", ".join(f"{e.class_name} {e.probability:.0%}" for e in why.found) or NONE_OF_THESE
 
 
 def remarks(why: Explanation) -> list[str]:

@@ -39,6 +39,7 @@ class StudyData:
     @cached_property
     def with_regions(self) -> TrainingData:
         """The data, less the held-out pictures that have a copy in an earlier split."""
+        self.given.require_one_class_each("Each of the paper's experiments")
         unseen = {split: self.given.unseen(split) for split in ("val", "test")}
         # Stored proposals were written with every training picture in view.
         return replace(self.given.without_proposals(), splits={**self.given.splits, **unseen})

@@ -47,6 +47,8 @@ def save(model: Model, folder: Path) -> None:
         "is_of_thumbnails": data.is_of_thumbnails,
         "is_public": data.is_public,
         "group_by": data.group_by,
+        "is_multi_label": data.is_multi_label,
+        "tiles": data.tiles,
         "normalises": model.normalises,
         "review_below": model.review_below,
         "scope": model.scope
@@ -124,7 +126,8 @@ def _other_arrays(model: Model) -> dict[str, np.ndarray]:
     arrays = {} if data.blanks is None else {"blanks": data.blanks}
     if scope:
         arrays |= prefixed("scope", {"class_means": scope.class_means, "centre": scope.centre})
-    return arrays | prefixed("projection", vars(data.projection) if data.projection else {})
+    axes = vars(data.projection) | {"tiles": None} if data.projection else {}
+    return arrays | prefixed("projection", axes)
 
 
 def _picture_arrays(data: TrainingData) -> dict[str, np.ndarray]:
@@ -165,11 +168,12 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         proposals=phrases("proposals"),
         blanks=groups["model"].get("blanks"),
         reference=Reference(**reference) if reference else None,
-        projection=Projection(**projection) if projection else None,
+        projection=Projection(**projection, tiles=manifest["tiles"]) if projection else None,
         is_of_thumbnails=manifest["is_of_thumbnails"],
         is_public=manifest["is_public"],
         others=pictures("others") if "others.ids" in groups["pictures"] else None,
         group_by=manifest["group_by"],
+        is_multi_label=manifest["is_multi_label"],
         **{name: tuple(manifest[name]) for name in _LISTS},
     )
 

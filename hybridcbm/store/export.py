@@ -37,6 +37,7 @@ _CARRIED = (
     "encoders/pictures.py",
     "encoders/thumbnails.py",
     "encoders/places.py",
+    "encoders/tiles.py",
     "store/predict.py",
 )
 _REQUIREMENTS = {"requirements.txt": b"numpy>=1.24\nonnxruntime>=1.22\npillow>=10.1\n"}
@@ -95,7 +96,9 @@ def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
         "encoder_mode": encoder.space.mode,
         "jpeg_side": encoder.picture_pass.side,
         "preprocessing": preprocessing._asdict(),
-        "sees_only_the_middle": encoder.crops,
+        "sees_only_the_middle": encoder.crops and model.tiles == 1,
+        "tiles": model.tiles,
+        "multi_label": model.data.is_multi_label,
         "crop_share": encoder.crop_share,
         "classes": model.data.class_names,
         "concepts": _concepts(model),

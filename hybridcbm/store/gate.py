@@ -115,6 +115,7 @@ def _listed(model: Model, embeddings: bool) -> Model:
         data,
         "class_names class_vectors blanks reference projection is_of_thumbnails is_public",
         space=replace(data.space, encoder=_shortened(data.space.encoder)),
+        is_multi_label=data.is_multi_label,
         class_codes=tuple(codes),
         class_ids=tuple(ids.values()),
         labels=labels,
@@ -142,7 +143,9 @@ def _listed(model: Model, embeddings: bool) -> Model:
 
 
 def _pictures(pictures: FeatureSet) -> FeatureSet:
-    return _only(pictures, "vectors labels ids groups tags sketches patches blocks detail guessed")
+    return _only(
+        pictures, "vectors labels ids groups tags sketches patches blocks detail guessed targets"
+    )
 
 
 def _concept(concept: Concept) -> Concept:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.fast import OUTPUTS, graph_path
 from hybridcbm.encoders.graphs import own_copy, traced
+from hybridcbm.encoders.region_tower import joined_tiles
 from hybridcbm.encoders.space import centred, tensor
 from hybridcbm.method.presence import PresenceCheck
 from hybridcbm.method.trained import Model
@@ -32,11 +33,13 @@ def onnx_graph(model: Model, encoder: Encoder) -> "onnx.ModelProto":
     else:
         first = onnx.load_from_string(traced(tower, {"pixels": blank}, list(examples)))
 
-    answering = Answering(model)
-    outputs = list(answering(*encoded))
+    answering, links = Answering(model), [(name, f"head/{name}") for name in examples]
+    if model.tiles > 1:
+        examples["tiles"] = torch.tensor([0.0, 0, 1, 1])
+    outputs = list(answering(*(each[None] for each in examples.values())))
     second = onnx.load_from_string(traced(answering, examples, outputs))
     second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
-    return onnx.compose.merge_models(first, second, [(name, f"head/{name}") for name in examples])
+    return onnx.compose.merge_models(first, second, links)
 
 
 class Answering(nn.Module):
@@ -67,7 +70,12 @@ class Answering(nn.Module):
         patches: Tensor | None = None,
         blocks: Tensor | None = None,
         detail: Tensor | None = None,
+        tiles: Tensor | None = None,
     ) -> dict[str, Tensor]:
+        """With `tiles`, the rows are one picture and then its tiles, which lie in those boxes."""
+        if tiles is not None:
+            joined = joined_tiles([patches, blocks, detail], tiles, self.model.tiles)  # type: ignore[list-item]
+            whole, patches, blocks, detail = whole[:1], *(each[None] for each in joined)
         model, whole = self.model, self.concepts.as_stored(whole)
         regions = model.layout.of_encoded(
             whole, *(e for e in (patches, blocks, detail) if e is not None)
@@ -76,7 +84,7 @@ class Answering(nn.Module):
         scores = uncentred - self.concepts.means
         logits, blocks = self.head(scores), self._centred(blocks)
         outputs = {
-            "probabilities": logits.softmax(1),
+            "probabilities": logits.sigmoid() if model.data.is_multi_label else logits.softmax(1),
             "scores": scores,
             "presence": self._presence(uncentred, whole, blocks),
             "out_of_scope": model.is_out_of_scope(whole, logits),

@@ -17,6 +17,7 @@ from hybridcbm.runtime.formats import Arrays
 from hybridcbm.store import records
 
 Json = dict[str, Any]
+_SINCE_VERSION_4 = {"group_by": None, "is_multi_label": False, "tiles": 1}
 
 
 def from_version_3(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, dict[str, Arrays]]:
@@ -57,7 +58,7 @@ def from_version_3(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
             in_one_array(each, record, f"fold{at}.") for at, each in enumerate(manifest["folds"])
         ],
         "decisions": decisions,
-        "group_by": None,
+        **_SINCE_VERSION_4,
         "scope": manifest["scope"] and [*manifest["scope"], None],
     }
     return manifest | new, {**groups, "model": arrays, "record": record}
@@ -103,7 +104,7 @@ def from_version_2(manifest: Json, groups: Mapping[str, Arrays]) -> tuple[Json, 
     new = {
         "concepts": concepts,
         "decisions": decisions,
-        "group_by": None,
+        **_SINCE_VERSION_4,
         # `min_fidelity` was a bound on how far vectors could move, and 0 freed them.
         "config": manifest["config"]
         | {"min_fidelity": manifest["config"].get("min_fidelity") or None},

@@ -12,8 +12,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.encoders.places import box_of_best
-
 if sys.version_info < (3, 10):  # noqa: UP036 (an export runs where the package is not installed)
     sys.exit("error: This export needs Python 3.10 or later.")
 # Under older libraries, the imports and the graph fail in ways that name no cause.
@@ -29,7 +27,9 @@ import numpy as np
 
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.places import box_of_best
 from hybridcbm.encoders.thumbnails import is_thumbnail
+from hybridcbm.encoders.tiles import side_for, tile_boxes, tiles_of
 from hybridcbm.errors import HybridCBMError, first_line
 
 FOLDER, MOST_REASONS = Path(__file__).resolve().parent, 10
@@ -59,35 +59,51 @@ class Model:
         """One picture's answer. Its reasons, `cut_off` and `bias` add up to its `logit`."""
         settings = self.settings
         outputs, frame = self._run(path)
-        chances, scores = outputs["probabilities"].tolist(), outputs["scores"].tolist()
-        best, out_of_scope = int(np.argmax(chances)), bool(outputs["out_of_scope"])
-        terms = {index: weight * scores[index] for index, weight in settings["weights"][best]}
-        in_favour = [index for index in terms if terms[index] > 0 and scores[index] > 0]
-        shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
-        rest = [term for index, term in terms.items() if index not in shown]
-        is_unfounded = sum(terms.values()) <= settings["sure_evidence"]
-        return {
-            "class_name": None if out_of_scope else settings["classes"][best],
-            "probability": None if out_of_scope else chances[best],
-            "nearest_class": settings["classes"][best],
-            "reasons": [self._reason(index, terms[index], outputs, frame) for index in shown],
-            "cut_off": {"terms": len(rest), "contribution": sum(rest)},
-            "bias": settings["bias"][best],
-            "logit": settings["bias"][best] + sum(terms.values()),
+        chances, out_of_scope = outputs["probabilities"], bool(outputs["out_of_scope"])
+        best, *rest = np.argsort(-chances, kind="stable").tolist()
+        answer, several = self._of_class(best, outputs, frame), settings["multi_label"]
+        more = [self._of_class(k, outputs, frame) for k in rest if several and chances[k] > 0.5]
+        confidence = np.maximum(chances, 1 - chances).min() if several else chances[best]
+        is_unfounded = answer["logit"] - answer["bias"] <= settings["sure_evidence"]
+        return answer | {
+            **dict.fromkeys(["class_name", "probability"] if out_of_scope else []),
+            "nearest_class": answer["class_name"],
+            "class_names": [each["class_name"] for each in (answer, *more) if not out_of_scope],
+            "also_found": more,
             "out_of_scope": out_of_scope,
             "needs_review": out_of_scope
             or is_unfounded
-            or chances[best] < settings["review_below"],
+            or bool(confidence < settings["review_below"]),
             "untested": settings["untested"],
-            "probabilities": chances,
+            "probabilities": chances.tolist(),
+        }
+
+    def _of_class(self, label: int, outputs: Outputs, frame: tuple[float, float]) -> dict[str, Any]:
+        settings, scores = self.settings, outputs["scores"].tolist()
+        terms = {index: weight * scores[index] for index, weight in settings["weights"][label]}
+        in_favour = [index for index in terms if terms[index] > 0 and scores[index] > 0]
+        shown = sorted(in_favour, key=lambda index: -terms[index])[:MOST_REASONS]
+        rest = [term for index, term in terms.items() if index not in shown]
+        return {
+            "class_name": settings["classes"][label],
+            "probability": float(outputs["probabilities"][label]),
+            "reasons": [self._reason(index, terms[index], outputs, frame) for index in shown],
+            "cut_off": {"terms": len(rest), "contribution": sum(rest)},
+            "bias": settings["bias"][label],
+            "logit": settings["bias"][label] + sum(terms.values()),
         }
 
     def _run(self, path: str) -> tuple[Outputs, tuple[float, float]]:
         """The graph's outputs, and the shares of the picture's width and height that it saw."""
         picture = load_picture(path, self.settings["jpeg_side"])
-        pixels = Preprocessing(**self.settings["preprocessing"])(picture)
+        parts, inputs = [picture], {}
+        if (count := self.settings["tiles"]) > 1:
+            large = load_picture(path, side_for(count))
+            parts += tiles_of(large, boxes := tile_boxes(large.size, count))
+            inputs["head/tiles"] = np.pad(boxes, ((1, 0), (0, 0)))  # The picture itself is no tile.
+        pixels = np.stack([Preprocessing(**self.settings["preprocessing"])(e) for e in parts])
         names = [each.name for each in self.session.get_outputs()]
-        batches = self.session.run(names, {"pixels": np.ascontiguousarray(pixels[None])})
+        batches = self.session.run(names, inputs | {"pixels": np.ascontiguousarray(pixels)})
         outputs = {name: batch[0] for name, batch in zip(names, batches, strict=True)}
         if "thumbnail_presence" in outputs and is_thumbnail(path):  # It has no places to look at.
             outputs["presence"] = outputs["thumbnail_presence"]

@@ -12,7 +12,7 @@ from hybridcbm.encoders.pictures import Picture
 from hybridcbm.method.accuracy import Accuracy, accuracy_of
 from hybridcbm.method.crops import crops
 from hybridcbm.method.held_out import HeldOut, for_the_figure
-from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.ui.visit import Visit
 from hybridcbm.workbench.reports.pages import data_url
@@ -79,6 +79,7 @@ def samples(model: Model, most: int) -> list[int]:
         pictures = tested.pictures if tested else model.data.splits["train"]
         chances = tested.chances if tested else np.ones((len(pictures), len(model.head.bias)))
         order = np.argsort(-chances[np.arange(len(pictures)), pictures.labels], kind="stable")
+        order = order[pictures.labels[order] != NO_CLASS]
         firsts = order[np.unique(pictures.labels[order], return_index=True)[1]]
         return [id for id in pictures.ids[firsts].tolist() if id in files_of(model)]
 

@@ -61,7 +61,7 @@ class Server:
         self._problems, self._fitted, self._extras = Memo(2), Memo(24), Memo(64)
         self.audits = Memo(4)
         self._short_pass, self._spare_worker = threading.Lock(), ThreadPoolExecutor(2)
-        self._encoded = Memo(64)
+        self._encoded = Memo(32)
 
     def start_with_first_model(self) -> None:
         """Open the model that the app was started on, unless the work in hand began from it."""
@@ -112,9 +112,11 @@ class Server:
         """Raises `HybridCBMError` if the picture needs an encoder that is not there."""
         space = model.data.space
         loader = self.library.encoder(space)
-        encoded = encoded_ahead(space).get(picture) if isinstance(picture, Path) else None
+        ahead = encoded_ahead(space) if model.tiles == 1 else {}
+        encoded = ahead.get(picture) if isinstance(picture, Path) else None
         encoded = encoded or self._encoded.get(
-            (loader, cast(Hashable, picture)), lambda: self._encode(loader, picture)
+            (loader, cast(Hashable, picture), model.tiles),
+            lambda: self._encode(loader, picture, model.tiles),
         )
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))
@@ -157,10 +159,10 @@ class Server:
         job.remarks += remarks
         return fitted
 
-    def _encode(self, loader: BackgroundEncoder, picture: Picture) -> Encoded:
+    def _encode(self, loader: BackgroundEncoder, picture: Picture, tiles: int) -> Encoded:
         encoder = loader.at_once()
         with self._short_pass:  # Decoding too: many large pictures at once would fill the memory.
-            return encoder.encode_regions([picture])
+            return encoder.encode_regions([picture], tiles)
 
     def give_way(self) -> None:
         if self._short_pass.acquire(timeout=MOMENT):

@@ -140,6 +140,8 @@ def with_needed_accuracy(model: Model, needed: float | None) -> Model:
 
 def relabelled(model: Model, labels: Mapping[int, int]) -> Model:
     """`labels` are classes by picture id. The model must be fitted again before it is used."""
+    if labels:
+        model.data.require_one_class_each("Changing a label")
     class_ids, relabels, splits = model.data.class_ids, dict(model.decisions.relabels), {}
     for name, split in model.data.splits.items():
         new_labels, is_chosen = split.labels.copy(), np.isin(split.ids, list(labels))

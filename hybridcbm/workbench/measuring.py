@@ -20,7 +20,7 @@ from hybridcbm.language.classes import Class, some
 from hybridcbm.method.accuracy import accuracy_on, own_probe_accuracy, probe_accuracy
 from hybridcbm.method.data import SPLITS
 from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench.evaluation.reports import full_report
 
@@ -35,8 +35,8 @@ def report_of(model: Model) -> dict[str, Any]:
             "No picture of this model could be held out, so it has nothing to be measured on. "
             "Give --data, with other labelled pictures."
         )
-    accuracy = replace(accuracy_on(model, held_out), probe=own_probe_accuracy(model, held_out))
-    return full_report(model, held_out, accuracy)
+    probe = own_probe_accuracy(model, held_out)
+    return full_report(model, held_out, accuracy_on(model, held_out), probe)
 
 
 def report_on(
@@ -56,7 +56,10 @@ def report_on(
     split = next((split for split in reversed(SPLITS) if split in given), None)
     label_of = known_as(classes, model.data, listing.source)
     rows = _rows_to_measure(model, listing, classes, label_of, split)
-    pictures = _embedded(model, listing, rows, label_of, embedder, embeddings)
+    if model.data.is_multi_label:  # To find no class is an answer too.
+        first, listing.examples = len(listing.examples), listing.examples + listing.others
+        rows += [first + at for at, each in enumerate(listing.others) if each.split == split]
+    pictures = _embedded(model, listing, rows, label_of | {"": NO_CLASS}, embedder, embeddings)
     unseen = _never_learnt_from(model, pictures)
     if len(unseen) == 0:
         raise HybridCBMError(
@@ -65,13 +68,12 @@ def report_on(
             "on held-out pictures."
         )
     trial = Trial(model.fit, model.training_pictures, unseen)
-    held_out = HeldOut("test", [trial], left_out=len(pictures) - len(unseen))
+    held_out = HeldOut(model, "test", [trial], left_out=len(pictures) - len(unseen))
     probe = probe_accuracy(model, held_out) if model.data.has_pictures else None
     name = split or plain_split(Path(listing.source).name)
     # Whatever their folder is called, these are no training pictures.
     name = name if name in ("val", "test") else "all"
-    accuracy = replace(accuracy_on(model, held_out), probe=probe, split=name)
-    return full_report(model, held_out, accuracy)
+    return full_report(model, held_out, replace(accuracy_on(model, held_out), split=name), probe)
 
 
 def _rows_to_measure(
@@ -114,6 +116,8 @@ def _embedded(
     chosen, pictures = readable(chosen, embedder, model.has_regions, given)
     listing.skipped = chosen.skipped
     pictures = labelled(pictures, chosen.examples, label_of, model.data.class_ids)
+    if model.data.is_multi_label:
+        pictures = pictures.with_targets(len(model.data.class_names)).once_each()
     if model.normalises:
         pictures = pictures.normalised()
     return with_regions(pictures, embedder, model.data.projection if model.has_regions else None)

@@ -154,7 +154,7 @@ def _read_examples(
     examples = embedded([picture for picture, _ in pairs], pipeline.embedder, model.data.projection)
     answers: dict[int, Answer] = {}
     for row, (id, (picture, box)) in enumerate(zip(examples.ids.tolist(), pairs, strict=True)):
-        answer = Answer(row < len(present), box and _as_seen(pipeline, picture, box))
+        answer = Answer(row < len(present), box and _as_seen(model, pipeline, picture, box))
         if answers.setdefault(id, answer).is_there != answer.is_there:
             raise HybridCBMError(f"{picture} is given both with and without {name!r}.")
     # Copies must stay together when examples are left out. Training pictures are grouped already.
@@ -172,9 +172,9 @@ def _picture_and_box(shown: Shown) -> tuple[Picture, Box | None]:
     return picture, None if box is None else as_box(box)
 
 
-def _as_seen(pipeline: Pipeline, picture: Picture, box: Box) -> Box:
+def _as_seen(model: Model, pipeline: Pipeline, picture: Picture, box: Box) -> Box:
     """The box, as shares of the part of the picture that the encoder sees."""
-    frame = pipeline.embedder.encoder.seen_box(load_picture(picture).size)
+    frame = model.frame(pipeline.embedder.encoder, load_picture(picture).size)
     left, top, right, bottom = ((np.array(box) - 0.5) / np.tile(frame, 2) + 0.5).tolist()
     if min(right, bottom) <= 0 or max(left, top) >= 1:
         raise HybridCBMError(

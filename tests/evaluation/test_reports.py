@@ -28,12 +28,12 @@ def of_one_concept(model, probe, name, pictures):
     head = Head(np.ones((6, 1), np.float32), np.zeros(6, np.float32), np.zeros(1, np.float32))
     model = replace(model, bank=bank, head=head)
     trial = Trial(model.fit, model.training_pictures, pictures)
-    return reports.names_report(model, HeldOut("test", [trial]))
+    return reports.names_report(model, HeldOut(model, "test", [trial]))
 
 
 def test_calibration_error_by_hand():
     chances = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
-    error = reports.calibration_error(chances, np.array([0, 0, 1, 0]))
+    error = reports.calibration_error(chances.max(1), chances.argmax(1) == [0, 0, 1, 0])
     assert error == pytest.approx(100 * (0.05 + 0.15) / 2)
 
 

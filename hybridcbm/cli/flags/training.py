@@ -34,6 +34,7 @@ SETTINGS: dict[str, dict[str, tuple[Callable[[str], object], str]]] = {
             "show a name as a likeness unless it follows its concept this closely",
         ),
         "needed_accuracy": (float, "such as 0.95: mark the answers that a person must check"),
+        "multi_label": (bool, "a picture may have several classes (default: as a table says)"),
     },
     "losses": {
         "discriminability": (float, "weight of this loss"),
@@ -46,6 +47,7 @@ SETTINGS: dict[str, dict[str, tuple[Callable[[str], object], str]]] = {
             bool,
             "look at the parts of a picture; without, it is one region (default: on)",
         ),
+        "tiles": (int, "read a picture in N tiles along its longer side (default: as they help)"),
         "balanced": (bool, "weight all classes alike, whatever their size"),
     },
     "paper solver": {

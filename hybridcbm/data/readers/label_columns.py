@@ -7,7 +7,7 @@ from functools import cached_property
 
 from hybridcbm.data.readers.finder import looks_like_a_picture
 from hybridcbm.data.readers.groups import OTHER_WAYS
-from hybridcbm.data.readers.label_json import SEVERAL
+from hybridcbm.data.readers.label_json import DISPUTED, SEVERAL, disputed
 from hybridcbm.data.readers.listing import Columns, is_integer
 from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
 from hybridcbm.data.readers.tables import Row, Table, as_code, heading
@@ -124,24 +124,21 @@ class Layout:
         return f"the column {self.table.header[at]!r}" if self.table.header else f"column {at + 1}"
 
     def code(self, row: Row) -> str:
-        """Empty if the row has no class."""
+        """Empty if the row has no class. Several are joined by `SEVERAL`."""
         if self.one_hot:
             found = [self.table.header[at] for at in self.one_hot if _says(row.at(at))]
         elif self.label is None:
             found = row.at(self.path).replace("\\", "/").split("/")[-2:-1]
         else:
             found = [" ".join(each.split()) for each in row.at(self.label).split(SEVERAL)]
-        if len(found) > 1:
-            raise HybridCBMError(
-                f"{self.table.place(row)}: the picture is both {found[0]!r} and {found[1]!r}. "
-                "A picture has one class."
-            )
+        if DISPUTED in row.at(self.label):
+            raise disputed(self.table.place(row), found[0], found[-1])
         if found and found[0].startswith(('{"', "[{", "{'")):
             raise HybridCBMError(
                 f"{self.table.place(row)}: the class is a record, {found[0][:40]!r}, and not a "
                 "name. Put each picture's class in a column of its own."
             )
-        return as_code(found[0]) if found else ""
+        return SEVERAL.join(map(as_code, found))
 
     def side(self, row: Row) -> str | None:
         if cell := row.at(self.split):

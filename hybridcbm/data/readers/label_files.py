@@ -12,7 +12,7 @@ from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.finder import Finder, looks_like_a_picture
 from hybridcbm.data.readers.label_columns import Layout, headings
-from hybridcbm.data.readers.label_json import json_table
+from hybridcbm.data.readers.label_json import disputed, json_table
 from hybridcbm.data.readers.labels import with_one_spelling
 from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.data.readers.split_folders import Place, places
@@ -23,7 +23,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.data import SPLITS
 
 log = logging.getLogger(__name__)
-_NO_CLASS = "has no class"
+NO_CLASS_GIVEN = "has no class"
 
 Find = Callable[[Row, int], Sequence[Path | Packed]]
 """Gives the pictures that this column of this row could mean."""
@@ -45,7 +45,7 @@ def from_tables(found: Sequence[tuple[Table, Finder]], columns: Columns) -> List
         is_unlabelled = (
             split == "test"
             and len(listing.skipped) > skipped
-            and all(cause.endswith(_NO_CLASS) for _, cause in listing.skipped[skipped:])
+            and all(cause.endswith(NO_CLASS_GIVEN) for _, cause in listing.skipped[skipped:])
         )
         if len(listing.examples) == before and not is_unlabelled:
             example = ": {}: {}".format(*listing.skipped[-1]) if listing.skipped else ""
@@ -67,6 +67,8 @@ def add_rows(
     layout = Layout.of(table, columns)
     listing.split_origin = layout.split_origin or listing.split_origin
     used = {layout.path, layout.label, layout.name, layout.split, *layout.flags, *layout.one_hot}
+    has_a_row_an_annotation = bool(table.headed(["annotationid"]))
+    listing.blank_rows, said = listing.blank_rows or [], dict[str, str]()
     spare = [column for column in range(len(table.header)) if column not in used]
     for row in table.rows:
         listed, where = row.at(layout.path), table.place(row)
@@ -81,10 +83,13 @@ def add_rows(
             found = [each for each, own in zip(found, sides, strict=True) if own == side] or found
         if len(found) > 1:
             raise HybridCBMError(f"{where}: {listed!r} could mean {found[0]} or {found[1]}.")
-        if not code:
-            listing.skip(where, f"{listed!r} {_NO_CLASS}")
-            continue
         group = tables.as_code(row.at(layout.group)).casefold() or None
+        if not code:
+            listing.skip(where, f"{listed!r} {NO_CLASS_GIVEN}")
+            listing.blank_rows.append(Example(found[0], code, side, group))
+            continue
+        if has_a_row_an_annotation and said.setdefault(listed, code) != code:
+            raise disputed(where, said[listed], code)
         notes = {table.header[column]: row.at(column) for column in spare}
         listing.examples.append(Example(found[0], code, side, group, notes or None))
         if name := row.at(layout.name):
@@ -93,17 +98,12 @@ def add_rows(
 
 
 def tidied(listing: Listing) -> Listing:
-    """One spelling a class, one row a picture, and an order that does not depend on the file's."""
+    """One spelling a class, no row twice, and an order that does not depend on the file's."""
     listing = with_one_spelling(listing)
-    rows: dict[str, Example] = {}
+    rows: dict[tuple[str, str], Example] = {}
     in_two_splits = 0
     for example in listing.examples:
-        first = rows.setdefault(name := str(example.picture), example)
-        if first.code != example.code:
-            raise HybridCBMError(
-                f"{listing.source}: {name} is listed as both {first.code!r} and {example.code!r}. "
-                "A picture has one class."
-            )
+        first = rows.setdefault(name := (str(example.picture), example.code), example)
         in_two_splits += first.split != example.split
         rows[name] = max(first, example, key=lambda each: (None, *SPLITS).index(each.split))
     if in_two_splits:
@@ -198,8 +198,8 @@ def _split_at_spaces(path: Path, text: str, columns: Columns) -> Table:
     for row in rows:
         if " " in row.at(1) and alone.intersection(row.at(1).split()):
             raise HybridCBMError(
-                f"{path}, line {row.line}: {row.at(1)!r} could be one class or several. Give each "
-                "picture one class, after a comma or a tab."
+                f"{path}, line {row.line}: {row.at(1)!r} could be one class or several. Put a "
+                "comma or a tab before the classes, and | between several."
             )
     # A title has words after its first, which must not pass for a column of classes.
     if 2 * sum(len(row.cells) > 1 for row in rows) <= len(rows):

@@ -12,6 +12,15 @@ from hybridcbm.errors import HybridCBMError
 
 SEVERAL = "\x1f"
 """Joins the values of a cell that has more than one."""
+DISPUTED = "\x1e"
+"""Stands among the answers of people who disagree, which are not a picture's several classes."""
+
+
+def disputed(where: str, one: str, other: str) -> HybridCBMError:
+    return HybridCBMError(
+        f"{where}: the picture is both {one!r} and {other!r}, by two annotations that disagree. "
+        "Keep one of them."
+    )
 
 
 def json_table(path: Path, text: str) -> Table:
@@ -63,7 +72,9 @@ def _flat(record: dict[str, Any], path: Path) -> dict[str, Any]:
                 if chosen := value.get("choices") or [
                     each[-1] for each in value.get("taxonomy", ())
                 ]:
-                    answers.setdefault(result.get("from_name", "choice"), []).extend(chosen)
+                    earlier = answers.setdefault(result.get("from_name", "choice"), chosen)
+                    if set(earlier) != set(chosen):
+                        earlier += [DISPUTED, *chosen]
     except (TypeError, ValueError, LookupError) as error:
         raise HybridCBMError(
             f"{path}: task {record.get('id')} is not as Label Studio writes it."
@@ -90,7 +101,7 @@ def _from_mapping(path: Path, found: Any) -> Table:
     cells: list[list[Any]] = []
     header = ["path", "label"]
     for key, value in found if isinstance(found, tuple) else ():
-        if isinstance(value, str | int | None):
+        if isinstance(value, str | int | None) or looks_like_a_picture(key):
             cells.append([key, value])
         elif isinstance(value, list) and all(isinstance(each, str) for each in value):
             cells += [[each, key] for each in value]

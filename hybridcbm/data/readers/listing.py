@@ -53,6 +53,10 @@ class Listing:
     group_by: str | None = None
     # Pictures that a person gave as none of the classes.
     others: list[Example] = field(default_factory=list)
+    # Whether a picture may have several classes. It then has an example for each.
+    is_multi_label: bool = False
+    # A table's rows that give no class. None if no table was read.
+    blank_rows: list[Example] | None = None
     # By code, what a class was called before the user renamed its folder.
     former_names: dict[str, str] = field(default_factory=dict)
 

@@ -13,6 +13,7 @@ import datasets
 
 from hybridcbm.data.readers.finder import Finder
 from hybridcbm.data.readers.label_files import add_rows, tidied
+from hybridcbm.data.readers.label_json import as_cell
 from hybridcbm.data.readers.listing import Columns, Listing
 from hybridcbm.data.readers.split_names import split_in, splits_of_sources
 from hybridcbm.data.readers.tables import Row, Table
@@ -79,7 +80,7 @@ def _add(
         for name in header
     ]
     rows = [
-        Row(number, ["" if cell is None else str(cell).strip() for cell in row])
+        Row(number, [as_cell(cell).strip() for cell in row])
         for number, row in enumerate(zip(*cells, strict=True), 1)
     ]
     digits = len(str(len(rows)))
@@ -102,10 +103,9 @@ def _add(
     layout = add_rows(listing, Table(where, header, rows, unit="row"), columns, find, split)
     if layout.label is not None:
         feature = part.features[header[layout.label]]
+        feature = getattr(feature, "feature", feature)  # That of a list's entries.
         if isinstance(feature, datasets.ClassLabel):
             listing.names |= {str(label): name for label, name in enumerate(feature.names)}
-        elif any(row.at(layout.label).startswith("[") for row in rows[:1]):
-            raise HybridCBMError(f"{where} gives each picture a list of classes. It must have one.")
 
 
 def _holds_files(kind: Any) -> bool:

@@ -46,9 +46,10 @@ class Record:
 
     classes: dict[str, tuple[str, str]]
     copies: list[Copy]
+    is_multi_label: bool = False
 
     def to_json(self) -> str:
-        return json.dumps({"format": _FORMAT, "classes": self.classes, "copies": self.copies})
+        return json.dumps({"format": _FORMAT} | vars(self))
 
 
 def split_off_sorted(tree: Tree) -> tuple[Tree, list[Listing]]:
@@ -102,7 +103,8 @@ def _read_record(tree: Tree, top: Parts) -> Record | None:
         fields = json.loads(tables.read_text(path, limits.LABEL_FILE_BYTES, packed))
         if fields["format"] == _FORMAT:
             classes = {folder: (code, name) for folder, (code, name) in fields["classes"].items()}
-            return Record(classes, [Copy(*each) for each in fields["copies"]])
+            copies = [Copy(*each) for each in fields["copies"]]
+            return Record(classes, copies, fields.get("is_multi_label", False))
     return None
 
 
@@ -128,6 +130,11 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
         or (record and sorted_into.get(parts) != caseless(parts[0]))
     }
     decided_ids = {ids[parts] for parts in by_a_person} - {None}
+    if record and record.is_multi_label:  # Whoever changed one of its classes has seen them all.
+        decided_ids |= set(
+            Counter(e.id for e in record.copies) - Counter(filter(None, ids.values()))
+        )
+        by_a_person |= {parts for parts in ids if ids[parts] in decided_ids and parts[0] != NONE}
     for parts, picture in tree.pictures.items():
         is_guessed = parts not in by_a_person
         if len(parts) == 1:
@@ -160,6 +167,9 @@ def _sorted_into(record: Record, ids: dict[Parts, int | None]) -> dict[Parts, st
     by_name = {caseless(copy.name): caseless(copy.folder) for copy in record.copies}
     by_id = {copy.id: caseless(copy.folder) for copy in record.copies}
     found = {at: by_id.get(id or 0) or by_name.get(caseless(at[-1])) for at, id in ids.items()}
+    # A picture of several classes was put in several folders.
+    places = {(copy.id, caseless(copy.folder)) for copy in record.copies}
+    found |= {at: caseless(at[0]) for at, id in ids.items() if (id, caseless(at[0])) in places}
     return {parts: folder for parts, folder in found.items() if folder}
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from hybridcbm.data.readers.class_files import YAML
 from hybridcbm.data.readers.groups import OTHER_WAYS, Grouping, with_groups
 from hybridcbm.data.readers.label_files import read_label_files
+from hybridcbm.data.readers.label_sets import with_label_sets
 from hybridcbm.data.readers.labels import without_unlabelled
 from hybridcbm.data.readers.listing import ClassLevel, Columns, Listing
 from hybridcbm.data.readers.other_tasks import unless_for_detection
@@ -34,6 +35,7 @@ class DataSource:
     classes: str | None = None
     class_level: ClassLevel | None = None
     group_by: str | None = None
+    multi_label: bool | None = None
 
     def read(self) -> Listing:
         grouping = Grouping.of(self.group_by)
@@ -43,6 +45,7 @@ class DataSource:
             _require_only_folders(paths, columns)
         paths = [path.parent if _stands_for_its_folder(path, paths) else path for path in paths]
         listing, sorted_listings = self._read(paths, columns, grouping.level)
+        listing = with_label_sets(listing, self.multi_label)
         listing = _split_by_file_names(without_unlabelled(listing, self.classes))
         listing = with_sorted(listing, sorted_listings)
         if not listing.examples:

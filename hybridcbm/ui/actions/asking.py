@@ -134,6 +134,7 @@ def _examples(visit: Visit) -> list[Path]:
     if not set(examples) & set(example_photos(of_all_models=True)):
         return examples
     fitting = [path for path in examples if path.stem in names]
+    ahead = ahead if model.tiles == 1 else {}
     others = (path for path in ahead if path not in fitting and model.out_of_scope(ahead[path])[0])
     return fitting or list(others)[:1]
 

@@ -47,7 +47,7 @@ def sorted_by_model(visit: Visit, cards: Cards, job: Job) -> dict[str, Any]:
     for number in sorted(numbers, key=lambda number: -(answers[number].probability or 0)):
         if (label := answers[number].class_index) is None:
             none.append(number)
-        elif answers[number].status == "sure":
+        elif answers[number].status == "sure" and len(answers[number].class_indices) == 1:
             classes[model.data.class_ids[label]].append(number)
         else:
             unsure.append(number)

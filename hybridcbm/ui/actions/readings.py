@@ -38,6 +38,7 @@ class Labelled:
     examples: list[Example] = field(default_factory=list)
     classes: list[Class] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    is_multi_label: bool = False
 
     @property
     def summary(self) -> str:
@@ -86,6 +87,7 @@ class Upload:
             found.examples += listing.examples
             found.classes += [c for c in classes_of(listing, None) if c not in found.classes]
             found.skipped += listing.skipped
+            found.is_multi_label |= listing.is_multi_label
         listed = {str(example.picture) for example in found.examples}
         pictures = (each for tree in self.trees for each in tree.pictures.values())
         rest = {str(each): Example(each, "") for each in pictures if str(each) not in listed}

@@ -35,7 +35,7 @@ def train(visit: Visit) -> None:
         pipeline = _pipeline(visit, dataset, job)
         earlier = _earlier(visit, cards, pipeline)
         model = visit.server.encodings.run(job, lambda: pipeline.train(dataset, config, earlier))
-        count, accuracy = sum(map(len, model.data.splits.values())), figures.accuracy(model)
+        count, accuracy = model.data.picture_count, figures.accuracy(model)
         title = f"Trained on {counted(count, 'picture')}" if count else "Trained from the names"
         notes = [accuracy.headline] if accuracy else [UNTESTED] * model.is_untested
         add_model(visit, model, title, notes, job, trained_on=cards)
@@ -111,30 +111,33 @@ def _config(visit: Visit, cards: Cards) -> Config:
     config = visit.model.config if visit.has_model else Config()
     # A model of names alone has no dynamic concepts, though nobody chose that.
     ratio = Config.ratio if visit.has_model and visit.model.is_untested else config.ratio
-    return replace(config, ratio=ratio, solver="fast", balanced=cards.balanced)
+    return replace(config, ratio=ratio, solver="fast", balanced=cards.balanced, multi_label=None)
 
 
 def _dataset(visit: Visit, cards: Cards, config: Config, job: Job) -> Dataset:
     used, titles = _used(cards), cards.titles
     if len({titles[card.id] for card in used}) < len(used):
         raise HybridCBMError("Two classes have one name. Rename one, or merge them.")
-    class_of = {number: card.id for card in used for number in card.pictures}
+    placed = [(number, card.id) for card in used for number in card.pictures]
     guesses = {}
     if cards.learns_from_suggestions and visit.has_model:
         suggested = pile.sorted_by_model(visit, cards, job)["classes"]
         guesses = {number: id for id in titles for number in suggested.get(id, ())}
-    class_of |= guesses
-    filled = {*class_of.values(), *(card.id for card in used if card.inherited)}
+    placed += guesses.items()
+    filled = {*(id for _, id in placed), *(card.id for card in used if card.inherited)}
     if filled and (empty := [titles[card.id] for card in used if card.id not in filled]):
         raise HybridCBMError(f"There are no pictures of {some(empty)}. Add some, or remove it.")
     guessed, examples = {*cards.guessed, *guesses}, []
-    for number, entry in visit.workspace.album.entries(class_of).items():
+    entries = visit.workspace.album.entries(dict(placed))
+    for number, id in sorted(each for each in placed if each[0] in entries):
+        entry, is_guessed = entries[number], number in guessed
         group = (entry.notes or {}).get(cards.group_by, "").casefold() or entry.family
-        code, is_guessed = titles[class_of[number]], number in guessed
-        examples.append(Example(entry.path, code, entry.split, group, entry.notes, is_guessed))
+        examples.append(
+            Example(entry.path, titles[id], entry.split, group, entry.notes, is_guessed)
+        )
     classes = [Class(titles[c.id], titles[c.id], c.parent, chosen=True, id=c.id) for c in used]
     phrases = {titles[card.id]: list(card.phrases) for card in used if card.phrases}
-    listing = Listing("The project", examples)
+    listing = Listing("The project", examples, is_multi_label=len(examples) > len(entries))
     candidates = Candidates(phrases, [], cards.about or None)
     if cards.base:
         return Dataset(listing, classes, candidates, [])

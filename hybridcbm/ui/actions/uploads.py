@@ -114,6 +114,8 @@ class _Stored:
 
     new: dict[int, Example] = field(default_factory=dict)
     known: dict[int, Example] = field(default_factory=dict)
+    # The other classes of new pictures that have several.
+    further: list[tuple[int, Example]] = field(default_factory=list)
     removed_before: int = 0
 
 
@@ -168,6 +170,8 @@ def _store(visit: Visit, job: Job, labelled: Labelled, stored: _Stored, is_wante
             room = room - len(content) if room > len(content) else workspace.room()
         elif number not in stored.new:
             stored.known[number] = example
+        elif labelled.is_multi_label:
+            stored.further.append((number, example))
         elif (first := stored.new[number]).code != example.code:
             labelled.skipped.append(Skipped(str(example.picture), f"it is also {first.picture}"))
 
@@ -180,10 +184,13 @@ def _placed(cards: Cards, labelled: Labelled, stored: _Stored, card: str | None)
     moving = stored.new | {n: e for n, e in stored.known.items() if n in open_to_change and e.code}
     for number, example in moving.items():
         by_code[example.code].append(number)
+    cards, further = cards.without_pictures(moving), defaultdict(list)
+    for number, example in stored.further:
+        further[example.code].append(number)
     for own, name in zip(labelled.classes, shown_names(labelled.classes), strict=True):
-        if by_code[own.code]:
+        if by_code[own.code] or own.code in further:
             cards, id = cards.with_class_called(name, own.parent, own.code)
-            cards = cards.with_pictures(by_code[own.code], id)
+            cards = cards.also_on(by_code[own.code] + further[own.code], id)
     guessed = tuple(number for number, example in moving.items() if example.is_guessed)
     return replace(cards.with_pictures(by_code[""], None), guessed=cards.guessed + guessed)
 
@@ -206,4 +213,6 @@ def _remarks(labelled: Labelled, stored: _Stored, card: str | None) -> list[str]
             f"{stored.removed_before} that you had removed were left out. "
             "To bring one back, add it to a card."
         )
+    if several := {number for number, _ in stored.further}:
+        remarks.append(f"{len(several)} have several classes, and are on the card of each.")
     return remarks + [f"Skipped {file}: {cause}." for file, cause in labelled.skipped]

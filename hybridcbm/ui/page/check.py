@@ -8,6 +8,7 @@ import numpy as np
 
 from hybridcbm.budgets import A_PAGE, LISTED_IN_A_REPORT, THUMBNAIL_SIDE
 from hybridcbm.method.accuracy import NOT_MEASURED
+from hybridcbm.method.held_out import HeldOut
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures
 from hybridcbm.ui.actions import checking, downloads
@@ -78,20 +79,16 @@ class Check:
         if (held_out := figures.held_out(model)) is None:
             return {self._panel: shown(False)}
         report = figures.remembered(model, "mistakes", lambda: mistakes_report(model, held_out))
-        pictures, names = held_out.pictures, model.data.class_names
-        wrong = np.flatnonzero(~held_out.is_right)
-        wrong = wrong[np.argsort(-held_out.chances[wrong].max(1), kind="stable")].tolist()
+        pictures, wrong = held_out.pictures, np.flatnonzero(~held_out.is_right)
+        wrong = wrong[np.argsort(-held_out.confidence[wrong], kind="stable")].tolist()
         at_hand = [row for row in wrong if int(pictures.ids[row]) in files]
         listed = visit.shown["mistakes"] = [
-            (int(pictures.ids[row]), int(pictures.labels[row]), int(held_out.chances[row].argmax()))
+            (int(pictures.ids[row]), *held_out.given_and_found(row), *_to_compare(held_out, row))
             for row in at_hand[self._pager.rows(visit, len(at_hand))]
         ]
         thumbnails = [
-            (
-                parts.thumbnail(files[id], 2 * THUMBNAIL_SIDE),
-                f"{names[label]}, taken for {names[answer]}",
-            )
-            for id, label, answer in listed
+            (parts.thumbnail(files[id], 2 * THUMBNAIL_SIDE), f"{given}, taken for {found}")
+            for id, given, found, *_ in listed
         ]
         confusions = [
             (e["class"], e["taken_for"], e["pictures"])
@@ -117,15 +114,21 @@ class Check:
         }
 
 
+def _to_compare(held_out: HeldOut, row: int) -> tuple[str, str]:
+    """The ids of a class that is wrong for this picture and, if classes compete, of its own."""
+    data, is_own = held_out.model.data, held_out.truth[row]
+    if data.is_multi_label:
+        return data.class_ids[(is_own != held_out.found[row]).argmax()], ""
+    return data.class_ids[held_out.found[row].argmax()], data.class_ids[is_own.argmax()]
+
+
 def _explain(visit: Visit, event: Mapping[str, Any]) -> None:
     """Why it looked like the other class, and not like its own."""
-    id, label, answer = visit.shown["mistakes"][event["index"]]
-    data, held_out = visit.model.data, figures.held_out(visit.model)
-    remark = (
-        f"Its label is {data.class_names[label]}, and it was taken for {data.class_names[answer]}."
-    )
+    id, given, found, of, versus = visit.shown["mistakes"][event["index"]]
+    held_out = figures.held_out(visit.model)
+    remark = f"Its label is {given}, and it was taken for {found}."
     if held_out and held_out.method == "cross-validation":
         remark += " That was while it was held out. This model has learnt from it."
-    question = Question(f"model:{id}", data.class_ids[answer], data.class_ids[label], remark=remark)
+    question = Question(f"model:{id}", of, versus, remark=remark)
     visit.view.focus.question = question
     visit.view.go_to("explain")

@@ -83,7 +83,7 @@ class Explain:
         page.looks(self._picture.submit, lambda visit, sent: _ask(visit, sent["files"]), event=True)
         page.looks(self._offered.select, _choose_picture, event=True)
         page.looks(self._forget.click, asking.forget)
-        page.buttons(self._answer, reset=_reset)
+        page.buttons(self._answer, reset=_reset, why=lambda visit, id: _compare(visit, id, ""))
 
     def _add_reasons(self, page: Page) -> None:
         self._reasons = html("reasons")

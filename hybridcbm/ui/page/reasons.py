@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import LEADING_REASONS, PICTURE_SIDE
+from hybridcbm.budgets import LEADING_REASONS
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.errors import HybridCBMError
@@ -81,6 +81,14 @@ class Reasons:
         if self.opened:
             self.opened_score = round(self.opened.score / self._spread(self.opened.index), 1)
             visit.shown["score"] = self.opened_score
+
+    @property
+    def found(self) -> list[tuple[str, str, float]]:
+        """The id, name and chance of each class in the answer, if there may be several."""
+        data = self._visit.model.data
+        id_of = dict(zip(data.class_names, data.class_ids, strict=True))
+        likeliest = self.why.top_classes if data.is_multi_label else ()
+        return [(id_of[name], name, chance) for name, chance in likeliest if chance > 0.5]
 
     @property
     def groups(self) -> list[tuple[str, list[Row], str]]:
@@ -164,7 +172,7 @@ class Reasons:
         placed = [each.index for each in leading if each.box and each.score > 0]
         boxed = [each.index for each in leading if each.index in placed and each.contribution > 0]
         numbers = {index: number for number, index in enumerate(boxed[:LEADING_REASONS], 1)}
-        image, encoder = load_picture(self._picture, PICTURE_SIDE), self._visit.encoder.if_ready
+        image, encoder = load_picture(self._picture), self._visit.encoder.if_ready
         return [
             Row(
                 now[each.index],

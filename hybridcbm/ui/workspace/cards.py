@@ -42,8 +42,9 @@ class Card:
 
 @dataclass(frozen=True)
 class Cards:
-    """A picture is on one card, or else `unsorted`. A `guessed` one was put there by a model.
+    """A picture is on the card of each of its classes, or else `unsorted`.
 
+    A `guessed` one was put there by a model.
     `removed` are the digests of pictures that an upload must not bring back. `base` is the
     checkpoint that holds the inherited pictures.
     """
@@ -71,7 +72,8 @@ class Cards:
 
     @property
     def pictures(self) -> list[int]:
-        return [number for card in self.classes for number in card.pictures] + list(self.unsorted)
+        placed = dict.fromkeys(number for card in self.classes for number in card.pictures)
+        return [*placed, *self.unsorted]
 
     @property
     def titles(self) -> dict[str, str]:
@@ -119,7 +121,7 @@ class Cards:
         source, target = self.card(id), self.card(into)
         return self.without_class(id).changed(
             into,
-            pictures=target.pictures + source.pictures,
+            pictures=tuple(dict.fromkeys(target.pictures + source.pictures)),
             phrases=_joined(target.phrases, source.phrases),
             rejected=_joined(target.rejected, source.rejected),
             aliases=_joined(target.aliases, [source.name, *source.aliases]),
@@ -140,7 +142,11 @@ class Cards:
         rest, new = self.without_pictures(numbers), tuple(dict.fromkeys(numbers))
         if id is None:
             return replace(rest, unsorted=rest.unsorted + new)
-        return rest.changed(id, pictures=rest.card(id).pictures + new)
+        return rest.also_on(new, id)
+
+    def also_on(self, numbers: Sequence[int], id: str) -> "Cards":
+        """On this card, and on any that they are on already."""
+        return self.changed(id, pictures=tuple(dict.fromkeys((*self.card(id).pictures, *numbers))))
 
     def with_phrases(self, id: str, phrases: Sequence[str]) -> "Cards":
         """These in place of the card's own. Those that go are remembered as rejected."""

@@ -24,11 +24,11 @@ def held_out_answers(model: Model, pipeline: Pipeline) -> HeldOut | None:
     fold_of = train.folds(FOLDS, config.seed)
     is_waiting = (fold_of >= 0) & train.is_confirmed & ~np.isin(train.ids, answered)
     if folds := np.unique(fold_of[is_waiting]).tolist():
-        fits = pipeline.solved([problem.without(fold_of == fold) for fold in folds])
+        fits = pipeline.solved([problem.without(train.ids[fold_of == fold]) for fold in folds])
         for fold, fit in zip(folds, fits, strict=True):
             learnt_from = train.without_regions().take(fold_of != fold)
             trials.append(Trial(fit, learnt_from, train.take(is_waiting & (fold_of == fold))))
-    return HeldOut("cross-validation", trials) if trials else None
+    return HeldOut(model, "cross-validation", trials) if trials else None
 
 
 def with_test_answers(model: Model, held_out: HeldOut | None) -> HeldOut | None:
@@ -36,4 +36,4 @@ def with_test_answers(model: Model, held_out: HeldOut | None) -> HeldOut | None:
     if len(test) == 0:
         return held_out
     trial = Trial(model.fit, model.training_pictures, test)
-    return HeldOut("cross-validation", [*(held_out.trials if held_out else ()), trial])
+    return HeldOut(model, "cross-validation", [*(held_out.trials if held_out else ()), trial])

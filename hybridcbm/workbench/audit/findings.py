@@ -80,7 +80,7 @@ class Audit:
 
     def to_fix(self) -> list[str]:
         """The ids of the proved shortcuts that were not dismissed."""
-        if self.study is None:
+        if self.study is None and NO_PICTURES in self.findings["notes"]:
             raise HybridCBMError(f"{NO_PICTURES} Give them with --data.")
         return [each["id"] for each in self.findings["shortcuts"]]
 
@@ -108,6 +108,8 @@ def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> A
     """`suspicions` are things that may go with the classes, in words."""
     model.data.require_pictures("an audit needs them")
     suspicions = list(map(tidy_phrase, suspicions))
+    if model.data.is_multi_label:
+        return _audit_of_label_sets(model, suspicions)
     train, study = model.training_pictures, None
     if any(original(train, row) for row in range(len(train))):
         study = Study.of(model, pipeline.embedder)
@@ -126,6 +128,17 @@ def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> A
     for_review = for_choosing(model) or without_test
     review = review_table(for_review, model.config.needed_accuracy) if for_review else []
     return Audit(checks, review, study, shortcuts, suggestions, model.decisions.dismissed)
+
+
+def _audit_of_label_sets(model: Model, suspicions: Sequence[str]) -> Audit:
+    """Most checks ask whether something turns one class into another, which here none does."""
+    checks = ["Shortcuts", "Other columns, the camera and the date", "Labels", "Stray pictures"]
+    checks += ["Your suspicions"] * bool(suspicions)
+    lines = [f"{each}: this check needs one class a picture." for each in checks]
+    held_out = for_choosing(model)
+    review = review_table(held_out, model.config.needed_accuracy) if held_out else []
+    found = [Check([], [], lines), check_duplicates(model)]
+    return Audit(found, review, None, {}, {}, model.decisions.dismissed)
 
 
 def dismissed(model: Model, ids: Iterable[str]) -> Model:

@@ -42,6 +42,7 @@ def repair(
     `ids` are findings of the audit that `found` them: shortcuts to ignore, or labels to accept.
     `relabel` gives classes by picture. With nothing to repair, the model stays as it is.
     """
+    model.data.require_one_class_each("A repair")
     shortcuts, labels = _chosen(found, ids)
     labels |= editing.labels_by_id(model, dict(relabel or {}))
     repairs, study = [], found.study if found else None

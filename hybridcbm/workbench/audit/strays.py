@@ -15,10 +15,15 @@ def check_duplicates(model: Model) -> Check:
     data, found = model.data, []
     pictures, names = data.pictures, [name for _, name in named_pictures(data)]
     splits = [split for split in SPLITS for _ in range(len(data.splits[split]))]
-    for pair in copy_pairs(pictures.vectors, pictures.sketches, pictures.patches).tolist():
+    classes, truth = np.array(data.class_names, object), pictures.truth(len(data.class_names))
+    rows = np.arange(len(pictures))
+    if data.is_multi_label:  # A picture has a row for each of its classes.
+        rows = rows[pictures.labels == truth.argmax(1)]
+    once = pictures.take(rows) if data.is_multi_label else pictures
+    for pair in rows[copy_pairs(once.vectors, once.sketches, once.patches)].tolist():
         fields = {
             "pictures": [names[row] for row in pair],
-            "labels": [data.class_names[pictures.labels[row]] for row in pair],
+            "labels": [" and ".join(classes[truth[row]]) for row in pair],
             "splits": [splits[row] for row in pair],
         }
         one, other = captions = [

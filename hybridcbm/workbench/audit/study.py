@@ -111,17 +111,18 @@ class Study:
 
         In a picture with no patches, no subject is known.
         """
-        image = load_picture(pictures.file(row), PICTURE_SIDE)
+        side = PICTURE_SIDE * self.model.tiles
+        image = load_picture(pictures.file(row), side)
         seen = np.multiply(self.on_the_picture((0, 0, 1, 1), image.size), image.size * 2)
         image = image.copy() if whole else image.crop(tuple(seen.round().astype(int)))
-        image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        image.thumbnail((side, side))
         if pictures.patches is None:
             return Photo(image, np.zeros((1, 1), bool))
         return Photo(image, self.subject(pictures, row))
 
     def on_the_picture(self, box: Box, size: tuple[int, int]) -> Box:
         """From shares of what the encoder sees, to shares of a picture of this size."""
-        frame = np.tile(self.embedder.encoder.seen_box(size), 2)
+        frame = np.tile(self.model.frame(self.embedder.encoder, size), 2)
         left, top, right, bottom = ((np.array(box) - 0.5) * frame + 0.5).round(4).tolist()
         return left, top, right, bottom
 

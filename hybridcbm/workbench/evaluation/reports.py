@@ -10,7 +10,7 @@ import torch
 
 from hybridcbm.budgets import LARGE_SAMPLE, LEADING_REASONS, SMALL_SAMPLE
 from hybridcbm.encoders.space import tensor
-from hybridcbm.method.accuracy import Accuracy, wilson_interval
+from hybridcbm.method.accuracy import Accuracy, ProbeFigures, set_figures, wilson_interval
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.data import picture_names
 from hybridcbm.method.decisions import UNKNOWN, YES, Answers
@@ -26,32 +26,38 @@ from hybridcbm.workbench.evaluation import nec
 _CALIBRATION_BINS = 10
 
 
-def full_report(model: Model, held_out: HeldOut, accuracy: Accuracy) -> dict[str, Any]:
+def full_report(
+    model: Model, held_out: HeldOut, accuracy: Accuracy, probe: ProbeFigures
+) -> dict[str, Any]:
     """It holds only what JSON can. The NEC figures need the training pictures."""
-    report = asdict(accuracy) | mistakes_report(model, held_out) | names_report(model, held_out)
+    report = asdict(accuracy.beside(probe)) | mistakes_report(model, held_out)
+    report |= names_report(model, held_out)
     report |= reasons_report(model, held_out) | {"concepts": taught_report(model, held_out)}
-    if model.data.has_pictures:
+    if model.data.is_multi_label:
+        own = set_figures(held_out.truth, held_out.chances)
+        for label, row in enumerate(report["classes"]):
+            for name in ("average_precision", "precision", "recall"):
+                row[name] = own[name][label]
+                row[f"probe_{name}"] = probe[name][label] if isinstance(probe, dict) else None
+    elif model.data.has_pictures:
         report |= sparsity_report(model, held_out)
     return json.loads(json.dumps(report))
 
 
-def calibration_error(chances: np.ndarray, labels: np.ndarray) -> float:
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     """The expected gap between confidence and accuracy, in percent, over equal-width bins."""
-    confidence = chances.max(1)
     bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    gaps = np.bincount(bins, confidence - (chances.argmax(1) == labels))
-    return 100 * float(np.abs(gaps).sum()) / len(labels)
+    return 100 * float(np.abs(np.bincount(bins, confidence - is_right)).sum()) / len(is_right)
 
 
 def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
     """Each class's recall, every confusion, the commonest first, and every wrong picture."""
-    pictures, classes = held_out.pictures, _recall_by_class(model, held_out)
-    wrong = _wrong_pictures(model, held_out)
+    classes, wrong = _recall_by_class(model, held_out), _wrong_pictures(model, held_out)
     confusions = Counter((each["label"], each["taken_for"]) for each in wrong)
     recalls = [each["recall"] for each in classes if each["pictures"]]
     return {
         "balanced_accuracy": float(np.mean(recalls)),
-        "calibration_error": calibration_error(held_out.chances, pictures.labels),
+        "calibration_error": calibration_error(held_out.confidence, held_out.is_right),
         "nec": float((np.abs(model.head.weights) > VlgCbm.NON_ZERO).sum(1).mean()),
         "out_of_scope": _percent(held_out.judged(model).out_of_scope),
         "wrong": wrong,
@@ -114,7 +120,7 @@ def names_report(model: Model, held_out: HeldOut) -> dict[str, float | None]:
         return float(np.average(values, weights=counts)) if counts.any() else None
 
     names_only = None
-    if model.data.has_pictures:
+    if model.data.has_pictures and not model.data.is_multi_label:
         names_only = _percent(
             np.concatenate([_names_only(model, each) for each in held_out.trials])
         )
@@ -167,9 +173,9 @@ def _nec_figures(held_out: HeldOut, banks: list[ConceptBank]) -> dict[str, float
 
 
 def _recall_by_class(model: Model, held_out: HeldOut) -> list[dict[str, Any]]:
-    rows, is_right, pictures = [], held_out.is_right, held_out.pictures
+    rows, pictures = [], held_out.pictures
     for label, name in enumerate(model.data.class_names):
-        is_own = pictures.labels == label
+        is_own, is_right = held_out.truth[:, label], held_out.found[:, label]
         row = {"class": name, "pictures": int(is_own.sum()), "recall": None, "interval": None}
         if is_own.any():
             share, distinct = float(is_right[is_own].mean()), len(set(pictures.groups[is_own]))
@@ -180,13 +186,11 @@ def _recall_by_class(model: Model, held_out: HeldOut) -> list[dict[str, Any]]:
 
 def _wrong_pictures(model: Model, held_out: HeldOut) -> list[dict[str, str]]:
     """A picture goes by its file, or else by its place in the model."""
-    names, pictures = model.data.class_names, held_out.pictures
-    places = picture_names(model.data)
+    pictures, places = held_out.pictures, picture_names(model.data)
     return [
         {
             "picture": pictures.path(row) or places.get(int(pictures.ids[row]), f"input {row}"),
-            "label": names[pictures.labels[row]],
-            "taken_for": names[held_out.chances[row].argmax()],
+            **dict(zip(("label", "taken_for"), held_out.given_and_found(row), strict=True)),
         }
         for row in np.flatnonzero(~held_out.is_right).tolist()
     ]

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.budgets import LISTED, PICTURE_SIDE
+from hybridcbm.budgets import LISTED
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, load_picture
@@ -38,7 +38,7 @@ def write(
         guard.write_csv(path, _KIND, rows(explained, skipped))
         return
     crops_of, used = crop_finder(model, encoder), dict[int, list[str]]()
-    cards = [card(picture, why) for picture, why in explained]
+    cards = [card(picture, each) for picture, why in explained for each in why.found or [why]]
     for each in cards:
         used |= {evidence.index: crops_of(evidence.index) for evidence, _ in each["reasons"]}
     names = [(Path(file).name, cause) for file, cause in skipped]
@@ -52,7 +52,7 @@ def crop_finder(model: Model, encoder: Encoder | None) -> Callable[[int], list[s
 
 def card(picture: Picture, why: Explanation) -> dict[str, Any]:
     """What the `explanation` macro shows. Each reason comes with the crop of its box."""
-    image = load_picture(picture, PICTURE_SIDE)
+    image = load_picture(picture)
     reasons = (
         []
         if why.out_of_scope
@@ -80,7 +80,7 @@ def rows(explained: Explained, skipped: Sequence[Skipped]) -> Iterator[list[obje
     header += ["seen_share", *(f"seen_{n}" for n in numbers), "missing", "against", "needs_review"]
     header += [f"box_{n}" for n in numbers]
     yield list(header)
-    for picture, why in explained:
+    for picture, why in ((p, each) for p, whole in explained for each in whole.found or [whole]):
         cells = {"picture": str(picture), "note": " ".join(wording.remarks(why))} | _cells(why)
         yield [cells.get(name, "") for name in header]
     for file, cause in skipped:
@@ -91,7 +91,7 @@ def _cells(why: Explanation) -> dict[str, Any]:
     cells: dict[str, Any] = {"out_of_scope": why.out_of_scope, "needs_review": why.needs_review}
     if why.out_of_scope:
         return cells | {"class": wording.NONE_OF_THESE}
-    second, chance = why.top_classes[1]
+    second, chance = next(each for each in why.top_classes if each[0] != why.class_name)
     cells |= {"class": why.class_name, "probability": round(why.probability, 4)}
     cells |= {"second_class": second, "second_probability": round(chance, 4)}
     reasons = replace(why, top_k=len(why.evidence)).reasons

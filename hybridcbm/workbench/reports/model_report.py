@@ -62,7 +62,7 @@ def write_model_report(
         listed=LISTED_IN_A_REPORT,
         illustrations=found.illustrations,
         repair=repair_lines(repair) if repair else [],
-        mistakes=_mistakes(model, held_out) if held_out else [],
+        mistakes=_mistakes(held_out) if held_out else [],
         mistake_count=int((~held_out.is_right).sum()) if held_out else 0,
         classes=classes,
         crops={index: crops_of(index) for each in classes for index, _ in each["concepts"]},
@@ -78,7 +78,7 @@ def step_of(model: Model) -> str:
         "edited concept": len(decisions.kept) + len(decisions.removals) + len(decisions.lessons),
     }
     changes = [counted(count, what) for what, count in counts.items() if count]
-    trained = f"Trained on {counted(len(model.training_pictures), 'picture')}"
+    trained = f"Trained on {counted(len(model.training_pictures.once_each()), 'picture')}"
     return f"{trained}, with {listed(changes) or 'no edit or repair'}"
 
 
@@ -98,16 +98,15 @@ def _classes(model: Model, held_out: HeldOut | None) -> list[dict[str, Any]]:
     return classes
 
 
-def _mistakes(model: Model, held_out: HeldOut) -> list[Illustration]:
+def _mistakes(held_out: HeldOut) -> list[Illustration]:
     """The surest first."""
-    pictures, names, answers = held_out.pictures, model.data.class_names, held_out.chances.argmax(1)
-    wrong = np.flatnonzero(~held_out.is_right)
+    pictures, wrong = held_out.pictures, np.flatnonzero(~held_out.is_right)
     return [
         Illustration(
             load_picture(pictures.file(row), PICTURE_SIDE),
             None,
-            f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
+            ", taken for ".join(held_out.given_and_found(row)),
         )
-        for row in wrong[np.argsort(-held_out.chances.max(1)[wrong])][:LISTED_IN_A_REPORT]
+        for row in wrong[np.argsort(-held_out.confidence[wrong])][:LISTED_IN_A_REPORT]
         if original(pictures, row)
     ]

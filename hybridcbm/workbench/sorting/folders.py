@@ -62,23 +62,25 @@ def write_folders(
     # The codes of a model of class names alone are only their places in the list.
     codes = data.class_codes if data.has_pictures else data.class_names
     classes = zip(class_folders, codes, data.class_names, strict=True)
-    record = layout.Record({folder: (code, name) for folder, code, name in classes}, [])
-    # No two copies share a name, so that any of them can be moved to any folder.
-    file_names = _Names(layout.CONFIRMED)
+    by_folder = {folder: (code, name) for folder, code, name in classes}
+    record = layout.Record(by_folder, [], data.is_multi_label)
+    # No two pictures' copies share a name, so that any of them can be moved to any folder.
+    file_names, originals = _Names(layout.CONFIRMED), list[Picture]()
     for at, id in zip(pile.readable, pile.ids.tolist(), strict=True):
         row = rows[at]
-        folder, name = _folder_for(row, class_folders), _file_name(row.picture, file_names)
-        record.copies.append(layout.Copy(folder, name, id))
-        rows[at] = replace(row, copy=out / folder / name)
+        folders, name = _folders_for(row, class_folders), _file_name(row.picture, file_names)
+        record.copies.extend(layout.Copy(folder, name, id) for folder in folders)
+        originals += [row.picture] * len(folders)
+        rows[at] = replace(row, copy=out / folders[0] / name)
 
     def fill(staging: Path) -> None:
         confirmed = (f"{folder}/{layout.CONFIRMED}" for folder in (*class_folders, layout.NONE))
         for folder in (layout.UNSURE, *confirmed):
             (staging / folder).mkdir(parents=True)
-        for done, (at, copy) in enumerate(zip(pile.readable, record.copies, strict=True)):
-            progress("Copying pictures", done, len(pile.ids))
-            _copy(rows[at].picture, staging / copy.folder / copy.name)
-        progress("Copying pictures", len(pile.ids), len(pile.ids))
+        for done, (picture, copy) in enumerate(zip(originals, record.copies, strict=True)):
+            progress("Copying pictures", done, len(originals))
+            _copy(picture, staging / copy.folder / copy.name)
+        progress("Copying pictures", len(originals), len(originals))
         (staging / layout.RECORD).write_text(record.to_json(), encoding="utf-8")
         cells = [_COLUMNS, *(_cells(row, out) for row in rows)]
         guard.write_csv(staging / layout.TABLE, "table", cells)
@@ -131,10 +133,10 @@ class _Names:
         return name
 
 
-def _folder_for(row: Suggestion, class_folders: Sequence[str]) -> str:
-    if row.class_index is None:
-        return layout.NONE
-    return class_folders[row.class_index] if row.status == "sure" else layout.UNSURE
+def _folders_for(row: Suggestion, class_folders: Sequence[str]) -> list[str]:
+    if row.status == "sure":
+        return [class_folders[label] for label in row.class_indices]
+    return [layout.UNSURE if row.status == "unsure" else layout.NONE]
 
 
 def _file_name(picture: Picture, taken: _Names) -> str:
@@ -166,4 +168,12 @@ def _cells(row: Suggestion, out: Path) -> tuple[object, ...]:
     picture = "" if isinstance(row.picture, Image.Image) else str(row.picture)
     probability = row.probability and round(row.probability, 4)
     copy = row.copy and row.copy.relative_to(out).as_posix()
-    return picture, row.class_name, probability, row.status, copy, row.label_next, row.note
+    return (
+        picture,
+        "|".join(row.class_names),
+        probability,
+        row.status,
+        copy,
+        row.label_next,
+        row.note,
+    )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.pictures import id_of
-from hybridcbm.method.trained import SURE_FROM, Judged, Model, softmax
+from hybridcbm.method.trained import SURE_FROM, Judged, Model
 
 Status = Literal["sure", "unsure", "none of these", "unreadable"]
 
@@ -25,7 +26,8 @@ class Suggestion:
     """What to do with one picture. Only a sure or an unsure one has a class and a probability.
 
     `note` says why a picture is unreadable. Sorting fills in `copy`, the file that it wrote, and
-    `label_next`, the picture's place in the list of those to label, from 1.
+    `label_next`, the picture's place in the list of those to label, from 1. Where a picture may
+    have several classes, `class_indices` and `class_names` are all of them, the likeliest first.
     """
 
     picture: Picture
@@ -36,6 +38,8 @@ class Suggestion:
     note: str = ""
     copy: Path | None = None
     label_next: int | None = None
+    class_indices: tuple[int, ...] = ()
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,27 +56,28 @@ class Pile:
     scores: np.ndarray
     failures: Mapping[int, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def readable(self) -> list[int]:
         """For each row of the arrays, its place in `pictures`."""
         return [at for at in range(len(self.pictures)) if at not in self.failures]
 
     @property
-    def chances(self) -> np.ndarray:
-        return softmax(self.model.head.logits(self.scores))
+    def logits(self) -> np.ndarray:
+        return self.model.head.logits(self.scores)
 
     @property
     def judged(self) -> Judged:
-        return self.model.judged(self.vectors, self.model.head.logits(self.scores))
+        return self.model.judged(self.vectors, self.logits)
 
     @property
     def known_labels(self) -> np.ndarray:
-        """The class that a person gave each picture when the model was trained, or -1."""
-        label_of: dict[int, int] = {}
+        """Pictures by classes: what a person gave each picture when the model was trained."""
+        row_of = {id: row for row, id in enumerate(self.ids.tolist())}
+        known = np.zeros((len(self.ids), len(self.model.data.class_names)), bool)
         for split in self.model.data.splits.values():
-            ids, labels = split.ids[split.is_confirmed], split.labels[split.is_confirmed]
-            label_of.update(zip(ids.tolist(), labels.tolist(), strict=True))
-        return np.array([label_of.get(id, -1) for id in self.ids.tolist()], int)
+            is_here = split.is_confirmed & np.isin(split.ids, self.ids)
+            known[[row_of[id] for id in split.ids[is_here].tolist()], split.labels[is_here]] = True
+        return known[[row_of[id] for id in self.ids.tolist()]]
 
 
 def pictures_under(sources: Iterable[Picture]) -> tuple[list[Picture], list[Skipped]]:
@@ -98,13 +103,14 @@ def pictures_under(sources: Iterable[Picture]) -> tuple[list[Picture], list[Skip
 
 def look_at(model: Model, pictures: Sequence[Picture], embedder: Embedder) -> Pile:
     """Encode and score the pictures, a few at a time. One that cannot be read stops nothing."""
-    found = embedder.readable_pictures(pictures, regions=model.has_regions)
+    found = embedder.readable_pictures(pictures, regions=model.has_regions and model.tiles == 1)
     rows = [row for row in range(len(pictures)) if row not in found.failures]
     digests, vectors = [found.digests[row] for row in rows], found.vectors[rows]
     if not rows:
         scores = np.zeros((0, len(model.bank)), np.float32)
     elif model.has_regions:
-        batches = embedder.regions([pictures[row] for row in rows], "Scoring pictures", digests)
+        readable = [pictures[row] for row in rows]
+        batches = embedder.regions(readable, "Scoring pictures", digests, model.tiles)
         scores = np.concatenate([model.scores(batch) for batch in batches])
     else:
         scores = model.scores(vectors)
@@ -120,17 +126,23 @@ def suggestions(pile: Pile) -> list[Suggestion]:
         at: Suggestion(pile.pictures[at], "unreadable", note=cause)
         for at, cause in pile.failures.items()
     }
-    facts = pile.readable, pile.chances, pile.known_labels, *pile.judged
-    for at, chances, known, is_out_of_scope, needs_review in zip(*facts, strict=True):
-        label = int(chances.argmax() if known < 0 else known)
-        picture, answer = pile.pictures[at], (label, names[label], float(chances[label]))
-        if known >= 0:
-            found[at] = Suggestion(picture, "sure", *answer, note="you have labelled it before")
-        elif is_out_of_scope:
-            found[at] = Suggestion(picture, "none of these")
-        else:
-            status: Status = (
-                "sure" if chances[label] >= sure_from and not needs_review else "unsure"
-            )
-            found[at] = Suggestion(picture, status, *answer)
+    logits = pile.logits
+    is_sure = (model.confidence(logits) >= sure_from) & ~pile.judged.needs_review
+    facts = model.chances(logits), model.found(logits), pile.known_labels, pile.judged.out_of_scope
+    for row, (chances, is_found, is_known, is_out) in enumerate(zip(*facts, strict=True)):
+        at, labels = pile.readable[row], np.flatnonzero(is_known if is_known.any() else is_found)
+        if is_out and not is_known.any():
+            found[at] = Suggestion(pile.pictures[at], "none of these")
+            continue
+        ranked = labels[np.argsort(-chances[labels])][: None if model.data.is_multi_label else 1]
+        found[at] = Suggestion(
+            pile.pictures[at],
+            "sure" if is_sure[row] or is_known.any() else "unsure",
+            int(ranked[0]),
+            names[ranked[0]],
+            float(chances[ranked[0]]),
+            note="you have labelled it before" * bool(is_known.any()),
+            class_indices=tuple(ranked.tolist()),
+            class_names=tuple(names[label] for label in ranked),
+        )
     return [found[at] for at in range(len(pile.pictures))]

@@ -19,7 +19,7 @@ def to_label_next(pile: Pile, count: int = LISTED) -> list[int]:
     """
     # In the order of their ids, which is as good as a random one.
     rows = np.unique(pile.ids, return_index=True)[1]
-    is_open = (pile.known_labels[rows] < 0) & ~pile.judged.out_of_scope[rows]
+    is_open = ~pile.known_labels[rows].any(1) & ~pile.judged.out_of_scope[rows]
     rows = rows[is_open][:SAMPLE]  # Every pair is compared, so a sample stands for a large pile.
     if len(rows) == 0:
         return []
@@ -49,4 +49,6 @@ def _doubt(pile: Pile, rows: np.ndarray) -> np.ndarray:
     if pile.model.is_untested:
         return np.ones(len(rows), np.float32)
     logits = np.sort(pile.model.head.logits(pile.scores[rows]))
-    return rankdata(logits[:, -2] - logits[:, -1]).astype(np.float32)
+    is_multi_label = pile.model.data.is_multi_label
+    margins = np.abs(logits).min(1) if is_multi_label else logits[:, -1] - logits[:, -2]
+    return rankdata(-margins).astype(np.float32)
