@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 from browsing import chromium
-from helpers import COLOURS, run_cli, save_textured, shape_picture, synthetic_data
+from helpers import COLOURS, run_cli, save_textured, shape_picture, succeeds, synthetic_data
+from scenes import save_scenes, save_streets
 from tiny import save_tiny_encoder
 
 from hybridcbm import Config, load_backbone
@@ -127,6 +128,23 @@ def trained_with_regions(region_flags, tmp_path_factory):
     result = run_cli("train", *region_flags, "--out", out)
     assert result.code == 0, result.err
     return out
+
+
+@pytest.fixture(scope="session")
+def tagged(tiny_encoder, tmp_path_factory):
+    """The folder of a model of pictures with several classes, and what its training printed."""
+    root = tmp_path_factory.mktemp("tagged")
+    save_scenes(root / "scenes", 6)
+    flags = ["--data", root / "scenes" / "labels.csv", "--backbone", tiny_encoder]
+    return root / "model", succeeds("train", *flags, "--out", root / "model")
+
+
+@pytest.fixture(scope="session")
+def tiled(tiny_encoder, tmp_path_factory):
+    """The same, of large pictures with a small thing each."""
+    root = tmp_path_factory.mktemp("tiled")
+    flags = ["--data", save_streets(root / "streets", 12), "--backbone", tiny_encoder]
+    return root / "model", succeeds("train", *flags, "--out", root / "model")
 
 
 @pytest.fixture(scope="session")

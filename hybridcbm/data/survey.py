@@ -54,7 +54,9 @@ def survey(listing: Listing, classes: Sequence[Class], config: Config) -> list[s
     examples = [each for each in listing.examples if each.code in label_of]
     labels = np.array([label_of[each.code] for each in examples])
     # A named set comes with its splits, and may be too large to read twice.
-    digests = list(map(_digest, examples)) if listing.wanted_splits else []
+    digests = (
+        list(map(_digest, examples)) if listing.wanted_splits or listing.is_multi_label else []
+    )
     if not listing.is_multi_label:
         _warn_of_copies(examples, digests)
     sides = np.array([each.split or "train" for each in examples], object)

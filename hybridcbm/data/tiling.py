@@ -21,7 +21,7 @@ from hybridcbm.method.held_out import for_choosing
 from hybridcbm.runtime.progress import silent
 
 log = logging.getLogger(__name__)
-_MOST_TILES = 6
+_MOST_TILES = 4
 # The trial takes about so many pictures, of at most so many classes.
 _TRIAL_PICTURES, _TRIAL_CLASSES = 96, 8
 # With more than this right, so few pictures could not show a gain.

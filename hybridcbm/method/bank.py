@@ -155,10 +155,12 @@ def combined(banks: Sequence[ConceptBank]) -> ConceptBank:
     )
 
 
-def learned_bank(labels: Sequence[int], probes: np.ndarray, width: int) -> ConceptBank:
+def learned_bank(
+    labels: Sequence[int], probes: np.ndarray, width: int, reach: int = REACH
+) -> ConceptBank:
     """Dynamic concepts of these classes. They are given their meanings when they are named."""
     entries = tuple(
-        Concept("", (label,), "unnamed", id=concept_id(f"learned{at}", probe))
+        Concept("", (label,), "unnamed", id=concept_id(f"learned{at}", probe), reach=reach)
         for at, (label, probe) in enumerate(zip(labels, probes, strict=True))
     )
     blank = np.zeros((len(probes), width), np.float32)

@@ -13,14 +13,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hybridcbm.budgets import SAMPLE
 from hybridcbm.encoders.space import tensor, unit
-from hybridcbm.method.bank import REACH, ConceptBank
-from hybridcbm.method.model import best_mean
+from hybridcbm.method.bank import ConceptBank
+from hybridcbm.method.model import batch_size, best_mean
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.regions import orthonormal
 from hybridcbm.method.selection import name_skill, pick, telling
 
-# A class gets about this many proposals.
-_PROPOSALS = 120
+# A class gets about this many proposals. Among tiles, far fewer of them fall on the thing.
+_PROPOSALS, _PROPOSALS_IN_TILES = 120, 360
 # A proposal is the mean of this many regions, from each of at least this many pictures.
 _REGIONS_A_PICTURE, FEWEST_SOURCES = 3, 3
 # With fewer pictures, a whole picture's proposal keeps only this many of its phrases' directions.
@@ -96,10 +96,12 @@ def learned_by_class(bank: ConceptBank) -> dict[int, list[int]]:
 def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor:
     """As many probes as the class may have concepts, the best first."""
     layout, (study, is_own) = problem.layout, problem.study_of(label)
-    regions = layout.regions(study, problem.device)[..., layout.learnt]
+    batches = study.batches(batch_size(study, layout.width))
+    regions = torch.cat([layout.to_learn_from(layout.regions(e, problem.device)) for e in batches])
     regions = regions - (0 if layout.has_places else tensor(problem.class_means.mean(0), regions))
     own, others = regions[is_own], regions[~is_own]
-    probes = _where_it_recurs(_unlike_the_others(own, others), own, 0.5)
+    seeds = _unlike_the_others(own, others, _PROPOSALS_IN_TILES if layout.is_tiled else _PROPOSALS)
+    probes = _where_it_recurs(seeds, own, 0.5)
     if layout.has_places:  # The first mean is a better search for the second.
         probes = _without_what_others_have(_where_it_recurs(probes, own, 0.5), others)
     else:
@@ -108,7 +110,7 @@ def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor
 
     def judged(probes: Tensor) -> tuple[Tensor, Tensor]:
         probes = F.normalize(probes - probes @ barred.T @ barred)
-        return probes, telling(best_mean(regions @ probes.T, REACH), is_own).cpu()
+        return probes, telling(best_mean(regions @ probes.T, layout.reach), is_own).cpu()
 
     (probes, merit), variety = judged(probes), 1
     if layout.has_places and len(own) >= _ENOUGH_FOR_PARTS and merit.max() > _TELLS_THE_CLASS:
@@ -130,12 +132,12 @@ def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor
     return F.normalize(ranked + 0.1 * F.normalize(jitter))
 
 
-def _unlike_the_others(own: Tensor, others: Tensor) -> Tensor:
+def _unlike_the_others(own: Tensor, others: Tensor, count: int) -> Tensor:
     """From each picture, the regions that are least like any region of the other pictures."""
     foreign = others.flatten(0, 1)
     lots = torch.randperm(len(foreign), generator=torch.Generator().manual_seed(0))
     oddness = own.norm(dim=2) - (own @ F.normalize(foreign[lots[:SAMPLE]]).T).amax(2)
-    oddest = oddness.topk(min(own.shape[1], _PROPOSALS // max(len(own), 10))).indices
+    oddest = oddness.topk(min(own.shape[1], count // max(len(own), 10))).indices
     return F.normalize(own.take_along_dim(oddest[..., None], 1).flatten(0, 1))
 
 

@@ -58,11 +58,6 @@ class FeatureSet:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def places(self) -> int:
-        """How many regions each picture has."""
-        return 1 if self.patches is None else self.patches.shape[1]
-
     def take(self, rows: np.ndarray | slice) -> "FeatureSet":
         """`rows` are numbers, a mask or a slice. A slice, or a mask of all, copies nothing."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():

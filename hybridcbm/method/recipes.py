@@ -56,6 +56,8 @@ def fast_recipe(problem: Problem) -> Recipe:
     batch_size = int(np.clip(2 * problem.class_count, 128, 1024))
     steps = math.ceil(len(rows_of_an_epoch(problem)) / batch_size)
     noise, name_noise = (1.8, 2.35) if problem.layout.has_places else (1.2, 0.7)
+    if problem.data.is_multi_label:  # A class must pass its own threshold, and not only a rival.
+        noise, name_noise = noise * 2 / 3, name_noise * 2 / 3
     return Recipe(
         rates=(0.56 / problem.layout.learnt.stop, 0.04),
         batch_size=batch_size,

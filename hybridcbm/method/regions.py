@@ -20,6 +20,7 @@ from hybridcbm.encoders.int8 import TOP_LEVEL
 from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.space import Encoded, Reference, centred, directions, tensor
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.method.bank import REACH
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.pictures import FeatureSet
 
@@ -31,6 +32,8 @@ _WHITENING = 0.25
 _WINDOW = 0.7
 # This share of a picture's patches, those with the most detail, count in full.
 _FULL_DETAIL = 0.1
+# This share of a tiled picture's regions is learnt from, each judged in a square of this side.
+_STANDING_OUT, _AROUND = 1 / 8, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,30 @@ class Layout:
     def learnt(self) -> slice:
         """The features in which concepts are learnt."""
         return slice(0, self.width)
+
+    @property
+    def is_tiled(self) -> bool:
+        return False
+
+    @property
+    def reach(self) -> int:
+        """That of a learned concept. Tiles are there for things of only a few regions."""
+        return REACH // 2 if self.is_tiled else REACH
+
+    def to_learn_from(self, regions: Tensor) -> Tensor:
+        """The features in which concepts are learnt.
+
+        Of a tiled picture, only the regions that stand out from those around them. The rest are
+        road or sky, which would crowd a small thing out of every sample.
+        """
+        regions = regions[..., self.learnt]
+        if not self.is_tiled:
+            return regions
+        looks = as_grid(F.normalize(regions, dim=2))
+        around = F.normalize(F.avg_pool2d(looks, _AROUND, 1, _AROUND // 2))
+        standing_out = regions.norm(dim=2) * (1 - (looks * around).sum(1).flatten(1))
+        kept = standing_out.topk(math.ceil(regions.shape[1] * _STANDING_OUT)).indices
+        return regions.take_along_dim(kept[..., None], 1)
 
     def regions(self, pictures: FeatureSet | Encoded, device: torch.device | None = None) -> Tensor:
         """Pictures by regions by features. A grid takes 180 KB a picture, so ask for a batch."""
@@ -109,6 +136,10 @@ class Grid(Layout):
     def learnt(self) -> slice:
         return slice(0, WIDTH)
 
+    @property
+    def is_tiled(self) -> bool:
+        return self.projection.tiles > 1
+
     def of_encoded(self, whole: Tensor, *grids: Tensor) -> Tensor:
         if not grids:
             raise HybridCBMError(
@@ -121,8 +152,8 @@ class Grid(Layout):
     def joined(self, whole: Tensor, patches: Tensor, blocks: Tensor, detail: Tensor) -> Tensor:
         """The regions, from the projected patches and blocks."""
         count = patches.shape[1]
-        # A coarser grid's patches are windows already, and a finer one is there for small things.
-        share = _WINDOW * min(count / GRID**2, GRID**2 / count)
+        # A coarser grid's patches are windows already, and tiles are there for small things.
+        share = _WINDOW * count / GRID**2 * (not self.is_tiled)
         windows = F.avg_pool2d(as_grid(patches), 3, 1, 1, count_include_pad=False)
         looks = torch.lerp(patches, windows.flatten(2).mT, share)
         regions = torch.cat([looks, _enlarged(blocks, count)], 2)

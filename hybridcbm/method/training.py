@@ -63,12 +63,13 @@ class Objective(Task):
         self.problem, self.recipe, self.static = problem, recipe, static
         self.is_sparse, self.patience = recipe.scale is None, recipe.patience
         self.steps_between_checks = 1 if recipe.is_as_published else _STEPS_A_PENALTY
-        self.is_in_use, train = start.any(2), problem.train
+        self.is_in_use, train, layout = start.any(2), problem.train, problem.layout
         self.rows = rows_of_an_epoch(problem) if self.is_sparse else np.arange(len(train))
         self.importance = _importance(train.labels[self.rows]) if self.is_sparse else None
+        self._shape = layout.to_learn_from(layout.regions(train.take(slice(1)))).shape[1:]
         self._kept: tuple[Tensor, Tensor] | None = None
         self.model = Bottleneck(static, start, barred_directions(problem)).to(problem.device)
-        if len(train) * max(len(static), train.places * start.shape[2]) <= _KEPT_VALUES:
+        if len(train) * max(len(static), self._shape.numel()) <= _KEPT_VALUES:
             self._kept = self._read(train)
         self.start = nn.Buffer(self.model.dynamic_probes().detach())
         self._measure_scores()
@@ -82,7 +83,7 @@ class Objective(Task):
         static, regions = self._batch(pictures, step)
         labels = torch.tensor(self.problem.train.labels[pictures], device=regions.device).long()
         probes = model.dynamic_probes()
-        dynamic, places = best_match(_some_places(regions, step), probes.flatten(0, 1))
+        dynamic, places = best_match(self._some_places(regions, step), probes.flatten(0, 1))
         logits = self._logits(static, dynamic, probes).float()
         if recipe.noise:  # Independent noise on each score adds up to this much on a class's logit.
             lots = self.noise[(pictures * 7919 + step * 104729) % _NOISE_ROWS]
@@ -93,7 +94,7 @@ class Objective(Task):
         penalty = recipe.head_penalty * losses.head_penalty(model.weights)
         if probes.numel():
             with torch.autocast(regions.device.type, enabled=False):  # Sinkhorn needs float32.
-                shown = _some_places(regions, step), places.unflatten(1, probes.shape[:2])
+                shown = self._some_places(regions, step), places.unflatten(1, probes.shape[:2])
                 weight = config.discriminability * recipe.discriminability
                 errors = errors + weight * self._discriminability(*shown, labels, step)
                 if recipe.is_as_published or step % _STEPS_A_PENALTY == 0:
@@ -146,7 +147,7 @@ class Objective(Task):
         found = model.dynamic_probes()[self.is_in_use].cpu()
         probes = F.pad(found, (0, layout.width - found.shape[1])).numpy()
         learned = learned_bank(
-            self.is_in_use.nonzero()[:, 0].tolist(), probes, problem.data.space.width
+            self.is_in_use.nonzero()[:, 0].tolist(), probes, problem.data.space.width, layout.reach
         )
         bank, some = combined([self.static, learned]), problem.sample
         is_kept = np.concatenate(
@@ -172,6 +173,14 @@ class Objective(Task):
         )
         return Fit(with_levels(bank, scores, some.labels), head, layout)
 
+    def _some_places(self, regions: Tensor, step: int) -> Tensor:
+        """Every other row and column. Their best stands for the mean of a picture's best four."""
+        side = math.isqrt(regions.shape[1])
+        if side < GRID // 2 or self.problem.layout.is_tiled:
+            return regions
+        grid = regions.unflatten(1, (side, side))
+        return grid[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(1, 2)
+
     def _logits(self, static: Tensor, dynamic: Tensor, probes: Tensor) -> Tensor:
         return self.model(torch.cat([static, dynamic], 1) - self._centres(probes))
 
@@ -185,12 +194,14 @@ class Objective(Task):
         layout, device = self.problem.layout, self.problem.device
         size = batch_size(pictures, max(len(self.static), layout.width))
         scores = torch.empty(len(pictures), len(self.static), device=device)
-        places = pictures.places if layout.has_places else 1
-        learnt = torch.empty(len(pictures), places, layout.learnt.stop, device=device)
+        learnt = torch.empty(len(pictures), *self._shape, device=device)
         for start in range(0, len(pictures), size):
             some = slice(start, start + size)
             regions = layout.regions(pictures.take(some), device)
-            scores[some], learnt[some] = self.model.static(regions), regions[..., layout.learnt]
+            scores[some], learnt[some] = (
+                self.model.static(regions),
+                layout.to_learn_from(regions),
+            )
         return scores, learnt
 
     def _batch(self, rows: np.ndarray, step: int) -> tuple[Tensor, Tensor]:
@@ -216,7 +227,7 @@ class Objective(Task):
         size = PICTURES_AT_ONCE if problem.layout.has_places else ROWS_AT_ONCE
         for step, batch in enumerate(some.batches(size)):
             static, regions = self._read(batch)
-            regions = _some_places(regions, step)
+            regions = self._some_places(regions, step)
             dynamic, places = best_match(regions, probes)
             own = shares[step * size :][: len(batch), None].expand_as(places)
             usual += weighted_matches(regions, places, own)
@@ -308,14 +319,6 @@ class Objective(Task):
             else torch.empty(0)
         )
         return to_text, *(F.normalize(layout.probes_of(each)[:, text]) for each in banks)  # type: ignore[return-value]
-
-
-def _some_places(regions: Tensor, step: int) -> Tensor:
-    """Every other row and column. Their best stands for the mean of a picture's best four."""
-    side = math.isqrt(regions.shape[1])
-    if side < GRID // 2:
-        return regions
-    return regions.unflatten(1, (side, side))[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(1, 2)
 
 
 def _map_to_text(problem: Problem) -> Tensor:

@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from helpers import COLOURS, ROOT, refusal, run_cli, save_textured
 from PIL import Image
+from scenes import is_inside, save_scenes, street
 from small_models import small_model
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
@@ -270,3 +271,23 @@ def test_a_picture_that_is_out_of_scope_has_no_class(trained_with_regions, expor
         assert answer["out_of_scope"] and answer["class_name"] is None
         assert answer["nearest_class"] in COLOURS
     assert "onnxruntime>=" in (exported / "requirements.txt").read_text()
+
+
+def test_an_export_finds_each_class(tagged, tmp_path):
+    model, boxes = HybridCBM.from_pretrained(tagged[0]), save_scenes(tmp_path / "new", 1, seed=2)
+    model.export(tmp_path / "out")
+    for line, own in zip(
+        assert_same(model, tmp_path / "out", list(boxes)), boxes.values(), strict=True
+    ):
+        assert sorted(line["class_names"]) == sorted(own)
+        for each in line["also_found"]:
+            assert is_inside(each["reasons"][0]["box"], own[each["class_name"]])
+
+
+def test_an_export_reads_tiles(tiled, tmp_path):
+    model, rng = HybridCBM.from_pretrained(tiled[0]), np.random.default_rng(3)
+    files = [tmp_path / f"{name}.png" for name in COLOURS]
+    for file, size in zip(files, [(384, 224), (200, 390), (900, 100)], strict=True):
+        street(COLOURS[file.stem], rng, size)[0].save(file)
+    model.export(tmp_path / "out")
+    assert_same(model, tmp_path / "out", files)

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from browsing import (
     as_a_new_visitor,
@@ -28,6 +29,7 @@ from browsing import (
 )
 from helpers import COLOURS, save_textured
 from playwright.sync_api import expect
+from scenes import save_scenes, scene
 
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.accuracy import accuracy_of
@@ -242,3 +244,24 @@ def test_pictures_join_an_opened_model(page, tmp_path):
     assert model.data.class_names == ("blue", "green", "red", "yellow")
     assert accuracy_of(model).pictures == 36
     assert not model.data.has_pictures  # Thirty are the owner's, and this is a visitor.
+
+
+def test_a_table_of_several_classes_gives_a_model_that_explains_each(page, tmp_path):
+    save_scenes(tmp_path / "scenes", 5)
+    new_project(page, zipped(tmp_path / "scenes", tmp_path / "upload"))
+    said(page, "15 have several classes")
+    have(page, 15, 15, 15)
+    train(page)
+    said(page, "Mean average precision")
+    go_to(page, "explain")
+    scene(["red", "blue"], np.random.default_rng(9))[0].save(tmp_path / "both.png")
+    upload(page, tmp_path / "both.png")
+    expect(page.locator("#offered img[alt='both.png']")).to_be_visible()
+    for name in ("red", "blue"):
+        press(page.locator("#answer"), name)
+        expect(page.locator("#reasons h3")).to_have_text(f"Why {name}")
+    expect(page.locator(".verdict")).to_have_count(2)
+    screenshot(page, "several-classes")
+    for place in ("concepts", "check"):
+        go_to(page, place)
+    expect(page.locator("#accuracy")).to_contain_text("Mean average precision")
