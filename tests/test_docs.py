@@ -13,6 +13,7 @@ import pytest
 from browsing import app
 from helpers import COLOURS, ROOT, labelled_files, save_textured, shape_picture, textured_picture
 from manual import activated, blocks, like_a_clone, run_commands, shell, text_of
+from scenes import save_streets, scene
 
 from hybridcbm import HybridCBM
 from hybridcbm.cli.arguments import parser
@@ -84,6 +85,34 @@ def test_the_tutorial(tiny_encoder, tmp_path, monkeypatch, capsys):
     assert "a vase" in (tmp_path / "audit.html").read_text("utf-8")
     grown = HybridCBM.from_pretrained("runs/grown")
     assert {"yellow florets", "dark central disc"} <= set(grown.concepts.texts)
+
+
+@pytest.mark.slow
+def test_the_how_to_for_several_classes(tiny_encoder, tmp_path, monkeypatch):
+    """With red for a cat, and blue for a sofa."""
+    monkeypatch.chdir(tmp_path)
+    page, heading, rng = (
+        "docs/own-data.md",
+        "Several classes in a picture",
+        np.random.default_rng(0),
+    )
+    (tmp_path / "scenes").mkdir()
+    rows, things = blocks(page, "csv", heading)[0].splitlines(), {"cat": "red", "sofa": "blue"}
+    rows += [f"scenes/{n}.jpg,{('cat', 'sofa', 'cat|sofa')[n % 3]}" for n in range(4, 22)]
+    (tmp_path / "tags.csv").write_text("\n".join(rows))
+    for file, labels in csv.reader(rows[1:]):
+        scene([things[each] for each in labels.split("|") if each], rng)[0].save(file)
+    printed = run_commands(page, tiny_encoder, heading)
+    assert all(each in printed for each in ("Mean average precision", "Why cat:", "Why sofa:"))
+
+
+@pytest.mark.slow
+def test_the_how_to_for_small_things(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_streets(tmp_path / "streets", 5)
+    run_commands("docs/own-data.md", tiny_encoder, "Small things in large pictures")
+    assert HybridCBM.from_pretrained("runs/streets").config.tiles == 4
+    assert (tmp_path / "streets.html").read_text(encoding="utf-8").count("<h2>red ") >= 4
 
 
 @pytest.mark.slow

@@ -78,7 +78,9 @@ def unlike_every_class(
         return (centred(embeddings, centre) @ centred(tensor(data.blanks), centre).T).amax(1)
 
     is_out = embeddings[:, 0].isnan()
-    if data.blanks is not None:
+    # Tiles are for small things, whose picture may well look blank as a whole.
+    if may_be_blank := data.blanks is not None and data.tiles == 1:
+        assert data.blanks is not None
         # Some encoders find every picture much like a blank one. In NumPy, an export can trace it.
         photos = data.reference.photos if data.reference else None
         usual = 0 if photos is None else float((unit(photos) @ unit(data.blanks).T).max())
@@ -87,7 +89,7 @@ def unlike_every_class(
         return is_out
     seen = without_directions(F.normalize(embeddings), ignored)
     to_a_class = nearest(centred(seen, scope.centre), scope.class_means)
-    if data.blanks is not None:  # A class may be nearly blank itself, as a clear sky is.
+    if may_be_blank:  # A class may be nearly blank itself, as a clear sky is.
         is_out = is_out & (to_blanks(scope.centre) > to_a_class)
     is_far = to_a_class < scope.least_to_mean
     if scope.least_to_name is not None:

@@ -240,11 +240,6 @@ def test_a_placeholder_is_no_class_unless_it_is_named(tmp_path, label):
     assert label in names(labelled(tmp_path, ["cat", "dog", label], classes=f"cat,dog,{label}"))
 
 
-def test_a_row_with_two_classes_is_refused_by_its_line(tmp_path):
-    with pytest.raises(HybridCBMError, match="line 3: the picture is both 'banana' and 'kiwi'"):
-        read(table(tmp_path, "filename,banana,kiwi\n1.jpg,1,0\n2.jpg,1,1"))
-
-
 def test_label_studios_exports(tmp_path):
     tasks = [
         task("/data/local-files/?d=my%20shop/1.jpg", ["cat"], ["cat"]),

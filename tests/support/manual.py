@@ -22,10 +22,10 @@ def blocks(page, language, heading=None):
     return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
-def run_commands(page, encoder):
+def run_commands(page, encoder, heading=None):
     """Run the page's commands here, with this encoder for new models. Returns what they printed."""
     printed = ""
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+    for line in "".join(blocks(page, "sh", heading)).replace("\\\n", "").splitlines():
         program, *words = shlex.split(line)
         if program != "hybridcbm":
             printed += shell(line, Path.cwd())

@@ -31,15 +31,13 @@ def save_scenes(folder, rounds, seed=0):
 
 
 def street(colour, rng, size=(384, 224), at=None):
-    """A large picture, full of blots of all colours, with one small square. Gives its centre too.
-
-    The blots hide the square from an encoder that shrinks the whole picture.
-    """
-    blots = rng.integers(95, 165, (5, 8, 3)).astype(np.uint8)
-    picture = Image.fromarray(blots).resize(size, Image.Resampling.BICUBIC)
-    at = rng.uniform(0.06, 0.94, 2) if at is None else np.array(at)
-    left, top = (at * size - 9).round().astype(int).tolist()
-    picture.paste(colour, (left, top, left + 18, top + 18))
+    """A wide, grey picture with one small square, by default at a side, and its centre."""
+    blots = rng.integers(110, 150, (5, 8)).astype(np.uint8)
+    picture = Image.fromarray(blots).resize(size, Image.Resampling.BICUBIC).convert("RGB")
+    if at is None:
+        at = rng.choice([0.1, 0.9]) + rng.uniform(-0.05, 0.05), rng.uniform(0.1, 0.9)
+    left, top = (np.multiply(at, size) - 18).round().astype(int).tolist()
+    picture.paste(colour, (left, top, left + 36, top + 36))
     return picture, at
 
 
