@@ -252,6 +252,7 @@ def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
                 if share >= _OF_ITS_TOPIC
             ]
     rows = np.unique(np.concatenate(chosen))
+    rows = rows if len(rows) else np.arange(len(pool.phrases))
     name = set(words(data.class_names[label]))
     says_name = [bool(name & set(words(pool.phrases.texts[row])[-1:])) for row in rows]
     is_a_part = ~restates(problem, label, pool.directions[rows]).numpy() & ~np.array(

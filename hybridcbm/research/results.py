@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +50,7 @@ class ResultStore:
             self._known[folder.name] = stored
         if folder.name not in self._known:
             log.info("%s", title)
+            shutil.rmtree(folder, ignore_errors=True)  # It may hold a damaged result.
             try:
                 result = measure()
             except Exception as error:  # Whatever one method runs into, the others must go on.

@@ -122,7 +122,8 @@ class Runner:
 
     def _key(self, config: Config) -> Key:
         settings = asdict(config)
-        del settings["regions"]  # It is off in each of the paper's experiments.
+        for name in ("regions", "tiles", "multi_label"):  # The paper's experiments have none.
+            del settings[name]
         key = {"data": self.study.digest, "config": settings}
         return key if config.solver == "paper" else {**key, **self.release_key}
 

@@ -159,7 +159,7 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         return FeatureSet(groups["phrases"]["classes"][:0], np.zeros(0, np.int64))
 
     reference = under("reference", groups["phrases"])
-    projection = under("projection", groups["model"])
+    projection, tiles = under("projection", groups["model"]), manifest["tiles"]
     return TrainingData(
         space=EmbeddingSpace(**manifest["space"]),
         class_vectors=groups["phrases"]["classes"],
@@ -168,7 +168,7 @@ def _data(manifest: Mapping[str, Any], groups: Mapping[str, Arrays]) -> Training
         proposals=phrases("proposals"),
         blanks=groups["model"].get("blanks"),
         reference=Reference(**reference) if reference else None,
-        projection=Projection(**projection, tiles=manifest["tiles"]) if projection else None,
+        projection=Projection(**projection, tiles=tiles) if projection else None,
         is_of_thumbnails=manifest["is_of_thumbnails"],
         is_public=manifest["is_public"],
         others=pictures("others") if "others.ids" in groups["pictures"] else None,

@@ -194,7 +194,7 @@ def _earlier_files(folder: Path, wanted: Iterable[str]) -> dict[str, list[str]]:
                         settings["digests"][name] if is_sealed else [digest_of_file(folder / name)]
                     )
             own[_SETTINGS] = [guard.digest_of(_sealed(settings) if is_sealed else content)]
-    for name in {_SETTINGS, *wanted, *own}:
+    for name in dict.fromkeys([_SETTINGS, *wanted, *own]):
         if (folder / name).exists():
             guard.require_replaceable(folder / name, "export's file", own.get(name, ()))
     return {name: digests for name, digests in own.items() if name != _SETTINGS}

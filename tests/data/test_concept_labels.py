@@ -63,6 +63,7 @@ def test_a_yes_or_no_column_is_one_concept(root, cells, expected):
 def test_a_categorical_column_is_a_concept_for_each_value(root):
     assert read(root, table(coat="Dark_red,none,dark red,,none,none", grade="0,1,2,0,1,2")) == {
         "coat: dark red": "101.00",
+        "coat: none": "010.11",
         **{"grade: 0": "100100", "grade: 1": "010010", "grade: 2": "001001"},
     }
 

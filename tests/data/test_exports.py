@@ -176,7 +176,7 @@ TASK = {
         {"train/a.jpg": "", "train/_annotations.coco.json": COCO},
         {"JPEGImages/a.jpg": "", "Annotations/a.xml": "<annotation><bndbox/></annotation>"},
         {"a.jpg": "", "a.json": {"imagePath": "a.jpg", "shapes": []}},
-        {"a.jpg": "", "boxes.csv": "filename,class,xmin,ymin\na.jpg,cat,1,2\na.jpg,dog,3,4"},
+        {"a.jpg": "", "boxes.csv": "filename,class,xmin,ymin\na.jpg,cat,1,2\na.jpg,cat,3,4"},
         {"a.jpg": "", "metadata.jsonl": {"file_name": "a.jpg", "objects": {"bbox": [[1, 2]]}}},
         {"a.jpg": "", "export.json": [TASK]},
     ],

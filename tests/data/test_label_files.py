@@ -117,7 +117,6 @@ def test_missing_pictures_and_labels_are_listed_and_none_stands_in(root):
 @pytest.mark.parametrize(
     ("content", "name", "cause"),
     [
-        ("path,label\nc3,cat\nc3,dog", "l.csv", "both 'cat' and 'dog'"),
         ("path,colour,size\nc3,red,S\nd4,red,M", "l.csv", "--label-column.*'colour', 'size'"),
         ("path,label,split\nc3,cat,train\nd4,cat,later", "l.csv", "line 3: the split 'later'"),
         ("c3 frilly\nd4 blotchy frilly", "l.txt", "line 2.*one class or several"),

@@ -86,7 +86,7 @@ def test_every_kind_of_tower_adds_regions_to_its_own_embedding(encoder_of, kind,
     assert torch.equal(found[0], encoder.picture_tower()(pixels))
     assert (found[1].shape[1:], found[2].shape[1:]) == (patches, blocks)
     encoded = encoder.encode_regions(PHOTOS)
-    for regions, kept in zip(found[1:], (encoded.patches, encoded.blocks), strict=True):
+    for regions, kept in zip(found[1:3], (encoded.patches, encoded.blocks), strict=True):
         assert regions.detach().numpy() == pytest.approx(kept, abs=1e-5)
         (gradient,) = torch.autograd.grad(regions[0, 0, 0], pixels, retain_graph=True)
         assert gradient[0].any() and not gradient[1:].any()

@@ -106,7 +106,9 @@ class User:
     def ground(self):
         self.become(self.model.ground())
         bank = self.model.concepts
-        named = [at for at, each in enumerate(bank.entries) if each.origin != "taught"]
+        # A class's name is embedded as its prompt, and is shown as "looks like".
+        entries = enumerate(bank.entries)
+        named = [at for at, e in entries if e.origin != "taught" and not e.is_class_name]
         phrases = unit(self.encoder.encode_text(bank.texts))
         assert bank.vectors[named] == pytest.approx(phrases[named], abs=2e-3)
 

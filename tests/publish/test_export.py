@@ -17,6 +17,7 @@ from small_models import small_model
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.space import unit
+from hybridcbm.store.gate import outgoing
 
 pytestmark = pytest.mark.slow
 PHOTOS = sorted((ROOT / "assets" / "examples").glob("*.jpg"))
@@ -129,17 +130,17 @@ def test_the_graph_and_the_settings_serve_without_the_script(stripes, exported, 
 def test_every_kind_of_encoder_is_exported(kind, settings, pictures, tmp_path):
     model = small_model(tmp_path, kind, **settings)
     model.export(tmp_path / "out")
-    reasons = reasons_in(assert_same(model, tmp_path / "out", pictures))
+    sent = model._with(outgoing(model._model, embeddings=False).source)  # Few pictures made it.
+    reasons = reasons_in(assert_same(sent, tmp_path / "out", pictures))
     assert any(reason["box"] for reason in reasons) == model.has_regions
 
 
-def test_a_model_of_thumbnails_shows_where_its_names_are_seen(pictures, tmp_path):
+def test_a_model_of_one_region_says_what_is_seen_and_boxes_nothing(pictures, tmp_path):
     model = HybridCBM.from_pretrained("cifar100")
-    data = replace(model._model.data, is_of_thumbnails=True)
-    model = model._with(replace(model._model, data=data))
     model.export(tmp_path)
     lines = assert_same(model, tmp_path, [*PHOTOS, *pictures[-4:]])
-    assert any(reason["box"] and reason["seen"] for reason in reasons_in(lines))
+    assert any(reason["seen"] for reason in reasons_in(lines))
+    assert not any(reason["box"] for reason in reasons_in(lines))
     assert {line["out_of_scope"] for line in lines} == {True, False}
 
 

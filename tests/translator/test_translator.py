@@ -84,7 +84,7 @@ def test_training_takes_its_names_from_the_chosen_translator(folder, training_fl
             origin,
         }
     concepts = model.refit(ratio=1).concepts.entries
-    names = {each.phrase for each in concepts}
+    names = {name for each in concepts for name in (each.phrase, *each.other_names)}
     assert {*PHRASES} & names and names <= {*PHRASES, *model._model.data.candidates.texts}
 
 

@@ -106,7 +106,7 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
     press(page, "Done")
     expect(page.locator("#detail")).to_contain_text("cannot be told from the class")
     (lesson,) = downloaded_model(page, tmp_path).decisions.lessons
-    assert sum(answer.box is not None for answer in lesson.answers.values()) == 1
+    assert (lesson.text, dict(lesson.answers)) == ("a reddish square", {})  # They stay home.
 
 
 def test_the_ratio_retrains_when_asked_and_only_then(page, monkeypatch):
