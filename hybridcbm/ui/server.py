@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import cast
 
-from hybridcbm.config import Config
+from hybridcbm.config import DEFAULT_MODEL, Config
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture
@@ -72,13 +72,17 @@ class Server:
                 db.set("started_with", mark)
 
     def warm_up(self) -> None:
-        """Do the slow imports and load the encoder. Imports in two threads at once can break."""
+        """Do the slow work ahead. Imports come first, as two threads at once can break them."""
         try:
             import_module("geomloss")
             import_module("torch._dynamo")  # Any torch optimiser imports it.
         finally:
             self.imported.set()
             self.library.encoder(self.library.first.data.space).load()
+        if self.library.first_key == f"ready:{DEFAULT_MODEL}" and not self.read_only:
+            # Its parts and phrases are then known by the time that the slider first moves.
+            first = self.library.first
+            self.pipeline(first.data.space, first.translator, None).retrain(first, first.config)
 
     def look_after(self) -> None:
         in_background(self.warm_up)

@@ -29,9 +29,9 @@ def why_foreign(study: Study, suspect: Suspect) -> str | None:
     own = [study.model.data.class_names[label] for label in suspect.labels]
     if np.isin(readings, own).mean() >= 0.5:
         return None
-    if np.isin(readings, _ADDED).mean() > 0.5:
+    if np.isin(readings, _ADDED).mean() >= 0.5:
         return "It looks like writing or a label."
-    if _sameness(study, suspect) > _AS_A_COPY and not _is_where_its_name_is(study, suspect):
+    if _sameness(study, suspect) > _AS_A_COPY and not _carries_its_name(study, suspect):
         return "It is the very same in pictures that otherwise differ."
     return None
 
@@ -47,11 +47,23 @@ def _readings(study: Study, suspect: Suspect) -> list[str]:
     return [[*things, *data.class_names][at] for at in likeness.argmax(1)]
 
 
-def _is_where_its_name_is(study: Study, suspect: Suspect) -> bool:
-    """A product or a road sign is the same in every picture too."""
-    rows = list(suspect.cells)[:PICTURES_SHOWN]
-    shares = [study.subject(study.pictures, row)[suspect.cells[row]].mean() for row in rows]
-    return study.knows_the_names and bool(np.median(shares) > 0.5)
+def _carries_its_name(study: Study, suspect: Suspect) -> bool:
+    """Whether other pictures come to match its class's name, once it is put on them.
+
+    A product or a road sign is the same in every picture too, but it does that.
+    """
+    if not study.knows_the_names:
+        return False
+    is_own = np.isin(study.pictures.labels[study.in_turn], suspect.labels)
+    own, hosts = (
+        study.pictures.take(study.in_turn[side][:PICTURES_SHOWN]) for side in (is_own, ~is_own)
+    )
+    images = [study.altered(hosts, at, suspect.put) for at in range(len(hosts))]
+    before, after, wanted = (
+        np.median(study.name_matches(each)[..., list(suspect.labels)].max((1, 2)))
+        for each in (hosts, study.encoded(hosts, images), own)
+    )
+    return bool(after - before > (wanted - before) / 3)
 
 
 def _sameness(study: Study, suspect: Suspect) -> float:

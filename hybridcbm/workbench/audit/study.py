@@ -99,7 +99,7 @@ class Study:
         assert pictures.patches is not None
         side, one = math.isqrt(pictures.patches.shape[1]), pictures.take(slice(row, row + 1))
         if self._usual_name_match is not None:
-            matches = self._name_matches(one)[0, :, one.labels[0]].reshape(side, side)
+            matches = self.name_matches(one)[0, :, one.labels[0]].reshape(side, side)
             above = matches - self._usual_name_match[one.labels[0]]
             return widened(above > WARM * above.max())
         direction, rim, middle = self._middle
@@ -141,7 +141,7 @@ class Study:
         ids = originals.ids
         return replace(new, labels=originals.labels, ids=ids, groups=ids, files=None, sketches=None)
 
-    def _name_matches(self, pictures: FeatureSet) -> np.ndarray:
+    def name_matches(self, pictures: FeatureSet) -> np.ndarray:
         """Pictures by cells by classes."""
         assert self.projection
         grid = Grid(2 * WIDTH, self.model.data.reference, self.projection, by_detail=False)
@@ -151,7 +151,7 @@ class Study:
     def _usual_name_match(self) -> np.ndarray | None:
         """For each class. None if the names would give most pictures the wrong one."""
         some = self.pictures.take(self.in_turn[: 5 * _A_CLASS])
-        matches = self._name_matches(some)
+        matches = self.name_matches(some)
         peaks = matches.max(1) - matches.max(1).mean(0)
         chance = 1 / len(np.unique(some.labels))
         is_skilled = (peaks.argmax(1) == some.labels).mean() > (1 + chance) / 2
