@@ -39,7 +39,7 @@ def installed(kind: str, folder: Path) -> Path:
 
 
 def check(programs: Path, folder: Path) -> None:
-    code = "from hybridcbm.publish.space_files import app_files\n"
+    code = "from hybridcbm.store.space_files import app_files\n"
     code += "print(app_files()['assets/examples/lion.jpg'])"
     lion, command = run(programs / "python", "-c", code, cwd=folder).strip(), programs / "hybridcbm"
     assert Path(lion).is_relative_to(programs.parent), lion
