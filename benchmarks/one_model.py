@@ -193,7 +193,7 @@ def empty_frames(arguments: argparse.Namespace) -> None:
         model = pipeline().fit(replace(data, others=frames.take(given) or None), Config())
         asked, held_out = frames.take(~given), for_the_figure(model)
         is_sure = (softmax(model.logits(asked)).max(1) >= SURE_FROM) & ~model.needs_review(asked)
-        refused = 100 * held_out.judged(model).out_of_scope.mean()
+        refused = 100 * held_out.judged().out_of_scope.mean()
         return [
             title,
             f"{is_sure.sum()} of {len(asked)}",

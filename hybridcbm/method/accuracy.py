@@ -123,7 +123,7 @@ def accuracy_on(model: Model, held_out: HeldOut) -> Accuracy:
     pictures, share = held_out.pictures, float(held_out.is_right.mean())
     to_review = None
     if model.review_below is not None:
-        to_review = 100 * float(held_out.judged(model).needs_review.mean())
+        to_review = 100 * float(held_out.judged().needs_review.mean())
     names, is_measured = model.data.class_names, held_out.truth.sum(0)
     by_class = set_figures(held_out.truth, held_out.chances) if model.data.is_multi_label else {}
     return Accuracy(

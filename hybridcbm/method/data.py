@@ -142,10 +142,6 @@ class TrainingData:
         is_known = all(own is not None and own.any(1).all() for own in details)
         return Grid(2 * WIDTH, self.reference, self.projection, is_known)
 
-    def most_held_out(self) -> str:
-        """The last of the splits that has pictures."""
-        return next((split for split in ("test", "val") if len(self.splits[split])), "train")
-
     def unseen(self, split: str) -> FeatureSet:
         """The pictures of a held-out split, less those with a copy in an earlier one."""
         earlier = [self.splits[each].groups for each in SPLITS[: SPLITS.index(split)]]

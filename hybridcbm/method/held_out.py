@@ -73,8 +73,8 @@ class HeldOut:
     def confidence(self) -> np.ndarray:
         return self.model.confidence(self.logits)
 
-    def judged(self, model: Model) -> Judged:
-        return model.judged(self.pictures.vectors, self.logits)
+    def judged(self) -> Judged:
+        return self.model.judged(self.pictures.vectors, self.logits)
 
     @property
     def is_right(self) -> np.ndarray:

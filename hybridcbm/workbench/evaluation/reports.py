@@ -59,7 +59,7 @@ def mistakes_report(model: Model, held_out: HeldOut) -> dict[str, Any]:
         "balanced_accuracy": float(np.mean(recalls)),
         "calibration_error": calibration_error(held_out.confidence, held_out.is_right),
         "nec": float((np.abs(model.head.weights) > VlgCbm.NON_ZERO).sum(1).mean()),
-        "out_of_scope": _percent(held_out.judged(model).out_of_scope),
+        "out_of_scope": _percent(held_out.judged().out_of_scope),
         "wrong": wrong,
         "classes": classes,
         "confusions": [

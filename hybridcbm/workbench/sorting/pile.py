@@ -126,9 +126,9 @@ def suggestions(pile: Pile) -> list[Suggestion]:
         at: Suggestion(pile.pictures[at], "unreadable", note=cause)
         for at, cause in pile.failures.items()
     }
-    logits = pile.logits
-    is_sure = (model.confidence(logits) >= sure_from) & ~pile.judged.needs_review
-    facts = model.chances(logits), model.found(logits), pile.known_labels, pile.judged.out_of_scope
+    logits, judged = pile.logits, pile.judged
+    is_sure = (model.confidence(logits) >= sure_from) & ~judged.needs_review
+    facts = model.chances(logits), model.found(logits), pile.known_labels, judged.out_of_scope
     for row, (chances, is_found, is_known, is_out) in enumerate(zip(*facts, strict=True)):
         at, labels = pile.readable[row], np.flatnonzero(is_known if is_known.any() else is_found)
         if is_out and not is_known.any():
