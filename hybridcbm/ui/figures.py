@@ -1,6 +1,7 @@
 """What is worked out from a model for the page. Each thing is kept for as long as its model."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -40,8 +41,10 @@ def full_accuracy(visit: Visit) -> Accuracy | None:
 
 
 def held_out(model: Model) -> HeldOut | None:
-    has_pictures = model.data.has_pictures
-    return remembered(model, "held out", lambda: for_the_figure(model) if has_pictures else None)
+    if not model.data.has_pictures:
+        return None
+    # The answers keep the model that gave them, so they get a shallow copy and not their owner.
+    return remembered(model, "held out", lambda: for_the_figure(replace(model)))
 
 
 def files_of(model: Model) -> dict[int, Picture]:
