@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from hybridcbm import log_to
 from hybridcbm.cli.arguments import parser
 from hybridcbm.errors import HybridCBMError, first_line
 
@@ -18,8 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Under a launcher every process meets the same failure, and one message is enough.
     ranks = ("RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
     speaks = all(os.environ.get(name, "0") == "0" for name in ranks)
-    log = logging.getLogger("hybridcbm")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log = log_to(logging.StreamHandler())
     log.setLevel(logging.INFO if speaks else logging.CRITICAL)
     try:
         import_module(f"hybridcbm.cli.{arguments.command}").run(arguments)
