@@ -1,4 +1,4 @@
-"""Plant shortcuts and wrong labels in real pictures, and see what the audit makes of them.
+"""See what the audit makes of real pictures, with planted shortcuts or as they are.
 
 Each set is a folder of class folders, or holds `train` and `test` folders of those. Planted
 pictures are the same at each run, so the cache resumes one that was stopped.
@@ -7,17 +7,12 @@ pictures are the same at each run, so the cache resumes one that was stopped.
 import argparse
 import logging
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from fields import print_rows
 from plantings import FAULTS, Fault
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.model_selection import cross_val_predict
 
 from hybridcbm import Config, load_backbone
 from hybridcbm.data.dataset import Dataset
@@ -28,17 +23,11 @@ from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.encoders.space import unit
 from hybridcbm.language.translator.model import find_translator
 from hybridcbm.method.accuracy import accuracy_of
-from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.method.trained import Model
-from hybridcbm.store.loading import load_model
-from hybridcbm.workbench.audit.answers import held_out_answers
-from hybridcbm.workbench.audit.findings import audit
-from hybridcbm.workbench.audit.labels import check_labels
+from hybridcbm.workbench.audit import audit
 from hybridcbm.workbench.audit.repair import repair
-from hybridcbm.workbench.editing import with_needed_accuracy
 
 # A fault counts if it fools the model on over this share of this many pictures of other classes.
 FOOLS, HOSTS = 0.2, 20
@@ -124,65 +113,10 @@ def shortcuts(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -
 
 
 def as_they_are(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
-    model = trained(pipeline, DataSource([str(folder)]), Config())
-    found = audit(model, pipeline, arguments.suspect).findings
+    model = trained(pipeline, DataSource([str(folder)]), Config(regions=not arguments.no_regions))
+    found = audit(model, pipeline).findings
     doubted = f"{len(found['mislabelled'])} of {len(model.data.pictures)}"
     yield [accuracy_of(model, False).accuracy, doubted, " ".join(found["verdict"]["found"])]
-
-
-def wrong_labels(folder: Path, pipeline: Pipeline, _: argparse.Namespace) -> Rows:
-    """With a tenth made wrong: the share of those among as many at the top of each list."""
-    clean = trained(pipeline, DataSource([str(folder)]), Config())
-    train, count = clean.data.splits["train"], len(clean.data.class_names)
-    for seed in range(3):
-        rng, labels = np.random.default_rng(seed), train.labels.copy()
-        rows = rng.permutation(len(train))[: len(train) // 10]
-        labels[rows] = (labels[rows] + rng.integers(1, count, len(rows))) % count
-        splits = {**clean.data.splits, "train": replace(train, labels=labels)}
-        model = pipeline.fit(replace(clean.data, splits=splits), clean.config)
-        suggestions = check_labels(model, held_out_answers(model, pipeline))[1].values()
-        ours = [id for id, _ in suggestions if id in train.ids]
-        wrong, theirs = train.ids[rows], "not installed"
-        with suppress(ImportError):
-            from cleanlab.rank import get_label_quality_scores
-
-            probe = LogisticRegressionCV(Cs=[1, 10, 100, 1000], cv=3, max_iter=300)
-            chances = cross_val_predict(probe, unit(train.vectors), labels, method="predict_proba")
-            top = np.argsort(get_label_quality_scores(labels, chances))[: len(rows)]
-            theirs = 100 * np.isin(top, rows).mean()
-        top_share = 100 * np.isin(wrong, ours[: len(rows)]).mean()
-        yield [len(rows), len(ours), 100 * np.isin(ours, wrong).mean(), top_share, theirs]
-
-
-def strangers(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
-    others = pipeline.embedder.pictures(sorted(arguments.strangers.rglob("*.jpg")))
-    for shots in (3, 20):
-        train, test = divided(folder, shots, arguments.classes)
-        model = trained(pipeline, train, Config())
-        own = pipeline.embedder.pictures([file for files in test.values() for file in files])
-        refused = (100 * float(model.out_of_scope(each).mean()) for each in (others, own))
-        yield [max(map(len, train.values())), *refused, len(own)]
-
-
-def review(folder: Path, _: Pipeline, __: argparse.Namespace) -> Rows:
-    model = with_needed_accuracy(load_model(str(folder)), 0.95)
-    held_out = for_the_figure(model)
-    is_marked = held_out.chances.max(1) < model.review_below
-    is_marked |= model.out_of_scope(held_out.pictures)
-    yield [100 * float(is_marked.mean()), 100 * float(held_out.is_right[~is_marked].mean())]
-
-
-def cost(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -> Rows:
-    """In processor time, each with an empty cache."""
-    model = trained(pipeline, DataSource([str(folder)]), Config(regions=not arguments.no_regions))
-    with tempfile.TemporaryDirectory() as empty:
-        cold = Embedder(pipeline.embedder.encoder, folder=Path(empty))
-        started = time.process_time()
-        cold.readable_pictures(list(model.data.pictures.files), regions=model.has_regions)
-        encoded = time.process_time()
-        audit(model, replace(pipeline, load_embedder=lambda: cold))
-        seconds = encoded - started, time.process_time() - encoded
-    yield [*seconds, f"{seconds[1] / seconds[0]:.2f}"]
 
 
 PARTS = {
@@ -191,10 +125,6 @@ PARTS = {
         "fault | on | fooled | after | accuracy: before, after, unplanted | found | reported",
     ),
     "as-they-are": (as_they_are, "accuracy | labels doubted | found"),
-    "labels": (wrong_labels, "made wrong | doubted | rightly | top of our list | of cleanlab's"),
-    "strangers": (strangers, "pictures a class | strangers refused | own refused | own pictures"),
-    "review": (review, "marked for 95% | right of the rest"),
-    "cost": (cost, "encoding | audit | ratio"),
 }
 
 
@@ -202,12 +132,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("part", choices=PARTS)
-    add("sets", nargs="+", type=Path, help="folders of pictures; for `review`, models")
+    add("sets", nargs="+", type=Path, help="folders of pictures")
     add("--faults", nargs="+", choices=FAULTS, help="default: all")
     add("--shots", type=int, default=12, help="training pictures a class, for `shortcuts`")
-    add("--classes", type=int, default=10, help="for `shortcuts` and `strangers`")
-    add("--strangers", type=Path, metavar="FOLDER", help="photos of other subjects")
-    add("--suspect", action="append", default=[])
+    add("--classes", type=int, default=10, help="for `shortcuts`")
     add("--no-regions", action="store_true")
     add("--seed", type=int, default=0)
     arguments, encoder = parser.parse_args(), load_backbone(mode="fast")

@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 from hybridcbm import HybridCBM, load_backbone
 from hybridcbm.method.accuracy import accuracy_of, with_figures
 from hybridcbm.method.trained import Model, softmax
-from hybridcbm.store import checkpoint, local_pictures
+from hybridcbm.store import checkpoint
 
 
 def trained(encoder: Path, photos: Path, out: Path) -> HybridCBM:
@@ -57,7 +57,7 @@ def main(out: Path, scratch: Path) -> None:
     model = with_figures(decided_on(trained(encoder, scratch / "own", scratch / "model"), examples))
     data = replace(model.data, space=replace(model.data.space, encoder="example/tiny"))
     checkpoint.save(replace(model, data=data), out / "model")
-    listed = out / "model" / local_pictures.FILE
+    listed = out / "model" / checkpoint.PICTURE_LIST
     listed.write_text(listed.read_text().replace(str(scratch / "own"), "PHOTOS"))
 
     encoded = load_backbone(encoder).encode_regions(examples[::2])

@@ -4,6 +4,7 @@ Classes, concepts and pictures are known here by their ids, never by their text 
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -28,12 +29,11 @@ def key_of_words(text: str) -> str:
 
 
 def as_box(edges: Sequence[float]) -> Box:
-    try:
+    """The edges that a user gave, checked."""
+    with suppress(TypeError, ValueError):
         left, top, right, bottom = map(float, edges)
         if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
             return left, top, right, bottom
-    except (TypeError, ValueError):
-        pass
     raise HybridCBMError(
         f"A box is its left, top, right and bottom edges, as shares from 0 to 1, and not {edges!r}."
     )
@@ -51,14 +51,14 @@ class Kept:
 
     @classmethod
     def of(cls, bank: ConceptBank, index: int, class_ids: tuple[str, ...], width: int) -> "Kept":
-        """`width` is that of the model's regions."""
+        """The record of a bank's concept. `width` is that of the model's regions."""
         own = tuple(class_ids[label] for label in bank[index].classes)
         arrays = bank.vectors[index], bank.name_vectors[index], bank.probes[index, :width]
         return cls(bank[index], own, *arrays)
 
     def bank(self, class_ids: tuple[str, ...]) -> ConceptBank:
         """This one concept, in a model that has these classes."""
-        labels = tuple(class_ids.index(each) for each in self.class_ids if each in class_ids)
+        labels = tuple(class_ids.index(id) for id in self.class_ids if id in class_ids)
         concept = replace(self.concept, classes=labels)
         return ConceptBank((concept,), self.vector[None], self.name_vector[None], self.probe[None])
 
@@ -81,15 +81,11 @@ class Retired(NamedTuple):
 
     @classmethod
     def of(cls, lost: Concept, bank: ConceptBank, class_ids: tuple[str, ...]) -> "Retired":
-        """If concepts of `bank` still go by its words, only the lost one's classes lose them."""
-        namesakes = [
-            each for each in bank.entries if each.phrase.casefold() == lost.phrase.casefold()
-        ]
-        if not namesakes:
-            return cls(lost.phrase)
-        chosen_by_fit = {label for each in namesakes if not each.edit for label in each.classes}
-        losers = (label for label in lost.classes if label not in chosen_by_fit)
-        return cls(lost.phrase, tuple(class_ids[label] for label in losers))
+        """The words of a lost concept. If `bank` still has them, only its own classes lose them."""
+        key = key_of_words(lost.phrase)
+        namesakes = [concept for concept in bank.entries if key_of_words(concept.phrase) == key]
+        losers = set(lost.classes).difference(*(own.classes for own in namesakes if not own.edit))
+        return cls(lost.phrase, tuple(class_ids[k] for k in sorted(losers)) if namesakes else None)
 
 
 class Answer(NamedTuple):
@@ -97,6 +93,51 @@ class Answer(NamedTuple):
 
     is_there: bool
     box: Box | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Answers(Mapping[int, Answer]):
+    """An `Answer` by picture id, in arrays, since a table may hold millions.
+
+    The `ids` are sorted and distinct, and few have `boxes`.
+    """
+
+    ids: np.ndarray
+    is_there: np.ndarray
+    boxes: Mapping[int, Box] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, answers: Mapping[int, Answer]) -> "Answers":
+        if isinstance(answers, Answers):
+            return answers
+        ids = sorted(answers)
+        boxes = {id: box for id, (_, box) in answers.items() if box}
+        return cls(np.array(ids, np.int64), np.array([answers[id][0] for id in ids], bool), boxes)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.ids.tolist())
+
+    def __getitem__(self, id: int) -> Answer:
+        if (answer := self.about(np.array(id)).item()) == UNKNOWN:
+            raise KeyError(id)
+        return Answer(answer == YES, self.boxes.get(id))
+
+    def about(self, ids: np.ndarray) -> np.ndarray:
+        """`YES`, `NO` or `UNKNOWN` for each of these pictures."""
+        if not self:
+            return np.full(ids.shape, UNKNOWN)
+        places = self.ids.searchsorted(ids) % len(self)
+        return np.where(self.ids[places] == ids, self.is_there[places], UNKNOWN)
+
+    def updated(self, newer: "Answers") -> "Answers":
+        """These answers and the newer ones, which replace any about the same pictures."""
+        ids, firsts = np.unique(np.concatenate([newer.ids, self.ids]), return_index=True)
+        boxes = {id: box for id, box in self.boxes.items() if id not in newer}
+        is_there = np.concatenate([newer.is_there, self.is_there])
+        return Answers(ids, is_there[firsts], {**boxes, **newer.boxes})
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +151,7 @@ class Lesson:
     id: str
     text: str
     name_vector: np.ndarray
-    answers: Mapping[int, Answer]
+    answers: Answers
     starts_from: np.ndarray | None = None
     family: str | None = None
 
@@ -159,100 +200,55 @@ class Decisions:
     @property
     def marks(self) -> set[Hashable]:
         """One for each thing that the user did by hand. A table of labels can be given again."""
-        taught = (each for each in self.lessons if not each.family)
         return {
-            *((each.concept.id, each.concept.text, each.class_ids) for each in self.kept),
-            *((each.concept_id, each.class_ids) for each in self.removals),
-            *((each.id, each.text) for each in taught),
-            *(() if self.examples is None else self.examples.ids.tolist()),
+            *((kept.concept.id, kept.concept.text, kept.class_ids) for kept in self.kept),
+            *((removal.concept_id, removal.class_ids) for removal in self.removals),
+            *((lesson.id, lesson.text) for lesson in self.lessons if not lesson.family),
+            *(self.examples.ids if self.examples else ()),
             *self.relabels.items(),
-            *(each.id for each in self.repairs),
+            *(repair.id for repair in self.repairs),
             *self.dismissed,
-            *(each.text for each in self.retired),
+            *dict(self.retired),
         }
 
     def barred(self, class_id: str) -> set[str]:
         """The `key_of_words` of each phrase that no fit may give this class by itself."""
         texts = [text for text, among in self.retired if among is None or class_id in among]
         texts += [lesson.text for lesson in self.lessons]
-        for each in self.kept:
-            concept = each.concept
-            if class_id in each.class_ids:
-                texts += [concept.phrase, concept.former_text or concept.text]
-            elif not concept.is_dynamic:  # Its first phrase would be this very concept again.
+        for kept in self.kept:
+            concept, is_own = kept.concept, class_id in kept.class_ids
+            if is_own:
+                texts.append(concept.phrase)
+            # A static concept's first phrase would be this very concept again, in any class.
+            if is_own or not concept.is_dynamic:
                 texts.append(concept.former_text or concept.text)
         return set(map(key_of_words, texts))
 
     def kept_as(self, concept_id: str) -> Kept | None:
-        return next((each for each in self.kept if each.concept.id == concept_id), None)
+        return next((kept for kept in self.kept if kept.concept.id == concept_id), None)
+
+    def answers(self, concept_id: str) -> Answers:
+        """The user's answers about a concept. There are none unless it was taught."""
+        return next((own.answers for own in self.lessons if own.id == concept_id), Answers.of({}))
 
     def ignored(self, view: View) -> list[np.ndarray]:
         """The directions that repairs have taken out of this view."""
         return [row for repair in self.repairs for row in repair.ignored.get(view, ())]
 
     def without(self, concept_id: str) -> "Decisions":
-        """The examples that only this concept was taught from go with it."""
-        lessons, examples = tuple(e for e in self.lessons if e.id != concept_id), self.examples
-        if examples is not None:
-            in_use = [any(id in each.answers for each in lessons) for id in examples.ids.tolist()]
-            examples = examples.take(np.array(in_use, bool)) if any(in_use) else None
-        kept = tuple(each for each in self.kept if each.concept.id != concept_id)
-        return replace(self, kept=kept, lessons=lessons, examples=examples)
-
-    def keeping(self, kept: Kept) -> "Decisions":
-        others = (each for each in self.kept if each.concept.id != kept.concept.id)
-        return replace(self, kept=(*others, kept))
+        """These decisions, less what keeps or teaches a concept, and the examples of that alone."""
+        lessons = tuple(lesson for lesson in self.lessons if lesson.id != concept_id)
+        if examples := self.examples:
+            in_use = [any(id in own.answers for own in lessons) for id in examples.ids.tolist()]
+            examples = examples.take(np.array(in_use))
+        kept = tuple(kept for kept in self.kept if kept.concept.id != concept_id)
+        return replace(self, kept=kept, lessons=lessons, examples=examples or None)
 
     def with_picture_ids(self, new_ids: Mapping[int, int]) -> "Decisions":
-        """For pictures that were known by their embeddings, and now are by their files."""
-
-        def following(repair: Repair) -> Repair:
-            ids = [new_ids.get(id, id) for id in repair.pictures.ids.tolist()]
-            return replace(repair, pictures=replace(repair.pictures, ids=np.array(ids, np.int64)))
-
-        relabels = {new_ids.get(id, id): each for id, each in self.relabels.items()}
-        return replace(self, relabels=relabels, repairs=tuple(map(following, self.repairs)))
-
-
-@dataclass(frozen=True, eq=False)
-class Answers(Mapping[int, Answer]):
-    """An `Answer` by picture id. The `ids` are sorted and distinct, and few have `boxes`."""
-
-    ids: np.ndarray
-    is_there: np.ndarray
-    boxes: Mapping[int, Box] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, answers: Mapping[int, Answer]) -> "Answers":
-        if isinstance(answers, Answers):
-            return answers
-        ids = sorted(answers)
-        is_there = np.array([answers[id].is_there for id in ids], bool)
-        boxes = {id: answer.box for id, answer in answers.items() if answer.box}
-        return cls(np.array(ids, np.int64), is_there, boxes)
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.ids.tolist())
-
-    def __getitem__(self, id: int) -> Answer:
-        at = int(np.searchsorted(self.ids, id))
-        if at == len(self) or self.ids[at] != id:
-            raise KeyError(id)
-        return Answer(bool(self.is_there[at]), self.boxes.get(id))
-
-    def about(self, ids: np.ndarray) -> np.ndarray:
-        """`YES`, `NO` or `UNKNOWN` for each of these pictures."""
-        if len(self) == 0:
-            return np.full(len(ids), UNKNOWN)
-        places = np.searchsorted(self.ids, ids).clip(max=len(self) - 1)
-        return np.where(self.ids[places] == ids, self.is_there[places], UNKNOWN)
-
-    def updated(self, newer: "Answers") -> "Answers":
-        """With these answers too, which replace earlier ones about the same pictures."""
-        ids, firsts = np.unique(np.concatenate([newer.ids, self.ids]), return_index=True)
-        is_there = np.concatenate([newer.is_there, self.is_there])[firsts]
-        boxes = {id: box for id, box in self.boxes.items() if id not in newer}
-        return Answers(ids, is_there, {**boxes, **newer.boxes})
+        """These decisions, for pictures that were known by their embeddings and now have files."""
+        repairs = []
+        for repair in self.repairs:
+            ids = np.array([new_ids.get(id, id) for id in repair.pictures.ids.tolist()], np.int64)
+            repairs.append(replace(repair, pictures=replace(repair.pictures, ids=ids)))
+        relabels = {new_ids.get(id, id): relabel for id, relabel in self.relabels.items()}
+        return replace(self, relabels=relabels, repairs=tuple(repairs))

@@ -1,105 +1,120 @@
 """Concepts that are learnt from a user's answers: "this picture shows it, and that one doesn't"."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from hybridcbm.budgets import SMALL_SAMPLE
+from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.method.bank import REACH, Concept, ConceptBank, combined
-from hybridcbm.method.decisions import UNKNOWN, YES, Answers, Decisions, Lesson
-from hybridcbm.method.lesson_probes import (
-    TRAIT_REACH,
-    Examples,
-    mark_probes,
-    regions_inside,
-    subject_direction,
-    trait_probes,
-    whole_probes,
-)
+from hybridcbm.method.decisions import UNKNOWN, YES, Answers, Box, Decisions, Lesson
+from hybridcbm.method.model import best_mean
 from hybridcbm.method.pictures import FeatureSet, joined
 from hybridcbm.method.problem import FOLDS, Problem
+from hybridcbm.method.regions import from_bytes
 
-# The less likely way to look for a concept must gain this much area under the ROC curve.
-_CLEARLY_BETTER = 0.05
-# Below this area, a concept is little more than a guess, and gets no weight.
-_LEARNT_FROM = 0.55
+# A trait of the subject, such as its shape, is read from this many patches.
+_TRAIT_REACH = 32
 
 
-class _Attempt(NamedTuple):
-    """One way to look for a concept.
+def taught_bank(problem: Problem, only: Lesson | None = None) -> ConceptBank:
+    """A concept for each lesson that has answers of both kinds among the pictures in view.
 
-    Each of `left_out_scores` comes from a probe that did not see that example, and `area` is under
-    their ROC curve. With too few examples for that, they are the plain `scores`, and it is None.
+    Each goes to the classes that mostly show it, or else to the one that does most.
     """
-
-    probe: np.ndarray
-    reach: int
-    scores: np.ndarray
-    left_out_scores: np.ndarray
-    area: float | None
-
-
-def taught_bank(problem: Problem) -> ConceptBank:
-    """A concept for each lesson that has answers of both kinds among the pictures in view."""
-    banks = [learn_lesson(problem, lesson) for lesson in problem.decisions.lessons]
-    return _with_classes(problem, combined([problem.empty_bank(), *banks]))
-
-
-def taught_concept(problem: Problem, lesson: Lesson) -> ConceptBank:
-    """A bank of this one concept, or an empty one if the answers in view are all of one kind."""
-    return _with_classes(problem, learn_lesson(problem, lesson))
-
-
-def learn_lesson(problem: Problem, lesson: Lesson) -> ConceptBank:
-    """The concept, with no classes yet. Its `fidelity` is the area on examples left out."""
-    answers = Answers.of(lesson.answers)
-    content = answers.ids.tobytes(), answers.is_there.tobytes(), *answers.boxes.items()
-    variant = lesson.text, hash(content)
-    return problem.once(f"lesson {lesson.id}", lambda: _learn(problem, lesson, answers), variant)
+    banks = [problem.empty_bank()]
+    for lesson in [only] if only else problem.decisions.lessons:
+        answers = lesson.answers
+        variant = lesson.text, answers.ids.tobytes(), answers.is_there.tobytes(), str(answers.boxes)
+        learn = partial(_learn, problem, lesson)
+        banks.append(problem.once(f"lesson {lesson.id}", learn, hash(variant)))
+    if bank := combined(banks):
+        sample = problem.data.splits["train"].even_sample(SMALL_SAMPLE)
+        scores = problem.scores(bank, sample)
+        means = [scores[sample.labels == label].mean(0) for label in range(problem.class_count)]
+        for index, own in enumerate(np.transpose(means)):
+            classes = np.flatnonzero(own >= min(np.mean(bank[index].levels or 0), own.max()))
+            bank = bank.changed(index, replace(bank[index], classes=tuple(classes.tolist())))
+    return bank
 
 
 def was_learnt(concept: Concept) -> bool:
     """Whether it is a taught concept that did better than guessing, as far as is known."""
-    return concept.origin == "taught" and (
-        concept.fidelity is None or concept.fidelity >= _LEARNT_FROM
-    )
+    return concept.origin == "taught" and (concept.fidelity is None or concept.fidelity >= 0.55)
 
 
 def chance_of(concept: Concept, scores: np.ndarray) -> np.ndarray:
     """The chance that a taught concept is there, from its scores."""
     assert concept.calibration
-    slope, offset = concept.calibration
-    return expit(slope * scores + offset)
+    return expit(np.polyval(concept.calibration, scores))
 
 
 def answers_about(bank: ConceptBank, ids: np.ndarray, decisions: Decisions) -> np.ndarray:
-    """Pictures by concepts: the user's `YES` or `NO`, or `UNKNOWN`."""
-    lessons = {each.id: each for each in decisions.lessons}
-    answers = np.full((len(ids), len(bank)), UNKNOWN, np.int8)
-    for column, concept in enumerate(bank.entries):
-        if concept.origin == "taught" and concept.id in lessons:
-            answers[:, column] = Answers.of(lessons[concept.id].answers).about(ids)
-    return answers
+    """The user's `YES`, `NO` or `UNKNOWN`, as pictures by concepts."""
+    return np.array([decisions.answers(id).about(ids) for id in bank.ids], np.int8).T
 
 
 def scores_for(answers: np.ndarray, bank: ConceptBank) -> np.ndarray:
     """The score that stands for each yes or no. Both are pictures by concepts."""
-    absent, present = np.array([each.levels or (0, 0) for each in bank.entries], np.float32).T
+    absent, present = np.array([entry.levels or (0, 0) for entry in bank.entries], np.float32).T
     return np.where(answers == YES, present, absent)
 
 
-def _learn(problem: Problem, lesson: Lesson, answers: Answers) -> ConceptBank:
-    pictures, counts = _answered(problem, answers)
+def middle_and_rim(pictures: FeatureSet) -> np.ndarray:
+    """The mean patch in the middle of these pictures, and the mean patch at their rim.
+
+    A patch that is more like the first is on the subject, wherever in its own picture it lies.
+    """
+    patches = pictures.sample(SMALL_SAMPLE).patches
+    assert patches is not None
+    usual = from_bytes(patches).mean(0).numpy()
+    is_middle = _cells_inside((0.29, 0.29, 0.71, 0.71), len(usual))
+    is_rim = ~_cells_inside((0.07, 0.07, 0.93, 0.93), len(usual))
+    return np.stack([usual[is_middle].mean(0), usual[is_rim].sum(0) / max(1, sum(is_rim))])
+
+
+def _cells_inside(box: Box, count: int) -> np.ndarray:
+    """The cells of a square grid whose middles are in the box, and at least the nearest one."""
+    side, (low, high) = math.isqrt(count), np.reshape(box, (2, 2, 1))
+    gaps = abs((np.arange(side) + 0.5) / side - (low + high) / 2)
+    across, down = gaps <= np.maximum((high - low) / 2, gaps.min(1, keepdims=True))
+    return np.outer(down, across).ravel()
+
+
+class _Attempt(NamedTuple):
+    """One way to look for a concept.
+
+    Each of `held_out_scores` comes from a probe that did not see that example, and `area` is under
+    their ROC curve. With too few examples for that, they are the plain `scores`, and it is None.
+    """
+
+    probe: Tensor
+    reach: int
+    scores: np.ndarray
+    held_out_scores: np.ndarray
+    area: float | None
+
+
+def _learn(problem: Problem, lesson: Lesson) -> ConceptBank:
+    """A bank of the one concept, with no classes yet. Empty if the answers are of one kind."""
+    pictures, counts = _answered(problem, lesson.answers)
     if not counts.all():
         return problem.empty_bank()
-    examples = _examples(problem, pictures, answers)
-    best, is_there = _best_attempt(problem, lesson, examples), examples.is_there
+    best, is_there = _best_attempt(problem, lesson, pictures), pictures.labels == YES
+    # Platt's scaling, for all the answers that these stand for. It never turns the scores over.
+    mean, spread = best.held_out_scores.mean(), best.held_out_scores.std() + 1e-9
+    platt = LogisticRegression(class_weight=dict(enumerate(counts / np.bincount(is_there))))
+    platt.fit((best.held_out_scores[:, None] - mean) / spread, is_there)
+    slope = max(platt.coef_.item(), 0.01) / spread
     concept = Concept(
         lesson.text,
         classes=(),
@@ -108,128 +123,140 @@ def _learn(problem: Problem, lesson: Lesson, answers: Answers) -> ConceptBank:
         fidelity_split=None if best.area is None else "examples",
         id=lesson.id,
         reach=best.reach,
-        levels=(float(best.scores[~is_there].mean()), float(best.scores[is_there].mean())),
-        calibration=_calibration(best.left_out_scores, is_there, counts),
+        levels=(best.scores[~is_there].mean().item(), best.scores[is_there].mean().item()),
+        calibration=(float(slope), float(platt.intercept_[0] - slope * mean)),
     )
     name = lesson.name_vector[None]
-    probe = np.pad(best.probe, (0, problem.layout.width - len(best.probe)))
-    return ConceptBank((concept,), unit(name), name.astype(np.float16), probe[None])
+    probe = F.pad(best.probe, (0, problem.layout.width - len(best.probe)))
+    return ConceptBank((concept,), unit(name), name.astype(np.float16), probe[None].numpy())
 
 
 def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarray]:
     """A sample of the answered pictures in view, labelled by their answers, and the full counts.
 
-    What a fold or the validation split holds out is not in view.
+    What a fold holds out is not in view.
     """
-    train, extra = problem.data.splits["train"], problem.decisions.examples
-    sets = [train]
-    if extra is not None:
-        hidden = train.ids[:0] if problem.left_out is None else problem.left_out.ids
-        extra = extra.take(~np.isin(extra.ids, np.concatenate([hidden, train.ids])))
-        sets.append(extra)
-    samples, counts = [], np.zeros(2, int)
-    for each in sets:
-        said = answers.about(each.ids)
-        each = replace(each, labels=said, guessed=None)
-        samples.append(each.take((said != UNKNOWN) & (each.ranks(0) < SMALL_SAMPLE)))
-        counts += np.bincount(said[said != UNKNOWN], minlength=2)
-    return joined(samples), counts
+    sets = [problem.data.splits["train"]]
+    if extra := problem.decisions.examples:
+        known = np.concatenate([own.ids for own in (*sets, problem.left_out) if own])
+        sets.append(extra.take(~np.isin(extra.ids, known)))
+    sets = [replace(own, labels=answers.about(own.ids), guessed=None) for own in sets]
+    samples = [own.take((own.labels != UNKNOWN) & (own.ranks(0) < SMALL_SAMPLE)) for own in sets]
+    labels = np.concatenate([own.labels for own in sets])
+    return joined(samples), np.bincount(labels[labels != UNKNOWN], minlength=2)
 
 
-def _examples(problem: Problem, pictures: FeatureSet, answers: Answers) -> Examples:
-    regions = problem.blind(problem.layout.regions(pictures))[
-        ..., problem.layout.learnt
-    ].contiguous()
-    inside = torch.ones(regions.shape[:2], dtype=torch.bool)
-    for row, id in enumerate(pictures.ids.tolist()):
-        if box := answers.boxes.get(id):
-            inside[row] = regions_inside(box, regions.shape[1])
-    return Examples(regions, inside, pictures.labels == YES, _studied(pictures))
-
-
-def _studied(pictures: FeatureSet) -> np.ndarray:
-    """Probes by pictures. The first probe studies them all, and each other leaves a fold out.
-
-    Groups are dealt to the folds whole. There are no folds if one would leave nothing of a kind.
-    """
-    _, firsts, group_of = np.unique(pictures.groups, return_index=True, return_inverse=True)
-    turns = np.argsort(np.argsort(pictures.labels[firsts], kind="stable"))
-    folds = turns[group_of] % FOLDS
-    studied = np.array([folds != fold for fold in (-1, *np.unique(folds))])
-    has_both_kinds = all(np.ptp(pictures.labels[own]) if own.any() else False for own in studied)
-    return studied if has_both_kinds else studied[:1]
-
-
-def _best_attempt(problem: Problem, lesson: Lesson, examples: Examples) -> _Attempt:
-    """A concept is taken for a trait of the subject, unless a small mark explains it better.
+def _best_attempt(problem: Problem, lesson: Lesson, pictures: FeatureSet) -> _Attempt:
+    """The concept as a trait of the subject, unless a small mark explains the answers better.
 
     A box, or a discovered part that is being corrected, makes the mark the likelier one.
     """
-    start, layout = None, problem.layout
+    layout, start = problem.layout, torch.zeros(problem.layout.width)
     if lesson.starts_from is not None and len(lesson.starts_from) == layout.width:
-        start = problem.blind(tensor(lesson.starts_from))[layout.learnt]
-    if not layout.has_places:
-        return _attempt(examples, whole_probes(examples, start), 1)
-    subject = problem.once("subject", lambda: subject_direction(problem.data.splits["train"]))
-    subject = problem.blind(F.pad(subject, (0, layout.width - len(subject))))[layout.learnt]
+        start = problem.blind(tensor(lesson.starts_from))
+    start = 2 * F.normalize(start[layout.learnt], dim=0)
+    regions = problem.blind(layout.regions(pictures))[..., layout.learnt].contiguous()
+    boxes = [lesson.answers.boxes.get(id, (0, 0, 1, 1)) for id in pictures.ids.tolist()]
+    inside = torch.tensor(np.array([_cells_inside(box, regions.shape[1]) for box in boxes]))
+    # The first probe studies all examples. Each other leaves a fold out, if every example has one.
+    folds = pictures.folds(FOLDS, 0)
+    studied = folds != np.array([FOLDS, *(np.unique(folds) if folds.min() >= 0 else ())])[:, None]
+    examples = _Examples(regions, inside, pictures.labels == YES, studied)
 
-    def as_a_trait() -> _Attempt:
-        return _attempt(examples, trait_probes(examples, subject), TRAIT_REACH)
+    by_means = examples.ridge((F.normalize(inside.float(), p=1)[:, None] @ regions)[:, 0])
+    corrected = F.normalize(by_means + start)
+    if not layout.has_places:
+        return examples.attempt(corrected, 1)
 
     def as_a_mark() -> _Attempt:
-        return _attempt(examples, mark_probes(examples, start), REACH)
+        """The mean of a picture hardly shows something small that may lie anywhere."""
+        probes = F.normalize(corrected + 2 * examples.recurring_oddities())
+        return examples.attempt(examples.refine(probes, REACH), REACH)
 
-    has_a_place = start is not None or not examples.inside.all()
-    likelier, other = (as_a_mark, as_a_trait) if has_a_place else (as_a_trait, as_a_mark)
-    first = likelier()
-    if first.area is None or first.area + _CLEARLY_BETTER >= 1:
-        return first
-    second = other()
-    return second if (second.area or 0) > first.area + _CLEARLY_BETTER else first
+    def as_a_trait() -> _Attempt:
+        """The probes lean towards the subject, so that the background cannot answer for it."""
+        train = problem.data.splits["train"]
+        middle, rim = problem.once("subject", lambda: middle_and_rim(train))
+        subject = problem.blind(F.pad(tensor(unit(middle - rim)), (0, layout.width - len(rim))))
+        subject = subject[None, layout.learnt]
+        on_subject = examples.ridge(examples.best_regions(subject, _TRAIT_REACH))
+        anywhere = examples.refine(by_means, _TRAIT_REACH)
+        return examples.attempt(F.normalize(on_subject + anywhere + subject), _TRAIT_REACH)
+
+    ways = (as_a_mark, as_a_trait) if start.any() or not inside.all() else (as_a_trait, as_a_mark)
+    first = ways[0]()
+    needed = (first.area or 0) + 0.05  # The less likely way must do clearly better.
+    if first.area is not None and needed < 1 and ((second := ways[1]()).area or 0) > needed:
+        return second
+    return first
 
 
-def _attempt(examples: Examples, probes: Tensor, reach: int) -> _Attempt:
-    scores = examples.scores(probes, reach)
-    if len(probes) == 1:
-        return _Attempt(probes[0].numpy(), reach, scores[0], scores[0], None)
-    # Probes differ in their level, which must not pass for a difference between pictures.
-    levelled = scores - scores.mean(1, keepdims=True) + scores[0].mean()
-    left_out = (levelled * ~examples.studied).sum(0)
-    gaps = left_out[examples.is_there, None] - left_out[~examples.is_there]
-    area = float(np.sign(gaps).mean() + 1) / 2
-    return _Attempt(probes[0].numpy(), reach, scores[0], left_out, area)
+@dataclass(frozen=True, eq=False)
+class _Examples:
+    """Answered pictures. `inside` marks the regions in which each answer is to be looked for.
 
-
-def _calibration(
-    scores: np.ndarray, is_there: np.ndarray, counts: np.ndarray
-) -> tuple[float, float]:
-    """Platt's scaling, for the `counts` that the examples were sampled from.
-
-    It never turns the scores over, however badly they did.
+    Several probes are found at once. `studied` is probes by pictures: who learns from which.
     """
-    mean, spread = float(scores.mean()), float(scores.std()) + 1e-9
-    stands_for = (counts / np.bincount(is_there))[is_there.astype(int)]
-    inputs = np.stack([(scores - mean) / spread, np.ones(len(scores))])
-    # Newton's method, with a penalty on the slope. A library's fit would take most of a lesson.
-    line, penalty = np.zeros(2), np.diag([1, 1e-6])
-    for _ in range(12):
-        chances = expit(line @ inputs)
-        curvature = (inputs * stands_for * chances * (1 - chances)) @ inputs.T + penalty
-        gradient = inputs @ (stands_for * (chances - is_there)) + penalty @ line
-        line -= np.linalg.solve(curvature, gradient)
-    slope = max(float(line[0]), 0.01) / spread
-    return slope, float(line[1]) - slope * mean
 
+    regions: Tensor
+    inside: Tensor
+    is_there: np.ndarray
+    studied: np.ndarray
 
-def _with_classes(problem: Problem, bank: ConceptBank) -> ConceptBank:
-    """Each concept goes to the classes that mostly show it, or else to the one that does most."""
-    if len(bank) == 0:
-        return bank
-    some = problem.data.splits["train"].even_sample(SMALL_SAMPLE)
-    members = np.eye(problem.class_count, dtype=np.float32)[some.labels].T
-    class_means = members @ problem.scores(bank, some) / members.sum(1, keepdims=True).clip(min=1)
-    entries = []
-    for concept, means in zip(bank.entries, class_means.T, strict=True):
-        shows_it = means >= min(np.mean(concept.levels or 0), means.max())
-        entries.append(replace(concept, classes=tuple(np.flatnonzero(shows_it).tolist())))
-    return replace(bank, entries=tuple(entries))
+    def ridge(self, features: Tensor) -> Tensor:
+        """For each probe, the unit direction of a ridge regression from features to answers."""
+        studied, answers = tensor(self.studied)[..., None], tensor(self.is_there)[:, None]
+        count = studied.sum(1, keepdim=True)
+        rows = studied * (features - (studied * features).sum(1, keepdim=True) / count)
+        # The two forms give one result, and the smaller system is the quicker.
+        is_wide = rows.shape[1] < rows.shape[2]
+        products = rows @ rows.mT if is_wide else rows.mT @ rows
+        penalty = rows.square().sum((1, 2), keepdim=True) / count + 1e-9
+        inverse = (products + penalty * torch.eye(products.shape[1])).inverse()
+        weights = rows.mT @ (inverse @ answers) if is_wide else inverse @ (rows.mT @ answers)
+        return F.normalize(weights[..., 0])
+
+    def best_regions(self, probes: Tensor, reach: int) -> Tensor:
+        """The mean of the regions inside that match best, as probes by pictures by features."""
+        matches = (probes @ self.regions.mT).masked_fill(~self.inside[:, None], -torch.inf)
+        best, places = matches.topk(min(reach, matches.shape[2]), sorted=False)
+        shares = F.normalize(best.isfinite().float(), p=1, dim=2)
+        return (torch.zeros_like(matches).scatter(2, places, shares) @ self.regions).transpose(0, 1)
+
+    def refine(self, probes: Tensor, reach: int) -> Tensor:
+        """The probes after two rounds, each of which learns from the regions that match best."""
+        for _ in range(2):
+            probes = F.normalize(probes + self.ridge(self.best_regions(probes, reach)))
+        return probes
+
+    def recurring_oddities(self) -> Tensor:
+        """For each probe, what the pictures with the concept share and the others never show."""
+        sides = np.flatnonzero(self.is_there), np.flatnonzero(~self.is_there)
+        with_it, without = (rows[:: math.ceil(len(rows) / A_GLANCE)] for rows in sides)
+        own, others = self.regions[with_it], self.regions[without]
+        sampled = others[:, :: 3 if others.shape[1] > 100 else 1]  # A fine grid repeats itself.
+        likeness = torch.einsum("prd,nsd->nprs", own, sampled).amax(3)
+        likeness[:, ~self.inside[with_it]] = torch.inf
+        probes = torch.zeros(len(self.studied), own.shape[2])
+        for probe, studied in zip(probes, torch.tensor(self.studied), strict=True):
+            is_own, is_other = studied[with_it], studied[without]
+            if is_own.any() and is_other.any():
+                # Each picture proposes the patches that are least like any of the others'.
+                oddness, places = (-likeness[is_other].amax(0)[is_own]).topk(REACH)
+                proposals = own[is_own].take_along_dim(places[..., None], 1)[oddness.isfinite()]
+                true, false = (
+                    (proposals @ side.mT).amax(2).mean(0)
+                    for side in (own[is_own], others[is_other])
+                )
+                probe += proposals[(false - true).argsort()[:REACH]].mean(0)
+        return F.normalize(probes)
+
+    def attempt(self, probes: Tensor, reach: int) -> _Attempt:
+        """How the probes score the examples, as a model would: with no box to go by."""
+        scores = best_mean(self.regions @ probes.T, reach).T.numpy()
+        if len(probes) == 1:
+            return _Attempt(probes[0], reach, scores[0], scores[0], None)
+        # Probes differ in their level, which must not pass for a difference between pictures.
+        held_out = (scores - scores.mean(1, keepdims=True) + scores[0].mean()).T[~self.studied.T]
+        area = float(roc_auc_score(self.is_there, held_out))
+        return _Attempt(probes[0], reach, scores[0], held_out, area)

@@ -1,5 +1,6 @@
 """The files of a Hugging Face Space, gathered from a checkout or from an installed package."""
 
+import fnmatch
 import io
 import json
 from importlib import metadata
@@ -15,11 +16,10 @@ from hybridcbm.runtime import hub
 from hybridcbm.runtime.cards import card
 from hybridcbm.runtime.files import assets_dir, digest_of_file, example_photos
 from hybridcbm.runtime.guard import digest_of
-from hybridcbm.store import local_pictures
+from hybridcbm.store.checkpoint import PICTURE_LIST
 
 EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"
-_DIGESTS = "hybridcbm-files.json"
-_PACKAGE = Path(__file__).resolve().parents[1]
+_DIGESTS, _EXAMPLES = "hybridcbm-files.json", f"{EXAMPLES_FOLDER}/*"
 _CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
 _APP = """\
 import sys
@@ -34,7 +34,7 @@ files. The variable `HYBRIDCBM_MODELS`, in the settings, lists the models that i
 
 
 def front_matter() -> SpaceCardData:
-    """The Space gets the Gradio that this machine has, which is known to suit the code."""
+    """The Space's settings. It gets the Gradio of this machine, which is known to suit the code."""
     return SpaceCardData(
         title="HybridCBM",
         short_description="Image classifiers that show their reasons",
@@ -49,34 +49,30 @@ def front_matter() -> SpaceCardData:
 def upload(space: hub.Repository, files: hub.Files) -> None:
     """Put these files into a Space that is empty or ours. What its owner changed there stays."""
     present = set(space.files())
-    listed = space.read(_DIGESTS) if _DIGESTS in present else None
     if present - {".gitattributes", hub.CARD} and "hybridcbm/__init__.py" not in present:
         raise HybridCBMError(
             f"The Space {space.name} was not made by `hybridcbm space`, so it is left as it is. "
             "Choose another name."
         )
-    ours = {name: _digest(content) for name, content in files.items()}
+    listed = _DIGESTS in present and space.read(_DIGESTS)
     # A Space of an earlier release has no list, and only the package is known to be ours there.
-    before = json.loads(listed) if listed else dict.fromkeys(filter(_is_code, present), "unknown")
-    if not any(name.startswith(f"{EXAMPLES_FOLDER}/") for name in files):
-        ours |= {
-            name: own for name, own in before.items() if name.startswith(f"{EXAMPLES_FOLDER}/")
-        }
-    changing = {name for name in ours | before if before.get(name, "") != ours.get(name, "")}
+    before = (
+        json.loads(listed) if listed else dict.fromkeys(fnmatch.filter(present, "hybridcbm/*"), "?")
+    )
+    after = {name: _digest(content) for name, content in files.items()}
+    if not fnmatch.filter(files, _EXAMPLES):
+        after |= {name: before[name] for name in fnmatch.filter(before, _EXAMPLES)}
+    changing = {name for name, _ in before.items() ^ after.items()}
     for name in sorted(changing & present) if listed else ():
-        if _digest(space.read(name) or b"") not in (before.get(name), ours.get(name)):
+        if _digest(space.read(name) or b"") not in (before.get(name), after.get(name)):
             raise HybridCBMError(
                 f"{name} was changed in the Space {space.name}, and this update would replace it. "
                 "Rename or delete it there, and run this again."
             )
-    new = {name: files[name] for name in files if name in changing or name not in present}
-    new[_DIGESTS] = json.dumps(ours, indent=0).encode()
+    new = {name: files[name] for name in files.keys() - (present - changing)}
+    new[_DIGESTS] = json.dumps(after, indent=0).encode()
     about = card(front_matter(), "# HybridCBM", _ABOUT)
-    space.commit(new, about, (changing & present) - ours.keys(), "Upload HybridCBM")
-
-
-def _is_code(name: str) -> bool:
-    return name.startswith("hybridcbm/")
+    space.commit(new, about, (changing & present) - after.keys(), "Upload HybridCBM")
 
 
 def _digest(content: Path | bytes) -> str:
@@ -84,21 +80,27 @@ def _digest(content: Path | bytes) -> str:
 
 
 def app_files() -> dict[str, Path | bytes]:
-    """By their path in the Space."""
-    assets = assets_dir()
-    code = [path for path in _files(_PACKAGE, _CODE) if not path.is_relative_to(assets)]
-    data = [path for path in _files(assets, _DATA) if path.name != local_pictures.FILE]
-    data += example_photos(of_all_models=True)
-    files: dict[str, Path | bytes] = {
-        "app.py": _APP.encode(),
-    }
-    files |= {f"hybridcbm/{path.relative_to(_PACKAGE).as_posix()}": path for path in code}
-    files |= {f"assets/{path.relative_to(assets).as_posix()}": path for path in data}
-    return files | _project_files(is_installed=assets.is_relative_to(_PACKAGE))
+    """The code, the assets and the requirements, by their path in the Space."""
+    assets, package = assets_dir(), Path(__file__).resolve().parents[1]
+    photos = example_photos(of_all_models=True)
+    files: dict[str, Path | bytes] = {"app.py": _APP.encode()}
+    for folder, root, suffixes in (("hybridcbm", package, _CODE), ("assets", assets, _DATA)):
+        for path in sorted(root.rglob("*")):
+            name = f"{folder}/{path.relative_to(root).as_posix()}"
+            is_wanted = path.suffix in suffixes or (root == assets and path in photos)
+            if is_wanted and "/." not in name and path.name != PICTURE_LIST:
+                files[name] = path
+    if not assets.is_relative_to(package):  # This is a checkout.
+        return files | {name: package.parent / name for name in ("requirements.txt", "LICENSE")}
+    installed = metadata.distribution("hybridcbm")
+    needed = (f"{line}\n" for line in installed.requires or () if "extra ==" not in line)
+    files["requirements.txt"] = "".join(needed).encode()
+    files["LICENSE"] = (installed.read_text("licenses/LICENSE") or "").encode()
+    return files
 
 
 def example_files(folder: Path) -> dict[str, Path | bytes]:
-    """Shrunk and written afresh, which leaves a camera's notes of time and place behind."""
+    """The folder's pictures, shrunk and written afresh, without a camera's time and place."""
     files: dict[str, Path | bytes] = {}
     for number, path in enumerate(example_pictures(folder), 1):
         picture, file = load_picture(path).copy(), io.BytesIO()
@@ -107,23 +109,3 @@ def example_files(folder: Path) -> dict[str, Path | bytes]:
         picture.save(file, "JPEG", quality=92)
         files[f"{EXAMPLES_FOLDER}/{number:02}.jpg"] = file.getvalue()
     return files
-
-
-def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-
-
-def _project_files(is_installed: bool) -> dict[str, Path | bytes]:
-    if not is_installed:
-        return {name: _PACKAGE.parent / name for name in ("requirements.txt", "LICENSE")}
-    package = metadata.distribution("hybridcbm")
-    needed = [line for line in package.requires or () if "extra ==" not in line]
-    return {
-        "requirements.txt": "".join(f"{line}\n" for line in needed).encode(),
-        "LICENSE": (package.read_text("licenses/LICENSE") or "").encode(),
-    }

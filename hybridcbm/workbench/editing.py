@@ -1,9 +1,11 @@
 """A user's edits. Each gives a new model, and goes into the record that later fits apply."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from hybridcbm.language.classes import match
 from hybridcbm.limits import LETTERS
 from hybridcbm.method.bank import Concept, ConceptBank, concept_id, with_levels
 from hybridcbm.method.data import named_pictures
-from hybridcbm.method.decisions import Decisions, Kept, Relabel, Removal, Retired
+from hybridcbm.method.decisions import Kept, Relabel, Removal, Retired
 from hybridcbm.method.folds import (
     compact,
     given_to_classes,
@@ -31,104 +33,124 @@ from hybridcbm.method.notices import warn_of_idle_phrases
 from hybridcbm.method.selection import phrase_bank
 from hybridcbm.method.trained import Fold, Model
 
-# A phrase with no class is for those that raise it at least this much of what the best one does.
-_NEARLY_AS_SHOWN = 0.8
-
 
 def tidy_phrase(text: str) -> str:
+    """A user's phrase with single spaces, if it is neither empty nor too long."""
     phrase = " ".join(text.split())
     if not 0 < len(phrase) <= LETTERS:
         raise HybridCBMError(f"A phrase needs 1 to {LETTERS} characters, not {len(phrase)}.")
     return phrase
 
 
+def decide(model: Model, **records: Iterable) -> Model:
+    """The model, with these records added to the lists of its decisions that have these names."""
+    lists = {name: (*getattr(model.decisions, name), *new) for name, new in records.items()}
+    return replace(model, decisions=replace(model.decisions, **lists))
+
+
 def renamed(pipeline: Pipeline, model: Model, index: int, text: str) -> Model:
-    """No prediction changes. The concept is kept from now on, so that the name stays true of it."""
+    """The model with a new name for a concept, which later fits keep. No prediction changes."""
     text, old = tidy_phrase(text), model.bank[index]
     name_vectors = model.bank.name_vectors.copy()
-    name_vectors[index] = pipeline.embedder.phrases([text])[0]
-    bank = replace(model.bank, name_vectors=name_vectors)
+    name_vectors[index] = name_vector = pipeline.embedder.phrases([text])[0]
+    bank = replace(model.bank, name_vectors=name_vectors).changed(index, replace(old, text=text))
     if old.origin == "taught":
-        bank = bank.changed(index, replace(old, text=text))
-        decisions = _with_lesson_renamed(model.decisions, bank, index)
+        lessons = tuple(
+            replace(lesson, text=text, name_vector=name_vector) if lesson.id == old.id else lesson
+            for lesson in model.decisions.lessons
+        )
+        model = replace(model, bank=bank, decisions=replace(model.decisions, lessons=lessons))
     else:
-        new = replace(old, text=text, edit="renamed", former_text=old.former_text or old.phrase)
-        new = replace(new, fidelity=None, fidelity_split=None, likeness=False)
-        if model.data.has_pictures:
-            fidelity = fidelity_of(pipeline.problem(model), bank, index)
-            new = replace(new, fidelity=fidelity, fidelity_split="train")
-        bank = bank.changed(index, new)
-        decisions = _keeping(replace(model, bank=bank), index)
-    return _retiring(replace(model, bank=bank, decisions=decisions), old)
+        has_pictures = model.data.has_pictures
+        model = _keep(
+            replace(model, bank=bank),
+            old.id,
+            edit="renamed",
+            former_text=old.former_text or old.phrase,
+            likeness=False,
+            fidelity=fidelity_of(pipeline.problem(model), bank, index) if has_pictures else None,
+            fidelity_split="train" if has_pictures else None,
+        )
+    return _retire(model, old)
 
 
 def without(model: Model, indices: Sequence[int], label: int | None = None) -> Model:
-    """Their evidence goes at once, and no later fit brings them back.
+    """The model without these concepts, which no later fit brings back.
 
     With a `label`, a concept that several classes share goes only from that class.
     """
-    chosen = list(dict.fromkeys(indices))
-    shared = [index for index in chosen if _is_shared(model.bank[index], label)]
-    gone = [index for index in chosen if index not in shared]
+    gone, after = [], model
+    for index in dict.fromkeys(indices):
+        concept = model.bank[index]
+        # A taught concept is no class's own.
+        if label is None or concept.origin == "taught" or set(concept.classes) <= {label}:
+            gone.append(index)
+            continue
+        after = in_every_fit(after, partial(taken_from_class, ids=[concept.id], label=label))
+        after = _keep(after, concept.id) if concept.edit else after
+        removal = Removal(concept.id, concept.text, (model.data.class_ids[label],))
+        after = _retire(decide(after, removals=[removal]), replace(concept, classes=(label,)))
     if len(gone) == len(model.bank):
         raise HybridCBMError("A model needs at least one concept.")
 
-    after = model
-    for index in shared:
-        assert label is not None
-        after = _taken_from_class(after, model.bank[index], label)
-    ids = {model.bank[index].id for index in gone}
-    after = in_every_fit(after, lambda fit: without_concepts(fit, ids))
+    after = in_every_fit(after, partial(without_concepts, ids=set(model.bank.take(gone).ids)))
     for index in gone:
-        concept, decisions = model.bank[index], after.decisions
-        removals = (*decisions.removals, _removal(model, index))
-        after = replace(after, decisions=replace(decisions.without(concept.id), removals=removals))
-        after = _retiring(after, concept)
+        concept, kept = model.bank[index], _record(model, index)
+        # A learned concept is known by what it matches, since a later fit may name it otherwise.
+        is_learned = kept.concept.is_dynamic and kept.concept.origin != "grounded"
+        removal = Removal(
+            concept.id, concept.text, kept.class_ids, kept.probe if is_learned else None
+        )
+        after = replace(after, decisions=after.decisions.without(concept.id))
+        after = _retire(decide(after, removals=[removal]), concept)
     # The accuracy that a model without pictures carries is no longer its own.
     measured = {name: figure for name, figure in model.measured.items() if name != "accuracy"}
     return reviewed(replace(after, measured=measured))
 
 
 def with_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[int]) -> Model:
-    """With a static concept, which has no weight until the head is refitted.
+    """The model with a static concept, which has no weight until the head is refitted.
 
     With no `labels`, it is for the classes that show it most. One that the model has already is
     given to these classes as well.
     """
     model.data.require_pictures("a new concept needs them to get a weight")
     text = tidy_phrase(text)
-    for index, concept in enumerate(model.bank.entries):
-        if not concept.is_dynamic and concept.text.casefold() == text.casefold():
-            return _given_to_classes(model, index, labels)
+    for old in model.bank.entries:
+        if not old.is_dynamic and old.text.casefold() == text.casefold():
+            if set(labels) <= set(old.classes) or old.origin == "taught":
+                raise HybridCBMError(f"The model has the static concept {old.text!r} already.")
+            model = in_every_fit(model, partial(given_to_classes, id=old.id, labels=labels))
+            return _keep(model, old.id, edit=old.edit or "added")
 
     model = pipeline.editable(model)
     phrase = Phrases.open_to_all([text], pipeline.embedder.phrases([text]))
     new = phrase_bank(pipeline.problem(model), phrase)
-    classes = tuple(sorted(set(labels or _showing_most(model, new))))
+    sample = model.training_pictures.even_sample(SAMPLE)
+    scores = scores_of(new, model.layout, sample)
+    if not labels:
+        lift = np.bincount(sample.labels, scores[:, 0]) / np.bincount(sample.labels) - scores.mean()
+        labels = np.flatnonzero(lift >= min(lift.max(), 0.8 * lift.max())).tolist()
     # A renamed concept keeps the id of its first text, which may now be added once more.
-    id = concept_id("added", f"{text} {[each.concept.id for each in model.decisions.kept]}")
-    new = new.changed(0, replace(new[0], id=id, classes=classes, edit="added"))
-    some = model.training_pictures.even_sample(SAMPLE)
-    new = with_levels(new, scores_of(new, model.layout, some), some.labels)
-    model = with_concept(model, [new] * (1 + len(model.folds)))
-    return replace(model, decisions=_keeping(model, model.bank.ids.index(id)))
+    id = concept_id("added", f"{text} {[kept.concept.id for kept in model.decisions.kept]}")
+    new = new.changed(0, replace(new[0], id=id, classes=tuple(sorted(set(labels))), edit="added"))
+    new = with_levels(new, scores, sample.labels)
+    return _keep(with_concept(model, new, [new] * len(model.folds)), id)
 
 
-def with_concept(model: Model, banks: Sequence[ConceptBank]) -> Model:
-    """Put one concept into the model and each of its folds, in place of any with its id.
-
-    `banks` hold it as the model has it, and then as each fold does. It has no weight yet.
-    """
+def with_concept(model: Model, new: ConceptBank, in_folds: Sequence[ConceptBank]) -> Model:
+    """The model and its folds with one more concept, of no weight, in place of any with its id."""
     train = model.training_pictures.sample(SAMPLE)
-    bank, head, _ = with_one_more(model.fit, banks[0], train)
-    folds = []
-    for (held_out, fit), new in zip(model.folds, banks[1:], strict=True):
-        folds.append(Fold(held_out, compact(with_one_more(fit, new, train))))
-    return replace(model, bank=bank, head=head, folds=tuple(folds))
+    bank, head, _ = with_one_more(model.fit, new, train)
+    folds = tuple(
+        Fold(held_out, compact(with_one_more(fit, its_own, train)))
+        for (held_out, fit), its_own in zip(model.folds, in_folds, strict=True)
+    )
+    return replace(model, bank=bank, head=head, folds=folds)
 
 
 def with_new_weights(pipeline: Pipeline, model: Model) -> Model:
-    """Refit the head, and say so if a phrase that the user added still has no weight."""
+    """The model with its head refitted. It warns if an added phrase still has no weight."""
     model = pipeline.refit_head(model)
     warn_of_idle_phrases(pipeline.problem(model), model)
     return model
@@ -139,13 +161,14 @@ def with_needed_accuracy(model: Model, needed: float | None) -> Model:
 
 
 def relabelled(model: Model, labels: Mapping[int, int]) -> Model:
-    """`labels` are classes by picture id. The model must be fitted again before it is used."""
-    if labels:
-        model.data.require_one_class_each("Changing a label")
+    """The model with these classes, by picture id. It must be fitted again before it is used."""
+    if not labels:
+        return model
+    model.data.require_one_class_each("Changing a label")
     class_ids, relabels, splits = model.data.class_ids, dict(model.decisions.relabels), {}
     for name, split in model.data.splits.items():
         new_labels, is_chosen = split.labels.copy(), np.isin(split.ids, list(labels))
-        for row in np.flatnonzero(is_chosen).tolist():
+        for row in np.flatnonzero(is_chosen):
             id = int(split.ids[row])
             was = relabels[id].was if id in relabels else class_ids[split.labels[row]]
             relabels[id] = Relabel(was, class_ids[labels[id]])
@@ -156,12 +179,12 @@ def relabelled(model: Model, labels: Mapping[int, int]) -> Model:
 
 
 def labels_by_id(model: Model, relabel: Mapping[str, str]) -> dict[int, int]:
-    """From class names by picture. A picture goes by its path, or by the end of that."""
+    """Classes by picture id, from class names by a picture's path or by the end of that."""
     pictures, labels = named_pictures(model.data), {}
     for wanted, name in relabel.items():
         in_full, end = (wanted, os.path.abspath(wanted)), Path(wanted).parts  # noqa: PTH100
-        ids = {id for id, own in pictures if own in in_full}
-        ids = ids or {id for id, own in pictures if Path(own).parts[-len(end) :] == end}
+        ids = {id for id, path in pictures if path in in_full}
+        ids = ids or {id for id, path in pictures if Path(path).parts[-len(end) :] == end}
         if len(ids) != 1:
             raise HybridCBMError(f"{len(ids)} of the model's pictures are called {wanted}.")
         if (label := match(name, model.data.class_names, wanted)) is None:
@@ -170,71 +193,24 @@ def labels_by_id(model: Model, relabel: Mapping[str, str]) -> dict[int, int]:
     return labels
 
 
-def _keeping(model: Model, index: int) -> Decisions:
-    """The model's record, with this concept's present name and classes in it."""
+def _record(model: Model, index: int) -> Kept:
+    """A concept with its present name and classes, and with what it was before any grounding."""
     kept = Kept.of(model.bank, index, model.data.class_ids, model.layout.width)
-    # Grounding has replaced what was learnt only for now, so the record goes on holding that.
     if earlier := model.decisions.kept_as(kept.concept.id):
-        learnt = earlier.concept
-        concept = replace(kept.concept, origin=learnt.origin, reach=learnt.reach)
-        kept = replace(kept, concept=concept, vector=earlier.vector, probe=earlier.probe)
-    return model.decisions.keeping(kept)
+        concept = replace(kept.concept, origin=earlier.concept.origin, reach=earlier.concept.reach)
+        return replace(kept, concept=concept, vector=earlier.vector, probe=earlier.probe)
+    return kept
 
 
-def _with_lesson_renamed(decisions: Decisions, bank: ConceptBank, index: int) -> Decisions:
-    name = {"text": bank[index].text, "name_vector": bank.name_vectors[index]}
-    lessons = (
-        replace(each, **name) if each.id == bank[index].id else each for each in decisions.lessons
+def _keep(model: Model, id: str, **changes: Any) -> Model:
+    """The model with these changes to a concept, which every later fit then takes as it is."""
+    index = model.bank.ids.index(id)
+    model = replace(model, bank=model.bank.changed(index, replace(model.bank[index], **changes)))
+    return decide(
+        replace(model, decisions=model.decisions.without(id)), kept=[_record(model, index)]
     )
-    return replace(decisions, lessons=tuple(lessons))
 
 
-def _retiring(model: Model, old: Concept) -> Model:
-    """No later fit may use the words of `old`, which the model has just lost."""
-    retired = Retired.of(old, model.bank, model.data.class_ids)
-    decisions = replace(model.decisions, retired=(*model.decisions.retired, retired))
-    return replace(model, decisions=decisions)
-
-
-def _removal(model: Model, index: int) -> Removal:
-    """A learned concept is known by what it matches, since a later fit may name it otherwise."""
-    id, class_ids = model.bank[index].id, model.data.class_ids
-    removed = model.decisions.kept_as(id) or Kept.of(
-        model.bank, index, class_ids, model.layout.width
-    )
-    concept = removed.concept
-    is_learned = concept.is_dynamic and concept.origin != "grounded"
-    probe = removed.probe if is_learned else None
-    return Removal(id, concept.text, removed.class_ids, probe)
-
-
-def _is_shared(concept: Concept, label: int | None) -> bool:
-    """Whether classes besides this one have it. A taught concept is no class's own."""
-    return label is not None and concept.origin != "taught" and bool(set(concept.classes) - {label})
-
-
-def _taken_from_class(model: Model, concept: Concept, label: int) -> Model:
-    model = in_every_fit(model, lambda fit: taken_from_class(fit, [concept.id], label))
-    decisions = model.decisions
-    if concept.edit:
-        decisions = _keeping(model, model.bank.ids.index(concept.id))
-    removal = Removal(concept.id, concept.text, (model.data.class_ids[label],))
-    decisions = replace(decisions, removals=(*decisions.removals, removal))
-    return _retiring(replace(model, decisions=decisions), replace(concept, classes=(label,)))
-
-
-def _given_to_classes(model: Model, index: int, labels: Sequence[int]) -> Model:
-    concept = model.bank[index]
-    if set(labels) <= set(concept.classes) or concept.origin == "taught":
-        raise HybridCBMError(f"The model has the static concept {concept.text!r} already.")
-    model = in_every_fit(model, lambda fit: given_to_classes(fit, concept.id, labels))
-    marked = replace(model.bank[index], edit=concept.edit or "added")
-    model = replace(model, bank=model.bank.changed(index, marked))
-    return replace(model, decisions=_keeping(model, index))
-
-
-def _showing_most(model: Model, concept: ConceptBank) -> list[int]:
-    train = model.training_pictures.even_sample(SAMPLE)
-    scores = scores_of(concept, model.layout, train)[:, 0]
-    lift = np.bincount(train.labels, scores) / np.bincount(train.labels) - scores.mean()
-    return np.flatnonzero(lift >= min(lift.max(), _NEARLY_AS_SHOWN * lift.max())).tolist()
+def _retire(model: Model, lost: Concept) -> Model:
+    """The model, whose later fits may not use the words of a concept that it has just lost."""
+    return decide(model, retired=[Retired.of(lost, model.bank, model.data.class_ids)])

@@ -13,9 +13,9 @@ from hybridcbm.data.splits import grouped
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import some
-from hybridcbm.method.bank import Concept, concept_id
-from hybridcbm.method.decisions import UNKNOWN, Answer, Answers, Box, Decisions, Lesson, as_box
-from hybridcbm.method.lessons import chance_of, taught_concept, was_learnt
+from hybridcbm.method.bank import concept_id
+from hybridcbm.method.decisions import UNKNOWN, Answer, Answers, Box, Lesson, as_box
+from hybridcbm.method.lessons import chance_of, taught_bank, was_learnt
 from hybridcbm.method.pictures import FeatureSet, joined
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench import editing
@@ -38,20 +38,35 @@ def taught(
     """
     model.data.require_pictures("a new concept needs them to get a weight")
     lesson = _lesson_for(pipeline, model, concept)
-    examples, answers = _read_examples(pipeline, model, lesson.text, present, absent)
-    answers = Answers.of(lesson.answers).updated(answers)
-    if answers.is_there.all() or not answers.is_there.any():
+    if not (shown := [_picture_and_box(pipeline, model, own) for own in (*present, *absent)]):
+        raise HybridCBMError(f"There are no pictures to learn {lesson.text!r} from.")
+    examples = embedded([picture for picture, _ in shown], pipeline.embedder, model.data.projection)
+    answers: dict[int, Answer] = {}
+    for row, (picture, box) in enumerate(shown):
+        answer = Answer(row < len(present), box)
+        if answers.setdefault(int(examples.ids[row]), answer).is_there != answer.is_there:
+            raise HybridCBMError(f"{picture} is given both with and without {lesson.text!r}.")
+    lesson = replace(lesson, answers=lesson.answers.updated(Answers.of(answers)))
+    if len(set(lesson.answers.is_there)) < 2:
         raise HybridCBMError(f"To learn {lesson.text!r} takes a picture with it and one without.")
 
-    lesson, model = replace(lesson, answers=answers), pipeline.editable(model)
-    model = replace(model, decisions=_with_lesson(model.decisions, lesson, examples))
-    own, *folds = pipeline.problems(model)
-    banks = [taught_concept(own, lesson)]
-    for fold, problem in zip(model.folds, folds, strict=True):
-        # A fold must learn it again only if it holds out some of the examples.
-        is_affected = np.isin(fold.held_out, answers.ids).any()
-        banks.append(taught_concept(problem, lesson) if is_affected else banks[0])
-    model = editing.with_new_weights(pipeline, editing.with_concept(model, banks))
+    # Copies must stay together when examples are left out. Training pictures are grouped already.
+    if not np.isin(examples.ids, model.training_pictures.ids).all():
+        examples = grouped(examples, np.zeros(len(examples), bool))
+    # Each example is kept once, without its path.
+    examples = joined(list(filter(None, [model.decisions.examples, examples])))
+    examples = examples.take(np.sort(np.unique(examples.ids, return_index=True)[1]))
+    decisions = replace(model.decisions.without(lesson.id), examples=replace(examples, files=None))
+    model = editing.decide(replace(pipeline.editable(model), decisions=decisions), lessons=[lesson])
+
+    whole, *problems = pipeline.problems(model)
+    new = taught_bank(whole, lesson)
+    # A fold must learn it again only if it holds out some of the examples.
+    in_folds = [
+        taught_bank(problem, lesson) if np.isin(fold.held_out, lesson.answers.ids).any() else new
+        for fold, problem in zip(model.folds, problems, strict=True)
+    ]
+    model = editing.with_new_weights(pipeline, editing.with_concept(model, new, in_folds))
     log.info("%s", how_well_learnt(model, model.bank.ids.index(lesson.id)))
     return model
 
@@ -59,44 +74,23 @@ def taught(
 def how_well_learnt(model: Model, index: int) -> str:
     """A sentence or two about a taught concept, for its teacher."""
     concept = model.bank[index]
-    answers = _answers_about(model, concept)
-    with_it, without = answers.is_there.sum(), (~answers.is_there).sum()
-    learnt = f"Learnt {concept.text!r} from pictures: {with_it} with it and {without} without."
+    answers = model.decisions.answers(concept.id)
+    without, with_it = np.bincount(answers.is_there, minlength=2)
+    source = f"{concept.text!r} from pictures: {with_it} with it and {without} without."
     if advice := _missing_examples(model, answers):
-        return f"{learnt} So far it cannot be told from the class: {advice}"
+        return f"Learnt {source} So far it cannot be told from the class: {advice}"
     if not was_learnt(concept):
         return (
-            f"Could not learn {concept.text!r} from {with_it} pictures with it and {without} "
-            "without: it does no better than guessing, so it gets no weight. Give more, or box it."
+            f"Could not learn {source} It does no better than guessing, so it gets no weight. Give "
+            "more, or box it."
         )
     if concept.fidelity is None:
-        return f"{learnt} That is too few different ones to tell how well."
+        return f"Learnt {source} That is too few different ones to tell how well."
     return (
-        f"{learnt} Of two examples that were left out, one with it and one without, it picks the "
-        f"right one {concept.fidelity:.0%} of the time (the area under the ROC curve; chance is "
-        "50%)."
+        f"Learnt {source} Of two examples that were left out, one with it and one without, it "
+        f"picks the right one {concept.fidelity:.0%} of the time (the area under the ROC curve; "
+        "chance is 50%)."
     )
-
-
-def _missing_examples(model: Model, answers: Answers) -> str | None:
-    """Advice, if the examples' classes alone would give the answers, or all are of one class."""
-    known, examples = model.data.pictures.without_regions(), model.decisions.examples
-    labels = (
-        dict(zip(examples.ids.tolist(), model.logits(examples).argmax(1), strict=True))
-        if examples
-        else {}
-    )
-    labels |= zip(known.ids.tolist(), known.labels, strict=True)
-    with_it, without = (
-        {model.data.class_names[labels[id]] for id in answers.ids[side].tolist() if id in labels}
-        for side in (answers.is_there, ~answers.is_there)
-    )
-    if not with_it & without:
-        classes = some(sorted(with_it))
-        return f"give pictures of {classes} that do not show it, or of other classes that do."
-    if len(with_it | without) == 1:
-        return f"all are of {some(sorted(with_it))}. Give other pictures that do not show it too."
-    return None
 
 
 def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> list[int]:
@@ -105,29 +99,40 @@ def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> 
     None has an answer yet, and no two are copies.
     """
     concept = model.bank[index]
-    is_answered = _answers_about(model, concept).about(pictures.ids) != UNKNOWN
+    is_answered = model.decisions.answers(concept.id).about(pictures.ids) != UNKNOWN
     rows = np.flatnonzero(~np.isin(pictures.groups, pictures.groups[is_answered]))
     rows = rows[:: len(rows) // SAMPLE + 1]
     scores = model.fit.take([index]).scores(pictures.take(rows))[:, 0]
-    in_order = rows[np.argsort(_sureness(concept, scores), kind="stable")]
-    firsts = np.unique(pictures.groups[in_order], return_index=True)[1]
-    return in_order[np.sort(firsts)][:count].tolist()
-
-
-def _sureness(concept: Concept, scores: np.ndarray) -> np.ndarray:
     if concept.calibration:
-        return np.abs(chance_of(concept, scores) - 0.5)
-    return np.abs(scores - np.mean(concept.levels or scores))
+        sureness = abs(chance_of(concept, scores) - 0.5)
+    else:
+        sureness = abs(scores - np.mean(concept.levels or scores))
+    rows = rows[np.argsort(sureness, kind="stable")]
+    return rows[np.sort(np.unique(pictures.groups[rows], return_index=True)[1])][:count].tolist()
 
 
-def _answers_about(model: Model, concept: Concept) -> Answers:
-    lessons = (each for each in model.decisions.lessons if each.id == concept.id)
-    return Answers.of(next((each.answers for each in lessons), {}))
+def _missing_examples(model: Model, answers: Answers) -> str | None:
+    """Advice, if the examples' classes alone would give the answers, or all are of one class."""
+    labels = {}
+    if examples := model.decisions.examples:
+        labels = dict(zip(examples.ids, model.logits(examples).argmax(1), strict=True))
+    for split in model.data.splits.values():
+        labels.update(zip(split.ids, split.labels, strict=True))
+    with_it, without = (
+        {model.data.class_names[labels[id]] for id in labels.keys() & answers.ids[side].tolist()}
+        for side in (answers.is_there, ~answers.is_there)
+    )
+    classes = some(sorted(with_it))
+    if not with_it & without:
+        return f"give pictures of {classes} that do not show it, or of other classes that do."
+    if len(with_it | without) == 1:
+        return f"all are of {classes}. Give other pictures that do not show it too."
+    return None
 
 
 def _lesson_for(pipeline: Pipeline, model: Model, concept: str | int) -> Lesson:
     """The lesson that this continues, or else a new one with no answers."""
-    bank, lessons = model.bank, {each.id: each for each in model.decisions.lessons}
+    bank, lessons = model.bank, {lesson.id: lesson for lesson in model.decisions.lessons}
     if isinstance(concept, str):
         text = editing.tidy_phrase(concept)
         for lesson in lessons.values():
@@ -135,58 +140,32 @@ def _lesson_for(pipeline: Pipeline, model: Model, concept: str | int) -> Lesson:
                 return lesson
         # A concept that once had this name, and was renamed, keeps the id that came from it.
         id = concept_id("taught", f"{text} {list(lessons)}")
-        return Lesson(id, text, pipeline.embedder.phrases([text])[0], {})
-    old = bank[concept]
-    if old.id in lessons:
-        return lessons[old.id]
-    name = bank.name_vectors[concept] if bank.name_vectors[concept].any() else bank.vectors[concept]
-    text = old.text.replace("unnamed", "corrected", 1) if old.is_unnamed else old.phrase
+        return Lesson(id, text, pipeline.embedder.phrases([text])[0], Answers.of({}))
+    old, name = bank[concept], bank.name_vectors[concept]
     probe = bank.probes[concept, : model.layout.width]
-    return Lesson(old.id, text, name, {}, probe if probe[model.layout.learnt].any() else None)
+    return lessons.get(old.id) or Lesson(
+        old.id,
+        old.text.replace("unnamed", "corrected", 1) if old.is_unnamed else old.phrase,
+        name if name.any() else bank.vectors[concept],
+        Answers.of({}),
+        probe if probe[model.layout.learnt].any() else None,
+    )
 
 
-def _read_examples(
-    pipeline: Pipeline, model: Model, name: str, present: Sequence[Shown], absent: Sequence[Shown]
-) -> tuple[FeatureSet, Answers]:
-    pairs = [_picture_and_box(each) for each in (*present, *absent)]
-    if not pairs:
-        raise HybridCBMError(f"There are no pictures to learn {name!r} from.")
-    examples = embedded([picture for picture, _ in pairs], pipeline.embedder, model.data.projection)
-    answers: dict[int, Answer] = {}
-    for row, (id, (picture, box)) in enumerate(zip(examples.ids.tolist(), pairs, strict=True)):
-        answer = Answer(row < len(present), box and _as_seen(model, pipeline, picture, box))
-        if answers.setdefault(id, answer).is_there != answer.is_there:
-            raise HybridCBMError(f"{picture} is given both with and without {name!r}.")
-    # Copies must stay together when examples are left out. Training pictures are grouped already.
-    if not np.isin(examples.ids, model.training_pictures.ids).all():
-        examples = grouped(examples, np.zeros(len(examples), bool))
-    return examples, Answers.of(answers)
-
-
-def _picture_and_box(shown: Shown) -> tuple[Picture, Box | None]:
+def _picture_and_box(pipeline: Pipeline, model: Model, shown: Shown) -> tuple[Picture, Box | None]:
+    """The example's picture, and its box as shares of the part that the encoder sees."""
     picture, box = shown if isinstance(shown, tuple | list) and len(shown) == 2 else (shown, None)
     if not isinstance(picture, PICTURE_TYPES):
         raise HybridCBMError(
             f"An example is a picture, or a pair of a picture and a box, and not {shown!r:.60}."
         )
-    return picture, None if box is None else as_box(box)
-
-
-def _as_seen(model: Model, pipeline: Pipeline, picture: Picture, box: Box) -> Box:
-    """The box, as shares of the part of the picture that the encoder sees."""
+    if box is None:
+        return picture, None
     frame = model.frame(pipeline.embedder.encoder, load_picture(picture).size)
-    left, top, right, bottom = ((np.array(box) - 0.5) / np.tile(frame, 2) + 0.5).tolist()
-    if min(right, bottom) <= 0 or max(left, top) >= 1:
+    edges = (np.array(as_box(box)) - 0.5) / np.tile(frame, 2) + 0.5
+    if edges[2:].min() <= 0 or edges[:2].max() >= 1:
         raise HybridCBMError(
             f"The box in {picture} lies outside the square in its middle, which is all that this "
             "encoder sees. Crop the picture around the box."
         )
-    return left, top, right, bottom
-
-
-def _with_lesson(decisions: Decisions, lesson: Lesson, examples: FeatureSet) -> Decisions:
-    """In place of what was known of its concept. Each example is kept once, without its path."""
-    known = joined([examples] if decisions.examples is None else [decisions.examples, examples])
-    decisions = decisions.without(lesson.id)
-    known = replace(known.take(np.sort(np.unique(known.ids, return_index=True)[1])), files=None)
-    return replace(decisions, lessons=(*decisions.lessons, lesson), examples=known)
+    return picture, tuple(edges.tolist())

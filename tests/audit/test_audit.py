@@ -13,9 +13,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.store.loading import load_model
-from hybridcbm.workbench.audit import shortcuts
-from hybridcbm.workbench.audit.findings import audit
+from hybridcbm.store.checkpoint import load_model
+from hybridcbm.workbench.audit import audit, shortcuts
 
 MIDDLE = (0.25, 0.25, 0.75, 0.75)
 

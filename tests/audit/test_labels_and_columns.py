@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from hybridcbm import Config, HybridCBM
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.pictures import FeatureSet, objects
-from hybridcbm.workbench.audit.findings import audit
+from hybridcbm.workbench.audit import audit
 from hybridcbm.workbench.audit.repair import repair
 
 

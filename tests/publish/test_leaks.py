@@ -16,7 +16,7 @@ from visitor import Visitor, server_for
 from hybridcbm import HybridCBM
 from hybridcbm.encoders.space import unit
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.ui.actions import downloads
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from safetensors.numpy import load
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.encoders.space import unit
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 

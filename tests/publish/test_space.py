@@ -117,7 +117,7 @@ def test_a_flag_wins_over_the_variable(monkeypatch):
 
 
 def test_own_examples_never_take_a_bundled_ones_embedding(monkeypatch, tmp_path):
-    space = checkpoint.load("cifar10").data.space
+    space = checkpoint.load_model("cifar10").data.space
     assert list(encoded_ahead(space)) == example_photos(of_all_models=True)
     Image.new("RGB", (9, 9)).save(tmp_path / "lion.png")
     monkeypatch.setenv("HYBRIDCBM_EXAMPLES", str(tmp_path))

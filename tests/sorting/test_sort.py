@@ -16,9 +16,8 @@ from PIL import Image
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench import sorting
-from hybridcbm.workbench.sorting import folders
 
 
 @pytest.fixture(scope="module")
@@ -194,8 +193,8 @@ def test_the_list_is_varied_though_most_of_the_pile_is_one_picture(model, data):
     most_doubtful = np.sort(model.logits(test))[:, -1].argmin()
     vectors = np.concatenate([test.vectors[most_doubtful] + noise, test.vectors[::8]])
     names, anything = list(map(str, range(len(vectors)))), replace(model.scope, least_to_mean=-1)
-    ids, scores = np.arange(len(vectors)), model.scores(vectors)
-    pile = sorting.Pile(replace(model, scope=anything), names, ids, vectors, scores)
+    ids, logits = np.arange(len(vectors)), model.logits(vectors)
+    pile = sorting.Pile(replace(model, scope=anything), names, ids, vectors, logits)
     assert sum(at < 40 for at in sorting.to_label_next(pile, 6)) == 1
 
 
@@ -227,7 +226,7 @@ def test_raw_files_and_films_are_listed_and_a_recycle_bin_is_skipped(tmp_path):
 
 def test_equal_names_are_numbered_without_trying_each_number_again(monkeypatch):
     tried = []
-    monkeypatch.setattr(folders, "caseless", lambda name: tried.append(name) or name.lower())
-    taken = folders._Names()
+    monkeypatch.setattr(sorting, "caseless", lambda name: tried.append(name) or name.lower())
+    taken = sorting._Names()
     assert [taken.unused("a", ".jpg") for _ in range(500)][-1] == "a (500).jpg"
     assert len(tried) < 5 * 500

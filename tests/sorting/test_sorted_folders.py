@@ -9,7 +9,7 @@ from helpers import save_textured, succeeds
 
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 
 @pytest.fixture(scope="module")

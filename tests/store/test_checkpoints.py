@@ -13,7 +13,7 @@ from hybridcbm.config import Config
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 
 @pytest.fixture
@@ -37,10 +37,10 @@ def test_a_truncated_or_missing_file_is_named(saved, pattern):
     (path,) = saved.glob(pattern)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(HybridCBMError, match=f"{path.name} is damaged"):
-        checkpoint.load(saved)
+        load_model(saved)
     path.unlink()
     with pytest.raises(HybridCBMError, match=path.name):
-        checkpoint.load(saved)
+        load_model(saved)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_newer_or_inconsistent_manifest_is_refused(saved, change, message):
     path = saved / "hybridcbm.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(HybridCBMError, match=message):
-        checkpoint.load(saved)
+        load_model(saved)
 
 
 @pytest.fixture(scope="module")
@@ -76,11 +76,11 @@ def test_a_save_that_dies_leaves_the_old_model(model, new, saved, monkeypatch, r
     with monkeypatch.context() as patch, pytest.raises(HybridCBMError, match="No space"):
         patch.setattr(Path, "replace", failing)
         checkpoint.save(new, saved)
-    assert np.array_equal(checkpoint.load(saved).head.weights, model.head.weights)
+    assert np.array_equal(load_model(saved).head.weights, model.head.weights)
 
     (saved / "notes.txt").write_text("mine")
     checkpoint.save(new, saved)
-    assert checkpoint.load(saved).config.grounded
+    assert load_model(saved).config.grounded
     assert len(list(saved.iterdir())) == 6
 
 
@@ -90,7 +90,7 @@ def test_a_manifest_needs_every_field(saved):
     for name in fields:
         path.write_text(json.dumps({key: fields[key] for key in fields if key != name}))
         with pytest.raises(HybridCBMError, match=f"hybridcbm.json is damaged: it lacks '{name}'"):
-            checkpoint.load(saved)
+            load_model(saved)
 
 
 def places(value, path=()):
@@ -133,8 +133,8 @@ def test_a_damaged_list_of_local_pictures_is_passed_over(trained, tmp_path, cont
 def test_saving_a_loaded_model_to_its_own_folder_replaces_no_mapped_file(model, tmp_path):
     checkpoint.save(model, tmp_path)
     before = {path: path.stat().st_ino for path in tmp_path.glob("*.safetensors")}
-    checkpoint.save(checkpoint.load(tmp_path), tmp_path)
+    checkpoint.save(load_model(tmp_path), tmp_path)
     assert {path: path.stat().st_ino for path in tmp_path.glob("*.safetensors")} == before
     next(iter(before)).write_bytes(b"damaged")
     checkpoint.save(model, tmp_path)
-    assert checkpoint.load(tmp_path).bank.texts == model.bank.texts
+    assert load_model(tmp_path).bank.texts == model.bank.texts

@@ -16,7 +16,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import Encoded
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.method.trained import softmax
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 FOLDER = ROOT / "tests" / "format-1"
 NUMBERS = json.loads((FOLDER / "numbers.json").read_bytes())

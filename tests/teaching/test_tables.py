@@ -7,7 +7,7 @@ from marked import save_labelled
 
 from hybridcbm import HybridCBM
 from hybridcbm.method.held_out import for_the_figure
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 
 CONCEPTS = ["dot: black", "dot: white", "hue: cool", "hue: warm", "tag"]

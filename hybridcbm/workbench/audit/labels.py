@@ -1,110 +1,98 @@
-"""Wrong labels, classes that the model cannot tell apart, and classes that need pictures."""
+"""Wrong labels, classes that cannot be told apart or need pictures, copies and stray pictures."""
 
 import warnings
+from itertools import compress
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix
 
 from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN, SAMPLE
+from hybridcbm.data.copies import copy_pairs
 from hybridcbm.encoders.space import unit
-from hybridcbm.method.data import FEW_PICTURES, picture_names
+from hybridcbm.method.data import FEW_PICTURES, SPLIT_NAMES, named_pictures, picture_names
 from hybridcbm.method.held_out import HeldOut, Trial
 from hybridcbm.method.pictures import original
-from hybridcbm.method.trained import Model
-from hybridcbm.workbench.audit.finding import Check, Finding, Shown, counted, finding_id, short_name
+from hybridcbm.workbench.audit.checks import (
+    Evidence,
+    Finding,
+    Illustration,
+    Note,
+    Results,
+    finding_id,
+)
+from hybridcbm.workbench.audit.wording import say
 
-# Two classes cannot be told apart if this share of their pictures is taken for the other one.
-_CONFUSED_FROM = 0.1
-# A label is doubted if another class is this many times as likely.
-_ODDS = 3
-_POOR_RECALL = 0.7
 
-
-def check_labels(
-    model: Model, held_out: HeldOut | None
-) -> tuple[Check, dict[str, tuple[int, int]]]:
-    """The check, and by finding's id each doubted picture's id with the class suggested for it."""
-    if held_out is None:
-        return Check(not_checked=["Labels: no picture can be held out to check them."]), {}
-    pictures, chances, data = held_out.pictures, held_out.chances, model.data
+def find_wrong_labels(evidence: Evidence) -> Results:
+    """Doubted labels, the likeliest first, and then the confused and the thin classes."""
+    if (held_out := evidence.held_out) is None:
+        yield Note("few for labels")
+        return
+    data, pictures, chances = evidence.model.data, held_out.pictures, held_out.chances
     labels, answers, names = pictures.labels, chances.argmax(1), picture_names(data)
-    confusions = _confusions(held_out)
-    is_confused = _cannot_tell_apart(confusions)
-    odds = _evidence(held_out)
-    is_doubted = (odds > np.log(_ODDS)) & ~is_confused[labels, answers]
-    is_doubted &= ~np.isin(pictures.ids, list(model.decisions.relabels))
-
-    check, suggestions = Check(), {}
-    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:SAMPLE].tolist():
+    is_confused, odds = _cannot_tell_apart(held_out), _log_odds(held_out)
+    is_doubted = (odds > np.log(3)) & ~is_confused[labels, answers]
+    is_doubted &= ~np.isin(pictures.ids, list(evidence.model.decisions.relabels))
+    for row in sorted(np.flatnonzero(is_doubted), key=lambda row: -odds[row])[:SAMPLE]:
         id, label, answer = int(pictures.ids[row]), labels[row], int(answers[row])
-        name, was, suggested = names[id], data.class_names[label], data.class_names[answer]
-        fields = {"picture": name, "label": was, "suggested": suggested}
-        text = f"{short_name(name)} is labelled {was}, but looks like {suggested}."
-        finding = Finding(
-            "mislabelled",
-            finding_id("label", id, data.class_ids[label]),
-            text,
-            fields | {"probability": round(float(chances[row, answer]), 3)},
-            [Shown(original(pictures, row), None, text)],
-        )
-        check.findings.append(finding)
-        suggestions[finding.id] = id, answer
-    if not suggestions:
-        check.clean.append(f"No label is in doubt, of the {len(labels)} that were checked.")
-    check.findings += _confused_pairs(model, held_out, is_confused) + _thin_classes(model, held_out)
-    if is_confused.any():
-        check.not_checked.append(
-            "Whether labels are swapped between classes that the model cannot tell apart."
-        )
-    if unanswered := len(
-        np.setdiff1d(
-            np.concatenate([own.ids[own.is_confirmed] for own in data.splits.values()]),
-            pictures.ids,
-        )
-    ):
-        check.not_checked.append(
-            f"The labels of {counted(unanswered, 'picture')} that cannot be held out, as a copy of "
-            "a training picture or all that its class has."
-        )
-    return check, suggestions
+        fields = {
+            "picture": names[id],
+            "label": data.class_names[label],
+            "suggested": data.class_names[answer],
+            "probability": round(float(chances[row, answer]), 3),
+        }
+        shown = Illustration(original(pictures, row), None, say("mislabelled", **fields))
+        finding = finding_id("label", id, data.class_ids[label])
+        yield Finding("mislabelled", finding, ["mislabelled"], fields, [shown], (id, answer))
+    if not is_doubted.any():
+        yield Note("no doubt", {"count": len(labels)})
+
+    pairs = [_confused_pair(held_out, pair) for pair in np.argwhere(np.triu(is_confused))]
+    yield from sorted(pairs, key=lambda pair: -pair.fields["mistakes"] / pair.fields["pictures"])
+    if pairs:
+        yield Note("swapped")
+    yield from _thin_classes(held_out)
+    confirmed = np.concatenate([split.ids[split.is_confirmed] for split in data.splits.values()])
+    if count := len(np.setdiff1d(confirmed, pictures.ids)):
+        yield Note("unanswered", {"count": count})
 
 
-def _confusions(held_out: HeldOut) -> np.ndarray:
-    """Labels by answers. A group of copies counts as one picture."""
-    pictures, class_count = held_out.pictures, held_out.chances.shape[1]
+def _cannot_tell_apart(held_out: HeldOut) -> np.ndarray:
+    """Classes by classes: whether a tenth of their pictures are taken for the other one.
+
+    A group of copies counts as one picture, and a wrong label or two makes no pair confused.
+    """
+    pictures, chances = held_out.pictures, held_out.chances
     _, groups, sizes = np.unique(pictures.groups, return_inverse=True, return_counts=True)
-    counts = np.zeros((class_count, class_count))
-    np.add.at(counts, (pictures.labels, held_out.chances.argmax(1)), 1 / sizes[groups])
-    return counts
-
-
-def _cannot_tell_apart(confusions: np.ndarray) -> np.ndarray:
-    """Classes by classes. A wrong label or two makes no pair confused, however small it is."""
-    mixed_up, right = confusions + confusions.T, confusions.diagonal()
+    counts = confusion_matrix(
+        pictures.labels,
+        chances.argmax(1),
+        labels=range(chances.shape[1]),
+        sample_weight=1 / sizes[groups],
+    )
+    mixed_up, right = counts + counts.T, counts.diagonal()
     np.fill_diagonal(mixed_up, 0)
-    return mixed_up - 2 > _CONFUSED_FROM * (mixed_up + right + right[:, None])
+    return mixed_up - 2 > 0.1 * (mixed_up + right + right[:, None])
 
 
-def _evidence(held_out: HeldOut) -> np.ndarray:
+def _log_odds(held_out: HeldOut) -> np.ndarray:
     """For each picture, the log odds that the model's answer is right and the label is wrong.
 
     A linear probe is asked too, since it makes other mistakes than the model. Both must prefer the
     answer, and their odds count for less the more often they are wrong.
     """
     labels, answers = held_out.pictures.labels, held_out.chances.argmax(1)
-    rows, odds, trust = np.arange(len(labels)), [], 1.0
-    for chances in (held_out.chances, np.concatenate(list(map(_probe_chances, held_out.trials)))):
-        logs = np.log(chances + 1e-30)
-        odds.append(logs[rows, answers] - logs[rows, labels])
-        trust *= float((chances.argmax(1) == labels).mean())
-    return np.where(np.min(odds, 0) > 0, trust * np.mean(odds, 0), 0)
+    by_probe = np.concatenate(list(map(_probe_chances, held_out.trials)))
+    logs, rows = np.log(np.stack([held_out.chances, by_probe]) + 1e-30), range(len(labels))
+    odds = logs[:, rows, answers] - logs[:, rows, labels]
+    trust = (logs.argmax(2) == labels).mean(1).prod()
+    return trust * odds.mean(0) * (odds.min(0) > 0)
 
 
 def _probe_chances(trial: Trial) -> np.ndarray:
-    class_count = len(trial.fit.head.bias)
-    if len(trial.pictures) == 0:
-        return np.zeros((0, class_count))
-    train = trial.train.without_regions().even_sample(LARGE_SAMPLE)
+    train = trial._replace(all_train=trial.all_train.without_regions()).train
+    train = train.even_sample(LARGE_SAMPLE)
     rows = unit(train.vectors)
     mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) + 1e-9
     with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
@@ -113,41 +101,87 @@ def _probe_chances(trial: Trial) -> np.ndarray:
     return probe.predict_proba((unit(trial.pictures.vectors) - mean) / scale)
 
 
-def _confused_pairs(model: Model, held_out: HeldOut, is_confused: np.ndarray) -> list[Finding]:
-    data, pictures, found = model.data, held_out.pictures, []
-    answers, names = held_out.chances.argmax(1), data.class_names
-    for pair in np.argwhere(np.triu(is_confused)).tolist():
-        one, other = (data.class_names[label] for label in pair)
-        is_theirs = np.isin(pictures.labels, pair)
-        wrong = np.flatnonzero(is_theirs & np.isin(answers, pair) & ~held_out.is_right)
-        text = (
-            f"The model cannot tell {one} from {other}: it takes {len(wrong)} of their "
-            f"{is_theirs.sum()} pictures for the other class."
+def _confused_pair(held_out: HeldOut, pair: np.ndarray) -> Finding:
+    data, pictures = held_out.model.data, held_out.pictures
+    is_theirs = np.isin(pictures.labels, pair)
+    wrong = np.flatnonzero(is_theirs & held_out.found[:, pair].any(1) & ~held_out.is_right)
+    fields = {
+        "classes": [data.class_names[label] for label in pair],
+        "pictures": int(is_theirs.sum()),
+        "mistakes": len(wrong),
+    }
+    shown = [
+        Illustration(
+            original(pictures, row), None, say("mistake", names=held_out.given_and_found(row))
         )
-        fields = {"classes": [one, other], "pictures": int(is_theirs.sum()), "mistakes": len(wrong)}
+        for row in wrong[:PICTURES_SHOWN]
+    ]
+    id = finding_id("confused", sorted(data.class_ids[label] for label in pair))
+    return Finding("confused", id, ["confused"], fields, shown)
+
+
+def _thin_classes(held_out: HeldOut) -> list[Finding]:
+    """The classes with few pictures or under 70% right, the worst first."""
+    data, is_right, findings = held_out.model.data, held_out.is_right, []
+    for label, count in enumerate(np.bincount(held_out.model.training_pictures.labels).tolist()):
+        own = is_right[held_out.pictures.labels == label]
+        recall = round(100 * own.mean()) if len(own) else None
+        if count < FEW_PICTURES or (recall is not None and recall < 70):
+            fields = {"class": data.class_names[label], "pictures": count, "recall": recall}
+            sentences = ["thin", "recall" if len(own) else "no recall"]
+            id = finding_id("thin", data.class_ids[label])
+            findings.append(Finding("needs_pictures", id, sentences, fields))
+    return sorted(findings, key=lambda thin: (thin.fields["recall"] or 0, thin.fields["pictures"]))
+
+
+def find_duplicates(evidence: Evidence) -> Results:
+    """Pairs of copies, those across classes or splits first. The others flatter no figure."""
+    data, findings = evidence.model.data, []
+    pictures, names = data.pictures, named_pictures(data)
+    splits = [name for name, split in data.splits.items() for _ in split.ids]
+    truth = pictures.truth(len(data.class_names))
+    is_first = pictures.labels == truth.argmax(1)  # A picture has a row for each of its classes.
+    once = pictures.take(is_first)
+    for pair in np.flatnonzero(is_first)[copy_pairs(once.vectors, once.sketches, once.patches)]:
+        fields = {
+            "pictures": [names[row][1] for row in pair],
+            "labels": [" and ".join(compress(data.class_names, truth[row])) for row in pair],
+            "splits": [splits[row] for row in pair],
+        }
         shown = [
-            Shown(
+            Illustration(
                 original(pictures, row),
                 None,
-                f"{names[pictures.labels[row]]}, taken for {names[answers[row]]}",
+                say("copy", picture=name, label=label, split=SPLIT_NAMES[split]),
             )
-            for row in wrong[:PICTURES_SHOWN]
+            for row, name, label, split in zip(pair, *fields.values(), strict=True)
         ]
-        id = finding_id("confused", sorted(data.class_ids[label] for label in pair))
-        found.append(Finding("confused", id, text, fields, shown))
-    return sorted(found, key=lambda each: -each.fields["mistakes"] / each.fields["pictures"])
+        fields["captions"] = captions = [picture.caption for picture in shown]
+        id = finding_id("copy", sorted(pictures.ids[pair].tolist()), sorted(captions))
+        sentences = ["duplicate", "leak"] if any(_crossings(fields)) else ["duplicate"]
+        findings.append(Finding("duplicates", id, sentences, fields, shown))
+    findings.sort(key=lambda finding: _crossings(finding.fields), reverse=True)
+    yield from findings[:SAMPLE]
+    if not findings:
+        yield Note("no duplicate")
+    elif "leak" not in findings[0].sentences:
+        yield Note("no leak", {"count": len(findings)})
 
 
-def _thin_classes(model: Model, held_out: HeldOut) -> list[Finding]:
-    data, is_right, found = model.data, held_out.is_right, []
-    for label, count in enumerate(np.bincount(model.training_pictures.labels).tolist()):
-        own, name = is_right[held_out.pictures.labels == label], data.class_names[label]
-        recall = round(100 * float(own.mean())) if len(own) else None
-        if count < FEW_PICTURES or (recall is not None and recall < 100 * _POOR_RECALL):
-            right = "none could be held out" if recall is None else f"{recall}% of them are right"
-            text = f"{name} has {counted(count, 'training picture')}, and {right}."
-            fields = {"class": name, "pictures": count, "recall": recall}
-            found.append(
-                Finding("needs_pictures", finding_id("thin", data.class_ids[label]), text, fields)
-            )
-    return sorted(found, key=lambda each: (each.fields["recall"] or 0, each.fields["pictures"]))
+def _crossings(pair: dict[str, list[str]]) -> list[bool]:
+    """Whether two copies differ in their labels, and in their splits."""
+    return [len(set(pair[name])) > 1 for name in ("labels", "splits")]
+
+
+def find_outliers(evidence: Evidence) -> Results:
+    """The pictures to which the model itself would answer "none of these"."""
+    data = evidence.model.data
+    pictures, names = data.pictures, named_pictures(data)
+    rows = np.flatnonzero(evidence.model.out_of_scope(pictures))
+    for row in rows[:SAMPLE]:
+        id, name = names[row]
+        fields = {"picture": name, "label": data.class_names[pictures.labels[row]]}
+        shown = Illustration(original(pictures, row), None, say("outlier", **fields))
+        yield Finding("outliers", finding_id("stray", id), ["outlier"], fields, [shown])
+    if len(rows) == 0:
+        yield Note("no outlier")

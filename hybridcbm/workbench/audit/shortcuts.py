@@ -1,306 +1,286 @@
-"""Shortcuts: suspects that are proved by moving them to other pictures, and by hiding them."""
+"""Shortcuts: suspects that are proved by moving them to other pictures, and by hiding them.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The suspects are parts (`parts.py`), traits of whole files (`traits.py`), and the surroundings of a
+class that the model still tells when the subject is hidden.
+"""
+
+from collections.abc import Generator
+from functools import partial
+from itertools import compress
 
 import numpy as np
+from PIL import Image
+from scipy import ndimage
+from scipy.stats import binom
 
 from hybridcbm.budgets import PICTURES_SHOWN
-from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.encoders.places import box_of_best
+from hybridcbm.method.bank import REACH
 from hybridcbm.method.data import picture_names
-from hybridcbm.workbench.audit.finding import (
-    Check,
+from hybridcbm.method.regions import WIDTH
+from hybridcbm.method.trained import SURE_FROM, softmax
+from hybridcbm.workbench.audit.checks import (
+    BY_CHANCE,
+    Evidence,
     Finding,
-    Shown,
-    counted,
+    Illustration,
+    Note,
+    Results,
     finding_id,
-    listed,
-    short_name,
 )
-from hybridcbm.workbench.audit.foreign import why_foreign
-from hybridcbm.workbench.audit.parts import part_suspects
-from hybridcbm.workbench.audit.study import Study, held_out_logits
-from hybridcbm.workbench.audit.surroundings import rows_to_hide, with_the_subject_hidden
-from hybridcbm.workbench.audit.suspects import FEWEST_PICTURES, Suspect
+from hybridcbm.workbench.audit.parts import part_suspects, why_foreign
+from hybridcbm.workbench.audit.study import (
+    FEWEST_PICTURES,
+    Photo,
+    Study,
+    Suspect,
+    box_of,
+    erase,
+    held_out_logits,
+    transplant,
+    widen,
+)
 from hybridcbm.workbench.audit.traits import trait_suspects
+from hybridcbm.workbench.audit.wording import say, short_name
 
-NO_PICTURES = "Shortcuts were not looked for: the training pictures are not on this machine."
-# Encodings for each picture of the model. Reading and altering take the rest of three.
-_ENCODINGS_A_PICTURE = 2.2
-_FIRST_TRIES, TRIES = 5, 20
-# Shares of the pictures that a suspect was tried on, and fooled.
+TRIES = 20
+# Shares of the photos that a suspect was tried on, and fooled.
 _AT_TIMES, _OFTEN = 0.1, 0.3
-_STAGE = "Trying suspects on other pictures"
 # One fault shows in several ways: a small picture is also blurred.
-_FAMILIES = ({"size", "blur", "format"}, {"colour cast", "exposure"})
+_SAME_AS = {"size": "blur", "format": "blur", "exposure": "colour cast"}
 
 
-@dataclass(frozen=True, eq=False)
-class Shortcut:
-    """A suspect, and how it fared. All the numbers are rows of the study.
-
-    Put on the `tried` pictures of other classes, it got the `fooled` ones taken for its own class.
-    Taken off the `hidden` pictures, it lowered their class's lead in the `weakened` ones, and cost
-    the `lost` ones their right answer. `evidence` says why it is not the subject.
-    """
-
-    suspect: Suspect
-    tried: tuple[int, ...] = ()
-    fooled: tuple[int, ...] = ()
-    hidden: tuple[int, ...] = ()
-    weakened: tuple[int, ...] = ()
-    lost: tuple[int, ...] = ()
-    was_cut_short: bool = False
-    evidence: str | None = None
-
-    @property
-    def is_used(self) -> bool:
-        """A mark is proved by fooling often, or by fooling at times and being missed when hidden.
-
-        Anything else must both fool often and be missed, since moving it also harms the picture.
-        """
-        is_missed = 2 * len(self.weakened) >= len(self.hidden)
-        if self.suspect.is_mark:
-            return self._fools(_OFTEN) or (self._fools(_AT_TIMES) and is_missed)
-        return self._fools(_OFTEN) and is_missed
-
-    def _fools(self, share: float) -> bool:
-        return len(self.fooled) >= max(2, share * max(len(self.tried), TRIES // 2))
-
-    @property
-    def section(self) -> str:
-        if self.is_used:
-            return "shortcuts" if self.evidence else "questions"
-        if self.suspect.sure_alone and self.fooled:
-            return "questions"
-        is_open = self.was_cut_short or not self.tried or self._fools(_OFTEN)
-        return "untried" if is_open else "harmless"
-
-
-def find_shortcuts(study: Study) -> tuple[Check, dict[str, Shortcut]]:
-    """The check, and its shortcuts by their findings' ids."""
-    model, names = study.model, study.model.data.class_names
-    counts = np.bincount(study.pictures.labels, minlength=len(names))
-    if np.count_nonzero(counts) < 2:
-        return Check(not_checked=[NO_PICTURES]), {}
-    # However small the set, there is enough for a few suspects, which takes seconds.
-    budget = max(_ENCODINGS_A_PICTURE * sum(map(len, model.data.splits.values())), 6 * TRIES)
-    check, suspects = Check(), list(trait_suspects(study))
-    if study.projection is None:
-        cause = "this model's encoder gives no regions of a picture"
-        check.not_checked.append(f"Marks, surroundings and the subject's part: {cause}.")
+def find_shortcuts(evidence: Evidence) -> Results:
+    if (study := evidence.study) is None:
+        yield Note("no pictures")
+        return
+    suspects = list(trait_suspects(study))
+    if study.projection:
+        parts = part_suspects(study)
+        surroundings = yield from _hide_the_subject(study, [own for own in parts if own.is_mark])
+        suspects = surroundings + suspects + parts
     else:
-        budget -= len(study.pictures) * (model.data.projection is None)
-        parts, around = part_suspects(study), list[Suspect]()
-        marks = [each for each in parts if each.is_mark]
-        if len(rows := rows_to_hide(study)):
-            (check, around), budget = (
-                with_the_subject_hidden(study, rows, marks),
-                budget - len(rows),
-            )
+        yield Note("no regions")
+    _try_all(study, suspects)
+
+    # The most fooling come first. Those that only show a proved fault in another way are dropped.
+    suspects.sort(key=lambda s: (not _is_used(s), not s.is_mark, -len(s.fooled), not s.tried))
+    findings = {}
+    for at, suspect in enumerate(suspects):
+        if not _is_explained(suspect, suspects[:at]):
+            findings[suspect] = _finding(study, suspect)
+    yield from findings.values()
+
+    if small := sorted(range(len(study.model.data.class_names)) - study.by_class.keys()):
+        yield Note("small classes", {"classes": study.class_names(small), "least": FEWEST_PICTURES})
+    if count := sum(finding.section == "untried" for finding in findings.values()):
+        yield Note("untried", {"count": count})
+    are_parts = [suspect.is_part for suspect in findings if findings[suspect].section != "harmless"]
+    if count := len(study.by_class):
+        if study.projection and not any(are_parts):
+            yield Note("no part", {"count": count})
+        if all(are_parts):
+            yield Note("no trait", {"count": count})
+
+
+def hosts_for(study: Study, suspect: Suspect) -> list[Photo]:
+    """Other classes' photos that the model does not give to the suspect's classes already."""
+    others = study.others(suspect.labels)
+    return [photo for photo in others if study.logits[photo].argmax() not in suspect.labels]
+
+
+def _fools(suspect: Suspect, share: float) -> bool:
+    return len(suspect.fooled) >= max(2, share * max(len(suspect.tried), TRIES // 2))
+
+
+def _is_used(suspect: Suspect) -> bool:
+    """Whether the model uses it. A mark must fool often, or fool at times and be missed if hidden.
+
+    Anything else must both fool often and be missed, since moving it also harms the picture.
+    """
+    is_missed = 2 * len(suspect.weakened) >= len(suspect.hidden)
+    if is_missed:
+        return _fools(suspect, _AT_TIMES if suspect.is_mark else _OFTEN)
+    return suspect.is_mark and _fools(suspect, _OFTEN)
+
+
+def _is_explained(suspect: Suspect, earlier: list[Suspect]) -> bool:
+    """Whether an earlier suspect is proved, and is the same trait or mostly covers this one."""
+    for known in filter(_is_used, earlier):
+        if known.is_part and suspect.is_part:
+            both = known.cells.keys() & suspect.cells
+            inside = sum(known.cells[photo][suspect.cells[photo]].mean() for photo in both)
+            is_same = not suspect.is_mark and 2 * inside > len(suspect.cells)
         else:
-            check.not_checked.append("The accuracy with the subject hidden: nothing is held out.")
-        suspects = [*around, *suspects, *parts]
-
-    shortcuts = {}
-    for each in _distinct(_tried(study, suspects, budget)):
-        if each.is_used:
-            each = replace(each, evidence=why_foreign(study, each.suspect))
-        finding = _finding(study, each)
-        if finding.id not in shortcuts:
-            shortcuts[finding.id] = each
-            check.findings.append(finding)
-    _say_what_was_covered(check, list(shortcuts.values()), study, counts >= FEWEST_PICTURES)
-    return check, shortcuts
+            is_same = len({_SAME_AS.get(kind, kind) for kind in (known.kind, suspect.kind)}) == 1
+        if is_same and set(suspect.labels) <= set(known.labels):
+            return True
+    return False
 
 
-def hosts_for(study: Study, suspect: Suspect) -> np.ndarray:
-    """Rows of other classes' pictures that the model does not give to the suspect's already."""
-    is_host = ~np.isin(study.pictures.labels, suspect.labels)
-    is_host &= ~np.isin(study.logits.argmax(1), suspect.labels)
-    return study.in_turn[is_host[study.in_turn]]
+def _try_all(study: Study, suspects: list[Suspect]) -> None:
+    """Give each suspect a few tries, marks first, and then the rest to those that fooled at all."""
+    # Two encodings for each picture, and in a small set enough for a few suspects.
+    budget = max(2 * study.model.data.picture_count, 6 * TRIES)
+    for is_first_round in (True, False):
+        suspects.sort(key=lambda suspect: (not suspect.is_mark, -len(suspect.fooled)))
+        for at, suspect in enumerate(study.track("Trying suspects on other pictures", suspects)):
+            if not (is_first_round or suspect.fooled) or _is_explained(suspect, suspects[:at]):
+                continue
+            passed_over = set(suspect.tried)
+            if suspect.kind == "background":  # It would cover a mark, and seem to fool by that.
+                passed_over.update(
+                    *(own.cells for own in suspects if own.is_mark and _is_used(own))
+                )
+            tries = TRIES if suspect.fooled else TRIES // 2 if suspect.is_mark else TRIES // 4
+            hosts = [photo for photo in hosts_for(study, suspect) if photo not in passed_over]
+            hosts = hosts[: tries - len(suspect.tried)]
+            suspect.was_cut_short = len(hosts) > budget
+            if hosts := hosts[:budget]:
+                _move(study, suspect, hosts)
+                budget -= len(hosts)
 
 
-def _tried(study: Study, suspects: Sequence[Suspect], budget: float) -> list[Shortcut]:
-    """Each gets a few tries, marks first. Then those that fooled the model at all get the rest."""
-    found = sorted(map(Shortcut, suspects), key=lambda each: not each.suspect.is_mark)
-
-    def go_on(at: int, tries: int) -> None:
-        nonlocal budget
-        study.embedder.progress(_STAGE, at, len(found))
-        each = found[at]
-        if any(other.is_used and _is_same_fault(other, each) for other in found[:at]):
-            return
-        passed_over = list(each.tried)
-        if each.suspect.kind == "background":  # It would cover a mark, and seem to fool by that.
-            marks = (other.suspect for other in found if other.is_used and other.suspect.is_mark)
-            passed_over += [row for mark in marks for row in mark.cells]
-        hosts = hosts_for(study, each.suspect)
-        wanted = hosts[~np.isin(hosts, passed_over)][: tries - len(each.tried)]
-        rows = wanted[: max(0, int(budget))]
-        each = replace(_after_moving(study, each, rows), was_cut_short=len(rows) < len(wanted))
-        if each.is_used and not each.hidden:
-            each, budget = _after_hiding(study, each), budget - _FIRST_TRIES
-        found[at], budget = each, budget - len(rows)
-
-    for at, each in enumerate(found):
-        go_on(at, TRIES // 2 if each.suspect.is_mark else _FIRST_TRIES)
-    found.sort(key=lambda each: (not each.suspect.is_mark, -len(each.fooled)))
-    for at, each in enumerate(found):
-        if each.fooled:
-            go_on(at, TRIES)
-    study.embedder.progress(_STAGE, 1, 1)
-    return found
-
-
-def _after_moving(study: Study, shortcut: Shortcut, rows: np.ndarray) -> Shortcut:
-    if len(rows) == 0:
-        return shortcut
-    hosts, suspect = study.pictures.take(rows), shortcut.suspect
-    images = [study.altered(hosts, at, suspect.put) for at in range(len(hosts))]
-    answers = held_out_logits(study.model, study.encoded(hosts, images)).argmax(1)
-    fooled = rows[np.isin(answers, suspect.labels)].tolist()
-    return replace(
-        shortcut, tried=(*shortcut.tried, *rows.tolist()), fooled=(*shortcut.fooled, *fooled)
-    )
-
-
-def _after_hiding(study: Study, shortcut: Shortcut) -> Shortcut:
-    suspect = shortcut.suspect
-    if not suspect.hide:
-        return shortcut
-    rows = study.in_turn[np.isin(study.in_turn, list(suspect.cells))][:_FIRST_TRIES]
-    images = [study.altered(study.pictures, row, suspect.hide[row]) for row in rows.tolist()]
-    own = study.pictures.take(rows)
-    before = _lead(study.logits[rows], own.labels)
-    after = _lead(held_out_logits(study.model, study.encoded(own, images)), own.labels)
-    return replace(
-        shortcut,
-        hidden=tuple(rows.tolist()),
-        weakened=tuple(rows[after < before].tolist()),
-        lost=tuple(rows[(before > 0) & (after <= 0)].tolist()),
-    )
+def _move(study: Study, suspect: Suspect, hosts: list[Photo]) -> None:
+    """Put the suspect on the hosts. Once it has fooled enough of them, hide it in a few photos."""
+    answers = held_out_logits(study.model, study.encode(hosts, suspect.put)).argmax(1)
+    suspect.tried += tuple(hosts)
+    suspect.fooled += tuple(compress(hosts, np.isin(answers, suspect.labels)))
+    if suspect.hide and _is_used(suspect) and not suspect.hidden:
+        suspect.hidden = photos = tuple(filter(suspect.cells.__contains__, study.in_turn))[:5]
+        hidden = study.encode(photos, suspect.hide)
+        before = _lead(np.array([study.logits[photo] for photo in photos]), hidden.labels)
+        after = _lead(held_out_logits(study.model, hidden), hidden.labels)
+        suspect.weakened = tuple(compress(photos, after < before))
+        suspect.lost = tuple(compress(photos, (before > 0) & (after <= 0)))
 
 
 def _lead(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far each picture's own class is ahead of the best other."""
     is_own = np.arange(logits.shape[1]) == labels[:, None]
-    return logits[is_own] - np.where(is_own, -np.inf, logits).max(1)
+    return logits[is_own] - logits.max(1, where=~is_own, initial=-np.inf)
 
 
-def _distinct(found: Sequence[Shortcut]) -> list[Shortcut]:
-    """The most fooling first, without those that only show a proved fault in another way."""
-    ranked = sorted(
-        found, key=lambda e: (not e.is_used, not e.suspect.is_mark, -len(e.fooled), not e.tried)
-    )
-    best: list[Shortcut] = []
-    for each in ranked:
-        if not any(other.is_used and _is_same_fault(other, each) for other in best):
-            best.append(each)
-    return best
+def _finding(study: Study, suspect: Suspect) -> Finding:
+    data, classes = study.model.data, study.class_names(suspect.labels)
+    sentences = ["suspect", "moved" if suspect.tried else "not moved"]
+    names, examples, shown = picture_names(data), [], []
+    for photo in list(suspect.cells)[:PICTURES_SHOWN]:
+        image, name = photo.image(whole=True), names[photo.id]
+        box = study.on_the_picture(suspect.boxes.get(photo) or box_of(suspect.cells[photo]), image)
+        examples.append({"picture": name, "box": box})
+        is_all = box == [0, 0, 1, 1]
+        shown.append(Illustration(photo.row.file(0), None if is_all else box, short_name(name)))
+    if suspect.hide and suspect.hidden:
+        sentences.append("hidden")
+        caption = say("hidden and lost" if suspect.lost else "hidden and right")
+        shown.append(Illustration(suspect.hide((suspect.lost or suspect.hidden)[0]), None, caption))
+    for photo in suspect.fooled[:2]:
+        caption = say("fooled", label=data.class_names[photo.label])
+        shown.append(Illustration(suspect.put(photo), None, caption))
+    if suspect.is_sure_alone:
+        sentences.append("alone")
 
-
-def _is_same_fault(proved: Shortcut, other: Shortcut) -> bool:
-    """Whether the other suspect is a trait of the same family, or mostly within the proved one."""
-    known, suspect = proved.suspect, other.suspect
-    if not set(suspect.labels) <= set(known.labels):
-        return False
-    kinds = {known.kind, suspect.kind}
-    if not (known.is_placed and suspect.is_placed):
-        return len(kinds) == 1 or any(kinds <= family for family in _FAMILIES)
-    inside = (
-        known.cells[row][own].mean() for row, own in suspect.cells.items() if row in known.cells
-    )
-    return not suspect.is_mark and sum(inside) > len(suspect.cells) / 2
-
-
-def _finding(study: Study, shortcut: Shortcut) -> Finding:
-    data, suspect, pictures = study.model.data, shortcut.suspect, study.pictures
-    classes, places = [data.class_names[k] for k in suspect.labels], picture_names(data)
-    share = len(suspect.cells) / int(np.isin(pictures.labels, suspect.labels).sum())
-    examples, shown = [], []
-    for row in list(suspect.cells)[:PICTURES_SHOWN]:
-        file, name = pictures.file(row), places[int(pictures.ids[row])]
-        box = study.on_the_picture(suspect.box(row), load_picture(file, 1).size)
-        examples.append({"picture": name, "box": list(box)})
-        shown.append(Shown(file, None if box == (0, 0, 1, 1) else box, short_name(name)))
-    if shortcut.hidden:
-        row = (shortcut.lost or shortcut.hidden)[0]
-        outcome = "and no longer right" if shortcut.lost else "and the answer is the same"
-        shown.append(
-            Shown(study.altered(pictures, row, suspect.hide[row]), None, f"Hidden, {outcome}")
-        )
-    for row in shortcut.fooled[:2]:
-        caption = f"Moved to {data.class_names[pictures.labels[row]]}, which it fooled"
-        shown.append(Shown(study.altered(pictures, row, suspect.put), None, caption))
-
-    title, tried, fooled = (
-        f"{listed(classes)}: {suspect.description}",
-        shortcut.tried,
-        shortcut.fooled,
-    )
-    moved = f"Put on {counted(len(tried), 'picture')} of other classes, it fooled {len(fooled)}."
-    sentences = [
-        f"{title}, in {share:.0%} of the pictures.",
-        moved if tried else "It was not tried.",
-    ]
-    if shortcut.hidden:
-        sentences.append(
-            f"Hidden in {len(shortcut.hidden)} that have it, it weakened the right answer in "
-            f"{len(shortcut.weakened)} and lost it in {len(shortcut.lost)}."
-        )
-    if alone := suspect.sure_alone:
-        sentences.append(
-            f"With the subject hidden, it made the model sure in {sum(alone)} of {len(alone)}."
-        )
-    headline = None
-    if shortcut.evidence:
-        sentences.append(shortcut.evidence)
-        headline = f"A shortcut for {title}. {moved}"
-    elif shortcut.section == "questions":
-        sentences.append("If it belongs to the class, dismiss this. If it does not, repair it.")
-        headline = f"Should this decide the class? {title}. Look at its pictures."
+    if _is_used(suspect) and (evidence := why_foreign(study, suspect)):
+        section = "shortcuts"
+        sentences.append(evidence)
+    elif _is_used(suspect) or (suspect.is_sure_alone and suspect.fooled):
+        section = "questions"
+        sentences.append("question")
+    else:
+        is_open = suspect.was_cut_short or not suspect.tried or _fools(suspect, _OFTEN)
+        section = "untried" if is_open else "harmless"
+    counts = "tried fooled hidden weakened lost".split()
     fields = {
         "class": classes[0],
         "classes": classes,
         "kind": suspect.kind,
         "description": suspect.description,
-        "share": share,
-        **{
-            key: len(getattr(shortcut, key))
-            for key in ("tried", "fooled", "hidden", "weakened", "lost")
-        },
+        "share": len(suspect.cells) / int(np.isin(study.pictures.labels, suspect.labels).sum()),
+        **{name: len(getattr(suspect, name)) for name in counts},
+        "alone": len(suspect.is_sure_alone),
+        "sure_alone": sum(suspect.is_sure_alone),
         "concepts": list(suspect.concepts),
         "examples": examples,
     }
-    return Finding(
-        shortcut.section,
-        finding_id(suspect.kind, [data.class_ids[k] for k in suspect.labels], suspect.place),
-        " ".join(sentences),
-        fields,
-        shown,
-        headline,
+    id = finding_id(suspect.kind, [data.class_ids[k] for k in suspect.labels], suspect.place)
+    return Finding(section, id, sentences, fields, shown, suspect)
+
+
+def _hide_the_subject(
+    study: Study, marks: list[Suspect]
+) -> Generator[Finding | Note, None, list[Suspect]]:
+    """Yield the accuracy that is left, and return the surroundings that give their class away."""
+    names = study.model.data.class_names
+    photos = [photo for photo in study.in_turn if photo.id in study.held_out_ids]
+    # About half of a small set's, and two a class of a large one.
+    if not (photos := photos[: max(np.clip(len(photos) // 2, 15, 60), 2 * len(names))]):
+        yield Note("nothing to hide")
+        return []
+    hidden = study.encode(photos, _without_subject, "Hiding the subject")
+    labels, logits = hidden.labels, held_out_logits(study.model, hidden)
+    # The filling itself looks most like some class, and would draw every answer there.
+    answers = (logits - logits.mean(0)).argmax(1)
+    is_right = answers == labels
+    is_sure = is_right & (softmax(logits)[range(len(labels)), labels] >= SURE_FROM)
+    # Most of such a class's pictures are still sure, and most answers that name it are right.
+    told = [
+        label
+        for label in np.unique(labels).tolist()
+        if is_sure[labels == label].mean() > 0.5 and is_right[answers == label].mean() > 0.5
+    ]
+    whole = np.mean([study.logits[photo].argmax() == photo.label for photo in photos])
+    left, chance = is_right.mean(), np.bincount(labels).max() / len(labels)
+    keeps_most = left > (whole + chance) / 2
+    is_no_luck = binom.sf(is_right.sum() - 1, len(labels), chance) < BY_CHANCE
+    is_a_fault = bool(told and keeps_most and is_no_luck)
+
+    fields = {
+        "pictures": len(photos),
+        "accuracy": 100 * left.item(),
+        "with_subject": 100 * whole.item(),
+        "chance": 100 * chance.item(),
+        "classes": study.class_names(told),
+        "confirmed": is_a_fault,
+    }
+    shown = []
+    for row in np.argsort(is_right != is_a_fault, kind="stable")[:PICTURES_SHOWN]:
+        caption = say(
+            "still right" if is_right[row] else "no longer right", label=names[labels[row]]
+        )
+        shown.append(Illustration(_without_subject(photos[row]), None, caption))
+    sentences = list(compress(["outside", "surroundings", "given away"], [is_a_fault, True, told]))
+    yield Finding("surroundings", finding_id("outside"), sentences, fields, shown)
+    if not told:
+        yield Note(
+            "unclear subject" if keeps_most or whole <= chance else "needs the subject", fields
+        )
+    suspects = (_surroundings(study, k, marks, is_sure[labels == k].tolist()) for k in told)
+    return [suspect for suspect in suspects if len(suspect.cells) >= FEWEST_PICTURES]
+
+
+def _without_subject(photo: Photo) -> Image.Image:
+    return erase(photo, ndimage.binary_fill_holes(photo.subject))
+
+
+def _surroundings(study: Study, label: int, marks: list[Suspect], is_sure: list[bool]) -> Suspect:
+    """All around a class's subject but the `marks`, boxed where the class's parts find most."""
+    model, cells, boxes = study.model, {}, {}
+    for photo in study.by_class.get(label, ()):
+        covered = [widen(mark.cells[photo]) for mark in marks if photo in mark.cells]
+        if (around := ~np.any([photo.subject, *covered], 0)).any():
+            cells[photo] = around
+            if model.has_regions:
+                matches = (photo.patches @ model.bank.probes[:, :WIDTH].T).clip(min=0)
+                heat = matches @ model.head.weights[label].clip(min=0) * around.ravel()
+                boxes[photo] = box_of_best(heat, REACH)
+    return Suspect(
+        "background",
+        "what surrounds the subject",
+        [label],
+        cells,
+        partial(transplant, cells, is_mark=False),
+        lambda photo: erase(photo, cells[photo]),
+        boxes=boxes,
+        is_sure_alone=is_sure,
     )
-
-
-def _say_what_was_covered(
-    check: Check, shortcuts: Sequence[Shortcut], study: Study, was_searched: np.ndarray
-) -> None:
-    names = np.array(study.model.data.class_names, object)
-    if not was_searched.all():
-        check.not_checked.append(
-            f"Shortcuts of {listed(names[~was_searched].tolist())}: that takes {FEWEST_PICTURES} "
-            "distinct pictures of a class on this machine."
-        )
-    if untried := sum(each.section == "untried" for each in shortcuts):
-        check.not_checked.append(
-            f"{counted(untried, 'suspect')}, neither proved nor cleared: the trials disagreed, "
-            "had no picture to use, or stopped at about two encodings for each picture."
-        )
-    is_placed = [each.suspect.is_placed for each in shortcuts if each.section != "harmless"]
-    where = f"in {counted(int(was_searched.sum()), 'class', 'classes')}"
-    if was_searched.any() and study.projection and not any(is_placed):
-        check.clean.append(f"No mark or other part off the subject fooled the model, {where}.")
-    if was_searched.any() and all(is_placed):
-        traits = "colour cast, exposure, blur, grain, size or format"
-        check.clean.append(f"No {traits} fooled the model, {where}.")

@@ -2,9 +2,8 @@
 
 import colorsys
 import io
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -13,74 +12,55 @@ from scipy import ndimage
 
 from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.encoders.pictures import Picture, load_picture, open_picture
-from hybridcbm.workbench.audit.study import Alter, Photo, Study
-from hybridcbm.workbench.audit.suspects import FEWEST_PICTURES, STANDS_OUT, Suspect
+from hybridcbm.workbench.audit.checks import STANDS_OUT
+from hybridcbm.workbench.audit.study import FEWEST_PICTURES, Alter, Photo, Study, Suspect
 
 _SEEN_SIDE = PICTURE_SIDE // 2
-_EVERYWHERE = np.ones((1, 1), bool)
+# The least gap that is worth a trial: in levels of 255 for the first two, and else in logs.
+_LEAST_GAPS = {
+    "cast": 25,
+    "exposure": 45,
+    "colourfulness": 0.7,
+    "sharpness": 0.3,
+    "size": 0.25,
+    "coarseness": 0.4,
+}
 Traits = dict[str, np.ndarray]
 
 
-class _Change(NamedTuple):
-    kind: str
-    description: str
-    put: Alter
-    undo: Alter | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class _Contrast:
-    """The usual traits of a class and of the others, and a few of the others' pictures."""
-
-    own: Traits
-    others: Traits
-    hosts: Callable[[], list[Photo]]
-
-    def gap(self, name: str) -> np.ndarray:
-        return self.own[name] - self.others[name]
-
-
 def trait_suspects(study: Study) -> Iterator[Suspect]:
-    pictures, measured = study.pictures, []
-    for row in range(len(pictures)):
-        study.embedder.progress("Measuring colour, sharpness and size", row, len(pictures))
-        measured.append(_traits_of(pictures.file(row)))
-    study.embedder.progress("Measuring colour, sharpness and size", 1, 1)
-    traits = {name: np.array([each[name] for each in measured]) for name in measured[0]}
-    for label in np.unique(pictures.labels).tolist():
-        yield from _of_class(study, traits, label)
+    """A suspect for each trait in which most of a class's photos stand out from the others."""
+    photos = study.track("Measuring colour, sharpness and size", study.photos)
+    measured = [_measure(photo.row.file(0)) for photo in photos]
+    traits = {name: np.array([row[name] for row in measured]) for name in measured[0]}
+
+    def usual(is_among: np.ndarray) -> Traits:
+        return {name: np.median(values[is_among], 0) for name, values in traits.items()}
+
+    for label in study.by_class:
+        is_own = study.pictures.labels == label
+        own, others = usual(is_own), usual(~is_own)
+        for name, least_gap in _LEAST_GAPS.items():
+            gap = own[name] - others[name]
+            along = traits[name] @ gap
+            shows = is_own & (along > np.quantile(along[~is_own], STANDS_OUT))
+            is_common = shows.sum() >= max(FEWEST_PICTURES, 0.6 * is_own.sum())
+            if is_common and np.linalg.norm(gap) >= least_gap:
+                cells = {study.photos[row]: np.ones((1, 1), bool) for row in shows.nonzero()[0]}
+                hosts = study.others([label])[:8]
+                for kind, description, put, hide in _imitate(name, usual(shows), others, hosts):
+                    yield Suspect(kind, description, [label], cells, put, hide)
 
 
-def _of_class(study: Study, traits: Traits, label: int) -> Iterator[Suspect]:
-    is_own = study.pictures.labels == label
-    hosts = study.in_turn[~is_own[study.in_turn]][:8]
-    for name, (least_gap, describe) in _KINDS.items():
-        values = traits[name]
-        gap = np.median(values[is_own], 0) - np.median(values[~is_own], 0)
-        shows = is_own & (values @ gap > np.quantile(values[~is_own] @ gap, STANDS_OUT))
-        is_usual = shows.sum() >= max(FEWEST_PICTURES, 0.6 * is_own.sum())
-        if np.linalg.norm(gap) < least_gap or not is_usual:
-            continue
-        contrast = _Contrast(
-            {key: np.median(own[shows], 0) for key, own in traits.items()},
-            {key: np.median(own[~is_own], 0) for key, own in traits.items()},
-            lambda: [study.photo(study.pictures, row) for row in hosts],
-        )
-        if change := describe(contrast):
-            cells = dict.fromkeys(np.flatnonzero(shows).tolist(), _EVERYWHERE)
-            hide = dict.fromkeys(cells, change.undo) if change.undo else {}
-            yield Suspect(change.kind, change.description, (label,), cells, change.put, hide)
-
-
-def _traits_of(file: Picture) -> Traits:
-    picture, coarseness = load_picture(file, PICTURE_SIDE), 0.0
-    size = picture.size
+def _measure(file: Picture) -> Traits:
+    picture = load_picture(file, PICTURE_SIDE)
+    size, coarseness = picture.size, 0.0
     if not isinstance(file, Image.Image):
         with open_picture(file) as source:
             if source.read(2) == b"\xff\xd8":
                 source.seek(0)
                 header = JpegImageFile(source)
-                size, coarseness = header.size, float(np.mean(header.quantization.get(0, 0)))
+                size, coarseness = header.size, np.mean(header.quantization.get(0, 0))
     small = np.asarray(picture.resize((64, 64)), np.float32)
     ends = np.percentile(small, (3, 97), (0, 1))
     return {
@@ -88,119 +68,88 @@ def _traits_of(file: Picture) -> Traits:
         "cast": (ends - ends.mean(1, keepdims=True)).ravel(),
         "exposure": ends.mean(1),
         "colourfulness": np.log1p([np.ptp(small, axis=2).mean()]),
-        "sharpness": np.array([_sharpness(picture)]),
+        "sharpness": _sharpness(picture),
         "size": np.log(size),
-        "format": np.log1p([coarseness]),
+        "coarseness": np.log1p([coarseness]),
     }
 
 
-def _sharpness(picture: Image.Image) -> float:
+def _sharpness(picture: Image.Image) -> np.ndarray:
     """How sharp the sharpest edges are, whatever their contrast."""
     grey = np.asarray(picture.convert("L").resize((_SEEN_SIDE, _SEEN_SIDE)), np.float32)
-    gaps = (np.abs(grey - ndimage.gaussian_filter(grey, reach)) for reach in (1.2, 8))
-    fine, coarse = (np.percentile(each, 99) + 0.3 for each in gaps)
-    return float(np.log(fine / coarse))
-
-
-def _levels(old: Traits, new: Traits) -> Alter:
-    """Stretches each channel from the old darkest and lightest levels to the new."""
-    gain = np.diff(new["ends"], axis=0)[0] / np.diff(old["ends"], axis=0)[0].clip(min=8)
-    levels = np.arange(256)[:, None]
-    change = (levels - old["ends"][0]) * gain + new["ends"][0] - levels
-
-    def put(host: Photo, rng: np.random.Generator) -> Image.Image:
-        # The estimate is rough, so its strength is varied.
-        table = (levels + rng.uniform(0.7, 1.3) * change).clip(0, 255).T.astype(int)
-        return host.image.point(table.ravel().tolist())
-
-    return put
-
-
-def _by_levels(kind: str, description: str, contrast: _Contrast) -> _Change:
-    own, others = contrast.own, contrast.others
-    return _Change(kind, description, _levels(others, own), _levels(own, others))
-
-
-def _cast(contrast: _Contrast) -> _Change:
-    shift = contrast.gap("cast").reshape(2, 3).sum(0)
-    hue = colorsys.rgb_to_hsv(*(shift - shift.min() + 1))[0]
-    name = ("red", "yellow", "green", "cyan", "blue", "purple")[round(6 * hue) % 6]
-    return _by_levels("colour cast", f"a {name} colour cast", contrast)
-
-
-def _exposure(contrast: _Contrast) -> _Change:
-    word = "darker" if contrast.gap("exposure").sum() < 0 else "lighter"
-    return _by_levels("exposure", f"{word} pictures", contrast)
-
-
-def _no_colour(contrast: _Contrast) -> _Change | None:
-    def put(host: Photo, _: object) -> Image.Image:
-        return host.image.convert("L").convert("RGB")
-
-    is_grey = np.expm1(contrast.own["colourfulness"][0]) < 6
-    return _Change("colour cast", "pictures with no colour", put) if is_grey else None
-
-
-def _blurred(radius: float) -> Alter:
-    return lambda host, _: host.image.filter(
-        ImageFilter.GaussianBlur(radius * min(host.image.size) / _SEEN_SIDE)
+    fine, coarse = (
+        np.percentile(abs(grey - ndimage.gaussian_filter(grey, reach)), 99) + 0.3
+        for reach in (1.2, 8)
     )
+    return np.log([fine / coarse])
 
 
-def _grainy(spread: float) -> Alter:
-    def put(host: Photo, rng: np.random.Generator) -> Image.Image:
-        pixels = np.asarray(host.image)
-        noisy = pixels + rng.normal(0, spread, pixels.shape)
-        return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+def _imitate(
+    name: str, own: Traits, others: Traits, hosts: list[Photo]
+) -> Iterator[tuple[str, str, Alter, Alter | None]]:
+    """The trait's kind and description, how to put it on a photo, and how to take it off.
 
-    return put
-
-
-def _blur_or_grain(contrast: _Contrast) -> _Change:
-    hosts = contrast.hosts()
-
-    def closest(tried: Sequence[Alter]) -> Alter:
-        def miss(put: Alter) -> float:
-            made = [_sharpness(put(host, np.random.default_rng(0))) for host in hosts]
-            return abs(np.median(made) - contrast.own["sharpness"][0])
-
-        return min(tried, key=miss)
-
-    if contrast.gap("sharpness")[0] < 0:
-        radii = np.geomspace(0.5, 6, 7).tolist()
-        return _Change("blur", "blurred pictures", closest([*map(_blurred, radii)]))
-    return _Change("grain", "grainy pictures", closest([*map(_grainy, np.geomspace(4, 35, 5))]))
-
-
-def _size(contrast: _Contrast) -> _Change:
-    width, height = np.exp(contrast.own["size"]).round().astype(int).tolist()
-    scale = min(1, PICTURE_SIDE / max(width, height))
-    size = max(1, round(scale * width)), max(1, round(scale * height))
-    description = f"a size of about {width} by {height} pixels"
-    return _Change("size", description, lambda host, _: host.image.resize(size))
-
-
-def _format(contrast: _Contrast) -> _Change | None:
-    """Finer files cannot be made of coarser ones, so only coarser ones are tried."""
-    if contrast.gap("format")[0] < 0:
-        return None
-    # The standard table's mean is 57.6, and it is scaled as libjpeg does.
-    scale = max(100 * np.expm1(contrast.own["format"][0]) / 57.6, 1)
-    quality = round(np.clip(5000 / scale if scale > 100 else 100 - scale / 2, 1, 100))
-
-    def put(host: Photo, _: object) -> Image.Image:
-        host.image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        return Image.open(file).convert("RGB")
-
-    return _Change("format", f"JPEG files of quality about {quality}", put)
+    Nothing comes of a trait that no photo can be given, such as a finer file or more colour.
+    """
+    value, gap = own[name], own[name] - others[name]
+    relight = partial(_relight, others, own), partial(_relight, own, others)
+    match name:
+        case "cast":
+            shift = gap.reshape(2, 3).sum(0)
+            hue = colorsys.rgb_to_hsv(*(shift - shift.min() + 1))[0]
+            colour = "red yellow green cyan blue purple red".split()[round(6 * hue)]
+            yield "colour cast", f"a {colour} colour cast", *relight
+        case "exposure":
+            yield "exposure", "darker pictures" if gap.sum() < 0 else "lighter pictures", *relight
+        case "colourfulness" if np.expm1(value) < 6:
+            yield "colour cast", "pictures with no colour", _grey, None
+        case "sharpness" if gap < 0:
+            blurs = [partial(_blur, radius) for radius in np.geomspace(0.5, 6, 7).tolist()]
+            yield "blur", "blurred pictures", _as_sharp_as(value, blurs, hosts), None
+        case "sharpness":
+            grains = [partial(_grain, spread) for spread in np.geomspace(4, 35, 5)]
+            yield "grain", "grainy pictures", _as_sharp_as(value, grains, hosts), None
+        case "size":
+            size = np.exp(value).round()
+            shrunk = np.ceil(size * min(1, PICTURE_SIDE / size.max())).astype(int).tolist()
+            description = "a size of about {:.0f} by {:.0f} pixels".format(*size)
+            yield "size", description, lambda host: host.image().resize(shrunk), None
+        case "coarseness" if gap > 0:
+            # The standard table's mean is 57.6, and it is scaled as libjpeg does.
+            scale = np.expm1(value[0]) / 57.6
+            quality = round(50 / scale if scale > 1 else 100 - 50 * scale)
+            yield "format", f"JPEG files of quality about {quality}", partial(_jpeg, quality), None
 
 
-# Each with the least gap that is worth a trial: in levels of 255 for the first two, else in logs.
-_KINDS: dict[str, tuple[float, Callable[[_Contrast], _Change | None]]] = {
-    "cast": (25, _cast),
-    "exposure": (45, _exposure),
-    "colourfulness": (0.7, _no_colour),
-    "sharpness": (0.3, _blur_or_grain),
-    "size": (0.25, _size),
-    "format": (0.4, _format),
-}
+def _as_sharp_as(sharpness: np.ndarray, choices: list, hosts: list[Photo]) -> Alter:
+    """The alteration that brings the hosts nearest to this sharpness."""
+    results = [np.median([_sharpness(alter(host)) for host in hosts]) for alter in choices]
+    return choices[abs(results - sharpness).argmin()]
+
+
+def _relight(old: Traits, new: Traits, host: Photo) -> Image.Image:
+    """The host, with each channel stretched from the old darkest and lightest levels to the new."""
+    (old_dark, old_light), (dark, light) = old["ends"], new["ends"]
+    levels = np.arange(256)[:, None]
+    change = (levels - old_dark) * (light - dark) / (old_light - old_dark).clip(8) + dark - levels
+    # The estimate is rough, so its strength is varied.
+    table = (levels + host.rng.uniform(0.7, 1.3) * change).clip(0, 255).astype(int)
+    return host.image().point(table.T.ravel().tolist())
+
+
+def _grey(host: Photo) -> Image.Image:
+    return host.image().convert("L").convert("RGB")
+
+
+def _blur(radius: float, host: Photo) -> Image.Image:
+    image = host.image()
+    return image.filter(ImageFilter.GaussianBlur(radius * min(image.size) / _SEEN_SIDE))
+
+
+def _grain(spread: float, host: Photo) -> Image.Image:
+    return Image.fromarray(host.rng.normal(host.image(), spread).clip(0, 255).astype(np.uint8))
+
+
+def _jpeg(quality: int, host: Photo) -> Image.Image:
+    host.image().save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file).convert("RGB")
