@@ -1,11 +1,12 @@
 """`hybridcbm reproduce`."""
 
+import math
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hybridcbm.cli.data import (
     is_model,
@@ -19,23 +20,15 @@ from hybridcbm.cli.flags.reproducing import DEFAULT_DATA, EXPERIMENTS, PICTURE_J
 from hybridcbm.config import Config
 from hybridcbm.data.datasets.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.language.llm.registry import language_model
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.published_settings import CONCEPTS_A_CLASS, SHOTS
-from hybridcbm.research.baselines.registry import METHODS
-from hybridcbm.research.experiments.plan import Plan
-from hybridcbm.research.experiments.registry import run_experiment
-from hybridcbm.research.results import ResultStore
-from hybridcbm.research.runner import Runner
-from hybridcbm.research.study_data import StudyData, with_both_splits
-from hybridcbm.research.tables import plain
+from hybridcbm.research.baselines import METHODS
+from hybridcbm.research.experiments import Plan, run_experiment
+from hybridcbm.research.study import ResultStore, Study
 from hybridcbm.runtime.files import require_writable
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.progress import ProgressBars
-from hybridcbm.workbench.evaluation.judges import picture_judge, text_judge
-
-# What a run covers where no flag says. With no ratios, each experiment takes the paper's.
-_FULL: dict[str, Any] = {"seeds": 3, "shots": SHOTS, "ratios": (), "sizes": CONCEPTS_A_CLASS}
-_QUICK: dict[str, Any] = {"seeds": 1, "shots": (2, None), "ratios": (0.0, 0.5), "sizes": (10,)}
+from hybridcbm.workbench.evaluation.judges import checker
 
 
 class _Source(NamedTuple):
@@ -47,21 +40,37 @@ class _Source(NamedTuple):
 
 
 def run(arguments: Namespace) -> None:
-    sources, plan = _sources(arguments), _with_judges(_plan(arguments), arguments)
-    require_writable(plan.out)
-    store = ResultStore(plan.out)
+    sources, quick, server = _sources(arguments), arguments.quick, arguments.server
+    if unknown := [name for name in arguments.methods or () if name not in METHODS]:
+        raise HybridCBMError(f"--methods: {unknown[0]!r} is not one of {', '.join(METHODS)}.")
+    text, picture = arguments.text_judge, arguments.picture_judge
+    if server and not (text or picture):
+        raise HybridCBMError("--server needs --text-judge or --picture-judge: a model that it has.")
+    if not (server or quick):  # The default judges are local models, and slow.
+        text, picture = text or TEXT_JUDGE, picture or PICTURE_JUDGE
+    text_judge = language_model(text, server) if text else None
+    picture_judge = checker(picture, server) if picture else None
+    shots = arguments.shots or ((2, None) if quick else (1, 2, 4, 8, 16, None))
+    require_writable(arguments.out)
+    store = ResultStore(arguments.out)
     with closing(ProgressBars()) as progress:
-        runners = [
-            Runner(
-                _study_data(source, arguments, Runtime(progress)), store, arguments.quick, progress
-            )
-            for source in sources
-        ]
-        plan = replace(
-            plan, runners=runners, solvers=plan.solvers or [runners[0].study.config.solver]
+        studies = [_study(source, arguments, Runtime(progress), store) for source in sources]
+        plan = Plan(
+            studies,
+            solvers=list(dict.fromkeys(arguments.solver or [studies[0].config.solver])),
+            seeds=arguments.seeds or (1 if quick else 3),
+            methods=arguments.methods or list(METHODS),
+            shots=sorted(set(shots), key=lambda count: count or math.inf),
+            ratios=sorted(set(arguments.ratios or ((0, 0.5) if quick else ()))),
+            sizes=(10,) if quick else (5, 10, 15, 20),
+            text_judge=text_judge,
+            picture_judge=picture_judge,
+            judged_classes=arguments.judged_classes,
+            judges=f"Text judge: {text or 'none'}. Picture judge: {picture or 'none'}. "
+            f"Classes judged: {arguments.judged_classes or 'all'}.",
         )
         for name in dict.fromkeys(arguments.experiments or EXPERIMENTS):
-            print(f"Wrote {run_experiment(name, plan)}")
+            print(f"Wrote {run_experiment(name, plan, arguments.out)}")
     if store.failures:
         title, cause = next(iter(store.failures.items()))
         raise HybridCBMError(
@@ -70,7 +79,7 @@ def run(arguments: Namespace) -> None:
         )
 
 
-def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> StudyData:
+def _study(source: _Source, arguments: Namespace, runtime: Runtime, store: ResultStore) -> Study:
     config = Config(**paper_settings(source.named)) if arguments.preset else Config()
     config = replace(config, regions=False)  # The paper's methods all see a picture as one vector.
     if not source.named and is_stored(source.data):
@@ -86,15 +95,12 @@ def _study_data(source: _Source, arguments: Namespace, runtime: Runtime) -> Stud
         # Concepts that are taught from labels are looked for in regions.
         encoding = replace(config, regions=arguments.concept_labels is not None)
         data, decisions = reporting_to(arguments.out, dataset, pipeline).prepare(dataset, encoding)
-    data = with_both_splits(data, source.title, config.seed)
     taught = Decisions(lessons=decisions.lessons, examples=decisions.examples)
-    return StudyData(
-        source.title, data, pipeline.translator, lambda: pipeline.embedder, config, taught
-    )
+    return Study(source.title, data, pipeline, store, config, taught, arguments.quick)
 
 
 def _sources(arguments: Namespace) -> list[_Source]:
-    """With short titles for the tables, unless two data sets would share one."""
+    """The data sets, with short titles for the tables unless two would share one."""
     named = [_Source(name, folder, name) for name, *folder in arguments.dataset or ()]
     for source in named:
         named_set(source.title)
@@ -112,40 +118,3 @@ def _sources(arguments: Namespace) -> list[_Source]:
         _Source(title if titles.count(title) == 1 else data[0], data)
         for title, data in zip(titles, own, strict=True)
     ]
-
-
-def _plan(arguments: Namespace) -> Plan:
-    usual = _QUICK if arguments.quick else _FULL
-    if unknown := [name for name in arguments.methods or () if name not in METHODS]:
-        raise HybridCBMError(f"--methods: {unknown[0]!r} is not one of {', '.join(METHODS)}.")
-    shots = arguments.shots or usual["shots"]
-    return Plan(
-        runners=(),
-        out=arguments.out,
-        seeds=range(arguments.seeds or usual["seeds"]),
-        solvers=list(dict.fromkeys(arguments.solver or ())),
-        methods=arguments.methods or list(METHODS),
-        shots=sorted(set(shots), key=lambda count: (count is None, count)),
-        ratios=sorted(set(arguments.ratios or usual["ratios"])),
-        sizes=usual["sizes"],
-        judged_classes=arguments.judged_classes,
-    )
-
-
-def _with_judges(plan: Plan, arguments: Namespace) -> Plan:
-    """The default judges are local models, so they stay out of quick runs, and off a server."""
-    server, text, picture = arguments.server, arguments.text_judge, arguments.picture_judge
-    if server and not (text or picture):
-        raise HybridCBMError("--server needs --text-judge or --picture-judge: a model that it has.")
-    if not (server or arguments.quick):
-        text, picture = text or TEXT_JUDGE, picture or PICTURE_JUDGE
-    about = (
-        f"Text judge: {text or 'none'}. Picture judge: {picture or 'none'}. "
-        f"Classes judged: {plan.judged_classes or 'all'}."
-    )
-    return replace(
-        plan,
-        text_judge=text_judge(text, server) if text else None,
-        picture_judge=picture_judge(picture, server) if picture else None,
-        judges=plain(about),
-    )

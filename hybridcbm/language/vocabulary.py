@@ -18,17 +18,19 @@ from hybridcbm.runtime.formats import Format
 
 PLAIN = "plain"
 """The topic that suits any subject."""
-_SHARED_BY = 2
-# It holds only the phrases that the bundled translator does not remember.
-_REST = Format("HybridCBM vocabulary", "vocabulary.json", 1, ("vocabulary",))
+FOLDER = assets_dir() / "vocabulary"
+# The embeddings of the phrases that the bundled translator does not remember.
+STORED = Format("HybridCBM vocabulary", "vocabulary.json", 1, ("vocabulary",))
 
 
 def files() -> list[Path]:
-    return sorted((assets_dir() / "vocabulary").rglob("*.txt"))
+    """The files of phrases, each named after its topic."""
+    return sorted(FOLDER.rglob("*.txt"))
 
 
 @cache
 def topics() -> dict[str, list[str]]:
+    """Each topic's phrases."""
     found: dict[str, list[str]] = {}
     for path in files():
         found.setdefault(path.stem, []).extend(path.read_text(encoding="utf-8").splitlines())
@@ -47,9 +49,7 @@ def names_by_topic() -> dict[str, list[str]]:
         endings = Counter(
             " ".join(head[-count:]) for head in heads for count in (1, 2) if len(head) >= count
         )
-        shorter = (
-            text for text, count in endings.items() if count >= _SHARED_BY and _ends_in_a_noun(text)
-        )
+        shorter = (text for text, count in endings.items() if count > 1 and _ends_in_a_noun(text))
         # A subject such as "bird" is true of every part, and names none.
         names = dict.fromkeys([*listed, *shorter])
         found[topic] = [text for text in names if not {f"a {text}", f"an {text}"} & set(subjects())]
@@ -57,7 +57,7 @@ def names_by_topic() -> dict[str, list[str]]:
 
 
 def _ends_in_a_noun(text: str) -> bool:
-    """Not in a word that is also an adjective or an adverb, as "black" and "up" are."""
+    """Whether it has no article, and ends in a noun that is no adjective or adverb as well."""
     kinds = getAllLemmas(text.split()[-1]).keys()
     return (
         "NOUN" in kinds and not kinds & {"ADJ", "ADV"} and text.split()[0] not in ("a", "an", "the")
@@ -65,20 +65,21 @@ def _ends_in_a_noun(text: str) -> bool:
 
 
 def texts() -> list[str]:
-    return list(dict.fromkeys(text for listed in topics().values() for text in listed))
+    """Every phrase, once."""
+    return list(dict.fromkeys(chain(*topics().values())))
 
 
 @cache
 def subjects() -> dict[str, str]:
     """What pictures can be of, such as "a leaf", each with the topic that describes it."""
-    listed = json.loads((assets_dir() / "vocabulary" / "subjects.json").read_bytes())
+    listed = json.loads((FOLDER / "subjects.json").read_bytes())
     return {subject: topic for topic, own in listed.items() for subject in own}
 
 
 @cache
 def unseeable() -> list[str]:
     """Examples of what no picture shows: habits, history, uses and opinions."""
-    return json.loads((assets_dir() / "vocabulary" / "unseeable.json").read_bytes())
+    return json.loads((FOLDER / "unseeable.json").read_bytes())
 
 
 def subject_prompt(subject: str) -> str:
@@ -99,28 +100,13 @@ def knowing_it(embedder: Embedder) -> Embedder:
 
 
 def names(space: EmbeddingSpace) -> Phrases | None:
-    """Those that may name a concept, if they were embedded for this encoder."""
-    ahead, wanted = embedded_ahead(space), set(chain.from_iterable(names_by_topic().values()))
+    """The phrases that may name a concept, if they were embedded for this encoder."""
+    ahead, wanted = embedded_ahead(space), set(chain(*names_by_topic().values()))
     return ahead and ahead.take([row for row, text in enumerate(ahead.texts) if text in wanted])
 
 
 @cache
 def _stored() -> tuple[EmbeddingSpace, Phrases]:
-    with _REST.read(assets_dir() / "vocabulary") as (fields, groups):
+    with STORED.read(FOLDER) as (fields, groups):
         rest = Phrases.open_to_all(fields["phrases"], groups["vocabulary"]["vectors"])
         return EmbeddingSpace(**fields["space"]), Translator.from_pretrained()._memory.plus(rest)
-
-
-def store_embeddings(embedder: Embedder) -> None:
-    remembered = set(Translator.from_pretrained()._memory.texts)
-    wanted = dict.fromkeys(
-        [
-            *chain.from_iterable(names_by_topic().values()),
-            *map(subject_prompt, subjects()),
-            *unseeable(),
-        ]
-    )
-    rest = [text for text in wanted if text not in remembered]
-    fields = {"space": embedder.encoder.space.identity, "phrases": rest}
-    groups = {"vocabulary": {"vectors": knowing_it(embedder).phrases(rest)}}
-    _REST.write(assets_dir() / "vocabulary", fields, groups)

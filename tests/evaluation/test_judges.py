@@ -8,24 +8,22 @@ import pytest
 import torch
 from chat_server import chat_server, failure
 from helpers import COLOURS, refusal, run_cli, shape_picture, synthetic_data
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.language.llm.base import INSTRUCTION
 from hybridcbm.language.llm.registry import language_model
-from hybridcbm.language.translator.corpus import CorpusReader
-from hybridcbm.language.translator.store import Texts
+from hybridcbm.language.translator.corpus import Corpus
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.model import Head
+from hybridcbm.method.pictures import FeatureSet, objects
 from hybridcbm.method.trained import Model
+from hybridcbm.research.interpretability import precision_at_t, purity, semantics, separation
+from hybridcbm.research.study import NotMeasured
 from hybridcbm.workbench.evaluation.captions import caption_bleu
-from hybridcbm.workbench.evaluation.interpretability import (
-    precision_at_t,
-    purity,
-    semantics,
-    separation,
-)
-from hybridcbm.workbench.evaluation.judges import picture_judge, text_judge
+from hybridcbm.workbench.evaluation.judges import checker
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_key")
 SMALL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -63,6 +61,15 @@ def pictures(tmp_path):
     return paths
 
 
+def downloadable(name):
+    """The model's name. The test is skipped if it is not here, and there is no network."""
+    try:
+        hf_hub_download(name, "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip(f"{name} is not on this machine, and there is no network to fetch it")
+    return name
+
+
 def knowing(request):
     own = ("class0 have a0", "class1 have b1", "have shared")
     return "Yes." if any(part in request.text for part in own) else "No, it can't."
@@ -72,9 +79,8 @@ def test_purity_and_separation_follow_the_equations(square):
     assert purity(square, "static") == pytest.approx(50)
     assert separation(square, "static") == pytest.approx(50)
     assert purity(square, "dynamic") == pytest.approx(0)
-    assert separation(square, "dynamic") is None
-    with pytest.raises(HybridCBMError, match="static or dynamic"):
-        purity(square, "both")
+    with pytest.raises(NotMeasured, match="too few classes"):
+        separation(square, "dynamic")
 
 
 def test_an_unnamed_concept_is_judged_by_its_guess_and_never_by_its_title(square):
@@ -83,17 +89,18 @@ def test_an_unnamed_concept_is_judged_by_its_guess_and_never_by_its_title(square
         return replace(square, bank=square.bank.changed(3, concept))
 
     with chat_server(lambda request: "yes") as server:
-        judge = text_judge("m", server.url)
-        assert semantics(unnamed("a guess"), "dynamic", judge, [0]).asked == 1
-        assert "no dynamic concepts" in semantics(unnamed(), "dynamic", judge, [0]).why_not
+        judge = language_model("m", server.url)
+        assert semantics(unnamed("a guess"), "dynamic", judge, [0]).undecided == "0 of 1"
+        with pytest.raises(NotMeasured, match="no dynamic concepts"):
+            semantics(unnamed(), "dynamic", judge, [0])
     assert [request.text.endswith("have a guess?") for request in server.requests] == [True]
 
 
 def test_a_concept_without_words_lowers_the_figure(square):
     wordless = replace(square, bank=square.bank.changed(0, Concept("title", (0,), "unnamed")))
     with chat_server(lambda request: "yes") as server:
-        judged = semantics(wordless, "dynamic", text_judge("m", server.url), [0])
-    assert (judged.value, judged.undecided, judged.asked) == (50, 1, 2)
+        judged = semantics(wordless, "dynamic", language_model("m", server.url), [0])
+    assert (judged.value, judged.undecided) == (50, "1 of 2")
 
 
 def test_a_fitted_model_gives_every_concept_to_a_class(model):
@@ -103,19 +110,21 @@ def test_a_fitted_model_gives_every_concept_to_a_class(model):
 
 def test_semantics_beside_shuffled_concepts_is_asked_once(square):
     with chat_server(knowing) as server:
-        first = semantics(square, "static", text_judge("m", server.url), [0, 1])
-        again = semantics(square, "static", text_judge("m", server.url), [0, 1])
-        assert (first.value, first.shuffled, first.asked, first.why_not) == (100, 50, 4, None)
+        first = semantics(square, "static", language_model("m", server.url), [0, 1])
+        again = semantics(square, "static", language_model("m", server.url), [0, 1])
+        assert first == (100, 50, "0 of 4")
         assert again == first and len(server.requests) == 6
         assert all(request.body["temperature"] == 0 for request in server.requests)
-        assert semantics(square, "static", text_judge("other", server.url), [0]).shuffled is None
+        assert (
+            semantics(square, "static", language_model("other", server.url), [0]).shuffled is None
+        )
         assert len(server.requests) == 8
 
 
 def test_an_undecided_reply_is_never_yes(square):
     with chat_server(lambda request: "Perhaps yes" if "a0" in request.text else "yes") as server:
-        judged = semantics(square, "static", text_judge("m", server.url), [0, 1])
-    assert (judged.value, judged.undecided) == (75, 1)
+        judged = semantics(square, "static", language_model("m", server.url), [0, 1])
+    assert (judged.value, judged.undecided) == (75, "1 of 4")
 
 
 def test_replies_are_read_by_their_first_word():
@@ -125,29 +134,32 @@ def test_replies_are_read_by_their_first_word():
         assert language_model("m", server.url).verdicts(list(read)) == list(read.values())
 
 
-def test_a_figure_that_was_not_measured_says_why(square, tmp_path):
+def test_a_figure_that_was_not_measured_says_why(square, pictures, tmp_path):
+    stored = FeatureSet(np.ones((2, 4)), np.arange(2))
+    shown = replace(stored, files=objects(pictures))
     with chat_server(lambda request: "Hmm") as vague, chat_server(lambda _: failure(404)) as lost:
-        reasons = {
-            "no text judge": semantics(square, "static", None, [0, 1]),
-            "no dynamic concepts": semantics(square, "dynamic", None, [1]),
-            "no picture judge": precision_at_t(square, "static", None, []),
-            "no pictures": precision_at_t(square, "static", picture_judge("m", vague.url), []),
-            "yes or no": semantics(square, "static", text_judge("m", vague.url), [0, 1]),
-            "status 404": semantics(square, "static", text_judge("m", lost.url), [0, 1]),
-            "no such folder": semantics(square, "static", text_judge(str(tmp_path / "x")), [0]),
-        }
-    for cause, judged in reasons.items():
-        assert judged.value is None and judged.shuffled is None and cause in judged.why_not
+        reader, viewer = language_model("m", vague.url), checker("m", vague.url)
+        for cause, measure, *arguments in (
+            ("no text judge", semantics, "static", None, [0, 1]),
+            ("no dynamic concepts", semantics, "dynamic", reader, [1]),
+            ("no picture judge", precision_at_t, "static", None, shown),
+            ("no pictures", precision_at_t, "static", viewer, stored),
+            ("yes or no", semantics, "static", reader, [0, 1]),
+            ("status 404", semantics, "static", language_model("m", lost.url), [0, 1]),
+            ("no such folder", semantics, "static", language_model(str(tmp_path / "x")), [0]),
+        ):
+            with pytest.raises(NotMeasured, match=cause):
+                measure(square, *arguments)
 
 
 def test_precision_asks_about_the_top_reasons_that_are_present(square, pictures):
     # In the first picture "b1" helps most, but by being absent.
-    shown = [(pictures[0], np.array([2, -9, 1, 1]), 0), (pictures[1], np.array([0, 2, -1, 0]), 1)]
+    shown = FeatureSet(np.array([[2.0, -9, 1, 1], [0, 2, -1, 0]]), np.arange(2), objects(pictures))
     with chat_server(lambda request: "no" if "b1" in request.text else "yes") as server:
-        judge = picture_judge("m", server.url)
+        judge = checker("m", server.url)
         top = precision_at_t(square, "static", judge, shown, t=1)
         asked = [request.text.split('"')[1] for request in server.requests]
-        assert asked == ["shared", "b1", "b1", "shared"]
+        assert sorted([asked[:2], asked[2:]]) == [["b1", "shared"], ["shared", "b1"]]
         assert (top.value, top.shuffled) == (50, 50)
         assert precision_at_t(square, "static", judge, shown).value == pytest.approx(200 / 3)
     sent = server.requests[0].body["messages"][0]["content"][0]["image_url"]["url"]
@@ -156,7 +168,7 @@ def test_precision_asks_about_the_top_reasons_that_are_present(square, pictures)
 
 def test_answers_are_cached_by_the_content_of_the_picture(pictures, tmp_path):
     with chat_server(lambda request: "yes") as server:
-        judge, copy = picture_judge("m", server.url), tmp_path / "copy.png"
+        judge, copy = checker("m", server.url), tmp_path / "copy.png"
         for source, requests in zip([pictures[0], *pictures], (1, 1, 2), strict=True):
             shutil.copy(source, copy)
             judge.confirms(copy, ["a disc"])
@@ -165,7 +177,7 @@ def test_answers_are_cached_by_the_content_of_the_picture(pictures, tmp_path):
 
 @pytest.mark.slow
 def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pictures):
-    judge = picture_judge(SMALL_VLM)
+    judge = checker(downloadable(SMALL_VLM))
     network, encodings = judge.model._network, []
     network.model.model.vision_model.register_forward_hook(lambda *_: encodings.append(1))
     assert judge.confirms(pictures[0], ["a red circle", "a dog"]) == [True, False]
@@ -184,7 +196,7 @@ def test_a_real_picture_judge_reads_the_picture_once_and_loses_nothing_by_it(pic
 
 @pytest.mark.slow
 def test_a_real_sequence_to_sequence_judge(pictures):
-    model = language_model("google/flan-t5-small")
+    model = language_model(downloadable("google/flan-t5-small"))
     questions = ["Is the sky blue? Yes or no?", "Translate to German: good morning"]
     decided, other = model.verdicts(questions)
     assert decided is not None and other is None
@@ -209,8 +221,8 @@ def test_bleu_is_taken_on_held_out_captions_only(tmp_path, pictures, data):
         "annotations": [{"image_id": 1, "caption": caption} for caption in captions],
     }
     (path := tmp_path / "captions.json").write_text(json.dumps(coco))
-    rows = Texts.build(tmp_path / "texts", [(path, False)], CorpusReader(), 0.3, 7)
-    held_out = {row.text for row in rows if row.held_out}
+    (corpus := Corpus(tmp_path / "texts")).write([(path, False)], None, 0.3, 7)
+    held_out = {row.text for row in corpus if row.held_out}
     # Stand-ins that restore text perfectly, and pictures not at all.
     translator = SimpleNamespace(
         space=data.space, translate=list, _report={"held_out_share": 0.3, "seed": 7}

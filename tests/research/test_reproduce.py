@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from chat_server import chat_server
 from helpers import COLOURS, ROOT, refusal, run_cli, save_textured, synthetic_data
@@ -12,9 +13,8 @@ from hybridcbm import Config
 from hybridcbm.cli.flags.reproducing import EXPERIMENTS
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.pictures import joined
-from hybridcbm.research import published_figures as published
-from hybridcbm.research.baselines.registry import METHODS
-from hybridcbm.research.values import Outcome
+from hybridcbm.research.baselines import METHODS
+from hybridcbm.research.tables import PUBLISHED, summary
 from hybridcbm.store import checkpoint
 
 CURVES = ["reproduce", "curves", "--quick", "--shots", 1]
@@ -85,6 +85,8 @@ def test_unjudged_figures_say_why_beside_the_papers(quick):
 
 @pytest.mark.slow
 def test_corrections_without_concept_labels_say_that_they_give_the_class_away(quick):
+    truth = figures(quick[0] / "corrections.csv")["'=small", "ratio 0, random", "truth"]
+    assert truth["text"] == "classes"
     assert "gives the class away" in (quick[0] / "corrections.md").read_text(encoding="utf-8")
 
 
@@ -108,8 +110,9 @@ def test_corrections_from_a_table_rescue_what_the_pictures_do_not_show(tiny_enco
 
     before, after = run(lambda path: path.parent.name == "one")
     assert before + 10 < after
-    text = (tmp_path / "out" / "corrections.md").read_text(encoding="utf-8")
-    assert "The model has regions. The true values are those of the concept labels." in text
+    lines = figures(tmp_path / "out" / "corrections.csv")
+    notes = [lines["pictures", "ratio 0, random", name]["text"] for name in ("regions", "truth")]
+    assert notes == ["yes", "answers"]
     # Another table is another result, and one that says nothing of the class rescues nothing.
     assert run(lambda path: int(path.stem[-1]) % 2)[1] < after
 
@@ -158,8 +161,7 @@ def test_a_cross_validated_model_gets_splits_and_is_seen_whole(trained_with_regi
     flags = ["--quick", "--methods", "probe", "--data", trained_with_regions, "--out", tmp_path]
     result = run_cli("reproduce", "methods", *flags)
     assert result.code == 0, result.err
-    (folder,) = (tmp_path / "models").iterdir()
-    model = checkpoint.load(folder)
+    model = checkpoint.load(next((tmp_path / "models").iterdir()))
     groups = [set(split.groups.tolist()) for split in model.data.splits.values()]
     assert all(groups) and len(set().union(*groups)) == sum(map(len, groups))
     assert not model.has_regions and not model.folds
@@ -175,6 +177,37 @@ def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
     for row in ("Linear probe", "HybridCBM, submodular"):
         assert lines["leaky", row, "1"]["mean"] == lines["'=small", row, "1"]["mean"]
     assert "24 held-out pictures are left out" in (tmp_path / "curves.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_one_fit_gives_the_accuracy_with_copies_and_without(small, tmp_path):
+    data = checkpoint.load(small).data
+    train, test = data.splits["train"], data.splits["test"]
+    # Copies under wrong labels, so that the two counts must differ.
+    both = joined([test, replace(train, labels=(train.labels + 1) % 3)])
+    leaky = stored(tmp_path / "cifar10", replace(data, splits={**data.splits, "test": both}))
+    flags = ["--quick", "--methods", "probe", "--solver", "paper", "--out", tmp_path]
+    # Its results are the same but for the copies, like those of a release that counted none.
+    assert run_cli("reproduce", "methods", *flags, "--data", small).code == 0
+    assert not any(column == "with copies" for *_, column in figures(tmp_path / "methods.csv"))
+    result = run_cli("reproduce", "methods", *flags, "--data", leaky)
+    assert result.code == 0 and result.err.count("cifar10: Linear probe") == 1
+    lines = figures(tmp_path / "methods.csv")
+    for row, paper in (("Linear probe", "88.8"), ("HybridCBM", "88.03")):
+        without, counted = (lines["cifar10", row, name] for name in ("accuracy", "with copies"))
+        least = float(without["mean"]) * len(test) / len(both)
+        assert least - 0.01 <= float(counted["mean"]) < least + 2 < float(without["mean"])
+        assert counted["paper"] == paper
+
+
+@pytest.mark.slow
+def test_tuning_needs_validation_pictures(small, tmp_path):
+    data = checkpoint.load(small).data
+    copies = stored(
+        tmp_path / "copies", replace(data, splits={**data.splits, "val": data.splits["train"]})
+    )
+    message = refusal(*CURVES, "--data", copies, "--out", tmp_path / "out")
+    assert "too few different pictures for a validation split" in message
 
 
 @pytest.mark.slow
@@ -231,20 +264,20 @@ def test_the_interval_is_paired():
     rng = np.random.default_rng(0)
     theirs = 100.0 * (rng.random((1, 2000)) < 0.5)
     ours = np.where(np.arange(2000) < 80, 100.0, theirs)
-    gap = Outcome((ours,)).less(Outcome((theirs,)))
+    gap = summary([ours - theirs], interval=True)
     half_width = 1.96 * (ours - theirs).std() / 2000**0.5  # A fifth of the unpaired one.
-    assert gap.mean == pytest.approx((ours - theirs).mean())
-    assert gap.interval == pytest.approx((gap.mean - half_width, gap.mean + half_width), abs=0.06)
+    assert gap["mean"] == pytest.approx((ours - theirs).mean())
+    ends = gap["mean"] - half_width, gap["mean"] + half_width
+    assert (gap["low"], gap["high"]) == pytest.approx(ends, abs=0.06)
 
 
 def test_the_papers_figures_add_up():
-    names = "cub cifar10 cifar100 imagenet food101 dtd flowers102 ucf101 aircraft ham10000 resisc45"
-    for row, means in published.TABLE_1.values.items():
-        each = [published.table_7(name).values[row] for name in names.split()]
-        for shots in each[0]:
-            # Table 1 prints 57.58 where Table 7, and its own last column, give 57.85.
-            printed = 57.85 if means[shots] == 57.58 else means[shots]
-            assert np.mean([line[shots] for line in each]) == pytest.approx(printed, abs=0.1)
+    curves = pd.read_csv(PUBLISHED).query("experiment == 'curves' and column != 'mean'")
+    by_set = curves.pivot(index=["row", "column"], columns="only_for", values="paper")
+    # Table 1 prints 57.58 where Table 7, and its own last column, give 57.85.
+    means = by_set.pop("several").replace(57.58, 57.85)
+    assert by_set.shape == (18, 11)
+    assert by_set.mean(axis=1).tolist() == pytest.approx(means.tolist(), abs=0.1)
 
 
 @pytest.mark.parametrize(

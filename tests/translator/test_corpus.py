@@ -6,12 +6,17 @@ import pytest
 from miniatures import assertion
 
 from hybridcbm import HybridCBMError
-from hybridcbm.language.translator.corpus import CorpusReader, Example
-from hybridcbm.language.translator.store import Texts, split_key
+from hybridcbm.language.translator.corpus import Corpus, CorpusReader, split_key
+
+
+def stored(path, share=0):
+    corpus = Corpus(path.with_name("db"))
+    corpus.write([(path, False)], None, share, 0)
+    return corpus
 
 
 def texts(path, reader=None):
-    return [example.text for example in (reader or CorpusReader()).read(path)]
+    return [text for text, _ in (reader or CorpusReader()).read(path)]
 
 
 @pytest.mark.parametrize(("name", "pack"), [("a.csv", bytes), ("a.csv.gz", gzip.compress)])
@@ -40,14 +45,17 @@ def test_coco_gives_captions_and_their_pictures(tmp_path):
     (tmp_path / "one.jpg").touch()
     assert texts(path) == ["a red bus", "a dog"]
     reader = CorpusReader(tmp_path)
-    paired = Example("a red bus", tmp_path / "one.jpg")
-    assert list(reader.read(path)) == [Example("a red bus"), paired, Example("a dog")]
+    paired = "a red bus", str(tmp_path / "one.jpg")
+    assert list(reader.read(path)) == [("a red bus", ""), paired, ("a dog", "")]
     assert reader.skipped.total() == 2
 
 
 def test_concept_files_and_plain_text(tmp_path):
     (tmp_path / "c.json").write_text('{"cat": ["Soft fur"], "annotations": ["ink"]}')
     assert texts(tmp_path / "c.json") == ["soft fur", "ink"]
+    accented = ["é" * 9 + "a" * (n % 3) for n in range(9000)]  # Some straddle the reader's blocks.
+    (tmp_path / "c.json").write_text(json.dumps(accented, ensure_ascii=False), "utf-8")
+    assert texts(tmp_path / "c.json") == accented
     (tmp_path / "p.txt").write_bytes(b"\xef\xbb\xbfone\r\n\r\ncaf\xe9\n" + b"word " * 16 + b"\ntwo")
     reader = CorpusReader()
     assert texts(tmp_path / "p.txt", reader) == ["one", "two"]
@@ -67,14 +75,14 @@ def test_concept_files_and_plain_text(tmp_path):
 def test_a_useless_corpus_is_an_error(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(HybridCBMError, match=message):
-        Texts.build(tmp_path / "db", [(tmp_path / name, False)], CorpusReader(), 0, 0)
+        stored(tmp_path / name)
 
 
 def test_a_head_noun_lies_on_one_side_only(tmp_path):
     assert split_key("black wings with white bars") == split_key("long wing") == "wing"
     lines = [f"{look} thing{n} on a table" for look in ("red", "big", "red") for n in range(100)]
     (tmp_path / "p.txt").write_text("\n".join(lines))
-    rows = list(Texts.build(tmp_path / "db", [(tmp_path / "p.txt", False)], CorpusReader(), 0.2, 0))
+    rows = list(stored(tmp_path / "p.txt", 0.2))
     held, kept = ({split_key(r.text) for r in rows if r.held_out == side} for side in (True, False))
     assert len(rows) == 200
     assert 8 < len(held) < 35
@@ -87,8 +95,7 @@ def test_ten_times_the_captions_take_no_more_memory(tmp_path):
         captions = [{"image_id": n, "caption": " ".join(str(n))} for n in range(count)]
         (tmp_path / "c.json").write_text(json.dumps({"annotations": captions}))
         tracemalloc.start()
-        stored = Texts.build(tmp_path / "db", [(tmp_path / "c.json", False)], CorpusReader(), 0, 0)
-        assert sum(1 for _ in stored) == count
+        assert sum(1 for _ in stored(tmp_path / "c.json")) == count
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

@@ -4,11 +4,12 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 from helpers import finish, launch, refusal, run_cli
 
 from hybridcbm import HybridCBM, HybridCBMError, Translator, load_backbone
-from hybridcbm.language.translator import task as translator_task
 from hybridcbm.language.translator.presets import PRESETS
+from hybridcbm.language.translator.training import TranslatorTask
 
 PHRASES = [
     " ".join(words)
@@ -119,7 +120,7 @@ def test_two_processes_match_one_on_pictures_and_captions(flags, photos, tmp_pat
 def test_a_stopped_run_resumes(flags, tmp_path, monkeypatch):
     words = [*flags, "--epochs", 12]
     assert run_cli(*words, "--out", tmp_path / "unbroken").code == 0
-    forward = translator_task.TranslatorTask.forward
+    forward = TranslatorTask.forward
 
     def stopping(task, rows, step):
         if step == 7:
@@ -128,10 +129,12 @@ def test_a_stopped_run_resumes(flags, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr("hybridcbm.runtime.training_loop._SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(translator_task.TranslatorTask, "forward", stopping)
+        patch.setattr(TranslatorTask, "forward", stopping)
         assert run_cli(*words, "--out", tmp_path / "stopped").code == 130
     assert "Resuming from step" in run_cli(*words, "--out", tmp_path / "stopped").err
-    assert np.array_equal(weights(tmp_path / "unbroken"), weights(tmp_path / "stopped"))
+    gaps = np.abs(weights(tmp_path / "unbroken") - weights(tmp_path / "stopped"))
+    # CUDA sums in no fixed order, so only a CPU gives equal bits.
+    assert gaps.mean(dtype=float) <= (1e-4 if torch.cuda.is_available() else 0)
 
 
 def test_the_paper_preset_has_the_papers_size():

@@ -1,57 +1,62 @@
 """A trained translator: its decoder, its tokenizer and its memory of phrases."""
 
-import logging
 import os
 import tempfile
-from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import ModelCardData
 from tokenizers import Tokenizer
 
-from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
 from hybridcbm.encoders.space import EmbeddingSpace, Phrases, as_embeddings, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.translator.card import translator_card
-from hybridcbm.language.translator.network import PrefixDecoder, Shape
-from hybridcbm.language.translator.spelling import Phrasing, Speller
+from hybridcbm.language.translator.decoder import Phrasing, PrefixDecoder, Shape, Speller
+from hybridcbm.runtime.cards import card, plain, table
 from hybridcbm.runtime.files import assets_dir
 from hybridcbm.runtime.formats import Arrays, Format
 from hybridcbm.runtime.hub import Repository
 from hybridcbm.runtime.sources import is_path, lasting_name, locate, with_revision
 
-log = logging.getLogger(__name__)
-
 BUNDLED = "translator"
 TRANSLATOR = Format("HybridCBM translator", "translator.json", 1, ("decoder", "memory"))
-_UNPUBLISHED = "(unpublished)"
-# A vector is text already if it is almost as near to the mean phrase as the outermost phrases are.
-_TEXT_LIKE_SHARE = 0.85
-_NEIGHBOURS, _SHARPNESS = 8, 5
+_CARD = """\
+## Use
+
+```sh
+hybridcbm train --data PHOTOS --backbone ENCODER --translator {repo}
+```
+
+```python
+import hybridcbm
+
+translator = hybridcbm.Translator.from_pretrained("{repo}")
+print(translator.translate(vectors))  # N by {width} embeddings of that encoder
+```
+
+## Limits
+
+- It serves that encoder alone, and is refused with any other.
+- It writes short phrases in the words of its corpus. A name can be wrong, so a model measures how
+  closely each name follows its vector.
+- These files hold the corpus's words and some of its phrases, and no picture."""
 
 
+@dataclass(eq=False, repr=False)
 class Translator:
     """Names vectors of one encoder. Get one from `from_pretrained`."""
 
-    def __init__(
-        self,
-        space: EmbeddingSpace,
-        shape: Shape,
-        weights: Arrays,
-        tokenizer: Tokenizer,
-        phrasing: Phrasing,
-        memory: Phrases,
-        report: dict[str, Any],
-        source: str = "",
-    ) -> None:
-        self.space = space
-        self._shape, self._weights, self._tokenizer = shape, weights, tokenizer
-        self._phrasing = phrasing
-        self._memory, self._report, self._source = memory, report, source
+    space: EmbeddingSpace
+    _shape: Shape
+    _weights: Arrays
+    _tokenizer: Tokenizer
+    _phrasing: Phrasing
+    _memory: Phrases
+    _report: dict[str, Any]
+    _source: str = ""
 
     @classmethod
     def from_pretrained(
@@ -87,7 +92,12 @@ class Translator:
 
     def push_to_hub(self, repo: str, *, private: bool = False) -> str:
         """Upload it with a card, in one commit. Returns the repository's address."""
-        return self._push(Repository.opened(repo, private))
+        repository = Repository.opened(repo, private)
+        public = self._under("(unpublished)") if is_path(self.space.encoder) else self
+        with tempfile.TemporaryDirectory() as staging:
+            public.save_pretrained(staging)
+            text = public._card(repository.name)
+            return repository.push(Path(staging), text, TRANSLATOR.owns, "Upload the translator")
 
     def translate(self, vectors: Any, *, beams: int = 1) -> list[str]:
         """One phrase for each row: greedily, or the best of a beam search."""
@@ -98,45 +108,49 @@ class Translator:
         if count < 1:
             raise HybridCBMError(f"The number of beams must be 1 or more, not {count}.")
         rows = self._towards_text(unit(as_embeddings(vectors, self.space)))
-        device = self._decoder.prefix.weight.device
-        phrases: list[str] = []
-        size = max(1, WIDE_ROWS_AT_ONCE // count)
+        device, size, texts = self._decoder.prefix.weight.device, 512 // count + 1, []
         for start in range(0, len(rows), size):
             batch = torch.tensor(rows[start : start + size], device=device)
-            phrases += self._tokenizer.decode_batch(
-                self._decoder.decode(batch, count, self._speller).tolist()
-            )
-        beams = (phrases[start : start + count] for start in range(0, len(phrases), count))
-        return [list(dict.fromkeys(" ".join(text.split()) for text in each)) for each in beams]
-
-    def _push(self, repository: Repository) -> str:
-        with tempfile.TemporaryDirectory() as staging:
-            public = self._under(
-                _UNPUBLISHED if is_path(self.space.encoder) else self.space.encoder
-            )
-            public.save_pretrained(staging)
-            card = translator_card(repository.name, public.space, self._shape, self._report)
-            return repository.push(Path(staging), card, TRANSLATOR.owns, "Upload the translator")
+            tokens = self._decoder.decode(batch, count, self._speller)
+            texts += [text.strip() for text in self._tokenizer.decode_batch(tokens.tolist())]
+        return [list(dict.fromkeys(beams)) for beams in np.reshape(texts, (-1, count)).tolist()]
 
     def _under(self, encoder: str) -> "Translator":
-        """The same, with another name for its encoder."""
-        renamed = copy(self)
-        renamed.space = replace(self.space, encoder=encoder)
-        return renamed
+        """The same translator, with another name for its encoder."""
+        return replace(self, space=replace(self.space, encoder=encoder))
+
+    def _card(self, repo: str) -> str:
+        """What the Hub shows of it."""
+        loss = self._report["held_out_loss"]
+        rows = {
+            "Encoder": plain(self.space.encoder),
+            "Decoder": f"GPT-2; layers: {self._shape.layers}, width: {self._shape.width}",
+            "Training examples": f"{self._report['examples']:,}",
+            "Loss on unseen head nouns": "not measured" if loss is None else f"{loss:.2f} a token",
+        }
+        return card(
+            ModelCardData(library_name="hybridcbm", tags=["hybridcbm", "concept-translator"]),
+            f"# {plain(repo)}",
+            "A HybridCBM translator. It puts a vector into words, and so names learned concepts.",
+            table(("", ""), rows.items()),
+            _CARD.format(repo=repo, width=self.space.width),
+        )
 
     def _towards_text(self, rows: np.ndarray) -> np.ndarray:
-        """Pictures lie in another cone than text. Rebuild such rows from remembered phrases."""
+        """The rows, with those far from all text rebuilt from their 8 nearest remembered phrases.
+
+        Pictures lie in another cone than text, and the decoder may have seen none.
+        """
         if len(self._memory) < 2 or self._report.get("pictures"):
             return rows
-        memory = self._unit_memory
+        memory = unit(self._memory.vectors)
         centre = memory.mean(0)
-        far = rows @ centre < _TEXT_LIKE_SHARE * np.quantile(memory @ centre, 0.01)
-        if not far.any():
-            return rows
-        likeness = torch.tensor(rows[far] @ memory.T)
-        best, nearest = likeness.topk(min(_NEIGHBOURS, len(memory)))
-        shares = (_SHARPNESS * best / likeness.std(1, keepdim=True).clamp(min=1e-9)).softmax(1)
-        rows[far] = unit(np.einsum("nk,nkd->nd", shares.numpy(), memory[nearest.numpy()]))
+        # A row is text if it is almost as near to the mean phrase as the outermost phrases are.
+        if (is_far := rows @ centre < 0.85 * np.quantile(memory @ centre, 0.01)).any():
+            cosines = torch.tensor(rows[is_far] @ memory.T)
+            best, nearest = cosines.topk(min(8, len(memory)))
+            shares = (5 * best / cosines.std(1, keepdim=True).clamp(min=1e-9)).softmax(1)
+            rows[is_far] = unit(np.einsum("nk,nkd->nd", shares, memory[nearest.numpy()]))
         return rows
 
     @cached_property
@@ -144,16 +158,11 @@ class Translator:
         return Speller(self._tokenizer, self._phrasing.words)
 
     @cached_property
-    def _unit_memory(self) -> np.ndarray:
-        return unit(self._memory.vectors)
-
-    @cached_property
     def _decoder(self) -> PrefixDecoder:
-        """Built on first use: importing GPT-2 takes seconds, and a refit needs only the memory."""
+        """The decoder. It takes seconds to build, and a refit needs only the memory."""
         decoder = PrefixDecoder(self._shape)
-        with torch.no_grad():
-            for name, parameter in decoder.named_parameters():
-                parameter.copy_(torch.tensor(self._weights[name]))
+        for name, parameter in decoder.named_parameters():
+            parameter.data.copy_(torch.tensor(self._weights[name]))
         return decoder.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
 

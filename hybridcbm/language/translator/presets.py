@@ -1,4 +1,4 @@
-"""The translator's sizes and schedules."""
+"""The translator's sizes and schedules. This imports no torch, so that `--help` can list them."""
 
 from dataclasses import dataclass
 

@@ -1,71 +1,60 @@
 """How well a translator restores captions that it never trained on."""
 
 import random
-import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 from sacrebleu.metrics import BLEU
 
-from hybridcbm.budgets import SMALL_SAMPLE
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.language.translator.corpus import CorpusReader
+from hybridcbm.language.translator.corpus import CorpusReader, is_held_out
 from hybridcbm.language.translator.model import Translator
-from hybridcbm.language.translator.store import Texts
+
+_SAMPLED = 200
 
 
-@dataclass(frozen=True)
-class CaptionScores:
-    """BLEU-4, from 0 to 100, with one reference a caption. `why_not` explains a None."""
+class CaptionScores(NamedTuple):
+    """BLEU-4, from 0 to 100, with one reference a caption. `why_not` explains a None.
 
+    `restored` pairs each caption with what the translator wrote from its embedding.
+    """
+
+    captions: int = 0
+    restored: Sequence[tuple[str, str]] = ()
     from_text: float | None = None
     from_pictures: float | None = None
-    captions: int = 0
     why_not: str | None = None
-    restored: tuple[tuple[str, str], ...] = ()
 
 
 def caption_bleu(
-    translator: Translator,
-    embedder: Embedder,
-    captions: Path,
-    pictures: Path | None = None,
+    translator: Translator, embedder: Embedder, captions: Path, pictures: Path | None = None
 ) -> CaptionScores:
-    """Score a sample of the captions that the translator's own split keeps from training.
+    """The scores on a sample of the captions that the translator's own split holds out.
 
-    `captions` is any corpus file, and `pictures` the folder of a COCO file's pictures.
+    `captions` is any corpus file, and `pictures` the folder of a COCO file's pictures. The split
+    goes by head noun, so it holds whatever the translator's corpus was.
     """
     embedder.encoder.space.require(translator.space, "The translator")
-    picture_of = _held_out(translator, captions, pictures)
-    texts = list(picture_of)
-    if not texts:
-        what = f"with a picture in {pictures} " if pictures else ""
-        why_not = f"no caption of {captions} {what}is held out from the translator's training"
+    share, seed = translator._report["held_out_share"], translator._report["seed"]
+    picture_of = {
+        text: picture
+        for text, picture in CorpusReader(pictures).read(captions)
+        if is_held_out(text, share, seed) and (picture or not pictures)
+    }
+    if not picture_of:
+        which = f"with a picture in {pictures} " if pictures else ""
+        why_not = f"no caption of {captions} {which}is held out from the translator's training"
         return CaptionScores(why_not=why_not)
-    texts = random.Random(0).sample(texts, min(SMALL_SAMPLE, len(texts)))
-
-    def restore(vectors: np.ndarray) -> tuple[float, list[str]]:
-        written = translator.translate(vectors)
-        return BLEU().corpus_score(written, [texts]).score, written
-
-    from_text, written = restore(embedder.phrases(texts, "Embedding captions"))
-    restored = tuple(zip(texts, written, strict=True))
-    if pictures is None:
-        return CaptionScores(from_text, None, len(texts), "no pictures were given", restored)
-    from_pictures, _ = restore(embedder.pictures([Path(picture_of[text]) for text in texts]))
-    return CaptionScores(from_text, from_pictures, len(texts), None, restored)
-
-
-def _held_out(translator: Translator, captions: Path, pictures: Path | None) -> dict[str, str]:
-    """Each caption's picture. The split goes by head noun, so it holds whatever the corpus was."""
-    share, seed = translator._report.get("held_out_share", 0), translator._report.get("seed", 0)
-    with tempfile.TemporaryDirectory() as folder:
-        rows = Texts.build(
-            Path(folder) / "texts", [(captions, False)], CorpusReader(pictures), share, seed
-        )
-        return {
-            row.text: row.picture
-            for row in rows
-            if row.held_out and (row.picture or pictures is None)
-        }
+    texts = random.Random(0).sample(list(picture_of), min(_SAMPLED, len(picture_of)))
+    bleu = BLEU(references=[texts])
+    written = translator.translate(embedder.phrases(texts, "Embedding captions"))
+    found = (
+        len(texts),
+        list(zip(texts, written, strict=True)),
+        bleu.corpus_score(written, None).score,
+    )
+    if not pictures:
+        return CaptionScores(*found, why_not="no pictures were given")
+    written = translator.translate(embedder.pictures([Path(picture_of[text]) for text in texts]))
+    return CaptionScores(*found, bleu.corpus_score(written, None).score)

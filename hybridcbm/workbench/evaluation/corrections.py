@@ -1,25 +1,19 @@
 """How accuracy rises as a person corrects more of each picture's concepts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hybridcbm.budgets import SAMPLE
-from hybridcbm.method.bank import ConceptBank, with_levels
+from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.decisions import UNKNOWN, Decisions
-from hybridcbm.method.held_out import HeldOut, Trial
+from hybridcbm.method.held_out import HeldOut
 from hybridcbm.method.lessons import answers_about, chance_of, scores_for
-from hybridcbm.method.model import Fit
-from hybridcbm.method.pictures import FeatureSet
 
 Order = Literal["least sure", "random"]
 ORDERS: tuple[Order, ...] = ("least sure", "random")
 
 
-@dataclass(frozen=True, eq=False)
-class Corrections:
+class Corrections(NamedTuple):
     """`is_right[n]` says which pictures are right once `n` concepts of each are corrected.
 
     The `truth` is the user's "answers". Where they gave none for these pictures, it is the
@@ -32,69 +26,50 @@ class Corrections:
 
     @property
     def accuracies(self) -> list[float]:
-        """In percent, from no correction to all."""
+        """The accuracies in percent, from no correction to all."""
         return (100 * self.is_right.mean(1)).tolist()
 
 
 def correction_curve(
     held_out: HeldOut, decisions: Decisions, order: Order = "least sure", seed: int = 0
 ) -> Corrections:
-    """Correct one more concept of each picture at every step, as `what_if` with true or false does.
+    """Which pictures are right as their concepts are corrected one by one, as by `what_if`.
 
     The columns follow `held_out.pictures`. A picture with no concept left keeps its last answer.
     """
     trials = [(fit, pictures) for fit, _, pictures in held_out.trials if len(pictures)]
     truths = [answers_about(fit.bank, pictures.ids, decisions) for fit, pictures in trials]
-    has_answers = any((each != UNKNOWN).any() for each in truths)
+    has_answers = any((truth != UNKNOWN).any() for truth in truths)
     if not has_answers:
-        trials = [
-            (_with_levels(each), each.pictures) for each in held_out.trials if len(each.pictures)
+        truths = [
+            fit.bank.names.membership(len(fit.head.bias))[pictures.labels].astype(np.int8)
+            for fit, pictures in trials
         ]
-        truths = [_by_class(fit, pictures) for fit, pictures in trials]
-    steps = max(int((each != UNKNOWN).sum(1).max()) for each in truths)
-    rng, is_right = np.random.default_rng(seed), []
+    steps = max((truth != UNKNOWN).sum(1).max() for truth in truths)
+    rng, curves = np.random.default_rng(seed), []
     for (fit, pictures), truth in zip(trials, truths, strict=True):
         scores = fit.scores(pictures)
         sureness = rng.random(scores.shape) if order == "random" else _sureness(fit.bank, scores)
-        logits = _corrected_logits(fit, scores, truth, sureness, steps)
-        is_right.append([each.argmax(1) == pictures.labels for each in logits])
-    return Corrections("answers" if has_answers else "classes", np.hstack(is_right))
-
-
-def _with_levels(trial: Trial) -> Fit:
-    """An earlier format stored a fold's concepts without them."""
-    fit, train, _ = trial
-    some = train.even_sample(SAMPLE)
-    return fit._replace(bank=with_levels(fit.bank, fit.scores(some), some.labels)) if some else fit
-
-
-def _by_class(fit: Fit, pictures: FeatureSet) -> np.ndarray:
-    return fit.bank.names.membership(len(fit.head.bias))[pictures.labels].astype(np.int8)
+        is_known = (truth != UNKNOWN) & [concept.levels is not None for concept in fit.bank.entries]
+        changes = np.where(is_known, scores_for(truth, fit.bank) - scores, 0)
+        turns = np.argsort(np.where(is_known, sureness, np.inf), axis=1, kind="stable")
+        logits, rows = fit.head.logits(scores), np.arange(len(scores))
+        curve = [logits.argmax(1) == pictures.labels]
+        for concepts in turns.T[:steps]:
+            logits = logits + changes[rows, concepts, None] * fit.head.weights.T[concepts]
+            curve.append(logits.argmax(1) == pictures.labels)
+        # A fold may have fewer concepts than the others.
+        curves.append(curve + curve[-1:] * (steps + 1 - len(curve)))
+    return Corrections("answers" if has_answers else "classes", np.hstack(curves))
 
 
 def _sureness(bank: ConceptBank, scores: np.ndarray) -> np.ndarray:
     """How far each chance is from a half. An untaught concept's runs between its two levels."""
     chances = np.empty_like(scores)
-    for column, (concept, own) in enumerate(zip(bank.entries, scores.T, strict=True)):
+    for column, concept in enumerate(bank.entries):
         if concept.calibration:
-            chances[:, column] = chance_of(concept, own)
+            chances[:, column] = chance_of(concept, scores[:, column])
         else:
             absent, present = concept.levels or (0, 1)
-            chances[:, column] = (own - absent) / max(present - absent, 1e-9)
+            chances[:, column] = (scores[:, column] - absent) / max(present - absent, 1e-9)
     return np.abs(chances - 0.5)
-
-
-def _corrected_logits(
-    fit: Fit, scores: np.ndarray, truth: np.ndarray, sureness: np.ndarray, steps: int
-) -> Iterator[np.ndarray]:
-    """Pictures by classes, before any correction and after each of the steps."""
-    is_known = (truth != UNKNOWN) & [each.levels is not None for each in fit.bank.entries]
-    changes = np.where(is_known, scores_for(truth, fit.bank) - scores, 0)
-    turns = np.argsort(np.where(is_known, sureness, np.inf), axis=1, kind="stable")
-    logits, rows = fit.head.logits(scores), np.arange(len(scores))
-    yield logits
-    for step in range(steps):
-        if step < turns.shape[1]:  # A fold may have fewer concepts than the others.
-            concepts = turns[:, step]
-            logits = logits + changes[rows, concepts, None] * fit.head.weights.T[concepts]
-        yield logits

@@ -1,1 +1,0 @@
-"""The methods that HybridCBM is compared with. `registry.py` lists them."""

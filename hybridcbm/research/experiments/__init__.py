@@ -1,1 +1,0 @@
-"""The paper's tables and figures. Each experiment takes a `Plan` and gives a `Report`."""
