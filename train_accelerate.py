@@ -2,7 +2,8 @@
 
 import sys
 
-from hybridcbm.cli import main_for_training
+from hybridcbm.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main_for_training())
+    words = sys.argv[1:]
+    sys.exit(main(words if words[:1] in (["translator"], ["train"]) else ["train", *words]))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from hybridcbm.config import VERSION
 
 if TYPE_CHECKING:
+    from hybridcbm.classifier import HybridCBM
     from hybridcbm.config import Config
     from hybridcbm.encoders.registry import load_backbone
     from hybridcbm.errors import HybridCBMError
-    from hybridcbm.estimator.classifier import HybridCBM
     from hybridcbm.language.translator.model import Translator
 
 __version__ = VERSION
@@ -18,7 +18,7 @@ __all__ = ["Config", "HybridCBM", "HybridCBMError", "Translator", "load_backbone
 
 _HOMES = {
     "Config": "config",
-    "HybridCBM": "estimator.classifier",
+    "HybridCBM": "classifier",
     "HybridCBMError": "errors",
     "Translator": "language.translator.model",
     "load_backbone": "encoders.registry",

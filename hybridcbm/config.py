@@ -1,9 +1,11 @@
-"""Every training setting, with its default. Light to import, so that `--help` is quick."""
+"""Every training setting, with its default. It imports no torch, so that `--help` is quick."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
-from numbers import Integral, Real
+from functools import wraps
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import ConfigDict, Field, ValidationError
+from pydantic.dataclasses import dataclass
 
 from hybridcbm.errors import HybridCBMError
 
@@ -19,73 +21,77 @@ SHORT_NAMES = {
     for name in _OPENAI.split()
 }
 ENCODER_MODES = ("exact", "fast")
-SOLVERS = ("fast", "paper")
-CHOICES: dict[str, Collection[str]] = {"selection": ("submodular", "random"), "solver": SOLVERS}
 
-_WHOLE = {"per_class": 1, "shots": 1, "seed": 0, "nec": 1, "epochs": 1, "batch_size": 1}
-_SWITCHES = ("grounded", "regions", "balanced", "as_published")
-_SHARES = ("ratio", "margin", "min_fidelity", "needed_accuracy")
-_WEIGHTS = ("discriminability", "orthogonality", "alignment", "alpha", "beta")
-_POSITIVE = ("score_scale", "concept_lr", "head_lr")
-MOST_TILES = 12
-_OPTIONAL = ("shots", "tiles", "margin", "min_fidelity", "score_scale", "needed_accuracy")
+Selection = Literal["submodular", "random"]
+Solver = Literal["fast", "paper"]
+CHOICES = {"selection": get_args(Selection), "solver": get_args(Solver)}
+Count = Annotated[int, Field(ge=1, le=2**31)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, le=1e30)]
+Positive = Annotated[Weight, Field(gt=0)]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(
+    frozen=True, kw_only=True, config=ConfigDict(extra="forbid", use_attribute_docstrings=True)
+)
 class Config:
-    """Training settings. docs/reference.md says what each does, and what `None` stands for."""
+    """The settings of training. Each is a flag of `train` too, whose help is its docstring."""
 
-    ratio: float = 0.5
-    per_class: int = 10
-    shots: int | None = None
-    selection: str = "submodular"
-    solver: str = "fast"
-    seed: int = 0
+    ratio: Share = 0.5
+    """the share of the concepts that are dynamic"""
+    per_class: Count = 10
+    """concepts a class"""
+    shots: Count | None = None
+    """training pictures a class (default: all)"""
+    selection: Selection = "submodular"
+    """how static concepts are chosen"""
+    solver: Solver = "fast"
+    """paper follows the paper's training"""
+    seed: Annotated[int, Field(ge=0, le=2**31)] = 0
+    """seeds the splits, the sampling and the solver"""
     grounded: bool = False
-    needed_accuracy: float | None = None
-    min_fidelity: float | None = None
+    """replace each dynamic concept by its name, and fit the weights again"""
+    needed_accuracy: Share | None = None
+    """such as 0.95: mark the answers that a person must check"""
+    min_fidelity: Share | None = None
+    """show a name as a likeness unless it follows its concept this closely"""
     multi_label: bool | None = None
+    """a picture may have several classes (default: as a table says)"""
 
-    discriminability: float = 1.0
-    orthogonality: float = 0.1
-    alignment: float = 0.01
+    discriminability: Weight = 1.0
+    """the weight of the loss that makes a dynamic concept tell its class"""
+    orthogonality: Weight = 0.1
+    """the weight of the loss that keeps concepts unlike each other"""
+    alignment: Weight = 0.01
+    """the weight of the loss that draws dynamic concepts towards the phrases"""
 
-    # The fast solver's own settings.
     regions: bool = True
-    tiles: int | None = None
-    nec: int = 15
+    """look at the parts of a picture; without, it is one region"""
+    tiles: Annotated[int, Field(ge=1, le=12)] | None = None
+    """read a picture in N tiles along its longer side (default: as they help)"""
+    nec: Count = 15
+    """non-zero weights a class"""
     balanced: bool = False
+    """weight all classes alike, whatever their size"""
 
-    # The paper solver's own settings.
-    alpha: float = 1.0
-    beta: float = 0.1
-    margin: float | None = None
-    epochs: int = 5000
-    batch_size: int = 512
-    concept_lr: float = 1e-3
-    head_lr: float = 5e-5
-    score_scale: float | None = None
+    alpha: Weight = 1.0
+    """the weight of the class-name term"""
+    beta: Weight = 0.1
+    """the weight of the between-class term"""
+    margin: Share | None = None
+    """the wanted likeness to the class name (default: from the encoder or the data)"""
+    epochs: Count = 5000
+    """the most passes over the training pictures"""
+    batch_size: Count = 512
+    """pictures a step, over all processes"""
+    concept_lr: Positive = 1e-3
+    """the learning rate of the dynamic concepts"""
+    head_lr: Positive = 5e-5
+    """the learning rate of the weights"""
+    score_scale: Positive | None = None
+    """a factor on the scores (default: from the encoder or the data)"""
     as_published: bool = False
-
-    def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise self._refusal(name, " or ".join(choices))
-        for name in _SWITCHES:
-            if getattr(self, name) not in (True, False):
-                raise self._refusal(name, "True or False")
-            object.__setattr__(self, name, bool(getattr(self, name)))
-        if self.multi_label not in (True, False, None):
-            raise self._refusal("multi_label", "True, False or None")
-        self._check("tiles", Integral, 1, MOST_TILES, f"a whole number from 1 to {MOST_TILES}")
-        for name, least in _WHOLE.items():
-            self._check(name, Integral, least, 2**31, f"a whole number from {least} up")
-        for name in _SHARES:
-            self._check(name, Real, 0, 1, "between 0 and 1")
-        for name in _WEIGHTS:
-            self._check(name, Real, 0, 1e30, "a number from 0 up")
-        for name in _POSITIVE:
-            self._check(name, Real, 1e-30, 1e30, "a number above 0")
+    """the paper's own schedule: hours on a large set, and poor on a small one"""
 
     @property
     def dynamic_per_class(self) -> int:
@@ -96,14 +102,28 @@ class Config:
     def static_per_class(self) -> int:
         return self.per_class - self.dynamic_per_class
 
-    def _check(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
-        value = getattr(self, name)
-        if value is None and name in _OPTIONAL:
-            return
-        if not (isinstance(value, kind) and low <= value <= high):  # type: ignore[operator]
-            raise self._refusal(name, wanted)
-        # NumPy's scalars would not survive the trip to JSON.
-        object.__setattr__(self, name, (int if kind is Integral else float)(getattr(self, name)))
 
-    def _refusal(self, name: str, wanted: str) -> HybridCBMError:
-        return HybridCBMError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+# The settings that only one solver reads.
+SOLVER_SETTINGS = {
+    "fast": "regions tiles nec balanced".split(),
+    "paper": (
+        "alpha beta margin epochs batch_size concept_lr head_lr score_scale as_published"
+    ).split(),
+}
+_validate = Config.__init__
+
+
+@wraps(_validate)
+def _init_with_plain_errors(self: Config, **settings: Any) -> None:
+    """pydantic's own error runs to several lines, and ends in a web address."""
+    try:
+        _validate(self, **settings)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name, wanted = fault["loc"][0], fault["msg"].partition("should be ")[2].partition(",")[0]
+        if name not in Config.__annotations__:
+            raise HybridCBMError(f"There is no setting {name!r}. See `help(Config)`.") from None
+        raise HybridCBMError(f"{name} must be {wanted}, not {fault['input']!r}.") from None
+
+
+Config.__init__ = _init_with_plain_errors  # type: ignore[method-assign]

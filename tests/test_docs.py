@@ -16,7 +16,7 @@ from manual import activated, blocks, like_a_clone, run_commands, shell, text_of
 from scenes import save_streets, scene
 
 from hybridcbm import HybridCBM
-from hybridcbm.cli.arguments import parser
+from hybridcbm.cli import parser
 from hybridcbm.encoders import registry
 
 MANUAL = sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))

@@ -91,8 +91,10 @@ def test_misuse_is_named(estimator, xy, trained):
         estimator.predict(xy[0])
     with pytest.raises(HybridCBMError, match="one label for each of the 39"):
         estimator.fit(xy[0], [0, 1])
-    with pytest.raises(HybridCBMError, match="no setting 'ration'"):
+    with pytest.raises(TypeError, match="'ration'"):
         HybridCBM(ration=1)
+    with pytest.raises(HybridCBMError, match="no setting 'ration'"):
+        HybridCBM.from_pretrained(trained).refit(ration=1)
     with pytest.raises(HybridCBMError, match="Cannot use the device 'abacus'"):
         HybridCBM.from_pretrained(trained, device="abacus")
 

@@ -23,7 +23,7 @@ SIGNATURES = {
     "HybridCBM.predict": "X",
     "HybridCBM.predict_proba": "X",
     "HybridCBM.score": "X y [sample_weight]",
-    "HybridCBM.evaluate": "[X y]",
+    "HybridCBM.evaluate": "[X y] * [details]",
     "HybridCBM.transform": "X",
     "HybridCBM.get_feature_names_out": "[input_features]",
     "HybridCBM.out_of_scope": "X",
@@ -87,14 +87,14 @@ FLAGS = {
     "--quick --seeds --solver --methods --shots --ratios --text-judge --picture-judge --server "
     "--judged-classes curves methods interpretability ratios losses precision figures",
     "explain": "model pictures --json --out --checker --server --versus",
-    "evaluate": f"model --data {READING} --json",
+    "evaluate": f"model --data {READING} --json --details",
     "app": "--model --revision --translator --port --workspace --checker --server --read-only "
     "--device",
     "export": "model --out --crops",
     "sort": "model pictures --out",
     "audit": f"model --data {READING} --json --report --fix --ignore-region --relabel "
     "--needed-accuracy --out --suspect --repair --dismiss",
-    "edit": "model --rename --remove --remove-from --add --teach --phrases --out",
+    "edit": "model --rename --remove --remove-from --add --teach --phrases --crops --out",
     "push": "FOLDER REPO --private --embeddings --no-embeddings",
     "space": "REPO --model --examples",
 }
@@ -141,6 +141,13 @@ def test_the_manual_gives_each_setting_with_its_default():
             assert as_shown == ("on" if default else "off"), name
         elif default is not None:
             assert as_shown == str(default), name
+
+
+def test_every_setting_is_a_named_keyword_with_the_same_default():
+    keywords = inspect.signature(HybridCBM).parameters
+    assert {name: keywords[name].default for name in asdict(Config())} == asdict(Config())
+    assert HybridCBM().get_params().keys() == keywords.keys()
+    assert repr(HybridCBM(nec=5)) == "HybridCBM(nec=5)"
 
 
 def test_the_settings_and_the_error():

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
+from safetensors import SafetensorError
 
 from hybridcbm.errors import HybridCBMError, first_line
 
@@ -17,8 +18,8 @@ from hybridcbm.errors import HybridCBMError, first_line
 def locked(folder: Path, *, shared: bool = False, refusal: str | None = None) -> Iterator[None]:
     """Wait for the folder's other users, or raise `refusal` if there is one.
 
-    The lock is on the folder itself: it needs no file, so it serves a read-only folder, and it ends
-    with its process. Windows and some network disks have no such lock, and go without.
+    The lock is on the folder itself, which `filelock` cannot do: it leaves no file, serves a
+    read-only folder, and may be shared. Windows and some network disks go without.
     """
     with ExitStack() as stack:
         with suppress(ImportError, OSError):
@@ -34,38 +35,38 @@ def locked(folder: Path, *, shared: bool = False, refusal: str | None = None) ->
         yield
 
 
+@contextmanager
+def reporting_failure(path: Path) -> Iterator[None]:
+    """Turn a failure to write into one message that names `path`."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
+
+
 def require_writable(folder: Path) -> None:
     """Fail before a long run, not after it. Creates nothing."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
+    existing = next(filter(Path.exists, [folder, *folder.absolute().parents]))
+    with reporting_failure(folder):
         tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which takes the place of `path` only once it is whole."""
-    try:
+    with reporting_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _partial(path) as partial:
+        # Two writers of one path must not share a file.
+        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+        try:
             yield partial
             commit(partial, path)
-    except OSError as error:
-        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
-
-
-@contextmanager
-def _partial(path: Path) -> Iterator[Path]:
-    # Two writers of one path must not share a file.
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        yield partial
-    finally:
-        partial.unlink(missing_ok=True)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def commit(partial: Path, path: Path) -> None:
+    """Rename a file once its content is safely on the disk."""
     with partial.open("r+b") as file:
         os.fsync(file.fileno())
     partial.replace(path)
@@ -77,24 +78,20 @@ def digest_of_file(path: Path) -> str:
 
 
 def assets_dir() -> Path:
-    """A wheel holds the assets inside the package; a checkout holds them beside it."""
+    """The bundled files: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
-    for folder in (package / "_assets", package.parent / "assets"):
-        if folder.is_dir():
-            return folder
-    raise HybridCBMError(f"The bundled assets are missing from {package}. Reinstall HybridCBM.")
+    return package / "_assets" if (package / "_assets").is_dir() else package.parent / "assets"
 
 
 def cache_dir() -> Path:
-    if chosen := os.environ.get("HYBRIDCBM_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hybridcbm"
+    home = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.getenv("HYBRIDCBM_CACHE") or home / "hybridcbm")
 
 
 def workspace_dir() -> Path:
     """Where the app keeps its user's work, unless a flag says otherwise."""
-    chosen = os.environ.get("HYBRIDCBM_WORKSPACE")
-    return Path(chosen) if chosen else user_data_path("hybridcbm", appauthor=False) / "workspace"
+    usual = user_data_path("hybridcbm", appauthor=False) / "workspace"
+    return Path(os.getenv("HYBRIDCBM_WORKSPACE") or usual)
 
 
 def example_photos(of_all_models: bool = False) -> list[Path]:

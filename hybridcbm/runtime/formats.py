@@ -15,21 +15,34 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
-from safetensors.torch import load_file
+from safetensors.numpy import load_file, save_file
 
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.runtime.files import commit, digest_of_file, locked, require_writable
+from hybridcbm.runtime.files import (
+    commit,
+    digest_of_file,
+    locked,
+    reporting_failure,
+    require_writable,
+)
 
 Arrays = Mapping[str, np.ndarray]
 _SIGNS_OF_DAMAGE = (
-    *(OSError, SafetensorError, RuntimeError, OverflowError),
-    *(ValueError, TypeError, IndexError, AttributeError),
+    OSError,
+    SafetensorError,
+    RuntimeError,
+    OverflowError,
+    ValueError,
+    TypeError,
+    IndexError,
+    AttributeError,
 )
 
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of stored folder: the name of its JSON file, and its groups of arrays."""
+
     kind: str
     manifest: str
     version: int
@@ -37,7 +50,7 @@ class Format:
 
     @property
     def patterns(self) -> list[str]:
-        """Of the format's own files."""
+        """Glob patterns of the format's files, with the manifest first."""
         return [self.manifest, *(f"{group}-*.safetensors" for group in self.groups)]
 
     def is_in(self, folder: Path) -> bool:
@@ -61,45 +74,49 @@ class Format:
         require_writable(folder)
 
     def owns(self, name: str) -> bool:
-        """Stricter than `patterns`, which another library's `model-1-of-2.safetensors` matches."""
+        """Whether a file is ours. `patterns` match another's `model-1-of-2.safetensors` too."""
         tensors = rf"({'|'.join(self.groups)})-[0-9a-f]{{12}}\.safetensors"
         return name == self.manifest or bool(re.fullmatch(tensors, name))
 
     def write(self, folder: Path, fields: Mapping[str, Any], groups: Mapping[str, Arrays]) -> None:
         self.require_replaceable(folder)
-        try:
+        with reporting_failure(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            with locked(folder), self._staging(folder) as staging:
-                checksums = {
-                    group: _write_arrays(staging, group, groups[group]) for group in self.groups
-                }
+            with self._staging(folder) as staging:
+                checksums = {name: _save(groups[name], staging / name) for name in self.groups}
                 head = {"format": self.kind, "version": self.version, "sha256": checksums}
                 text = json.dumps({**head, **fields}, allow_nan=False, separators=(",", ":"))
                 (staging / self.manifest).write_text(text + "\n", encoding="ascii")
-                files = {_file_name(*pair): pair[1] for pair in checksums.items()}
-                for name, checksum in files.items():
+                paths = {group: _path(folder, group, checksums) for group in self.groups}
+                for group, path in paths.items():
                     # Windows forbids replacing a file that a loaded model has mapped.
-                    if not (
-                        (folder / name).is_file() and digest_of_file(folder / name) == checksum
-                    ):
-                        commit(staging / name, folder / name)
+                    if not path.is_file() or digest_of_file(path) != checksums[group]:
+                        commit(staging / group, path)
                 commit(staging / self.manifest, folder / self.manifest)
-                self._sweep(folder, keep=[*files, self.manifest])
-        except (OSError, SafetensorError) as error:
-            raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
+                self._sweep(folder, keep=[folder / self.manifest, *paths.values()])
 
     @contextmanager
-    def read(self, folder: Path) -> Iterator[tuple[dict[str, Any], dict[str, Arrays]]]:
-        """Yield the fields and the arrays. Whatever then does not fit is reported as damage."""
-        path = folder / self.manifest
+    def read(
+        self, folder: Path, copy_only: str | None = None
+    ) -> Iterator[tuple[dict[str, Any], dict[str, Arrays]]]:
+        """Yield the fields and the arrays. Whatever then does not fit is reported as damage.
+
+        The arrays are mapped into memory, which takes torch. `copy_only` reads one group without.
+        """
+        manifest, groups = folder / self.manifest, {}
         with locked(folder, shared=True):
             fields = self.fields(folder)
-            with _reporting_damage(path):
+            with _reporting_damage(manifest):
+                checksums = fields["sha256"]
                 # An earlier version may have had fewer groups.
-                listed = fields["sha256"]
-                checksums = {group: str(listed[group]) for group in self.groups if group in listed}
-            groups = {group: _read_arrays(folder, group, own) for group, own in checksums.items()}
-        with _reporting_damage(path):
+                wanted = [copy_only] if copy_only else checksums.keys() & self.groups
+                paths = {group: _path(folder, group, checksums) for group in wanted}
+            for group, path in paths.items():
+                with _reporting_damage(path):
+                    if digest_of_file(path) != checksums[group]:
+                        raise ValueError("its checksum differs, so it was cut short or changed")
+                    groups[group] = load_file(path) if copy_only else _mapped(path)
+        with _reporting_damage(manifest):
             yield fields, groups
 
     def fields(self, folder: Path, name: str | None = None) -> dict[str, Any]:
@@ -122,52 +139,48 @@ class Format:
         return fields
 
     def remove(self, folder: Path) -> None:
-        if not folder.is_dir() or self.is_foreign(folder):
-            return
-        with locked(folder), self._staging(folder):
-            (folder / self.manifest).unlink(missing_ok=True)
-            self._sweep(folder, keep=[])
+        """Delete the format's own files."""
+        if folder.is_dir() and not self.is_foreign(folder):
+            with self._staging(folder):
+                (folder / self.manifest).unlink(missing_ok=True)
+                self._sweep(folder, keep=[])
 
     @contextmanager
     def _staging(self, folder: Path) -> Iterator[Path]:
-        """It has one name, so that what a killed writer left is cleared by the next."""
+        """Lock the folder, and yield an empty one in it. It clears what a killed writer left."""
         staging = folder / f".{self.manifest}.staging"
-        try:
-            shutil.rmtree(staging, ignore_errors=True)
-            staging.mkdir()
-            yield staging
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+        with locked(folder):
+            try:
+                shutil.rmtree(staging, ignore_errors=True)
+                staging.mkdir()
+                yield staging
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
 
-    def _sweep(self, folder: Path, keep: list[str]) -> None:
+    def _sweep(self, folder: Path, keep: list[Path]) -> None:
         for path in folder.iterdir():
-            if self.owns(path.name) and path.name not in keep:
+            if self.owns(path.name) and path not in keep:
                 with suppress(OSError):  # Windows keeps a file that a reader has mapped.
                     path.unlink()
 
 
-def _file_name(group: str, checksum: str) -> str:
-    return f"{group}-{checksum[:12]}.safetensors"
+def _path(folder: Path, group: str, checksums: Mapping[str, str]) -> Path:
+    return folder / f"{group}-{checksums[group][:12]}.safetensors"
 
 
-def _write_arrays(folder: Path, group: str, arrays: Arrays) -> str:
-    path = folder / group
+def _save(arrays: Arrays, path: Path) -> str:
+    """The checksum of the file, once it is written."""
     path.touch()
     mode = path.stat().st_mode
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     path.chmod(mode)  # safetensors would leave it readable by its owner alone.
-    checksum = digest_of_file(path)
-    path.rename(folder / _file_name(group, checksum))
-    return checksum
+    return digest_of_file(path)
 
 
-def _read_arrays(folder: Path, group: str, checksum: str) -> Arrays:
-    path = folder / _file_name(group, checksum)
-    with _reporting_damage(path):
-        if digest_of_file(path) != checksum:
-            raise ValueError("its checksum differs, so it was cut short or changed")
-        # The torch loader maps the file into memory; the NumPy one would copy it.
-        return {name: tensor.numpy() for name, tensor in load_file(path).items()}
+def _mapped(path: Path) -> Arrays:
+    import safetensors.torch
+
+    return {name: tensor.numpy() for name, tensor in safetensors.torch.load_file(path).items()}
 
 
 @contextmanager

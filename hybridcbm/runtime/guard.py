@@ -1,7 +1,7 @@
 """The one guard on all that is written: a command replaces only its own, unchanged output.
 
 A file is known by its digest, which the cache notes when it is written. A model is known by the
-decisions that it holds. A card on the Hub lists the digests of its passages (`cards.py`).
+decisions that it holds. A card on the Hub lists the digests of its passages (`hub.py`).
 """
 
 import csv

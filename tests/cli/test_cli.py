@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import refusal, run_cli
+from helpers import refusal, run_cli, succeeds
 
 from hybridcbm import HybridCBM
 
@@ -47,7 +47,7 @@ def test_explain_says_where_each_reason_is_and_why_not_another_class(
 
 
 def test_edit_lists_concepts_and_takes_them_by_the_numbers_that_it_listed(trained, tmp_path):
-    listed = run_cli("edit", trained).out.splitlines()
+    _, *listed = run_cli("edit", trained).out.splitlines()
     texts = HybridCBM.from_pretrained(trained).concepts.texts
     assert all(text in line for text, line in zip(texts, listed, strict=True))
     edits = ["--remove", 0, "--rename", len(texts) - 1, "mine", "--remove", 1]
@@ -56,13 +56,35 @@ def test_edit_lists_concepts_and_takes_them_by_the_numbers_that_it_listed(traine
     assert HybridCBM.from_pretrained(tmp_path).concepts.texts == [*texts[2:-1], "mine"]
 
 
-def test_evaluate_on_stored_and_on_new_pictures(trained, photos, tmp_path):
+def test_edit_shows_a_concepts_crops(trained_with_regions, tmp_path):
+    model, page = HybridCBM.from_pretrained(trained_with_regions), tmp_path / "crops.html"
+    model.rename_concept(1, "<b>mine</b>").save_pretrained(tmp_path / "m")
+    succeeds("edit", tmp_path / "m", "--crops", page)
+    assert page.read_text().count("<h2>") == len(model.concepts)
+    succeeds("edit", tmp_path / "m", "--crops", page, 0, "<b>mine</b>")
+    text = page.read_text()
+    assert text.count("<img") == 8 and "1. &lt;b&gt;mine" in text
+    assert "no concept '99'" in refusal("edit", tmp_path / "m", "--crops", page, 99)
+    assert "must end in .html" in refusal("edit", tmp_path / "m", "--crops", 0)
+
+
+def test_evaluate_leads_with_the_mistakes_and_gives_details_when_asked(trained, photos, tmp_path):
+    shutil.copytree(photos / "val" / "001.Red_Disc", tmp_path / "blue disc")
+    accuracy, mistakes, pictures, *_ = succeeds("evaluate", trained, "--data", tmp_path).out.split(
+        "\n\n"
+    )
+    assert accuracy.startswith("Accuracy: 0.0% of 3 pictures")
+    assert mistakes.endswith("3  Blue Disc, taken for Red Disc")
+    assert str(tmp_path / "blue disc" / "0.png") in pictures
+    assert "NEC" not in succeeds("evaluate", trained).out
+    details = succeeds("evaluate", trained, "--details").out
+    assert "calibration error" in details and "Random directions" in details
+
+
+def test_evaluate_as_json(trained):
     report = json.loads(run_cli("evaluate", trained, "--json").out)
     assert (report["split"], report["pictures"], report["accuracy"]) == ("test", 9, 100)
     assert report["random_bank"].keys() == report["bank"].keys()
-    shutil.copytree(photos / "val" / "001.Red_Disc", tmp_path / "blue disc")
-    text = run_cli("evaluate", trained, "--data", tmp_path).out
-    assert "Accuracy: 0.0% of 3 pictures" in text
 
 
 def test_training_again_from_a_models_embeddings(trained, tmp_path):
@@ -78,9 +100,10 @@ def test_training_again_from_a_models_embeddings(trained, tmp_path):
     [
         (["--data", "no/such/folder"], "no file or folder no/such/folder"),
         (["--concepts", "missing.json"], "missing.json"),
-        (["--ratio", 2], "ratio must be between 0 and 1"),
-        (["--ratio", "nan"], "ratio must be between 0 and 1"),
-        (["--shots", 0], "not a whole number from 1 up"),
+        (["--ratio", 2], "ratio must be less than or equal to 1"),
+        (["--ratio", "nan"], "ratio must be less than or equal to 1"),
+        (["--shots", 0], "shots must be greater than or equal to 1"),
+        (["--per-class", "few"], "per_class must be a valid integer"),
         (["--solver", "quick"], "invalid choice"),
         (["--backbone", "./nowhere"], "no such folder"),
         (["--translator", "translator"], "google/siglip-base-patch16-224"),
@@ -114,7 +137,21 @@ def test_other_refusals(trained, other_encoder, concepts, photos):
     assert "no hybridcbm.json" in refusal("app", "--model", photos)
 
 
+def test_trains_help_begins_with_the_common_flags():
+    flags = re.findall(r"^  (--[\w-]+)", run_cli("train", "--help").out, re.M)
+    assert flags[:4] == ["--data", "--out", "--dry-run", "--from"]
+    assert flags.index("--per-class") < flags.index("--backbone") < flags.index("--epochs")
+
+
+def test_a_warnings_advice_follows_it_in_python_and_on_the_command_line():
+    code = "import logging, hybridcbm; log = logging.getLogger('hybridcbm.data')\n"
+    warn = "log.warning('Few %s.', 'pictures', extra={'advice': 'Give 5% more.'})\n"
+    code += warn + "import hybridcbm.cli as c; c.main(['edit', 'm', '--remove', '0'])\n" + warn
+    err = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert err.count("Few pictures. Give 5% more.\n") == 2
+
+
 def test_help_imports_no_torch():
-    code = "import sys, hybridcbm.cli as c; c.arguments.parser().format_help()"
+    code = "import sys, hybridcbm.cli as c; c.parser().format_help()"
     code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -9,7 +9,8 @@ from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
 from hybridcbm.method.model import Head
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.published_settings import VlgCbm
-from hybridcbm.workbench.evaluation import nec, reports
+from hybridcbm.workbench.evaluation import nec
+from hybridcbm.workbench.measuring import calibration_error, name_figures
 
 
 def with_names(model, vectors):
@@ -18,7 +19,7 @@ def with_names(model, vectors):
         replace(each, origin="checked") if each.is_dynamic else each for each in model.bank.entries
     )
     changed = replace(model, bank=replace(model.bank, entries=entries, name_vectors=vectors))
-    return reports.names_report(changed, for_the_figure(changed))
+    return name_figures(for_the_figure(changed))
 
 
 def of_one_concept(model, probe, name, pictures):
@@ -28,12 +29,12 @@ def of_one_concept(model, probe, name, pictures):
     head = Head(np.ones((6, 1), np.float32), np.zeros(6, np.float32), np.zeros(1, np.float32))
     model = replace(model, bank=bank, head=head)
     trial = Trial(model.fit, model.training_pictures, pictures)
-    return reports.names_report(model, HeldOut(model, "test", [trial]))
+    return name_figures(HeldOut(model, "test", [trial]))
 
 
 def test_calibration_error_by_hand():
     chances = np.array([[0.95, 0.05], [0.95, 0.05], [0.35, 0.65], [0.35, 0.65]])
-    error = reports.calibration_error(chances.max(1), chances.argmax(1) == [0, 0, 1, 0])
+    error = calibration_error(chances.max(1), chances.argmax(1) == [0, 0, 1, 0])
     assert error == pytest.approx(100 * (0.05 + 0.15) / 2)
 
 

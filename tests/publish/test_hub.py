@@ -20,8 +20,7 @@ from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.runtime import sources
 from hybridcbm.store import checkpoint
-from hybridcbm.workbench.model_card import model_card
-from hybridcbm.workbench.sharing import public_encoder
+from hybridcbm.workbench.sharing import model_card, public_encoder
 
 pytestmark = pytest.mark.slow
 TRANSLATOR = ROOT / "tests" / "format-1" / "translator"
@@ -81,9 +80,9 @@ def test_training_pushes_its_own_files_in_one_commit(hub, client, train, photos,
     [
         ("", ["me/x"], "needs a token"),
         ("expired", ["me/x"], "does not accept your token"),
-        (READER, ["me/x"], "no permission to write"),
-        (READER, ["me/open"], "no permission to write"),
-        (None, ["lab/x"], "no permission to write"),
+        (READER, ["me/x"], "no permission"),
+        (READER, ["me/open"], "no permission"),
+        (None, ["lab/x"], "no permission"),
         (None, ["x"], "owner/name"),
         (None, ["me/open", "--private"], "exists and is public"),
     ],
@@ -146,7 +145,7 @@ def test_each_failure_to_download_has_its_own_message(hub, client, saved, tmp_pa
     (newer / "hybridcbm.json").write_text('{"format": "HybridCBM model", "version": 99}')
     hub.add("me/newer", newer)
     assert "not found on the Hub" in refused("me/absent")
-    assert "no permission to read" in refused("me/gated")
+    assert "no permission" in refused("me/gated")
     assert "has format 99" in refused("me/newer")
     assert "no branch, tag or commit v9" in refused("me/fine", "v9")
     assert "is not a HybridCBM model" in refused(ENCODER)

@@ -1,1 +1,0 @@
-"""Every command's flags. These files import little, so that `--help` is quick."""

@@ -1,1 +1,0 @@
-"""Explanations and findings as files that a user can open and pass on."""
