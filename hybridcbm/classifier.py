@@ -53,7 +53,6 @@ from hybridcbm.method.pictures import original
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device
-from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.runtime.sources import Source, with_revision
 from hybridcbm.store import checkpoint
 from hybridcbm.store.export import export
@@ -152,7 +151,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         self._loaded: TrainingData | None = None
         # Cross-validation meets each picture again. A deployed model should not fill a disk.
         self._uses_cache = False
-        self._progress: Progress = silent
+        self._launch: Runtime | None = None
 
     # Training, loading and saving
 
@@ -165,27 +164,17 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         `concept_labels` is the path of a table that says which concepts each picture shows.
         """
         config = Config(**{field.name: getattr(self, field.name) for field in fields(Config)})
-        loaded, known = self._loaded, None
         dataset, labels = dataset_of(
-            settled(X), y, groups, self.classes, self.candidates, config, loaded
+            settled(X), y, groups, self.classes, self.candidates, config, self._loaded
         )
-        dataset = annotate(dataset, self.about, concept_labels)
         if self._fitted and (edits := self._fitted.decisions.count):
             log.warning(
                 "fit starts afresh, without your %d edits and repairs. extend keeps them.", edits
             )
         log.info("%s", "\n".join(dataset.summary))
+        dataset = annotate(dataset, self.about, concept_labels)
         examples = dataset.listing.examples if dataset.embedded is None else []
-        pictures = [example.picture for example in examples]
-        encoder = self._encoders.for_new_model(
-            os.fspath(self.backbone), self.device, self.encoder_mode, pictures
-        )
-        if loaded and loaded.space.matches(encoder.space):
-            prompts = list(map(prompt, loaded.class_names))
-            known = loaded.candidates.plus(Phrases.open_to_all(prompts, loaded.class_vectors))
-        translator = find_translator(encoder.space, os.fspath(self.translator or "") or None)
-        runtime = Runtime(device=as_device(self.device))
-        pipeline = Pipeline(translator, runtime, lambda: Embedder(encoder, known=known), self._memo)
+        pipeline = self._new_pipeline([example.picture for example in examples])
         self._fitted = model = pipeline.train(dataset, config, check_names=self.check_names)
         self.classes_ = labels[[str(label) in model.data.class_codes for label in labels.tolist()]]
         self._uses_cache = True
@@ -278,19 +267,17 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Inputs) -> np.ndarray:
         """An array of inputs by concepts, of the scores less their means in training."""
-        empty = np.zeros((0, len(self.concepts)), np.float32)
-        return (
-            np.concatenate([empty, *self._map(self._model.scores, X)])
-            - self._model.head.score_means
-        )
+        model = self._model
+        scores = self._in_batches(model.scores, X, np.zeros((0, len(model.bank)), np.float32))
+        return scores - model.head.score_means
 
     def out_of_scope(self, X: Inputs) -> np.ndarray:
         """For each input, whether it is none of the classes. `predict` picks one regardless."""
-        return np.concatenate([np.zeros(0, bool), *self._map(self._model.out_of_scope, X)])
+        return self._in_batches(self._model.out_of_scope, X, np.zeros(0, bool))
 
     def needs_review(self, X: Inputs) -> np.ndarray:
         """For each input, whether it is out of scope, has little evidence, or is too unsure."""
-        return np.concatenate([np.zeros(0, bool), *self._map(self._model.needs_review, X)])
+        return self._in_batches(self._model.needs_review, X, np.zeros(0, bool))
 
     def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, from 0 to 1. `y` may hold labels, class names or folder names."""
@@ -479,7 +466,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         pile = sorting.look_at(self._model, pictures, self._embedder())
         if out is None:
             return sorting.suggestions(pile)
-        return sorting.write_folders(pile, Path(out), others, self._progress)
+        return sorting.write_folders(pile, Path(out), others, self._runtime.progress)
 
     def to_label_next(self, X: Inputs, count: int = 10) -> list[Picture]:
         """A varied list of the pictures whose labels would teach the model most, the best first."""
@@ -544,6 +531,12 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         clone._encoders, clone._memo, clone._loaded = self._encoders, self._memo, self._loaded
         return clone
 
+    def _for_command(self, runtime: Runtime) -> Self:
+        """This model, which now shows its progress and caches all that it encodes."""
+        self._launch, self._uses_cache = runtime, True
+        self.device = runtime.processes.encoder_device
+        return self
+
     @classmethod
     def _of(cls, model: Model, device: Device = None) -> Self:
         space = model.data.space
@@ -566,15 +559,35 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._fitted
 
     @property
+    def _runtime(self) -> Runtime:
+        """Where work runs: in this process and silently, unless a command has launched it."""
+        return self._launch or Runtime(device=as_device(self.device))
+
+    @property
     def _encoder(self) -> Encoder:
         return self._encoders.of(self._model.data.space, self.device)
 
     def _embedder(self) -> Embedder:
-        return Embedder(self._encoder, progress=self._progress)
+        return Embedder(self._encoder, self._runtime.processes, self._runtime.progress)
 
     def _pipeline(self) -> Pipeline:
-        runtime = Runtime(self._progress, device=as_device(self.device))
-        return Pipeline(translator_of(self._model), runtime, self._embedder, self._memo)
+        """What edits and refits the trained model. It loads the encoder only if it must."""
+        return Pipeline(translator_of(self._model), self._runtime, self._embedder, self._memo)
+
+    def _new_pipeline(self, pictures: Sequence[Picture]) -> Pipeline:
+        """What trains a new model on these pictures, with the encoder and translator asked for."""
+        runtime, loaded, known = self._runtime, self._loaded, None
+        encoder = runtime.processes.each_locally(
+            lambda: self._encoders.for_new_model(
+                os.fspath(self.backbone), self.device, self.encoder_mode, pictures
+            )
+        )
+        if loaded and loaded.space.matches(encoder.space):
+            prompts = list(map(prompt, loaded.class_names))
+            known = loaded.candidates.plus(Phrases.open_to_all(prompts, loaded.class_vectors))
+        translator = find_translator(encoder.space, os.fspath(self.translator or "") or None)
+        embedder = Embedder(encoder, runtime.processes, runtime.progress, known)
+        return Pipeline(translator, runtime, lambda: embedder, self._memo)
 
     def _inputs(self, X: Any) -> list[Picture] | np.ndarray:
         """A list of pictures, or else an array of embeddings that suit the model."""
@@ -595,14 +608,16 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             raise HybridCBMError("This takes pictures or their paths, and no embeddings.")
         return inputs
 
-    def _map(self, answer: Callable[[Any], np.ndarray], X: Inputs) -> Iterator[np.ndarray]:
-        """The answers for one batch of the inputs after another."""
-        if not isinstance(inputs := self._inputs(X), list):
-            return map(answer, np.array_split(inputs, len(inputs) // ROWS_AT_ONCE + 1))
-        batches = encoded_batches(
-            inputs, self._embedder(), self.has_regions, self._uses_cache, self._model.tiles
-        )
-        return map(answer, filter(len, batches))
+    def _in_batches(self, answer: Callable, X: Inputs, empty: np.ndarray) -> np.ndarray:
+        """The answers for all the inputs, which are `empty` if there are none."""
+        batches: Iterable
+        if isinstance(inputs := self._inputs(X), list):
+            batches = encoded_batches(
+                inputs, self._embedder(), self.has_regions, self._uses_cache, self._model.tiles
+            )
+        else:
+            batches = np.array_split(inputs, len(inputs) // ROWS_AT_ONCE + 1)
+        return np.concatenate([empty, *map(answer, filter(len, batches))])
 
     def _logits(self, X: Inputs) -> np.ndarray:
         # Rounding depends on the order in memory, and a stored model's weights are in this one.

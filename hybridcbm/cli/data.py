@@ -12,16 +12,14 @@ from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
 from hybridcbm.data.candidates import ByClass, Candidates
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.datasets.reading import read_named_set
-from hybridcbm.data.pipeline import Pipeline, translator_of
+from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.class_files import read_classes
 from hybridcbm.data.readers.classes import classes_of, from_entries
 from hybridcbm.data.readers.concept_files import read_concept_file
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.survey import without_unreadable
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture
-from hybridcbm.encoders.registry import EncoderCache
+from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class
 from hybridcbm.language.translator.model import TRANSLATOR, find_translator
@@ -52,9 +50,7 @@ def is_translator(name: str) -> bool:
 
 def open_classifier(arguments: Namespace) -> HybridCBM:
     """The command's `model`, which shows its progress and caches what it encodes."""
-    classifier = HybridCBM.from_pretrained(arguments.model)
-    classifier._progress, classifier._uses_cache = arguments.progress, True
-    return classifier
+    return HybridCBM.from_pretrained(arguments.model)._for_command(Runtime(arguments.progress))
 
 
 def source_of(data: Sequence[str], arguments: Namespace) -> DataSource:
@@ -131,16 +127,11 @@ def pipeline_to_train(dataset: Dataset, arguments: Namespace, runtime: Runtime) 
     """The encoder and the translator of a new model. It says first what was understood."""
     log.info("%s", summary(dataset, LISTED))
     name = arguments.backbone or (PAPER_BACKBONE if arguments.preset else DEFAULT_BACKBONE)
+    new = HybridCBM(
+        backbone=name, encoder_mode=arguments.encoder_mode, translator=arguments.translator
+    )
     pictures = [example.picture for example in dataset.listing.examples]
-    embedder = _embedder(name, arguments.encoder_mode, pictures, runtime)
-    translator = find_translator(embedder.encoder.space, arguments.translator)
-    return Pipeline(translator, runtime, lambda: embedder)
-
-
-def pipeline_to_extend(model: Model, runtime: Runtime) -> Pipeline:
-    encoder = EncoderCache().of(model.data.space, runtime.processes.encoder_device)
-    embedder = Embedder(encoder, runtime.processes, runtime.progress)
-    return Pipeline(translator_of(model), runtime, lambda: embedder)
+    return new._for_command(runtime)._new_pipeline(pictures)
 
 
 def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model, Pipeline]:
@@ -158,36 +149,18 @@ def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model
         raise HybridCBMError(f"{name} has phrases of its own, which --about would replace.")
     if arguments.preset and not arguments.backbone:
         log.info("The embeddings of %s keep their encoder, whatever the preset's.", name)
-    backbone = arguments.backbone or space.encoder
-
-    def load_embedder() -> Embedder:
-        # Only pictures gain by the fast mode, which takes a while to prepare.
-        mode = space.mode if getattr(arguments, "regions", None) else "exact"
-        embedder = _embedder(backbone, mode, (), runtime)
-        embedder.encoder.space.require(space, f"Each embedding in {name}")
-        return embedder
-
+    if arguments.backbone not in (None, space.encoder):  # The embeddings take its present name.
+        renamed = load_backbone(arguments.backbone).space
+        renamed.require(space, f"Each embedding in {name}")
+        data = replace(data, space=replace(renamed, mode=space.mode))
     if arguments.translator:
-        translator, data = find_translator(space, arguments.translator), data.without_proposals()
-    else:
-        translator = translator_of(model)
-    pipeline = Pipeline(translator, runtime, load_embedder)
-    if backbone != space.encoder:  # The embeddings take its name as it is now.
-        data = replace(data, space=replace(pipeline.embedder.encoder.space, mode=space.mode))
+        find_translator(space, arguments.translator)  # One that the user names must fit.
+        model, data = replace(model, translator=arguments.translator), data.without_proposals()
+    pipeline = HybridCBM._of(replace(model, data=data))._for_command(runtime)._pipeline()
     if phrases or arguments.about:
         candidates = replace(Candidates.match(phrases, data.classes), about=arguments.about)
         data = pipeline.with_phrases(data, candidates, model.config)
     return replace(model, data=data), pipeline
-
-
-def _embedder(
-    name: str, mode: str | None, pictures: Sequence[Picture], runtime: Runtime
-) -> Embedder:
-    processes = runtime.processes
-    encoder = processes.each_locally(
-        lambda: EncoderCache().for_new_model(name, processes.encoder_device, mode, pictures)
-    )
-    return Embedder(encoder, processes, runtime.progress)
 
 
 def summary(dataset: Dataset, most: int | None = None) -> str:

@@ -6,7 +6,6 @@ import json
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,20 +38,18 @@ def explain(arguments: Namespace) -> None:
         reporting.require_writable(out, reporting.EXPLANATIONS)
     classifier = open_classifier(arguments)
     model, (pictures, skipped) = classifier._model, pictures_under(arguments.pictures)
-    ask = partial(
-        classifier.explain,
-        versus=arguments.versus,
-        checker=arguments.checker,
-        server=arguments.server,
-    )
-    ask([])  # A mistake in those flags shows before the pictures are encoded.
+    if versus := arguments.versus:
+        classifier._class(versus)  # A mistake shows before the pictures are encoded.
     failures = classifier._embedder().readable_pictures(pictures, regions=model.tiles == 1).failures
     skipped += [Skipped(str(pictures[row]), cause) for row, cause in sorted(failures.items())]
     report_skipped(skipped)
     if not (pictures := [picture for row, picture in enumerate(pictures) if row not in failures]):
         raise HybridCBMError(f"There is no readable picture in {arguments.pictures[0]}.")
 
-    explained = list(zip(pictures, ask(pictures), strict=True))
+    whys = classifier.explain(
+        pictures, versus=versus, checker=arguments.checker, server=arguments.server
+    )
+    explained = list(zip(pictures, whys, strict=True))
     if out:
         reporting.write_explanations(out, model, classifier._encoder, explained, skipped)
     if arguments.json:

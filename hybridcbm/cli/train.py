@@ -139,19 +139,18 @@ def _fit(
     """A new model, one with more pictures, or a `stored` one fitted again with all its edits."""
     import numpy as np
 
-    from hybridcbm.classifier import apply_settings
+    from hybridcbm.classifier import HybridCBM, apply_settings
     from hybridcbm.cli import data
     from hybridcbm.data.growing import settings_to_grow
     from hybridcbm.data.survey import warn_of_unequal_classes
     from hybridcbm.method.notices import report_on_phrases
-    from hybridcbm.store.loading import load_model
     from hybridcbm.workbench.sharing import public_encoder
 
     model = dataset = None
     if arguments.earlier:
-        model = load_model(arguments.earlier)
+        earlier = HybridCBM.from_pretrained(arguments.earlier)._for_command(runtime)
+        model, pipeline = earlier._model, earlier._pipeline()
         config, dataset = settings_to_grow(model), data.read_more(model, arguments)
-        pipeline = data.pipeline_to_extend(model, runtime)
     elif not stored:
         config = Config(**settings)
         dataset = data.read_data(arguments.data, arguments, config, arguments.dataset)

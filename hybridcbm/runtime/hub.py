@@ -66,7 +66,7 @@ class Repository:
             raise HybridCBMError(f"A repository is named owner/name, and {name!r} is not.")
         if not client.get_token():
             raise HybridCBMError(f"Pushing to {name} needs a token that may write.", _LOG_IN)
-        with _plain_errors(f"write to {name}"):
+        with _plain_errors(f"push to {name}"):
             sdk = "gradio" if kind == "space" else None
             url = client.create_repo(
                 name, private=private or None, repo_type=kind, exist_ok=True, space_sdk=sdk
@@ -81,19 +81,17 @@ class Repository:
         return cls(name, kind, str(url), is_private)
 
     def files(self, revision: str | None = None) -> list[str]:
-        with _plain_errors(f"read {self.name}"):
-            return client.list_repo_files(self.name, repo_type=self.kind, revision=revision)
+        return self._ask(client.list_repo_files, revision=revision)
 
     def files_in_history(self) -> set[str]:
         """The names of the files in any of its commits."""
-        with _plain_errors(f"read {self.name}"):
-            commits = client.list_repo_commits(self.name, repo_type=self.kind)
+        commits = self._ask(client.list_repo_commits)
         return {name for commit in commits for name in self.files(commit.commit_id)}
 
     def read(self, name: str) -> bytes:
-        with _plain_errors(f"read {self.name}"):
-            path = client.hf_hub_download(self.name, name, repo_type=self.kind, force_download=True)
-        return Path(path).read_bytes()
+        return Path(
+            self._ask(client.hf_hub_download, filename=name, force_download=True)
+        ).read_bytes()
 
     def commit(self, files: Files, card: str, stale: Collection[str], message: str) -> str:
         """The address, after one commit of the files and the card that also deletes the `stale`."""
@@ -102,8 +100,7 @@ class Repository:
         added = {**files, CARD: card.encode(errors="replace")}
         operations: list[Any] = [client.CommitOperationDelete(name) for name in stale]
         operations += [client.CommitOperationAdd(*pair) for pair in added.items()]
-        with _plain_errors(f"write to {self.name}"):
-            client.create_commit(self.name, operations, commit_message=message, repo_type=self.kind)
+        self._ask(client.create_commit, operations=operations, commit_message=message)
         return self.url
 
     def push(self, folder: Path, card: str, replaces: Callable[[str], bool], message: str) -> str:
@@ -112,8 +109,12 @@ class Repository:
         return self.commit(files, card, set(filter(replaces, self.files())) - files.keys(), message)
 
     def set_variable(self, key: str, value: str) -> None:
-        with _plain_errors(f"write to {self.name}"):
+        with _plain_errors(f"push to {self.name}"):
             client.add_space_variable(self.name, key, value)
+
+    def _ask(self, request: Callable, **options: Any) -> Any:
+        with _plain_errors(f"push to {self.name}"):
+            return request(self.name, repo_type=self.kind, **options)
 
 
 @contextmanager

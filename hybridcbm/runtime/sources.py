@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import zipfile
-from fnmatch import fnmatch
 from pathlib import Path, PureWindowsPath
 
 from hybridcbm import limits
@@ -106,7 +105,7 @@ def unzipped(
     try:
         with zipfile.ZipFile(path) as archive:
             entries = {PureWindowsPath(entry.filename).name: entry for entry in archive.infolist()}
-            names = [name for name in entries if any(fnmatch(name, p) for p in stored.patterns)]
+            names = list(filter(stored.owns, entries))
             if stored.manifest not in names:
                 raise HybridCBMError(f"{path} is not a {stored.kind}: it has no {stored.manifest}.")
             size = sum(entries[name].file_size for name in names)

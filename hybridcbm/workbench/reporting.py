@@ -37,6 +37,7 @@ Explained = Sequence[tuple[Picture, Explanation]]
 # The kinds of report. Each replaces only an earlier one of its kind.
 EXPLANATIONS, AUDIT, CONCEPTS = "report of explanations", "report of an audit", "page of concepts"
 _REASONS, _AGAINST = 5, 2
+_TERM_COLUMNS = "concept kind contribution fidelity seen box".split()
 
 
 def require_writable(path: Path, kind: str) -> None:
@@ -128,12 +129,10 @@ def _card(picture: Picture, why: Explanation) -> dict[str, Any]:
 
 def explanation_rows(explained: Explained, skipped: Sequence[Skipped]) -> Iterator[list[Any]]:
     """A header, and then a row for each class that is found and for each skipped file."""
-    numbers, keys = range(1, _REASONS + 1), ("concept", "kind", "contribution", "fidelity")
     header = "picture class probability out_of_scope second_class second_probability note".split()
-    header += [f"{key}_{n}" for n in numbers for key in keys]
-    header += [f"against_{key}_{n}" for n in numbers[:_AGAINST] for key in keys]
-    header += ["seen_share", *(f"seen_{n}" for n in numbers), "missing", "against", "needs_review"]
-    header += [f"box_{n}" for n in numbers]
+    for side, most in (("", _REASONS), ("against_", _AGAINST)):
+        header += [f"{side}{key}_{n + 1}" for n in range(most) for key in _TERM_COLUMNS]
+    header += ["seen_share", "missing", "against", "needs_review"]
     rows = [_cells(*answer) for answer in _by_class(explained)]
     rows += [{"picture": file, "note": f"Skipped: {cause}."} for file, cause in skipped]
     yield header
@@ -151,15 +150,13 @@ def _cells(picture: Picture, why: Explanation) -> dict[str, Any]:
         return cells | {"class": wording.NONE_OF_THESE}
     for side, terms in zip(("", "against_"), _terms(why), strict=True):
         for n, term in enumerate(terms, 1):
-            values = {
+            values = term.to_dict() | {
                 "concept": wording.phrase(term),
                 "kind": term.concept.kind,
                 "contribution": round(term.contribution, 3),
-                "fidelity": term.concept.fidelity,
-                "seen": term.seen,
                 "box": " ".join(f"{edge:.3f}" for edge in term.box or ()),
             }
-            cells |= {f"{side}{key}_{n}": value for key, value in values.items()}
+            cells |= {f"{side}{key}_{n}": values[key] for key in _TERM_COLUMNS}
     for column, others in (("missing", why.absent), ("against", why.against)):
         texts = (f"{wording.phrase(term)} ({term.contribution:+.2f})" for term in others[:LISTED])
         cells[column] = "; ".join(texts)

@@ -25,7 +25,7 @@ def test_training_shows_the_mapping_and_names_each_split(training_flags, tmp_pat
 
 def test_explain_in_words_and_as_json(trained, photos):
     picture = photos / "test" / "003.Blue_Disc" / "0.png"
-    text = run_cli("explain", trained, picture).out
+    text = run_cli("explain", trained, picture).out.strip()
     assert text.startswith(f"{picture}: Blue Disc")
     assert "seen" in text and "fidelity" not in text
     *terms, logit = (
