@@ -55,11 +55,11 @@ from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device
 from hybridcbm.runtime.sources import Source, with_revision
 from hybridcbm.store import checkpoint
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.store.export import export
-from hybridcbm.store.loading import load_model
 from hybridcbm.store.torch_module import TorchModule
 from hybridcbm.workbench import editing, reporting, sorting, teaching
-from hybridcbm.workbench.audit.findings import audit, dismissed
+from hybridcbm.workbench.audit import audit, dismissed
 from hybridcbm.workbench.audit.repair import repair, repair_lines
 from hybridcbm.workbench.evaluation import judges
 from hybridcbm.workbench.measuring import Report, evaluate_held_out, evaluate_listing

@@ -136,14 +136,14 @@ def _lacking_on_a_space(name: str) -> Iterator[str]:
     """What visitors will not be able to do with this model of the Hub."""
     from hybridcbm.runtime.hub import is_public
     from hybridcbm.runtime.sources import from_hub, is_hub_id, is_path
-    from hybridcbm.store.checkpoint import CHECKPOINT, load
+    from hybridcbm.store.checkpoint import CHECKPOINT, load_model
 
     if not is_hub_id(name) or CHECKPOINT.is_in(Path(name)):
         raise HybridCBMError(
             f"A Space cannot open {name} on this machine. Run `hybridcbm push {name} OWNER/NAME`, "
             "and give that id to --model."
         )
-    model = load(from_hub(name, CHECKPOINT))
+    model = load_model(from_hub(name, CHECKPOINT))
     if not is_public(name):
         yield f"{name}, which is private: the Space will not start {_SECRET}."
     if not model.data.has_pictures:

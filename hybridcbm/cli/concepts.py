@@ -174,7 +174,7 @@ def concepts(arguments: Namespace) -> None:
     elif arguments.classes:
         raise HybridCBMError("--data is a model, so --classes does not apply.")
     else:
-        classes = checkpoint.load(*arguments.data).data.classes
+        classes = checkpoint.load_model(*arguments.data).data.classes
     if not classes:
         raise HybridCBMError(f"{arguments.classes!r} has no class names.")
     limits.require_at_most(len(classes), limits.CLASSES, "classes", "The input")

@@ -27,8 +27,7 @@ from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.sources import holds
-from hybridcbm.store.checkpoint import CHECKPOINT
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import CHECKPOINT, load_model
 
 log = logging.getLogger(__name__)
 SKIPPED = "skipped.csv"

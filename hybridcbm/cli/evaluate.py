@@ -153,7 +153,7 @@ def audit(arguments: Namespace) -> None:
     from hybridcbm.method.decisions import as_box
     from hybridcbm.store import checkpoint
     from hybridcbm.workbench import editing, reporting
-    from hybridcbm.workbench.audit.findings import audit, dismissed, with_files
+    from hybridcbm.workbench.audit import audit, dismissed, with_files
     from hybridcbm.workbench.audit.repair import repair, repair_lines
 
     out, page, needed = arguments.out, arguments.report, arguments.needed_accuracy
@@ -203,7 +203,7 @@ def audit(arguments: Namespace) -> None:
 
 
 def _print_findings(findings: dict[str, Any]) -> None:
-    from hybridcbm.workbench.audit.verdict import SECTIONS, TITLES
+    from hybridcbm.workbench.audit.wording import SECTIONS, TITLES
 
     for key, title in TITLES.items():
         if (lines := findings["verdict"][key]) or key == "found":

@@ -67,7 +67,7 @@ def push(arguments: Namespace) -> None:
     """Upload a model or a translator to the Hub."""
     from hybridcbm.cli.data import is_translator
     from hybridcbm.runtime.sources import is_hub_id
-    from hybridcbm.store.loading import load_model
+    from hybridcbm.store.checkpoint import load_model
 
     name = arguments.folder
     if is_hub_id(name) and not Path(name).exists():  # Perhaps the two were swapped.

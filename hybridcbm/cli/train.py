@@ -40,7 +40,7 @@ _NOT_WITH_FROM = ("dataset", "backbone", "encoder_mode", "preset", "translator",
 
 def train_flags(command: ArgumentParser) -> None:
     command.usage = "%(prog)s --data PICTURES [--out DIR] [other flags]"
-    add = command.add_argument_group("common flags").add_argument
+    add: options.Add = command.add_argument_group("common flags").add_argument
     add(
         "--data",
         nargs="+",
@@ -231,7 +231,7 @@ def _new_folder(title: str) -> Path:
 def _require_usable_folders(out: Path | None, start: str | None, sources: list[str]) -> None:
     """Refuse a folder of both pictures and a model, and an `out` whose edits would be lost."""
     from hybridcbm.data.readers.trees import read_tree
-    from hybridcbm.store.checkpoint import CHECKPOINT, load, require_replaceable
+    from hybridcbm.store.checkpoint import CHECKPOINT, load_model, require_replaceable
 
     for folder in filter(Path.is_dir, map(Path, sources)):
         if not CHECKPOINT.is_in(folder):
@@ -245,7 +245,7 @@ def _require_usable_folders(out: Path | None, start: str | None, sources: list[s
                 ".safetensors files to a folder of their own."
             )
     if out:
-        require_replaceable(out, *([load(start)] if start else []))
+        require_replaceable(out, *([load_model(start)] if start else []))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from hybridcbm.errors import HybridCBMError, first_line
 
 
 @contextmanager
-def locked(folder: Path, *, shared: bool = False, refusal: str | None = None) -> Iterator[None]:
+def locked(folder: Path, *, shared: bool = False, refusal: str = "") -> Iterator[None]:
     """Wait for the folder's other users, or raise `refusal` if there is one.
 
     The lock is on the folder itself, which `filelock` cannot do: it leaves no file, serves a

@@ -39,8 +39,7 @@ from hybridcbm.method.lessons import chance_of
 from hybridcbm.method.model import Fit, scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.trained import Model
-from hybridcbm.published_settings import VlgCbm
-from hybridcbm.workbench.evaluation.nec import predictions_by_nec
+from hybridcbm.workbench.evaluation.nec import PATH_LENGTH, effective_concepts, predictions_by_nec
 
 log = logging.getLogger(__name__)
 Report = dict[str, Any]
@@ -202,7 +201,7 @@ def mistakes(held_out: HeldOut) -> Report:
         confusions[label, answer] += 1
     return {
         "classes": classes,
-        "balanced_accuracy": float(np.mean([row["recall"] for row in classes if row["pictures"]])),
+        "balanced_accuracy": pd.DataFrame(classes)["recall"].mean(),
         "wrong": wrong,
         "confusions": [
             {"class": label, "taken_for": answer, "pictures": count}
@@ -243,7 +242,7 @@ def detailed_figures(held_out: HeldOut) -> Report:
     ]
     return name_figures(held_out) | {
         "calibration_error": calibration_error(held_out.confidence, held_out.is_right),
-        "nec": float((abs(model.head.weights) > VlgCbm.NON_ZERO).sum(1).mean()),
+        "nec": effective_concepts(model.head.weights),
         "out_of_scope": _percent(held_out.judged().out_of_scope),
         "confirmed_reasons": _percent(
             [bool(term.seen) for why in whys for term in why.reasons[:LEADING_REASONS]]
@@ -318,8 +317,8 @@ def _at_fixed_nec(held_out: HeldOut, at_random: bool = False) -> Report:
     """VLG-CBM's figures for the model's concepts, or for as many random ones."""
     rng = np.random.default_rng(held_out.model.config.seed)
     # Folds share the points of one path, so that they take no longer than a test split does.
-    path_length = VlgCbm.PATH_LENGTH // len(held_out.trials)
-    accuracies, reached = dict.fromkeys(VlgCbm.NECS, 0.0), [0.0]
+    path_length = PATH_LENGTH // len(held_out.trials)
+    targets, right, reached = range(5, 31, 5), np.zeros(6), 0.0
     for trial in held_out.trials:
         bank, train, test = trial.fit.bank, trial.train.sample(_FITTED_ON), trial.pictures
         if len(bank) == 0:
@@ -329,14 +328,14 @@ def _at_fixed_nec(held_out: HeldOut, at_random: bool = False) -> Report:
             bank = replace(bank, probes=probes * (bank.probes != 0))
         seen, unseen = (tensor(scores_of(bank, trial.fit.layout, part)) for part in (train, test))
         labels, identity = torch.tensor(train.labels).long(), torch.eye(len(bank))
-        found = predictions_by_nec(seen, labels, identity, unseen, VlgCbm.NECS, path_length)
-        for target, (predicted, nec) in found.items():
-            accuracies[target] += 100 * (predicted == test.labels).sum() / len(held_out.pictures)
-            reached.append(nec)
+        found = predictions_by_nec(seen, labels, identity, unseen, targets, path_length)
+        predicted, necs = zip(*found.values(), strict=True)
+        right, reached = right + (test.labels == predicted).sum(1), max(reached, *necs)
+    accuracies = 100 * right / len(held_out.pictures)
     return {
-        "accuracy_at_nec_5": accuracies[VlgCbm.SHORT_NEC],
-        "mean_accuracy_nec_5_to_30": sum(accuracies.values()) / len(accuracies),
-        "highest_nec_reached": max(reached),
+        "accuracy_at_nec_5": accuracies[0],
+        "mean_accuracy_nec_5_to_30": accuracies.mean(),
+        "highest_nec_reached": reached,
     }
 
 

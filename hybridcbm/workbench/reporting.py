@@ -27,10 +27,10 @@ from hybridcbm.method.held_out import HeldOut, for_the_figure
 from hybridcbm.method.pictures import original
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
-from hybridcbm.workbench.audit.finding import counted, listed, short_name
-from hybridcbm.workbench.audit.findings import Audit, Illustration
+from hybridcbm.workbench.audit import Audit
+from hybridcbm.workbench.audit.checks import Illustration
 from hybridcbm.workbench.audit.repair import repair_lines
-from hybridcbm.workbench.audit.verdict import SECTIONS, TITLES
+from hybridcbm.workbench.audit.wording import SECTIONS, TITLES, counted, listed, short_name
 from hybridcbm.workbench.measuring import mistakes
 
 Explained = Sequence[tuple[Picture, Explanation]]

@@ -9,7 +9,7 @@ from PIL import Image
 
 from hybridcbm import HybridCBM
 from hybridcbm.runtime import formats
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,6 @@ from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
 from hybridcbm.method.model import Head
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.published_settings import VlgCbm
 from hybridcbm.workbench.evaluation import nec
 from hybridcbm.workbench.measuring import calibration_error, name_figures
 
@@ -88,7 +87,7 @@ def test_each_nec_is_pruned_to_and_a_shortfall_shows(data):
     train, test = (torch.tensor(data.splits[name].vectors).float() for name in ("train", "test"))
     bank = torch.tensor(data.candidates.vectors[::7]).float()
     labels = torch.tensor(data.splits["train"].labels)
-    found = nec.predictions_by_nec(train, labels, bank, test, VlgCbm.NECS)
+    found = nec.predictions_by_nec(train, labels, bank, test, range(5, 31, 5))
     assert found[5][1] == 5
     assert found[30][1] <= 12
     assert (found[5][0] == data.splits["test"].labels).mean() > 0.6
