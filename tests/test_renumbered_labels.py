@@ -39,9 +39,14 @@ def test_numbers_without_names_get_a_warning(caplog):
 
 
 @pytest.mark.parametrize("labels", [("ban", "kiw", "lim"), (1, 2, 3), (-1, 4, 30)])
-def test_names_and_phrases_by_label_follow_their_renumbered_labels(labels):
-    names = dict(reversed([*zip(labels, ["banana", "kiwi", "lime"], strict=True)]))
-    found = dataset(names, {label: [f"{name} skin"] for label, name in names.items()})
-    assert [(each.name, found.candidates.by_code[each.code]) for each in found.classes] == [
-        (name, [f"{name} skin"]) for name in ("banana", "kiwi", "lime")
+def test_names_by_label_are_not_handed_to_other_labels(labels):
+    with pytest.raises(HybridCBMError, match=r"no name for the label 0.*sorted\(set\(y\)\)"):
+        dataset(dict(zip(labels, ["banana", "kiwi", "lime"], strict=True)))
+
+
+def test_a_list_names_renumbered_labels_and_their_phrases():
+    names = ["banana", "kiwi", "lime"]
+    found = dataset(names, {name: [f"{name} skin"] for name in names})
+    assert [(own.name, found.candidates.by_code[own.code]) for own in found.classes] == [
+        (name, [f"{name} skin"]) for name in names
     ]

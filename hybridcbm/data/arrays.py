@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +11,25 @@ import numpy as np
 from scipy.sparse import issparse
 
 from hybridcbm.config import Config
-from hybridcbm.data.candidates import ByClass, NoClassInCommon
+from hybridcbm.data.candidates import ByClass, NoClassInCommon, by_class, read_concept_file
 from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.readers.concept_files import by_class, read_concept_file
-from hybridcbm.data.readers.labels import says_unlabelled
-from hybridcbm.data.readers.listing import Example, Listing
+from hybridcbm.data.readers.listing import Example, Listing, is_placeholder
+from hybridcbm.data.readers.tables import as_code
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, Label, match, readable, some
 from hybridcbm.method.data import TrainingData
-from hybridcbm.method.pictures import objects
 
 log = logging.getLogger(__name__)
 _NAME_THE_NUMBERS = (
-    "Give their names as `classes=`, in the order of the sorted labels. cross_val_predict with "
-    'method="predict_proba" renumbers any labels from 0, so it needs `classes=sorted(set(y))`.'
+    "Give the labels' names as `classes=`, in the order of the sorted labels. "
+    'cross_val_predict with method="predict_proba" renumbers any labels from 0, so it needs '
+    "`classes=sorted(set(y))`."
 )
 
 
 def as_pictures(x: Any) -> list[Picture] | None:
-    """None if `x` is not pictures, and so should be embeddings."""
+    """`x` as a list of pictures. None if it is not pictures, and so should be embeddings."""
     if isinstance(x, PICTURE_TYPES):
         return [x]
     if hasattr(x, "to_numpy"):
@@ -42,7 +40,7 @@ def as_pictures(x: Any) -> list[Picture] | None:
 
 
 def settled(x: Any) -> Any:
-    """A generator can be looked at only once."""
+    """`x`, or its list if it is a generator, which could be looked at only once."""
     is_stream = isinstance(x, Iterable) and not hasattr(x, "__len__")
     return list(x) if is_stream and not isinstance(x, PICTURE_TYPES) else x
 
@@ -56,107 +54,48 @@ def dataset_of(
     config: Config,
     earlier: TrainingData | None,
 ) -> tuple[Dataset, np.ndarray]:
-    """Returns the distinct labels too. A class's code is its label, as text.
+    """The data for a new model, and the sorted labels. A class's code is its label, as text.
 
     `earlier` is what a loaded model learnt from. Classes that recur keep their phrases.
     """
-    pictures = as_pictures(x)
-    count = len(x if pictures is None else pictures)
-    rows, known, blank = _labels_by_row(y, count, names, config.multi_label)
-    if known.dtype == object and len({type(label) for label in known}) == 1:
-        known = np.array(known.tolist())
+    listing, labels, embeddings = _read(x, y, groups, config.multi_label, names)
     try:
-        labels, codes = np.unique(known, return_inverse=True)
+        labels.sort()
     except TypeError as error:
-        raise HybridCBMError(
-            "y mixes labels of different kinds, such as text and numbers."
-        ) from error
-    plain = list(map(_plain, labels.tolist()))
-    if getattr(y, "ndim", 1) == 2 and y.shape[1] > len(plain):
+        raise HybridCBMError("y mixes labels of different kinds, such as text and 1.") from error
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] > len(labels):
         raise HybridCBMError("A column of y has no 1, so there is nothing to learn its class from.")
-    are_unnamed_numbers = names is None and all(type(label) is int for label in plain)
-    files = None if candidates is None else _concept_files(candidates)
-    if names is None and earlier:
-        own = earlier.labels or range(len(earlier.class_names))
-        names = earlier.class_names if plain == list(own) else None
-    elif isinstance(names, Mapping) and _are_renumbered(plain, names):
-        number_of = {str(label): str(at) for at, label in enumerate(sorted(names))}
-        files = files and [(where, _with_keys(listed, number_of)) for where, listed in files]
-        names = {at: names[label] for at, label in enumerate(sorted(names))}
-    is_storable = all(isinstance(label, Label) for label in plain)
-    classes = [
-        Class(str(label), name, chosen=names is not None, label=label if is_storable else None)
-        for label, name in zip(plain, readable(_names(plain, names)), strict=True)
-    ]
-    inputs = pictures or [f"embedding {row}" for row in range(count)]
-    owners = group_names(groups, count)
-    examples = [
-        Example(inputs[row], classes[k].code, group=owners[row])
-        for row, k in zip(rows, codes, strict=True)
-    ]
-    # Only validation is set aside: the caller keeps their own test pictures.
-    listing = _with_blank(Listing("X", examples, wanted_splits=("val",)), inputs, blank)
+    are_bare_numbers = names is None and all(type(label) is int for label in labels)
+    advice, files = _NAME_THE_NUMBERS if are_bare_numbers else "", _concept_files(candidates)
+    if names is None and earlier and labels == list(earlier.labels or range(len(earlier.classes))):
+        names = earlier.class_names
+        # Otherwise the numbers could mean its classes' indices, or their sorted names.
+        if earlier.labels or list(names) == sorted(names):
+            advice = ""
+    classes = _classes(labels, _names(labels, names), is_chosen=names is not None)
+    listing.wanted_splits = ("val",)  # The caller keeps their own test pictures.
     try:
-        dataset = Dataset.of(listing, classes, config, files or _kept(earlier, classes))
+        dataset = Dataset.of(listing, classes, config, files or _phrases_kept(earlier, classes))
     except NoClassInCommon as error:
-        if are_unnamed_numbers:
-            raise HybridCBMError(f"{error} The labels are numbers. {_NAME_THE_NUMBERS}") from error
-        raise
-    if are_unnamed_numbers and (names is None or _renumbering_would_reorder(earlier)):
-        message = "The labels are numbers, so the classes are taken to be %s. %s"
-        log.warning(message, some([each.name for each in classes]), _NAME_THE_NUMBERS)
-    if pictures is None:
-        dataset = replace(dataset, embedded=_rows(x, rows + (blank or [])))
-    return dataset, labels
-
-
-def _are_renumbered(labels: list[Any], names: Mapping[Any, str]) -> bool:
-    """Whether the labels are not the keys of `names`, but their places when sorted."""
-    if all(label in names for label in labels) or not all(type(each) is int for each in labels):
-        return False
-    if all(isinstance(key, str) for key in names):
-        # Keys such as "0" and "10" may be these very labels, which sort otherwise as text.
-        are_the_labels = all(str(label) in names for label in labels)
-        return not are_the_labels and set(labels) <= set(range(len(names)))  # A fold may lack some.
-    return labels == list(range(len(names))) and all(isinstance(key, Real) for key in names)
-
-
-def _with_keys(listed: ByClass, new_keys: Mapping[str, str]) -> ByClass:
-    return {name and new_keys.get(name, name): phrases for name, phrases in listed.items()}
-
-
-def _renumbering_would_reorder(earlier: TrainingData | None) -> bool:
-    """A loaded model's classes may be meant by their indices, or by their sorted names."""
-    names = list(earlier.class_names) if earlier and not earlier.labels else []
-    return names != sorted(names)
+        raise HybridCBMError(error.message, advice) from error
+    if advice:
+        shown = some([known.name for known in classes])
+        log.warning("The labels are numbers, so the classes are taken to be %s. %s", shown, advice)
+    is_uniform = len(set(map(type, labels))) == 1
+    return replace(dataset, embedded=embeddings), np.array(labels, None if is_uniform else object)
 
 
 def listing_of(
     x: Any, y: Any, groups: Any, data: TrainingData
 ) -> tuple[Listing, list[Class], np.ndarray | None]:
-    """Labelled inputs for a model that exists, and their embeddings if that is what they are.
+    """Labelled inputs for a model that exists, their classes, and their embeddings if given so.
 
     `y` holds the model's labels or its classes' names, or new ones.
     """
-    x = settled(x)
-    pictures = as_pictures(x)
-    inputs = pictures or [f"embedding {row}" for row in range(len(x))]
-    y = label_sets(y, data.labels or data.class_names) or y
-    rows, known, blank = _labels_by_row(y, len(inputs), None, data.is_multi_label)
-    owners, labels = group_names(groups, len(inputs)), known.tolist()
-    examples = [
-        Example(inputs[row], str(label), group=owners[row])
-        for row, label in zip(rows, labels, strict=True)
-    ]
-    # The caller keeps their own test pictures, unless the model has a test split to keep up.
-    listing = _with_blank(Listing("X", examples), inputs, blank)
-    label_of = {str(label): _plain(label) for label in labels}
-    codes = listing.codes()
-    classes = [
-        Class(code, name, label=label_of[code] if isinstance(label_of[code], Label) else None)
-        for code, name in zip(codes, readable(codes), strict=True)
-    ]
-    return listing, classes, None if pictures else _rows(x, rows + (blank or []))
+    columns = data.labels or data.class_names
+    listing, labels, embeddings = _read(settled(x), y, groups, data.is_multi_label, None, columns)
+    label_of, codes = {str(label): label for label in labels}, listing.codes()
+    return listing, _classes([label_of[code] for code in codes], codes), embeddings
 
 
 def label_sets(y: Any, columns: Sequence[Any] | None = None) -> list[list[Any]] | None:
@@ -164,89 +103,91 @@ def label_sets(y: Any, columns: Sequence[Any] | None = None) -> list[list[Any]] 
 
     A matrix's `columns` are by default its own headings, or else their numbers.
     """
-    columns = list(y.columns) if hasattr(y, "columns") else columns
+    columns = getattr(y, "columns", columns)
     given = y.toarray() if issparse(y) else y.to_numpy() if hasattr(y, "to_numpy") else y
-    if not (rows := list(given) if np.iterable(given) else []):
+    rows = list(given) if np.iterable(given) else []
+    if not rows or not all(
+        isinstance(r, list | tuple | set | frozenset | np.ndarray) for r in rows
+    ):
         return None
-    if not all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in rows):
-        return None
-    widths = set(map(len, rows))
-    is_matrix = len(widths) == 1 and max(widths) > 1 and not isinstance(rows[0], set | frozenset)
-    if not (is_matrix and all(cell in (0, 1) for row in rows for cell in row)):
+    width = len(rows[0])
+    is_matrix = width > 1 and all(len(row) == width and set(row) <= {0, 1} for row in rows)
+    if not is_matrix or isinstance(rows[0], set | frozenset):
         return [list(dict.fromkeys(map(_plain, row))) for row in rows]
-    columns = range(max(widths)) if columns is None else columns
-    if widths != {len(columns)}:
+    columns = range(width) if columns is None else columns
+    if width != len(columns):
         raise HybridCBMError(f"y needs a column for each of the {len(columns)} classes.")
-    return [[columns[at] for at in np.flatnonzero(row).tolist()] for row in rows]
+    return [[_plain(columns[at]) for at in np.flatnonzero(row)] for row in rows]
 
 
-def _labels_by_row(
-    y: Any, count: int, names: Any, multi_label: bool | None
-) -> tuple[list[int], np.ndarray, list[int] | None]:
-    """Rows of the inputs with a label each, and those of no class if there may be several."""
-    if (sets := label_sets(y)) is None:
-        given = np.asarray(y, object if isinstance(y, list) else None)
-        if given.shape != (count,):
-            raise HybridCBMError(
-                f"y needs one label for each of the {count} inputs: it is {given.shape}."
-            )
-        rows = _labelled_rows(given.tolist(), names)
-        return rows, given[rows], [] if multi_label else None
-    if len(sets) != count:
-        raise HybridCBMError(f"y needs labels for each of the {count} inputs: it has {len(sets)}.")
-    if multi_label is False:
+def _read(
+    x: Any, y: Any, groups: Any, multi_label: bool | None, names: Any, columns: Any = None
+) -> tuple[Listing, list[Any], Any]:
+    """The labelled inputs, the distinct labels, and the embeddings in the listing's order, if any.
+
+    A placeholder such as "NA" is a label only if it is among the `names`.
+    """
+    pictures = as_pictures(x)
+    inputs = pictures or [f"embedding {row}" for row in range(len(x))]
+    listing, blank = Listing("X", is_multi_label=bool(multi_label)), []
+    if (sets := label_sets(y, columns)) is None:
+        given = _one_each(y, len(inputs), "y needs one label")
+        is_named = () if names is None else set(names)
+        sets = [[label] if _is_given(label) or label in is_named else [] for label in given]
+        if any(sets) and [] in sets:
+            message = "%d inputs have no label, and are left out. The first is y[%d]."
+            log.warning(message, sets.count([]), sets.index([]))
+    elif multi_label is False:
         raise HybridCBMError("y gives sets of labels, but a picture is to have one class here.")
-    if not (rows := [row for row, own in enumerate(sets) for _ in own]):
-        raise HybridCBMError("y has no labels.")
-    labels = objects([label for own in sets for label in own])
-    return rows, labels, [row for row, own in enumerate(sets) if not own]
-
-
-def _with_blank(listing: Listing, inputs: Sequence[Picture], blank: list[int] | None) -> Listing:
-    others = [Example(inputs[row], "") for row in blank or ()]
-    return replace(listing, others=others, is_multi_label=blank is not None)
-
-
-def group_names(groups: Any, count: int) -> list[str | None]:
-    if groups is None:
-        return [None] * count
-    given = np.asarray(groups, object).tolist()
-    if np.shape(given) != (count,):
-        raise HybridCBMError(f"`groups` needs one entry for each of the {count} inputs.")
-    # pandas makes 7.0 of the group 7 in any column that has an empty cell.
-    given = [int(each) if isinstance(each, float) and each.is_integer() else each for each in given]
-    return [str(each).casefold() if _is_label(each, None) else None for each in given]
-
-
-def _labelled_rows(labels: list[Any], names: Any) -> list[int]:
-    rows = [row for row, label in enumerate(labels) if _is_label(label, names)]
+    else:
+        _one_each(range(len(sets)), len(inputs), "y needs labels")
+        listing.is_multi_label, blank = True, [row for row, own in enumerate(sets) if not own]
+    owners = _one_each(
+        [None] * len(inputs) if groups is None else groups, len(inputs), "`groups` needs one entry"
+    )
+    codes, rows = dict[Any, str](), []
+    for row, own in enumerate(sets):
+        # pandas makes 7.0 of the group 7 in any column that has an empty cell.
+        group = as_code(str(owners[row])).casefold() if _is_given(owners[row]) else None
+        for label in own:
+            rows.append(row)
+            code = codes.setdefault(label, str(label))
+            listing.examples.append(Example(inputs[row], code, group=group))
     if not rows:
         raise HybridCBMError("y has no labels.")
-    if len(rows) < len(labels):
-        first = min(set(range(len(labels))).difference(rows))
-        message = "%d inputs have no label, and are left out. The first is y[%d], which is %r."
-        log.warning(message, len(labels) - len(rows), first, labels[first])
-    return rows
+    listing.others = [Example(inputs[row], "") for row in blank]
+    if not pictures and rows + blank != list(range(len(inputs))):
+        x = np.asarray(x)[rows + blank]
+    return listing, list(codes), None if pictures else x
 
 
-def _rows(embeddings: Any, rows: list[int]) -> Any:
-    return embeddings if rows == list(range(len(embeddings))) else np.asarray(embeddings)[rows]
+def _one_each(values: Any, count: int, need: str) -> list[Any]:
+    """The values as a plain list, which must have one for each input."""
+    given = np.asarray(values, object)
+    if given.shape != (count,):
+        raise HybridCBMError(f"{need} for each of the {count} inputs: it is {given.shape}.")
+    return list(map(_plain, given))
 
 
 def _plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) else label
 
 
-def _is_label(label: Any, names: Any) -> bool:
-    if isinstance(label, str):
-        return (names is not None and label in names) or bool(
-            label.strip() and not says_unlabelled(label)
-        )
-    return label is not None and not says_unlabelled(str(label))  # NaN, NaT and pandas' NA
+def _is_given(value: Any) -> bool:
+    """False for None, NaN, NaT, pandas' NA, and text that is empty or stands for those."""
+    return value is not None and bool(str(value).strip()) and not is_placeholder(str(value))
+
+
+def _classes(labels: list[Any], names: list[str], is_chosen: bool = False) -> list[Class]:
+    is_storable = all(isinstance(label, Label) for label in labels)
+    return [
+        Class(str(label), name, chosen=is_chosen, label=label if is_storable else None)
+        for label, name in zip(labels, readable(names), strict=True)
+    ]
 
 
 def _names(labels: list[Any], names: Mapping[Any, str] | Sequence[str] | None) -> list[str]:
-    """A list follows the sorted labels. A longer one is looked up by them, as numbers from 0."""
+    """Each label's name. A list follows the sorted labels, and a longer one is indexed by them."""
     if names is None:
         return list(map(str, labels))
     if not isinstance(names, Mapping):
@@ -260,8 +201,8 @@ def _names(labels: list[Any], names: Mapping[Any, str] | Sequence[str] | None) -
         names = dict(enumerate(listed))
     if unnamed := [label for label in labels if label not in names]:
         raise HybridCBMError(
-            f"`classes` has no name for the label {unnamed[0]!r}. Give a name for each of the "
-            f"{len(labels)} labels in their sorted order, or a dict of names by label."
+            f"`classes` has no name for the label {unnamed[0]!r}, of {len(labels)} labels.",
+            _NAME_THE_NUMBERS,
         )
     return [str(names[label]) for label in labels]
 
@@ -269,16 +210,14 @@ def _names(labels: list[Any], names: Mapping[Any, str] | Sequence[str] | None) -
 def _concept_files(candidates: Any) -> list[tuple[object, ByClass]]:
     if isinstance(candidates, str | os.PathLike):
         return [(candidates, read_concept_file(Path(candidates)))]
-    pairs = candidates.items() if isinstance(candidates, Mapping) else [(None, candidates)]
-    lists = [(name if name is None else str(name), phrases) for name, phrases in pairs]
-    for _, phrases in lists:
-        if isinstance(phrases, str) or not all(isinstance(each, str) for each in phrases):
-            raise HybridCBMError("`candidates` is a file, a list of phrases, or lists by class.")
-    return [("`candidates`", by_class(lists, "`candidates`"))]
+    return [] if candidates is None else [("`candidates`", by_class(candidates, "`candidates`"))]
 
 
-def _kept(earlier: TrainingData | None, classes: list[Class]) -> list[tuple[object, ByClass]]:
-    wanted, kept = {each.name for each in classes}, ByClass()
+def _phrases_kept(
+    earlier: TrainingData | None, classes: list[Class]
+) -> list[tuple[object, ByClass]]:
+    """The phrases that a loaded model was given for the classes that recur, as a concept file."""
+    wanted, kept = {known.name for known in classes}, ByClass()
     if earlier and wanted.intersection(earlier.class_names):
         for text, labels in zip(earlier.candidates.texts, earlier.candidates.classes, strict=True):
             given = [earlier.class_names[k] for k in labels if k not in earlier.suggested]

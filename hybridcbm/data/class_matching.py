@@ -24,17 +24,17 @@ def known_as(
 ) -> dict[str, int]:
     """By code, the label in the earlier model of each listed class that it has."""
     labels = _by_name(listed, earlier, where)
-    others = [each for each in listed if each.code not in labels and not each.id]
+    others = [entry for entry in listed if entry.code not in labels and not entry.id]
     labels |= _by_pictures(others, earlier, shares or {}, labels.values(), least=1)
-    numbers = [each for each in listed if is_integer(each.code)]
+    numbers = [entry for entry in listed if is_integer(entry.code)]
     if any(earlier.class_codes[labels[e.code]] != e.code for e in numbers if e.code in labels):
         # The folders were renumbered, so no number means what it did.
-        others = [each for each in others if each.code not in labels]
+        others = [entry for entry in others if entry.code not in labels]
         return labels | _by_pictures(others, earlier, shares or {}, labels.values(), least=0.5)
-    for each in others:
-        label = None if each.code in labels else _by_code(each, earlier, where)
+    for entry in others:
+        label = None if entry.code in labels else _by_code(entry, earlier, where)
         if label is not None and label not in labels.values():
-            labels[each.code] = label
+            labels[entry.code] = label
     return labels
 
 
@@ -43,20 +43,20 @@ def merged_classes(
 ) -> tuple[list[Class], dict[str, int]]:
     """The earlier classes and then the new ones, and the place of each listed code among them."""
     if earlier is None:
-        classes = [replace(each, id=each.id or each.code) for each in listed]
-        return classes, {each.code: place for place, each in enumerate(listed)}
+        classes = [replace(entry, id=entry.id or entry.code) for entry in listed]
+        return classes, {entry.code: place for place, entry in enumerate(listed)}
     classes, places = earlier.classes, known_as(listed, earlier, where, shares)
     for place, old in enumerate(classes):
-        now = next((each for each in listed if places.get(each.code) == place), None)
+        now = next((entry for entry in listed if places.get(entry.code) == place), None)
         if now is None:  # Its code may now be another class's.
-            classes[place] = replace(old, code=_unused(old.code, [each.code for each in listed]))
+            classes[place] = replace(old, code=_unused(old.code, [entry.code for entry in listed]))
         else:
             classes[place] = _as_it_is_now(old, now, where)
-    for each in (each for each in listed if each.code not in places):
-        id = each.id or _unused(each.code, [str(other.id) for other in classes])
-        label = _new_label(each, [other.label for other in classes]) if earlier.labels else None
-        places[each.code] = len(classes)
-        classes.append(replace(each, id=id, label=label))
+    for entry in (entry for entry in listed if entry.code not in places):
+        id = entry.id or _unused(entry.code, [str(other.id) for other in classes])
+        label = _new_label(entry, [other.label for other in classes]) if earlier.labels else None
+        places[entry.code] = len(classes)
+        classes.append(replace(entry, id=id, label=label))
     return classes, places
 
 
@@ -65,21 +65,23 @@ def report_on_classes(
 ) -> None:
     """Say which classes are new or renamed, and where only a number identified one."""
     known, new = merged[: len(earlier.class_names)], merged[len(earlier.class_names) :]
-    for name, each in zip(earlier.class_names, known, strict=True):
-        if each.name != name:
-            log.info("The class %r is now called %r.", name, each.name)
+    for name, entry in zip(earlier.class_names, known, strict=True):
+        if entry.name != name:
+            log.info("The class %r is now called %r.", name, entry.name)
     if new:
-        log.info("New classes (%d): %s.", len(new), some([each.name for each in new]))
-    for each in new:
-        if each.label is not None and str(each.label) != each.code:
-            log.info("The new class %r gets the label %r.", each.name, each.label)
-    numbers = {each.code for each in listed if _is_only_a_number(each)}
+        log.info("New classes (%d): %s.", len(new), some([entry.name for entry in new]))
+    for entry in new:
+        if entry.label is not None and str(entry.label) != entry.code:
+            log.info("The new class %r gets the label %r.", entry.name, entry.label)
+    numbers = {entry.code for entry in listed if _is_only_a_number(entry)}
     assumed = [
-        f"{each.code} is {each.name}"
-        for each in known
-        if each.code in numbers and each.code != each.name and not np.any(shares.get(each.code, 0))
+        f"{entry.code} is {entry.name}"
+        for entry in known
+        if entry.code in numbers
+        and entry.code != entry.name
+        and not np.any(shares.get(entry.code, 0))
     ]
-    if assumed and any(each.code in numbers for each in new):
+    if assumed and any(entry.code in numbers for entry in new):
         log.warning(
             "The classes are only numbers, and are taken to mean what they did: %s. If they were "
             "renumbered, name them with --classes.",
@@ -88,20 +90,23 @@ def report_on_classes(
 
 
 def _by_name(listed: Sequence[Class], earlier: TrainingData, where: str) -> dict[str, int]:
-    """The app gives ids, and Python labels. A number is no name, since folders get renumbered."""
+    """By code, the earlier label of each class that is known by its id, its label or its name.
+
+    The app gives ids, and Python labels. A number is no name, since folders get renumbered.
+    """
     labels, given = {}, list(map(str, earlier.labels))
-    for each, shown in zip(listed, shown_names(listed), strict=True):
+    for entry, shown in zip(listed, shown_names(listed), strict=True):
         label = None
-        if each.id:
-            label = earlier.class_ids.index(each.id) if each.id in earlier.class_ids else None
-        elif each.label is not None and str(each.label) in given:
-            label = given.index(str(each.label))
-        elif not _is_only_a_number(each):
-            names = filter(None, (shown, each.name, each.former_name))
+        if entry.id:
+            label = earlier.class_ids.index(entry.id) if entry.id in earlier.class_ids else None
+        elif entry.label is not None and str(entry.label) in given:
+            label = given.index(str(entry.label))
+        elif not _is_only_a_number(entry):
+            names = filter(None, (shown, entry.name, entry.former_name))
             found = (match(name, earlier.class_names, where) for name in names)
             label = next((own for own in found if own is not None), None)
         if label is not None:
-            labels[each.code] = label
+            labels[entry.code] = label
     return labels
 
 
@@ -112,13 +117,16 @@ def _by_pictures(
     taken: Collection[int],
     least: float,
 ) -> dict[str, int]:
-    """A class that holds at least this share of an earlier class's pictures is that class."""
+    """By code, the label of the earlier class of whose pictures a class has the `least` share."""
     labels: dict[str, int] = {}
-    for each in (each for each in listed if each.code in shares):
-        held = set(np.flatnonzero(shares[each.code] >= least).tolist()) - {*taken, *labels.values()}
+    for entry in (entry for entry in listed if entry.code in shares):
+        held = set(np.flatnonzero(shares[entry.code] >= least).tolist()) - {
+            *taken,
+            *labels.values(),
+        }
         if held:  # If several classes were merged into it, it is the one whose code it has.
-            same = [label for label in held if earlier.class_codes[label] == each.code]
-            labels[each.code] = min(same or held)
+            same = [label for label in held if earlier.class_codes[label] == entry.code]
+            labels[entry.code] = min(same or held)
     return labels
 
 
@@ -160,11 +168,11 @@ def _unused(text: str, taken: Collection[str]) -> str:
 
 
 def _new_label(new: Class, labels: Sequence[Label | None]) -> Label:
-    """One of the kind that the model's labels are."""
+    """A label for a new class, of the kind that the model's labels are."""
     if isinstance(labels[0], str):
         return _unused(new.code, list(map(str, labels)))
     if new.label is not None and not isinstance(new.label, str):
         return new.label
     if is_integer(new.code) and int(new.code) not in labels:
         return int(new.code)
-    return int(max(each for each in labels if isinstance(each, int | float))) + 1
+    return int(max(label for label in labels if isinstance(label, int | float))) + 1

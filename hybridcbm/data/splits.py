@@ -2,14 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hybridcbm.budgets import LISTED, SMALL_SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.encoders.space import unit
@@ -20,7 +19,7 @@ from hybridcbm.runtime.processes import Processes
 log = logging.getLogger(__name__)
 UNPLACED = ""
 # A drawn split takes this share of each class, but leaves it this many pictures to learn from.
-_HELD_OUT_SHARE, _KEPT_FOR_TRAINING = 0.15, 2
+HELD_OUT_SHARE, KEPT_FOR_TRAINING = 0.15, 2
 # Versions of one photo are more alike than this share of the other pairs in their class.
 _ALIKE_AS_VERSIONS = 0.75
 
@@ -39,26 +38,26 @@ class Pool:
     earlier_classes: int = 0
 
     def split(self, name: str) -> FeatureSet:
-        """In the order of their content, so that neither names nor order change the model."""
+        """A split's pictures, by their content, so that names and order change no model."""
         order = np.lexsort((self.pictures.ids, self.pictures.labels))
         return self.pictures.take(order[self.sides[order] == name])
 
 
 def placed(pool: Pool, listing: Listing, seed: int, processes: Processes) -> Pool:
-    """With every picture in a group and in a split."""
+    """The pool with every picture in a group and in a split."""
     groups = processes.on_main(lambda: grouped(pool.pictures, pool.sides == "test").groups)
     pool = replace(pool, pictures=replace(pool.pictures, groups=groups))
     sides, labels = _following_their_groups(pool), pool.pictures.labels
     is_free = pool.is_new & (sides == "train") & pool.pictures.is_confirmed
-    given = {each.split for each in listing.examples}
-    for split in (each for each in listing.wanted_splits if each not in given):
+    given = {example.split for example in listing.examples}
+    for split in (split for split in listing.wanted_splits if split not in given):
         may_move = is_free & _may_be_drawn(pool, listing, split, int(is_free.sum()))
         sides = draw_splits(sides, labels, groups, may_move, [split], seed)
     return replace(pool, sides=sides)
 
 
 def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
-    """Copies, and pictures with a tag in common, get one group: the least id among them.
+    """The pictures with their groups. Copies, and those with a tag in common, share the least id.
 
     Test pictures have no say in how the others are grouped, so that no model depends on them.
     """
@@ -73,7 +72,7 @@ def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
 
 def is_large(listing: Listing, count: int) -> bool:
     """Whether splits are drawn from this many pictures. Fewer are cross-validated."""
-    return listing.is_split_at_any_size or _HELD_OUT_SHARE * count >= ENOUGH_HELD_OUT
+    return listing.is_split_at_any_size or HELD_OUT_SHARE * count >= ENOUGH_HELD_OUT
 
 
 def draw_splits(
@@ -84,9 +83,9 @@ def draw_splits(
     splits: Sequence[str],
     seed: int,
 ) -> np.ndarray:
-    """Move a like share of each class from "train" to each of `splits`, a whole group at a time.
+    """Each picture's side, after a like share of each class has left "train" for each split.
 
-    The draw depends on what the files hold, so neither their names nor their order change it.
+    Groups move whole. The draw depends on what the files hold, and not on their names or order.
     """
     sides, members = sides.copy(), dict[int, list[int]]()
     for row in np.flatnonzero(~np.isin(groups, groups[~may_move])).tolist():
@@ -95,7 +94,7 @@ def draw_splits(
     units = [(members[group], Counter(labels[members[group]].tolist())) for group in in_order]
     left = Counter(labels[sides == "train"].tolist())
     free = Counter(labels[may_move].tolist())
-    wanted = {label: max(1, round(_HELD_OUT_SHARE * count)) for label, count in free.items()}
+    wanted = {label: max(1, round(HELD_OUT_SHARE * count)) for label, count in free.items()}
     for split in splits:
         held: Counter[int] = Counter()
         # The second round takes an oversized group for a class that would otherwise get none.
@@ -108,7 +107,7 @@ def draw_splits(
                     for k, n in counts.items()
                 )
                 helps = not any(held[k] for k in counts) if is_last_round else gain > 0
-                if helps and all(left[k] - n >= _KEPT_FOR_TRAINING for k, n in counts.items()):
+                if helps and all(left[k] - n >= KEPT_FOR_TRAINING for k, n in counts.items()):
                     sides[rows] = split
                     held.update(counts)
                     left.subtract(counts)
@@ -117,10 +116,15 @@ def draw_splits(
 
 def report_copies(data: TrainingData) -> None:
     """Say which held-out pictures will not be counted, and how many others were grouped."""
-    first_in: dict[int, tuple[str, str | None]] = {}
+    first_in: dict[int, str] = {}
+    labelled = []
     for split in SPLITS:
         pictures = data.splits[split].without_regions().once_each()
         groups = pictures.groups.tolist()
+        paths = [
+            pictures.path(row) or f"a {SPLIT_NAMES[split]} picture" for row in range(len(groups))
+        ]
+        labelled += zip(pictures.ids, pictures.labels, paths, strict=True)
         repeats = [row for row, group in enumerate(groups) if group in first_in]
         if repeats:
             log.warning(
@@ -128,21 +132,33 @@ def report_copies(data: TrainingData) -> None:
                 "left out of the accuracy.",
                 *(len(repeats), SPLIT_NAMES[split]),
             )
-        for row in [row for row in repeats if pictures.path(row)][:LISTED]:
-            earlier, its_path = first_in[groups[row]]
-            original = its_path or f"a {SPLIT_NAMES[earlier]} picture"
-            log.warning("  %s and %s", pictures.path(row), original)
-        first_in = {g: (split, pictures.path(row)) for row, g in enumerate(groups)} | first_in
-    train = data.splits["train"].without_regions().once_each()
-    sizes = np.unique(train.groups, return_counts=True)[1]
-    if (sizes > 1).any():
-        count = int((sizes > 1).sum())
-        message = "%d training pictures are copies or siblings, in %s. No group is ever split."
-        log.info(message, sizes[sizes > 1].sum(), f"{count} group{'s' * (count > 1)}")
+        for row in repeats[:10]:
+            log.warning("  %s and %s", paths[row], first_in[groups[row]])
+        first_in = dict(zip(groups, paths, strict=True)) | first_in
+        if split == "train" and (sizes := [n for n in Counter(groups).values() if n > 1]):
+            message = "%d training pictures are copies or siblings, in %s. No group is ever split."
+            log.info(message, sum(sizes), f"{len(sizes)} group{'s' * (len(sizes) > 1)}")
+    if not data.is_multi_label:
+        warn_of_two_classes(labelled)
+
+
+def warn_of_two_classes(pictures: Iterable[tuple[object, object, object]]) -> None:
+    """Warn of one file under two classes. Each picture is its content's id, its class and path."""
+    first: dict[object, tuple[object, object]] = {}
+    torn = [
+        (first[id][1], path)
+        for id, label, path in pictures
+        if first.setdefault(id, (label, path))[0] != label
+    ]
+    if torn:
+        advice = {"advice": "If that is meant, give --multi-label."}
+        log.warning("%d pictures are in two classes at once.", len(torn), extra=advice)
+    for pair in torn[:10]:
+        log.warning("  %s and %s", *pair)
 
 
 def _following_their_groups(pool: Pool) -> np.ndarray:
-    """A picture with no split is for training, unless an earlier model held its group out."""
+    """Each picture's side. One with none is for training, unless its group was held out before."""
     groups, labels, sides = pool.pictures.groups, pool.pictures.labels, pool.sides.copy()
     is_unplaced = sides == UNPLACED
     for split in ("test", "val"):
@@ -171,6 +187,7 @@ def _may_be_drawn(pool: Pool, listing: Listing, split: str, count: int) -> np.nd
 
 
 def _groups(pictures: FeatureSet) -> np.ndarray:
+    """Each picture's group, which is the least id among those that it is joined to."""
     pairs = [copy_pairs(pictures.vectors, pictures.sketches, pictures.patches).reshape(-1, 2)]
     tags = () if pictures.tags is None else (pictures.tags[:, 0], _true_families(pictures))
     for keys in (pictures.ids, *tags):
@@ -195,7 +212,7 @@ def _true_families(pictures: FeatureSet) -> np.ndarray:
         rows = np.flatnonzero(pictures.labels == label)
         rows = rows[np.argsort(pictures.ids[rows])]
         own, looks = tags[rows], unit(pictures.vectors[rows])
-        some = slice(SMALL_SAMPLE)
+        some = slice(200)
         are_unrelated = (own[some, None] != own[some]) | (own[some] == 0)
         unrelated = (looks[some] @ looks[some].T)[np.triu(are_unrelated, 1)]
         usual = np.quantile(unrelated, _ALIKE_AS_VERSIONS) if len(unrelated) else np.inf

@@ -6,13 +6,13 @@ import pytest
 from chat_server import HANG, Raw, chat_server, failure
 from helpers import free_port, refusal, run_cli
 
-from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.candidates import read_concept_file
 from hybridcbm.language.llm import local, served
-from hybridcbm.language.llm.extraction import cut
+from hybridcbm.language.llm.writer import phrases_in
 from hybridcbm.runtime.files import cache_dir
 
 KEY = "made-up-key-for-this-test"
-LIST = "- pointed ears\n- long whiskers\n- soft gray fur\n- green eyes"
+LIST = json.dumps(["pointed ears", "long whiskers", "soft gray fur", "green eyes"])
 
 
 @pytest.fixture(autouse=True)
@@ -41,22 +41,17 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("reply", "phrases"),
     [
-        ("Here they are:\n1. **Hooked bill**\n2) Webbed feet.", ["hooked bill", "webbed feet"]),
-        ("The sooty albatross's bill is long and thin.", ["long and thin bill"]),
-        (
-            "Albatrosses have narrow wings with white bars on their tips, and eat squid.",
-            ["narrow wings", "white bars on the tips"],
-        ),
-        ("- Eyes: dark brown\n- Wingspan: 2 meters", ["dark brown eyes"]),
-        ("It has a black tail, but no red crest.", ["black tail"]),
-        ("It has a black tail. It also has a long, dark br", ["black tail"]),
+        ('["Hooked bill", "webbed  feet."]', ["hooked bill", "webbed feet"]),
+        ('Here:\n```json\n[\n "long, thin bill",\n]\n```\nSee [1].', ["long, thin bill"]),
+        ('["black tail", "a long, dark br', ["black tail"]),
+        ('["tail", 7, ["red crest"], "it has a tail that is so long that it drags"]', []),
+        ("- black tail\n- red crest", []),
         ("I'm sorry, I can't help with a large request.", []),
-        ("It is a large species that lives at sea.", []),
-        ("\x00{]] 0x7f <b>red</b> ???\n- \n: \n:", []),
+        ("\x00{]] 0x7f [<b>red</b> ???\n- \n: \n:", []),
     ],
 )
-def test_replies_are_cut_into_phrases(reply, phrases):
-    assert cut(reply, "Sooty Albatross") == phrases
+def test_only_the_short_strings_of_a_json_list_are_phrases(reply, phrases):
+    assert phrases_in(reply) == phrases
 
 
 def test_the_five_prompts_give_a_concept_file(tmp_path):
@@ -72,20 +67,20 @@ def test_the_five_prompts_give_a_concept_file(tmp_path):
         assert aspect in request.text and f'toy "{name}"' in request.text
 
 
-def test_class_names_and_near_duplicates_go(tmp_path):
-    lines = "grey fur, gray furs, fur and gray, dog collar, orange paws, cat's flat nose, fat cats"
-    with chat_server(lambda request: "- " + lines.replace(", ", "\n- ")) as server:
-        result = run_cli(*command(server, "--per-class", 500, classes="cat,dog,orange"))
-    assert saved(tmp_path)["cat"] == ["grey fur", "orange paws", "flat nose"]
-    assert saved(tmp_path)["orange"] == ["grey fur"]
-    assert "ran out of new phrases" in result.err and len(server.requests) == 3 * 3 * 5
+def test_a_classs_own_name_and_near_duplicates_go(tmp_path):
+    listed = ["grey fur", "gray furs", "fur and gray", "orange paws", "cat's flat nose", "fat cats"]
+    with chat_server(lambda request: json.dumps(listed)) as server:
+        result = run_cli(*command(server, "--per-class", 500, classes="cat,orange"))
+    assert saved(tmp_path)["cat"] == ["grey fur", "orange paws"]
+    assert saved(tmp_path)["orange"] == ["grey fur", "cat's flat nose", "fat cats"]
+    assert "ran out of new phrases" in result.err and len(server.requests) == 2 * 3 * 5
 
 
 def test_it_asks_until_there_are_500(tmp_path):
     made_up = ("".join(letters) for letters in product("bcdfgklmnp", repeat=4))
 
     def fresh(request):
-        return "\n".join(f"- red {next(made_up)}" for _ in range(25))
+        return json.dumps([f"red {next(made_up)}" for _ in range(25)])
 
     with chat_server(fresh) as server:
         assert run_cli(*command(server, "--per-class", 500)).code == 0

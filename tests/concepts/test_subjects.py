@@ -9,8 +9,7 @@ from chat_server import chat_server
 from helpers import run_cli
 
 from hybridcbm import Config
-from hybridcbm.data import gathering as visibility
-from hybridcbm.data.subjects import find_topics
+from hybridcbm.data.gathering import find_topics, unseeable
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.language import vocabulary
@@ -50,7 +49,7 @@ def test_what_cannot_be_seen_is_told_from_looks(embedder):
     hidden = ["red is the color of power and confidence", "often mistaken for a sparrow"]
     texts = [*hidden, "pointed red crest", "granular orange pustules"]
     phrases = Phrases.open_to_all(texts, embedder.phrases(texts))
-    assert visibility.unseeable(phrases, reference_for(embedder), embedder) == hidden
+    assert unseeable(phrases, reference_for(embedder), embedder) == hidden
 
 
 def test_occasional_phrases_come_last_and_lose_their_mark():
@@ -74,7 +73,7 @@ def test_training_says_when_the_phrases_fit_badly(tmp_path):
 
 def test_a_vision_model_is_shown_samples(photos, tmp_path, empty_cache):
     requests = []
-    with chat_server(lambda request: requests.append(request) or "- smooth round shape") as chat:
+    with chat_server(lambda request: requests.append(request) or '["smooth round shape"]') as chat:
         flags = ["--model", "m", "--server", chat.url, "--samples", 4, "--per-class", 1]
         assert run_cli("concepts", "--data", photos, *flags, "--out", tmp_path / "c.json").code == 0
     assert all("data:image/jpeg" in repr(each) for each in requests)

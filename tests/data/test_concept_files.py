@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from saving import HABITS, save_table
 
 from hybridcbm import Config, HybridCBMError, limits
-from hybridcbm.data.candidates import Candidates
+from hybridcbm.data.candidates import Candidates, read_concept_file
 from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.readers.concept_files import read_concept_file
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.language.classes import Class
 
@@ -45,6 +44,7 @@ def test_json_keeps_both_lists_of_a_class(tmp_path):
     [
         ("a long, thin beak\r\n\r\n4 legs\r\n", "c.txt"),
         ("My list\nConcepts\n- a long, thin beak\n- 4 legs", "c.txt"),
+        ("1 a long, thin beak\n2 4 legs", "c.txt"),
         ("1. a long, thin beak\n2. 4 legs", "c.txt"),
         ('concept\n"a long, thin beak"\n4 legs', "c.csv"),
         ("Phrase\na long, thin beak\n4 legs", "c.csv"),
@@ -72,9 +72,14 @@ def test_other_columns_and_attribute_codes(tmp_path):
         (b"caf\xe9", "c.txt", "UTF-8"),
         ("fur".encode("utf-16-le"), "c.txt", "UTF-8"),
         (b"cat:\nfur\npaws\nears\ndog:\nsnout", "c.txt", "heading of a class"),
-        (b"class,concept\ncat,long, soft fur", "c.csv", "line 2: it has 3 cells"),
+        (
+            b"class,concept\ncat,long, soft fur",
+            "c.csv",
+            "line 2: it has more cells than the header",
+        ),
         (b'class,concept\ncat,"fur\ndog,snout', "c.csv", "line 2"),
         (b"class,label\ncat,0", "c.csv", "--classes"),
+        (b"class,concept\ncat,\ndog,", "c.csv", "no phrases"),
         (b"PK", "c.xlsx", "Save it as CSV"),
     ],
 )

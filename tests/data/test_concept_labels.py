@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from saving import HABITS, save_table
 
 from hybridcbm import HybridCBMError
-from hybridcbm.data.readers.concept_labels import read_concept_labels
+from hybridcbm.data.concept_labels import read_concept_labels
 from hybridcbm.data.readers.listing import Columns
 from hybridcbm.data.readers.source import DataSource
 
@@ -61,7 +61,7 @@ def test_a_yes_or_no_column_is_one_concept(root, cells, expected):
 
 
 def test_a_categorical_column_is_a_concept_for_each_value(root):
-    assert read(root, table(coat="Dark_red,none,dark red,,none,none", grade="0,1,2,0,1,2")) == {
+    assert read(root, table(coat="Dark_red,none,dark red.,,none,none", grade="0,1,2,0,1,2")) == {
         "coat: dark red": "101.00",
         "coat: none": "010.11",
         **{"grade: 0": "100100", "grade: 1": "010010", "grade: 2": "001001"},
@@ -81,6 +81,7 @@ def test_a_categorical_column_is_a_concept_for_each_value(root):
         ("patient_id", "a,a,b,b,c,c"),
         ("weight", "1.5,2.5,1.5,2.5,1.5,2.5"),
         ("remark", "a,b,c,d,e,e"),
+        ("state", "checked,checked,,checked,,"),
     ],
 )
 def test_other_columns_never_become_concepts(root, caplog, title, cells):
@@ -144,13 +145,16 @@ def test_a_picture_outside_the_data_does_not_answer_for_its_namesake(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "names none of the pictures"),
+        ("", "lists no pictures"),
         ("animal,spotted\ncat,1\ndog,0", "names none of the pictures"),
         ("c0.jpg,1\nc1.jpg,0", "needs a first line that names its columns"),
         ("file,label\nc0.jpg,cat\nd0.jpg,dog", "no column of concepts.*it is the class"),
-        ("file,spotted\nc0.jpg,1\nc0.jpg,0", "line 3: 'spotted' of .* is '0', but line 2 says '1'"),
-        ("file,spotted\nc0.jpg,1,0\nc1.jpg,0", "line 2: it has 3 cells"),
-        ("file,big_ears,Big ears\nc0.jpg,1,0\nc1.jpg,0,1", "two columns 'big ears'"),
+        (
+            "file,spotted\nc0.jpg,1\nc0.jpg,0",
+            "line 3: .*both 'yes' and 'no' under 'spotted'.*line 2",
+        ),
+        ("file,spotted\nc0.jpg,1,0\nc1.jpg,0", "line 2: it has more cells than the header"),
+        ("file,big_ears,Big ears\nc0.jpg,1,0\nc1.jpg,0,1", "two columns 'Big ears'"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_named_with_its_fault(root, text, cause):
@@ -196,7 +200,7 @@ def test_cubs_files_open_as_they_come(cub, given, bills, wings):
 
 def test_faults_in_cubs_files_are_named(cub):
     listing, labels = DataSource([str(cub / "images")]).read(), cub / "attributes"
-    for text, cause in (("1 3 1 4 0", "does not fit attributes"), ("1 1 yes 4", "as numbers")):
+    for text, cause in (("1 3 1 4 0", "numbers that fit attributes"), ("1 1 yes 4", "as numbers")):
         (labels / "image_attribute_labels.txt").write_text(text)
         with pytest.raises(HybridCBMError, match=cause):
             read_concept_labels(labels, listing)

@@ -15,9 +15,8 @@ from miniatures import MINIATURES, cub, flowers102, ham10000, imagenet, table, w
 from scipy.io import savemat
 
 from hybridcbm import HybridCBMError
-from hybridcbm.data.datasets.catalogue import NAMED_SETS
-from hybridcbm.data.datasets.reading import read_named_set
-from hybridcbm.data.datasets.splits import draw, tenths
+from hybridcbm.data.catalogue import NAMED_SETS
+from hybridcbm.data.named_sets import draw, read_named_set, tenths
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example
 from hybridcbm.encoders.pictures import load_picture
@@ -253,6 +252,6 @@ def test_concepts_asks_with_the_sets_super_class(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     MINIATURES["aircraft"][0](tmp_path)
     flags = ["--dataset", "aircraft", "--data", tmp_path, "--out", tmp_path / "out.json"]
-    with chat_server(lambda request: "- twin tails") as server:
+    with chat_server(lambda request: '["twin tails"]') as server:
         assert run_cli("concepts", *flags, "--model", "m", "--server", server.url).code == 0
     assert 'aircraft "F/A-18"' in server.requests[-1].text

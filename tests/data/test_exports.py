@@ -58,7 +58,8 @@ def test_a_metadata_file_overrules_the_folders(tmp_path, suffix):
 
 def test_parquet_metadata_names_its_numbered_labels(tmp_path):
     names = datasets.ClassLabel(names=["dog", "cat"])
-    assert labels_of(read(imagefolder(tmp_path, "parquet", "label", features=names))) == ANIMALS
+    listing = read(imagefolder(tmp_path, "parquet", "label", features=names))
+    assert {file: listing.name(code) for file, code in labels_of(listing).items()} == ANIMALS
 
 
 def test_a_damaged_metadata_file_is_named(tmp_path):
@@ -197,12 +198,13 @@ def test_class_folders_that_also_have_boxes_are_read(tmp_path, caplog):
     assert "a.txt holds boxes" in caplog.text
 
 
-def test_labelboxs_skipped_pictures_get_a_notice(tmp_path):
+def test_labelboxs_skipped_pictures_get_a_notice(tmp_path, caplog):
     touch(tmp_path, "a.jpg", "b.jpg", "c.jpg")
     rows = "ID,External ID,Label\nx,a.jpg,cat\ny,b.jpg,dog\nz,c.jpg,Skip"
     listing = read(write(tmp_path, {"export.csv": rows}))
     assert listing.codes() == ["cat", "dog"]
-    assert listing.skipped[0].cause == "'Skip' is no class (--classes can make it one)"
+    assert listing.skipped[0].cause == "'Skip' is no class"
+    assert "--classes can make" in caplog.records[0].advice
     with pytest.raises(HybridCBMError, match="line 2: the class is a record"):
         read(write(tmp_path, {"export.csv": rows.replace("cat", '"{""kind"":""cat""}"')}))
 

@@ -56,7 +56,7 @@ def test_a_table_reads_alike_however_it_was_saved(root, labels, order, habits):
         ("class,label,path\ncat,0,/kaggle/input/x/c3.jpg\ndog,1.0,C:\\x\\img\\d4.jpg", "l.csv"),
         ("My pictures\nimg/c3.JPG cat\nimg/d4.jpg dog", "l.txt"),
         ("path label\nimg/c3 cat\nimg/d4 dog", "l.txt"),
-        ("img/c3.JPG, cat, 4\nimg/d4.jpg, dog, 4", "l.txt"),
+        ("img/c3.JPG, 0, cat\nimg/d4.jpg, 1, dog", "l.txt"),
         ("Bild;Tier\nc3;cat\nd4;dog", "l.csv"),
         ("file,kind\nc3,cat\nd4,dog\nfile,kind\nd4,DOG", "l.csv"),
         (json.dumps({"cat": ["img/c3"], "dog": ["img/d4"]}), "l.json"),
@@ -76,7 +76,6 @@ def test_bare_paths_take_their_folder_as_the_class(root, content):
     "content",
     [
         "img/c3.JPG,photo\nimg/d4.jpg,drawing",
-        "img/c3.JPG;photo;set\nimg/d4.jpg;drawing;set",
         "Export\nimg/c3.JPG\tphoto\nimg/d4.jpg\tdrawing",
         "photo,img/c3.JPG\ndrawing,img/d4.jpg",
         "c3,photo\nd4,drawing",
@@ -87,9 +86,18 @@ def test_a_row_that_names_a_picture_is_no_header(root, content):
     assert pairs(read(root, content)) == [("c3.JPG", "photo"), ("d4.jpg", "drawing")]
 
 
-def test_a_box_and_a_class_with_no_header_are_asked_about(root):
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [
+        ("img/c3.JPG,1,2,30,40,photo\nimg/d4.jpg,5,6,70,80,dog", "6"),
+        ("img/c3.JPG, photo, 4\nimg/d4.jpg, dog, 4", "2"),
+        ("img/c3.JPG;photo;set\nimg/d4.jpg;dog;set", "2"),
+    ],
+)
+def test_several_columns_with_no_header_are_asked_about(root, content, column):
     with pytest.raises(HybridCBMError, match="--label-column"):
-        read(root, "img/c3.JPG,1,2,30,40,cat\nimg/d4.jpg,5,6,70,80,dog")
+        read(root, content)
+    assert pairs(read(root, content, label=column)) == [("c3.JPG", "photo"), ("d4.jpg", "dog")]
 
 
 def test_columns_groups_and_splits_can_be_chosen(root):
@@ -110,14 +118,14 @@ def test_missing_pictures_and_labels_are_listed_and_none_stands_in(root):
     assert pairs(listing) == [("d4.jpg", "cat")]
     assert [cause for _, cause in listing.skipped] == [
         "there is no picture 'dog/1.jpg'",
-        "'c3' has no class",
+        "it has no class",
     ]
 
 
 @pytest.mark.parametrize(
     ("content", "name", "cause"),
     [
-        ("path,colour,size\nc3,red,S\nd4,red,M", "l.csv", "--label-column.*'colour', 'size'"),
+        ("path,colour,size\nc3,red,S\nd4,red,M", "l.csv", "'colour', 'size'.*--label-column"),
         ("path,label,split\nc3,cat,train\nd4,cat,later", "l.csv", "line 3: the split 'later'"),
         ("c3 frilly\nd4 blotchy frilly", "l.txt", "line 2.*one class or several"),
         ("path,label\nnone.jpg,cat", "l.csv", "--pictures"),

@@ -62,7 +62,7 @@ def test_a_comma_in_a_name_makes_no_list_unless_the_user_says_so(tmp_path, caplo
     text = 'file,label\na.jpg,"Bolt, hex"\nb.jpg,"Bolt, square"\nc.jpg,"Nut, hex"'
     listing, sets = read(tmp_path, text)
     assert not listing.is_multi_label and sets["a.jpg"] == {"Bolt, hex"}
-    assert "give --multi-label" in caplog.text
+    assert "give --multi-label" in caplog.records[0].advice
     assert read(tmp_path, text, multi_label=True)[1]["a.jpg"] == {"Bolt", "hex"}
 
 

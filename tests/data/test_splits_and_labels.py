@@ -7,15 +7,15 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import touch
+from helpers import succeeds, touch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.readers.classes import classes_of
+from hybridcbm.data.readers.folders import split_in
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.data.readers.split_names import split_in
 from hybridcbm.language.classes import match
 from hybridcbm.method.data import SPLITS
 
@@ -203,18 +203,29 @@ def test_a_folder_is_a_split_only_where_it_acts_as_one(tmp_path, folders, expect
 )
 def test_a_split_column_is_known_by_its_heading_or_its_values(tmp_path, heading, values, held_out):
     rows = "1.jpg,cat,{}\n2.jpg,dog,{}\n3.jpg,dog,{}".format(*values.split())
-    dataset = read(table(tmp_path, f"fname,animal,{heading}\n{rows}".replace("fname", "file")))
+    dataset = read(table(tmp_path, f"fname,animal,{heading}\n{rows}"))
     assert found(dataset) == {("train", "cat"): 1, ("train", "dog"): 1, (held_out, "dog"): 1}
     assert f"from the column {heading!r}" in dataset.summary[1]
 
 
 def test_a_split_column_that_cannot_be_read_is_never_dropped_silently(tmp_path, caplog):
-    with pytest.raises(HybridCBMError, match="column 'split' holds '0', '2'"):
+    with pytest.raises(HybridCBMError, match=r"line 2: the split '0' is not .* column 'split'"):
         read(table(tmp_path, "path,label,split\n1.jpg,cat,0\n2.jpg,dog,2"))
     read(table(tmp_path, "path,label,fold\n1.jpg,cat,0\n2.jpg,dog,2"))
     assert "'fold' is not used as the split" in caplog.text
     with pytest.raises(HybridCBMError, match="the names of splits"):
         labelled(tmp_path, ["train", "test"])
+
+
+def test_a_class_called_train_in_a_column_of_its_own_is_no_split(tmp_path):
+    rows = "file,person,train,is_test\n1.jpg,1,1,0\n2.jpg,1,0,0\n3.jpg,0,1,1"
+    expected = {("train", "person"): 2, ("train", "train"): 1, ("test", "train"): 1}
+    assert found(read(table(tmp_path, rows))) == expected
+
+
+def test_a_row_of_totals_changes_no_column(tmp_path):
+    dataset = read(table(tmp_path, "file,cat,dog\n1.jpg,1,0\n2.jpg,0,1\n3.jpg,0,1\nTotal,1,2"))
+    assert found(dataset) == {(None, "cat"): 1, (None, "dog"): 2}
 
 
 def test_pictures_named_for_their_split(tmp_path):
@@ -301,7 +312,6 @@ def test_numbers_that_belong_to_a_name_are_kept(tmp_path):
 def test_odd_structures_are_said_before_training(tmp_path, caplog):
     files = [f"{batch}/{name}/{n}.jpg" for batch in "ab" for name in ("cat", "dog") for n in (1, 2)]
     pictures(tmp_path, *files, "a/cat/old/3.jpg", *(f"a/dog/x{n}.jpg" for n in range(20)))
-    shutil.copy(tmp_path / "a/cat/1.jpg", tmp_path / "a/dog/copy.jpg")
     (tmp_path / "labels.csv").write_text("path,label\na/cat/1.jpg,x\na/dog/1.jpg,y")
     with pytest.raises(HybridCBMError, match="--class-level 2 gives 'cat', 'dog'"):
         read(tmp_path)
@@ -309,8 +319,16 @@ def test_odd_structures_are_said_before_training(tmp_path, caplog):
     assert "alone in a folder inside the class 'a/cat'" in dataset.listing.skipped[0].cause
     assert "2 class names occur twice" in caplog.text
     assert "labels.csv lists pictures, but is not used" in caplog.text
-    assert f"{tmp_path / 'a/cat/1.jpg'} and {tmp_path / 'a/dog/copy.jpg'}" in caplog.text
-    assert "--balanced" in caplog.text
+    assert "--balanced" in str([vars(record).get("advice") for record in caplog.records])
+
+
+@pytest.mark.parametrize("flags", [["--dry-run"], pytest.param([], marks=pytest.mark.slow)])
+def test_a_file_in_two_class_folders_is_reported(training_flags, photos, tmp_path, flags):
+    data = shutil.copytree(photos, tmp_path / "photos")
+    one, other = data / "train/001.Red_Disc/0.png", data / "train/003.Blue_Disc/copy.png"
+    shutil.copy(one, other)
+    said = succeeds("train", *training_flags, "--data", data, "--out", tmp_path / "m", *flags).err
+    assert "1 pictures are in two classes" in said and f"{one} and {other}" in said
 
 
 @pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="only Linux allows such a name")

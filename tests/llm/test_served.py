@@ -1,13 +1,13 @@
 import base64
+import os
 
 import pytest
 from chat_server import Raw, chat_server, failure
 from PIL import Image
 
 from hybridcbm import HybridCBMError
-from hybridcbm.language.llm.credentials import Credentials
-from hybridcbm.language.llm.registry import language_model
-from hybridcbm.language.llm.served import _data_url
+from hybridcbm.language.llm import language_model
+from hybridcbm.language.llm.served import _data_url, key_variable
 
 
 @pytest.mark.parametrize("thoughts", ["<think>No, wait.</think>\n", "No, wait.\n</think>\n\n", ""])
@@ -112,7 +112,7 @@ def test_the_server_in_openai_base_url_gets_the_account(openai_account, monkeypa
 def test_which_addresses_the_openai_key_is_for(address, is_trusted, openai_account, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/openai/")
     monkeypatch.setenv("HYBRIDCBM_SERVER_KEY", "other")
-    assert Credentials.for_server(address).key == ("secret-API_KEY" if is_trusted else "other")
+    assert os.environ[key_variable(address)] == ("secret-API_KEY" if is_trusted else "other")
 
 
 def test_a_redirect_is_not_followed(openai_account, monkeypatch):

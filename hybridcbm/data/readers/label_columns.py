@@ -1,245 +1,272 @@
-"""Which columns of a table hold the picture, the class, the split and the group."""
+"""From label tables to examples: which columns hold the picture, its classes and its split."""
 
 import logging
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from functools import cached_property
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from hybridcbm.data.readers.finder import looks_like_a_picture
+import pandas as pd
+
+from hybridcbm.data.readers.folders import paired_splits, plain_split, split_in, splits_of_sources
 from hybridcbm.data.readers.groups import OTHER_WAYS
-from hybridcbm.data.readers.label_json import DISPUTED, SEVERAL, disputed
-from hybridcbm.data.readers.listing import Columns, is_integer
-from hybridcbm.data.readers.split_names import paired_splits, plain_split, split_in
-from hybridcbm.data.readers.tables import Row, Table, as_code, heading
+from hybridcbm.data.readers.listing import Columns, Example, Listing
+from hybridcbm.data.readers.tables import Table, as_code, heading, is_numeric
+from hybridcbm.data.readers.trees import Finder, is_picture_name
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import some, spelling
-from hybridcbm.method.data import SPLITS
+from hybridcbm.language.classes import caseless
 
 log = logging.getLogger(__name__)
-
-_PATHS = "path filepath imagepath imgpath filename imagefilename imagefile file imagename".split()
-_PATHS += (
-    "image img picture photo images files paths imageid imgid url imageurl externalid id".split()
-)
-_LABELS = "classname class labelname label labels finelabel category dx diagnosis".split()
-_LABELS += "species breed target sku product classid labelid categoryid choice".split()
-# Under the first of these, a value that names no split is refused. The others have more meanings.
-_SPLITS, _MAYBE_SPLITS = ["split", "partition"], ["subset", "set", "fold", "usage", "phase"]
+PATHS = (
+    "path filepath imagepath imgpath filename imagefilename imagefile file imagename image img "
+    "picture photo images files paths imageid imgid url imageurl externalid id"
+).split()
+LABELS = (
+    "classname class labelname label labels finelabel category dx diagnosis species breed target "
+    "sku product classid labelid categoryid choice"
+).split()
+YES, NO = "1 true yes y t x".split(), "0 false no n f".split()
 _LABEL_STUDIO = "annotationid id annotator createdat updatedat leadtime".split()
-# With no header, more columns than this may be a box and its class, in any order.
-_MOST_UNHEADED = 4
-_TRUTH = dict.fromkeys("1 true yes y t x".split(), True) | dict.fromkeys(
-    ["", *"0 false no n f".split()], False
-)
+_RANKS = (None, "train", "val", "test")
 
 
-def headings(columns: Columns) -> set[str]:
-    chosen = [name for name in vars(columns).values() if name and not name.isdecimal()]
-    return {*_PATHS, *_LABELS, *_SPLITS, "subset", "set", *map(heading, chosen)}
+def known_headings(columns: Columns) -> set[str]:
+    chosen = [heading(name) for name in columns if name and not name.isdecimal()]
+    return {*PATHS, *LABELS, "split", *chosen}
 
 
-def names_the_class(title: str) -> bool:
-    return heading(title) in _LABELS
-
-
-def names_the_split(title: str) -> bool:
-    """Such as `split`, `fold` or `is_valid`."""
-    return heading(title) in (*_SPLITS, *_MAYBE_SPLITS) or plain_split(title) is not None
+def path_column(table: Table) -> str:
+    """The column that names picture files, or else has such a heading, or else comes first."""
+    if table.cells.empty:
+        raise HybridCBMError(f"{table.name} lists no pictures.")
+    shares = table.cells.head(200).map(is_picture_name).mean()
+    columns = [*table.headed(PATHS), *table.header]
+    return table.picture_column or max(columns, key=lambda column: shares[column] > 0.5)
 
 
 def has_classes(table: Table) -> bool:
     """Whether its header says that it gives classes, and not captions, say."""
-    return bool(table.headed(_LABELS)) or len(_yes_or_no_columns(table)) > 1
+    return bool(table.headed(LABELS)) or _yes_or_no(table.cells[table.header]).shape[1] > 1
 
 
-def possible_class_columns(table: Table, folders: Collection[str]) -> list[tuple[str, list[str]]]:
-    """The heading and values of each column whose values repeat, as classes do and captions do not.
-
-    There are none if a column names the `folders`, since both then say the same.
-    """
-    possible, folder_names = [], set(map(spelling, folders))
-    for at in sorted(set(range(len(table.header))) - set(table.headed(_PATHS))):
-        values = sorted(set(table.values(at)) - {""})
-        if len(values) < 2 or all(map(split_in, values)):
-            continue
-        if set(map(spelling, values)) <= folder_names:
-            return []
-        if 2 * len(values) <= len(table.rows):
-            possible.append((table.header[at], values))
-    return possible
+def names_the_split(title: str) -> bool:
+    return bool(re.search(r"split|partition|^(subset|set|fold|usage|phase)$", heading(title)))
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The class is in `label`, or is the heading of the one `one_hot` column that says yes, or else
-    is the picture's folder. `name` says what a numeric label means. The split is in `split`, or is
-    that of the `flags` column that says yes.
-    """
-
-    table: Table
-    path: int
-    group: int | None
-    split: int | None
-    flags: dict[int, str]
-    label: int | None = None
-    name: int | None = None
-    one_hot: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, table: Table, columns: Columns) -> "Layout":
-        if columns.path:
-            path = table.chosen(columns.path, "--path-column")
-        elif not table.header:
-            path = _column_of_pictures(table)
-        elif found := table.headed(_PATHS):
-            path = found[0]
-        else:
-            raise HybridCBMError(
-                f"{table.where}: say which column names the picture, with --path-column. "
-                + table.describe()
-            )
-        # A row of totals or units must not change what the columns are taken for.
-        listing = [row for row in table.rows if looks_like_a_picture(row.at(path))]
-        table = replace(table, rows=listing) if 2 * len(listing) > len(table.rows) else table
-        group = _group_column(table, columns.group) if columns.group else None
-        label = table.chosen(columns.label, "--label-column") if columns.label else None
-        unused = table.headed(_LABEL_STUDIO) if table.headed(_LABEL_STUDIO[:1]) else []
-        free = [at for at in range(table.width) if at not in (path, group, label, *unused)]
-        split, flags = _split_column(table, free), _flag_columns(table, free)
-        layout = cls(table, path, group, split, flags, label)
-        free = [at for at in free if at not in (split, *flags)]
-        if label is not None or not free:
-            return layout
-        one_hot = tuple(at for at in _yes_or_no_columns(table) if at in free)
-        if len(one_hot) > 1 and set(table.headed(_LABELS)) <= set(one_hot):
-            return replace(layout, one_hot=one_hot)
-        label, name = _label_columns(table, free)
-        return replace(layout, label=label, name=name)
-
-    @property
-    def split_origin(self) -> str | None:
-        at = next(iter(self.flags), None) if self.split is None else self.split
-        if at is None:
-            return None
-        return f"the column {self.table.header[at]!r}" if self.table.header else f"column {at + 1}"
-
-    def code(self, row: Row) -> str:
-        """Empty if the row has no class. Several are joined by `SEVERAL`."""
-        if self.one_hot:
-            found = [self.table.header[at] for at in self.one_hot if _says(row.at(at))]
-        elif self.label is None:
-            found = row.at(self.path).replace("\\", "/").split("/")[-2:-1]
-        else:
-            found = [" ".join(each.split()) for each in row.at(self.label).split(SEVERAL)]
-        if DISPUTED in row.at(self.label):
-            raise disputed(self.table.place(row), found[0], found[-1])
-        if found and found[0].startswith(('{"', "[{", "{'")):
-            raise HybridCBMError(
-                f"{self.table.place(row)}: the class is a record, {found[0][:40]!r}, and not a "
-                "name. Put each picture's class in a column of its own."
-            )
-        return SEVERAL.join(map(as_code, found))
-
-    def side(self, row: Row) -> str | None:
-        if cell := row.at(self.split):
-            if not (split := self._paired.get(cell) or split_in(cell)):
-                place = self.table.place(row)
-                raise HybridCBMError(f"{place}: the split {cell!r} is not train, val or test.")
-            return split
-        if not self.flags:
-            return None
-        marked = [split for at, split in self.flags.items() if _says(row.at(at))]
-        others = "test" if "train" in self.flags.values() else "train"
-        return max(marked, key=SPLITS.index, default=others)
-
-    @cached_property
-    def _paired(self) -> dict[str, str]:
-        return paired_splits({row.at(self.split) for row in self.table.rows})
-
-
-def _group_column(table: Table, column: str) -> int:
-    try:
-        return table.chosen(column, "--group-by")
-    except HybridCBMError as error:
-        raise HybridCBMError(f"{error} {OTHER_WAYS}") from error
-
-
-def _column_of_pictures(table: Table) -> int:
-    """The first, unless another has more names of picture files."""
-    return max(range(table.width), key=lambda at: sum(map(looks_like_a_picture, table.values(at))))
-
-
-def _says(cell: str) -> bool | None:
-    return _TRUTH.get(as_code(cell).casefold())
-
-
-def _yes_or_no_columns(table: Table) -> list[int]:
-    columns = range(len(table.header))
-    return [
-        at for at in columns if table.header[at] and None not in map(_says, set(table.values(at)))
-    ]
-
-
-def _split_column(table: Table, free: list[int]) -> int | None:
-    """By its values, whatever its heading. Those under a heading for classes are classes."""
-    titles = {at: heading(table.header[at]) if table.header else "" for at in free}
-    sure = [at for at in free if any(word in titles[at] for word in _SPLITS)]
-    likely = [at for at in free if titles[at] in _MAYBE_SPLITS]
-    for at in dict.fromkeys([*sure, *likely, *free]):
-        values = set(table.values(at)) - {""}
-        if at in sure + likely and (any(map(split_in, values)) or paired_splits(values)):
-            return at
-        is_plain = bool(values) and all(map(plain_split, values)) and len(free) > 1
-        if titles[at] not in _LABELS and (is_plain or 2 * len(paired_splits(values)) > len(values)):
-            return at
-    if _flag_columns(table, free):
-        return None
-    if unread := [at for at in sure if any(table.values(at))]:
+def require_agreement(table: Table, pictures: Sequence[object], answers: pd.Series) -> None:
+    """Refuse two rows that give one picture different answers. An empty cell is no answer."""
+    rows = pd.DataFrame({"picture": list(pictures), "answer": answers}, answers.index, dtype=object)
+    rows = rows[answers != ""].drop_duplicates()
+    for place, picture, answer in rows[rows.duplicated("picture")].itertuples():
+        first = rows["answer"][rows["picture"] == picture]
         raise HybridCBMError(
-            f"{table.where}: the column {table.header[unread[0]]!r} holds "
-            f"{some(sorted(set(table.values(unread[0]))))}, so it is not clear which pictures are "
-            "for testing. Write train, val and test there, or take the column out."
+            f"{table.name}, {place}: the picture is both {first.iloc[0]!r} and {answer!r} under "
+            f"{answers.name!r}, by two annotations that disagree. The other is {first.index[0]}."
         )
-    for at in likely:
-        message = "%s: the column %r is not used as the split. It does not say train, val or test."
-        log.warning(message, table.where, table.header[at])
-    return None
 
 
-def _flag_columns(table: Table, free: list[int]) -> dict[int, str]:
-    """Such as `is_valid`. In a one-hot table, `train` is a class if no row has it with another."""
-    yes_or_no = [at for at in _yes_or_no_columns(table) if at in free]
-    flags = {at: split for at in yes_or_no if (split := split_in(table.header[at]))}
-    others = [at for at in yes_or_no if at not in flags]
-    if others and not table.headed(_LABELS):
-        labelled = [row for row in table.rows if any(_says(row.at(at)) for at in others)]
-        flags = {
-            at: split
-            for at, split in flags.items()
-            if any(_says(row.at(at)) for row in labelled) or heading(table.header[at])[:2] == "is"
-        }
-    return flags
+def from_tables(
+    found: Sequence[tuple[Table, Finder]], columns: Columns, multi_label: bool | None = None
+) -> Listing:
+    """The pictures that tables list. Of several, each is the split that its name or folder says.
+
+    `multi_label` says whether a picture may have several classes. By default the tables decide.
+    """
+    names = [table.name for table, _ in found]
+    listing = Listing(", ".join(names), split_origin="the label files' names")
+    for (table, finder), split in zip(found, splits_of_sources(names), strict=True):
+        examples = _examples(table, finder, columns, split, listing)
+        # A file of test pictures may hold no labels at all.
+        if not any(example.code or split == "test" for example in examples):
+            raise HybridCBMError(
+                f"{table.name} gives no labelled picture in {finder.root}{listing.skipped_note()}.",
+                "--pictures says where they are, and --path-column and --label-column choose the "
+                "columns.",
+            )
+        listing.examples += examples
+    return _with_label_sets(listing, multi_label)
 
 
-def _label_columns(table: Table, free: list[int]) -> tuple[int, int | None]:
-    if not table.header and len(free) <= _MOST_UNHEADED:
-        if len(free) > 1:
-            message = "%s has no header, so column %d is the class. --label-column picks another."
-            log.warning(message, table.where, free[0] + 1)
-        return free[0], None
-    found = [at for at in table.headed(_LABELS) if at in free] or free
-    if len(found) == 1:
-        return found[0], None
-    if len(found) == 2:
-        numeric = [at for at in found if all(is_integer(as_code(v)) for v in table.values(at) if v)]
-        label = (numeric or found)[0]
-        (name,) = set(found) - {label}
-        cells = ((as_code(row.at(label)), row.at(name).casefold()) for row in table.rows)
-        pairs = {pair for pair in cells if all(pair)}
-        codes, names = (len({pair[side] for pair in pairs}) for side in (0, 1))
-        # Two ids may share a name, but most must not: those would be finer classes.
-        if codes == len(pairs) and (names == codes or (numeric == [label] and 2 * names > codes)):
-            return label, name if numeric == [label] else None
-    raise HybridCBMError(
-        f"{table.where}: say which column is the class, with --label-column. {table.describe()}"
+def _examples(
+    table: Table, finder: Finder, columns: Columns, file_split: str | None, listing: Listing
+) -> list[Example]:
+    """An example for each row whose picture is found. Its code is the whole cell, or empty.
+
+    The other rows, the names of numbered labels and the origin of the splits go into `listing`.
+    """
+    path = table.column(columns.path) or path_column(table)
+    label, group = table.column(columns.label), table.column(columns.group, OTHER_WAYS)
+    found = table.cells[path].map(finder.find)
+    is_found = found.map(bool)
+    for place, listed in table.cells[path][~is_found].items():
+        listing.skip(f"{table.name}, {place}", f"there is no picture {listed!r}")
+    if not is_found.any():
+        return []
+    # So a row of totals or units does not change what the columns are taken for.
+    cells = table.cells.loc[is_found, table.header]
+    is_annotations = bool(table.headed(["annotationid"]))
+    taken = {path, label, group, *(table.headed(_LABEL_STUDIO) if is_annotations else ())}
+    free = cells.drop(columns=list(taken), errors="ignore")
+    splits, used = _splits(table, free)
+    if used:
+        listing.split_origin = f"the column {used[0]!r}"
+    free = free.drop(columns=used)
+
+    one_hot, headed = _yes_or_no(free), table.headed(LABELS)
+    if not label and one_hot.shape[1] > 1 and set(headed) <= set(one_hot):
+        codes, used = one_hot.dot(one_hot.columns.to_numpy(object) + "|"), [*used, *one_hot]
+    elif label or free.shape[1] or headed:
+        label, name = (label, None) if label else _label_column(table, free)
+        codes, used = table.cells[label][is_found].map(as_code), [*used, label, name]
+        listing.names |= table.label_names.get(label, {})
+        if name:
+            listing.names |= dict(
+                zip(codes, cells[name].mask(cells[name] == "", codes), strict=True)
+            )
+    else:  # The picture's folder is its class.
+        codes = cells[path].map(str).str.extract(r"([^/\\]*)[/\\][^/\\]*$")[0].fillna("")
+    if is_annotations:
+        require_agreement(table, cells[path], codes)
+
+    examples, titles = (
+        [],
+        [column for column in cells if column == group or column not in (path, *used)],
     )
+    rows = zip(found[is_found].items(), codes, splits, cells[titles].to_numpy(), strict=True)
+    for (place, pictures), code, split, others in rows:
+        # A file of test pictures stays one, whatever a column in it says.
+        split = "test" if file_split == "test" else split or file_split
+        if len(pictures) > 1:  # train/1.jpg and test/1.jpg
+            sides = zip(pictures, splits_of_sources(pictures), strict=True)
+            pictures = [picture for picture, side in sides if side == split] or pictures
+        if len(pictures) > 1:
+            raise HybridCBMError(
+                f"{table.name}, {place}: the path could mean {pictures[0]} or {pictures[1]}."
+            )
+        if code.startswith(('{"', "[{", "{'")):
+            raise HybridCBMError(
+                f"{table.name}, {place}: the class is a record, and not a name. Put each picture's "
+                "class in a column of its own."
+            )
+        notes = dict(zip(titles, map(str, others), strict=True))
+        group_name = as_code(notes.get(group, "")).casefold()
+        examples.append(Example(pictures[0], code, split, group_name or None, notes or None))
+    return examples
+
+
+def _yes_or_no(cells: pd.DataFrame) -> pd.DataFrame:
+    """The columns that say only yes or no, as booleans. An empty cell says no."""
+    answers = {}
+    for title, column in cells.items():
+        words = {cell: as_code(str(cell)).casefold() for cell in column.unique()[:20]}
+        if set(words.values()) <= {"", *YES, *NO}:
+            answers[title] = column.map(words).isin(YES).to_numpy()
+    return pd.DataFrame(answers, cells.index)
+
+
+def _splits(table: Table, free: pd.DataFrame) -> tuple[Iterable[str | None], list[Any]]:
+    """Each row's split, and the columns among the `free` ones that give it."""
+    answers, labels = _yes_or_no(free), table.headed(LABELS)
+    # In a table with a column for each class, `train` is a vehicle, and `is_train` a split.
+    is_one_hot = not labels and answers.shape[1] == free.shape[1]
+    flags = [c for c in answers if split_in(c) and (not is_one_hot or heading(c).startswith("is"))]
+    others = free.columns.drop([*flags, *labels], errors="ignore")
+    for column in sorted(others, key=names_the_split, reverse=True):
+        values, is_headed = set(map(str, free[column].unique())) - {""}, names_the_split(column)
+        if len(values) > 20 and not is_headed:
+            continue
+        split_of = {v: split_in(v) if is_headed else plain_split(v) for v in values}
+        split_of |= paired_splits(values)
+        if values and all(split_of.values()):
+            return map(split_of.get, free[column]), [column]
+        # A column such as `fold` or `set` has other meanings too.
+        if is_headed and (any(split_of.values()) or re.search("split|partition", heading(column))):
+            for place, cell in free[column].items():
+                if cell and not split_of.get(cell):
+                    raise HybridCBMError(
+                        f"{table.name}, {place}: the split {cell!r} is not train, val or test. "
+                        f"Write those in the column {column!r}, or take it out."
+                    )
+        elif is_headed:
+            message = "%s: the column %r is not used as the split: it says no train, val or test."
+            log.warning(message, table.name, column)
+    # An unmarked row is for training, unless training is what a column marks.
+    default = "test" if "train" in map(split_in, flags) else "train" if flags else None
+    ranks = answers[flags] * [_RANKS.index(split_in(column)) for column in flags]
+    return [_RANKS[rank] or default for rank in ranks.to_numpy(int).max(1, initial=0)], flags
+
+
+def _label_column(table: Table, free: pd.DataFrame) -> tuple[str, str | None]:
+    """The one column of classes, or one of numbers and another that gives each number a name."""
+    headed = table.headed(LABELS)
+    possible = free[[column for column in headed if column in free]] if headed else free
+    if possible.shape[1] <= 1:
+        return [*possible, *headed][0], None
+    numeric = [column for column in possible if is_numeric(possible[column])]
+    if possible.shape[1] == 2 and len(numeric) == 1:
+        label, (name,) = numeric[0], possible.columns.drop(numeric)
+        pairs = {(as_code(a), b.casefold()) for a, b in possible[[label, name]].values if a and b}
+        # Two numbers may share a name, but most must not: those would be finer classes.
+        if len(dict(pairs)) == len(pairs) < 2 * len(set(dict(pairs).values())):
+            return label, name
+    raise table.refusal("has several columns that could be the class", "Give --label-column.")
+
+
+def _with_label_sets(listing: Listing, multi_label: bool | None) -> Listing:
+    """The listing with an example for each class of each picture, in an order of its own."""
+    cells = listing.codes()
+    are_lists = multi_label or (multi_label is None and _are_lists(cells, listing.source))
+    classes = {cell: split_cell(cell, "|;," if are_lists else "|") for cell in cells}
+    blank = [example for example in listing.examples if not classes[example.code]]
+    listing.examples = [
+        example if code == example.code else example._replace(code=code)
+        for example in listing.examples
+        for code in classes[example.code]
+    ]
+    listing = _without_repeats(listing.with_one_spelling())
+    counts = Counter(str(example.picture) for example in listing.examples)
+    several = [name for name, count in counts.items() if count > 1]
+    if several and multi_label is False:
+        first, second, *_ = (e.code for e in listing.examples if str(e.picture) == several[0])
+        raise HybridCBMError(
+            f"{listing.source}: {several[0]} is both {first!r} and {second!r}, but a picture is to "
+            "have one class here."
+        )
+    listing.is_multi_label = bool(several or multi_label)
+    labelled_splits = {example.split for example in listing.examples}
+    for example in (example for example in blank if str(example.picture) not in counts):
+        if listing.is_multi_label and example.split in labelled_splits:
+            listing.others.append(example)
+        else:
+            listing.skip(example.picture, "it has no class")
+    return listing
+
+
+def split_cell(cell: str, separators: str = "|;,") -> list[str]:
+    """The distinct entries of a cell such as `cat|sofa` or `['cat', 'sofa']`."""
+    if re.fullmatch(r"""\[(["'].*)?\]""", cell):
+        cell, separators = re.sub(r"""^\[["']?|["']?\]$|["'], *["']""", "|", cell), "|"
+    entries = map(as_code, map(str.strip, re.split(f"[{separators}]", cell)))
+    return list(dict.fromkeys(filter(None, entries)))
+
+
+def _are_lists(cells: Collection[str], source: str) -> bool:
+    """Whether `;` and `,` separate classes. They do if a part stands alone in another cell."""
+    alone = {caseless(entry) for cell in cells for entry in split_cell(cell, "|")}
+    lists = [cell for cell in cells if split_cell(cell) != split_cell(cell, "|")]
+    uses = Counter(caseless(entry) for cell in lists for entry in split_cell(cell))
+    if alone.isdisjoint(uses) and max(uses.values(), default=0) > 1:
+        advice = {"advice": "If it is a list of classes, give --multi-label."}
+        log.warning("%s: %r is taken as one class.", source, lists[0], extra=advice)
+    return not alone.isdisjoint(uses)
+
+
+def _without_repeats(listing: Listing) -> Listing:
+    """The listing with no example twice. One that is in two splits stays in the held-out one."""
+    in_order = sorted(reversed(listing.examples), key=lambda example: _RANKS.index(example.split))
+    rows = {(str(example.picture), example.code): example for example in in_order}
+    if repeats := len(in_order) - len(rows):
+        message = "%s: %d rows repeat another, and count once, in the split that is most held out."
+        log.warning(message, listing.source, repeats)
+    return replace(listing, examples=[rows[key] for key in sorted(rows)])

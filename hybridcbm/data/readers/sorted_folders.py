@@ -9,16 +9,16 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from hybridcbm import limits
-from hybridcbm.data.readers import tables
+from pydantic import TypeAdapter
+
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.data.readers.trees import Parts, Tree
+from hybridcbm.data.readers.tables import read_text
+from hybridcbm.data.readers.trees import File, Parts, Tree
 from hybridcbm.encoders.embedder import picture_key
-from hybridcbm.encoders.pictures import Packed, Picture, UnreadablePicture
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import caseless, match
 from hybridcbm.method.pictures import id_of
@@ -42,7 +42,7 @@ class Copy(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """`classes` has the code and the name of each folder's class: not every name suits a folder."""
+    """What `sort` did. `classes` has each folder's code and name: not every name suits a folder."""
 
     classes: dict[str, tuple[str, str]]
     copies: list[Copy]
@@ -52,68 +52,61 @@ class Record:
         return json.dumps({"format": _FORMAT} | vars(self))
 
 
-def split_off_sorted(tree: Tree) -> tuple[Tree, list[Listing]]:
-    """The tree without the sorted folders that it is or holds, and what each of those lists."""
-    if any((tree.root / name).is_dir() for name in (STAGING, STAGED)):
+def split_off_sorted(tree: Tree) -> list[Listing]:
+    """What each sorted folder in the tree lists. Their files are taken out of the tree."""
+    if (tree.root / STAGING).is_dir() or (tree.root / STAGED).is_dir():
         raise HybridCBMError(
             f"The sorting into {tree.root} did not finish. Run the same sort again."
         )
-    found = {parts[:-1] for parts in tree.other_files if parts[-1] == RECORD}
-    records = {top: record for top in found if (record := _read_record(tree, top))}
-    without_record = {parts[:-1] for parts in tree.folders if parts[-1:] in [(UNSURE,), (NONE,)]}
+    records = {at[:-1]: _read_record(f) for at, f in tree.other_files.items() if at[-1] == RECORD}
+    marked = {parts[:-1] for parts in tree.folders if parts[-1:] in [(UNSURE,), (NONE,)]}
     listings = []
-    for top in sorted(records.keys() | without_record, reverse=True):
-        listings.append(_listing(tree.inside(top), records.get(top)))
-        tree = tree.outside(top)
-    return tree, listings
+    for top in sorted(marked.union(filter(records.get, records)), reverse=True):
+        depth = len(top)
+        inside = Tree(tree.root.joinpath(*top), skipped=[] if top else tree.skipped)
+        for files in (tree.pictures, tree.other_files):
+            for parts in [parts for parts in files if parts[:depth] == top]:
+                inside.add(parts[depth:], files.pop(parts))
+        inside.folders = {parts[depth:] for parts in tree.folders if parts[:depth] == top}
+        tree.folders = {parts for parts in tree.folders if parts[:depth] != top}
+        listings.append(_listing(inside, records.get(top)))
+    return listings
 
 
 def with_sorted(listing: Listing, sorted_listings: Sequence[Listing]) -> Listing:
-    """All the pictures of these. A sorted class joins the class that has its name already."""
-    listing = replace(listing, examples=list(listing.examples), names=dict(listing.names))
+    """The listing with these pictures too. A sorted class joins the class that has its name."""
     for more in sorted_listings:
-        codes = listing.codes()
-        names, code_for = [listing.names.get(code, code) for code in codes], {}
+        codes, code_for = listing.codes(), {}
+        names = list(map(listing.name, codes))
         for code, name in more.names.items():
             at = codes.index(code) if code in codes else match(name, names, more.source)
-            code_for[code] = code if at is None else codes[at]
-            listing.names.setdefault(code_for[code], name)
-            if code in more.former_names:
-                listing.names[code_for[code]] = name
-                listing.former_names = listing.former_names | {
-                    code_for[code]: more.former_names[code]
-                }
-        listing.examples += [each._replace(code=code_for[each.code]) for each in more.examples]
-        listing.skipped = [*listing.skipped, *more.skipped]
+            code_for[code] = joined = code if at is None else codes[at]
+            listing.names.setdefault(joined, name)
+            if former := more.former_names.get(code):
+                listing.names[joined], listing.former_names[joined] = name, former
+        listing.examples += [e._replace(code=code_for[e.code]) for e in more.examples]
+        listing.skipped += more.skipped
     return listing
 
 
-def is_part_of_a_sort(file: Path) -> bool:
-    """Whether this is the table or the record, either of which stands for its folder."""
-    return file.name in (TABLE, RECORD) and all(
-        file.with_name(n).is_file() for n in (TABLE, RECORD)
-    )
-
-
-def _read_record(tree: Tree, top: Parts) -> Record | None:
-    """None if the file is another program's, or damaged."""
-    path, file = Path(tree.name((*top, RECORD))), tree.other_files[(*top, RECORD)]
-    with suppress(HybridCBMError, ValueError, KeyError, TypeError, AttributeError):
-        packed = file if isinstance(file, Packed) else None
-        fields = json.loads(tables.read_text(path, limits.LABEL_FILE_BYTES, packed))
+def _read_record(file: File) -> Record | None:
+    """The record in a file, or None if that is another program's, or damaged."""
+    with suppress(ValueError, KeyError, TypeError):
+        fields = json.loads(read_text(file))
         if fields["format"] == _FORMAT:
-            classes = {folder: (code, name) for folder, (code, name) in fields["classes"].items()}
-            copies = [Copy(*each) for each in fields["copies"]]
-            return Record(classes, copies, fields.get("is_multi_label", False))
+            return TypeAdapter(Record).validate_python(fields)
     return None
 
 
 def _listing(tree: Tree, record: Record | None) -> Listing:
+    """The pictures of one sorted folder, each marked as a guess unless a person decided on it."""
     if record is None:
         log.warning(
             "%s has no readable %s, so which pictures you moved is not known. Only those in the "
             "%r folders count as labelled by you.",
-            *(tree.root, RECORD, CONFIRMED),
+            tree.root,
+            RECORD,
+            CONFIRMED,
         )
     listing = Listing(str(tree.root), skipped=list(tree.skipped))
     ids = {parts: _id(picture) for parts, picture in tree.pictures.items()}
@@ -152,11 +145,13 @@ def _listing(tree: Tree, record: Record | None) -> Listing:
             listing.examples.append(
                 Example(picture, code, is_guessed=is_guessed, moved_from=moved_from)
             )
-    guesses = sum(each.is_guessed for each in listing.examples)
+    guesses = sum(example.is_guessed for example in listing.examples)
     log.info(
         "%s: you moved or confirmed %d pictures. The %d others in its classes are a model's "
         "guesses, and are never tested on.",
-        *(tree.root, len(listing.examples) - guesses, guesses),
+        tree.root,
+        len(listing.examples) - guesses,
+        guesses,
     )
     return listing
 
@@ -189,7 +184,7 @@ def _renamed_folders(
 
 
 def _id(picture: Picture) -> int | None:
-    """None if the file cannot be opened, which training reports."""
+    """The id of a picture's content. None if it cannot be opened, which training reports."""
     try:
         return id_of(picture_key(picture))
     except UnreadablePicture:

@@ -1,247 +1,232 @@
-"""Text files and tables as people save them: any usual separator, titles, and empty rows."""
+"""Text, JSON and tables as people save them: with any usual separator, titles and empty rows."""
 
 import csv
 import io
 import json
-import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
-from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
-from hybridcbm.data.readers.finder import looks_like_a_picture
+import pandas as pd
+
+from hybridcbm import limits
+from hybridcbm.data.readers.listing import is_integer
+from hybridcbm.data.readers.trees import File, suffix_of
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.limits import require_at_most
+from hybridcbm.language.classes import spelling
 
-log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv")
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-_SEPARATORS, _NO_SEPARATOR = "\t;,|", "\x1f"
-_CODE_FENCE = re.compile(r"```\w*")  # It comes along when a list is copied from a chat.
-
-
-class Row(NamedTuple):
-    """`typed` are the cells with their spaces as they were, where that differs."""
-
-    line: int
-    cells: list[str]
-    typed: list[str] | None = None
-
-    def at(self, column: int | None) -> str:
-        return self.cells[column] if column is not None and column < len(self.cells) else ""
-
-    def path_at(self, column: int) -> str:
-        return self.typed[column].strip() if self.typed and self.at(column) else self.at(column)
+# The code fence of a list that was copied from a chat, and a first line like "Birds:".
+_DECORATION = re.compile(r"^```\w*$|\A.*:[ ,;\t]*$", re.M)
+_NO_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`header` is empty if the file has none."""
+    """A file's `cells` as text. The rows are labelled by their place, such as "line 3".
 
-    where: str
-    header: list[str]
-    rows: list[Row]
-    separator: str = ","
-    unit: str = "line"
-    header_line: int = 1
+    A column is labelled by its heading, or else by its number from 1. A parquet file may hold the
+    pictures themselves in a `picture_column`, and have `label_names` by column and number.
+    """
+
+    name: str
+    cells: pd.DataFrame
+    picture_column: str | None = None
+    label_names: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, file: object, rows: list[list[str]]) -> "Table":
+        """A table with no header, and without the empty rows."""
+        width = max(map(len, rows), default=0)
+        limits.require_at_most(len(rows) * width, limits.LABEL_FILE_BYTES // 10, "cells", file)
+        filled = {f"line {n}": row + [""] * (width - len(row)) for n, row in enumerate(rows, 1)}
+        cells = pd.DataFrame(filled.values(), list(filled), dtype=object).loc[list(map(any, rows))]
+        return cls(str(file), cells.rename(columns=lambda number: str(number + 1)))
+
+    @cached_property
+    def header(self) -> list[str]:
+        """The labels of the columns that are not empty."""
+        return list(self.cells.columns[self.cells.ne("").any()])
 
     @property
     def width(self) -> int:
-        return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
+        return len(self.header)
 
-    def headed(self, headings: Sequence[str]) -> list[int]:
+    def headed(self, headings: Iterable[str]) -> list[str]:
         """The columns under these headings, in the order given."""
-        own = list(map(heading, self.header))
-        return [at for wanted in headings for at, name in enumerate(own) if name == wanted]
+        return [column for wanted in headings for column in self.cells if heading(column) == wanted]
 
-    def has_column(self, column: str) -> bool:
-        return column.isdecimal() or bool(self.headed([heading(column)]))
+    def column(self, choice: str | None, advice: str = "") -> str | None:
+        """The column that the user chose by its heading or number, if they chose one."""
+        if choice is None or choice in self.cells:
+            return choice
+        by_number = [column for n, column in enumerate(self.cells, 1) if str(n) == choice]
+        if len(found := self.headed([heading(choice)]) or by_number) != 1:
+            raise self.refusal(f"has no single column {choice!r}", advice)
+        return found[0]
 
-    def without_header(self) -> "Table":
-        """For when the first row only sounded like a header, as `1,product` does."""
-        return replace(self, header=[], rows=[Row(self.header_line, self.header), *self.rows])
+    def refusal(self, cause: str, advice: str = "") -> HybridCBMError:
+        """An error about the columns, which lists them."""
+        columns = ", ".join(map(repr, self.header)) or "none"
+        return HybridCBMError(f"{self.name} {cause}. Its columns are {columns}.", advice)
 
-    def chosen(self, column: str, flag: str) -> int:
-        exact = [at for at, name in enumerate(self.header) if name == column]
-        if len(found := exact or self.headed([heading(column)])) == 1:
-            return found[0]
-        if column.isdecimal() and 1 <= int(column) <= self.width:
-            return int(column) - 1
-        raise HybridCBMError(
-            f"{self.where} has no single column {column!r} for {flag}. {self.describe()}"
-        )
+    def with_header(
+        self, known: Collection[str], is_value: Callable[[str], object], least_known: int = 0
+    ) -> "Table":
+        """A copy without titles, whose columns are labelled by its header if it has one.
 
-    def describe(self) -> str:
-        if self.header:
-            return f"Its columns are {', '.join(map(repr, self.header))}."
-        return f"It has no known header, and its columns are numbered 1 to {self.width}."
-
-    def values(self, column: int) -> list[str]:
-        return [row.at(column) for row in self.rows]
-
-    def place(self, row: Row) -> str:
-        return f"{self.where}, {self.unit} {row.line}"
+        The header lies above the first row with a cell that `is_value`. Of those rows, it has the
+        most `known` headings, and then the most cells.
+        """
+        cells, width = self.cells, self.width
+        if width > 1:
+            cells = cells[cells.ne("").sum(axis=1).gt(1).cummax()]
+        top = cells.head(12 if width > 1 else 3)
+        is_known = top.map(heading).isin(known)
+        is_data = (top.map(is_value).astype(bool) & ~is_known).any(axis=1).cummax()
+        counts = is_known.sum(axis=1)
+        merit = (counts * width + top.ne("").sum(axis=1))[~is_data & (counts >= least_known)]
+        if merit.empty:
+            return replace(self, cells=cells)
+        header, cells = cells.loc[merit.idxmax()], cells.loc[merit.idxmax() :]
+        beyond = cells.loc[:, header[::-1].eq("").cummin()[::-1]].ne("").any(axis=1)
+        if beyond.any():
+            raise HybridCBMError(
+                f"{self.name}, {beyond.idxmax()}: it has more cells than the header. Give each "
+                "column a heading, and put quotation marks around a cell that holds the separator."
+            )
+        titles = header.mask(header == "", header.index)
+        if len(twice := titles[titles.map(spelling).duplicated()]):
+            raise HybridCBMError(f"{self.name} has two columns {twice.iloc[0]!r}. Rename one.")
+        # Files that were joined end to end repeat their header.
+        repeats = cells.map(str.casefold).eq(header.map(str.casefold)).all(axis=1)
+        return replace(self, cells=cells[~repeats].rename(columns=titles))
 
 
 def heading(cell: str) -> str:
-    """`Class Name (str)` and `class_name` are one heading."""
+    """A heading in one spelling: `Class Name (str)` and `class_name` both give `classname`."""
     return re.sub(r"\(.*?\)|[\W_]", "", cell.casefold())
 
 
 def as_code(cell: str) -> str:
-    """Spreadsheets and pandas write the label 7 as 7.0, and NumPy as 7.0e+00."""
+    """A label with tidy spaces. Spreadsheets write 7 as 7.0, and NumPy as 7.0e+00: both give 7."""
     number = cell.replace("\u2212", "-")
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", number) and float(number).is_integer():
         return str(int(float(number)))
-    return found[1] if (found := re.fullmatch(r"(-?\d+)([.,]00?)?", number)) else cell
+    whole = re.fullmatch(r"(-?\d+)([.,]00?)?", number)
+    return whole[1] if whole else " ".join(cell.split())
 
 
-def read_text(path: Path, most_bytes: int, packed: Packed | None = None) -> str:
-    """`packed` is the file, if it lies in a zip."""
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise HybridCBMError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
-    not_utf8 = f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8."
+def is_numeric(column: pd.Series) -> bool:
+    """Whether most cells are whole numbers."""
+    return column.map(as_code).map(is_integer).mean() > 0.5
+
+
+def read_text(file: File, most_bytes: int = limits.LABEL_FILE_BYTES) -> str:
+    if suffix_of(file) in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise HybridCBMError(f"{file} is a spreadsheet. Save it as CSV UTF-8.")
     try:
-        with io.BytesIO(packed.read()) if packed else path.open("rb") as file:
-            require_at_most(file.seek(0, io.SEEK_END), most_bytes, "bytes", path)
-            file.seek(0)
-            text = io.TextIOWrapper(file, encoding="utf-8-sig").read()
-    except UnicodeError as error:
-        raise HybridCBMError(not_utf8) from error
+        if isinstance(file, Packed):  # Zips have limits of their own.
+            content = file.read()
+        else:
+            limits.require_at_most(file.stat().st_size, most_bytes, "bytes", file)
+            content = file.read_bytes()
     except OSError as error:
-        raise HybridCBMError(f"Cannot read {path}: {first_line(error)}.") from error
-    if "\0" in text:
-        raise HybridCBMError(not_utf8)
-    return text
+        raise HybridCBMError(f"Cannot read {file}: {first_line(error)}.") from error
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", "surrogateescape").read()
+    if re.search("[\0\udc80-\udcff]", text):
+        raise HybridCBMError(f"Cannot read {file}: it is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\ufeff", "")
 
 
-def is_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() in (".json", ".jsonl") or bool(
-        re.match(r'\s*(\{\s*"|\[\s*["\[{])', text)
-    )
+def is_json(file: File, text: str) -> bool:
+    return suffix_of(file) in (".json", ".jsonl") or bool(re.match(r'\s*(\{\s*"|\[\s*["{])', text))
 
 
-def parse_json(path: Path, text: str) -> Any:
-    """Objects come as tuples of pairs: a dict would silently keep the last of two equal keys."""
+def parse_json(file: File, text: str) -> Any:
+    """The value of a JSON text. JSON Lines give a list."""
+    joined, count = re.subn(r"\}(?=\s*\n\s*\{)", "},", text)
+    if count or (suffix_of(file) == ".jsonl" and not text.lstrip().startswith("[")):
+        text = f"[{joined}]"
     try:
-        return json.loads(text, object_pairs_hook=tuple)
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg}, at line {error.lineno}"
-        raise HybridCBMError(f"Cannot read {path} as JSON: {cause}.") from error
-    except (RecursionError, ValueError) as error:
-        raise HybridCBMError(f"Cannot read {path} as JSON: {first_line(error)}.") from error
+        return json.loads(text, object_pairs_hook=_without_losses)
+    except (ValueError, RecursionError) as error:
+        raise HybridCBMError(f"Cannot read {file} as JSON: {first_line(error)}.") from error
 
 
-def lines(text: str) -> list[tuple[int, str]]:
-    """Numbered and tidied, without empty lines, # comments and code fences."""
-    tidy = (" ".join(line.split()).rstrip(",; ") for line in text.split("\n"))
-    return [
-        (n, line)
-        for n, line in enumerate(tidy, 1)
-        if line and not re.match("#( |$)", line) and not _CODE_FENCE.fullmatch(line)
-    ]
+def _without_losses(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object, in which a key that occurs twice keeps both its lists, or is refused."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if isinstance(found.get(key), list) and isinstance(value, list):
+            found[key] += value
+        elif found.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is both {found[key]!r:.40} and {value!r:.40}")
+    return found
 
 
-def has_header(text: str, known: Collection[str]) -> bool:
-    return any(_best_header(_sample(text, mark), known)[0] >= 2 for mark in _SEPARATORS)
+def parse_table(file: File, text: str, separators: str = "\t;,|") -> Table:
+    """The rows of a text, divided at the separator that most of them have, if any."""
+    text, is_csv = _DECORATION.sub("", text), suffix_of(file) in TABLE_SUFFIXES
+    if not is_csv:
+        text = re.sub(r"^#( .*)?$", "", text, flags=re.M)
+    sample = [line for line in text[:50_000].split("\n") if line.strip(" \t;,")]
+
+    def merit(mark: str) -> tuple[bool, bool, int, int]:
+        """Most rows have it; it is a tab; it divides the most rows; it comes first in them."""
+        rows = list(csv.reader(sample, delimiter=mark, skipinitialspace=True))
+        is_usual = 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        divided = sum(any(row[1:]) for row in rows)
+        is_tab = mark == "\t" and 2 * divided > len(rows)
+        return is_usual, is_tab, divided, -sum(len(row[0]) for row in rows)
+
+    mark = max(separators, key=merit)
+    if not merit(mark)[0]:
+        mark, text = _NO_SEPARATOR, re.sub(r"(?<![,;])[,;]+$", "", text, flags=re.M)
+    quote = '"' if is_csv or mark != _NO_SEPARATOR else None
+    lines, rows = io.StringIO(text), []
+    try:
+        for row in csv.reader(
+            lines, delimiter=mark, quotechar=quote, skipinitialspace=True, strict=True
+        ):
+            rows.append([cell.strip() for cell in row])
+    except csv.Error as error:
+        place = f"{file}, line {len(rows) + 1}"
+        raise HybridCBMError(f"{place}: {error}. Check its quotation marks.") from error
+    return Table.of(file, rows)
 
 
-def parse_table(where: object, text: str, known: Collection[str], is_sparse: bool = False) -> Table:
-    """`known` are the headings by which a header is told from a title, and from data.
+def parse_list(file: File, text: str, known: Collection[str]) -> Table:
+    """A list of names or phrases, which may hold commas.
 
-    Text is a plain list unless most of its rows have several cells or, if it `is_sparse`, some do.
+    It has several columns only if it is a CSV file, has tabs, or has a header of `known` headings.
     """
-    samples = {mark: _sample(text, mark) for mark in _SEPARATORS}
-
-    def merit(mark: str) -> tuple[int, float, bool, int]:
-        """A header decides; else what splits most rows, a tab, or what comes first in them."""
-        headings, rows = _best_header(samples[mark], known)[0], samples[mark][1:] or samples[mark]
-        split = sum(len(row.cells) > 1 for row in rows) / max(len(rows), 1)
-        first_cells = sum(len(row.cells[0]) for row in rows)
-        return headings if headings >= 2 else 0, split, mark == "\t", -first_cells
-
-    mark = max(_SEPARATORS, key=merit)
-    headings, split, *_ = merit(mark)
-    if not headings and split <= (0 if is_sparse else 0.5):
-        mark = _NO_SEPARATOR
-    try:
-        rows = list(_rows(text, mark, strict=True))
-    except csv.Error as error:
-        raise HybridCBMError(f"{where}, {error}. Check its quotation marks.") from error
-
-    headings, top = _best_header(rows, known)
-    if headings < 2 and mark != _NO_SEPARATOR:
-        top = next(at for at, row in enumerate(rows) if len(row.cells) > 1)
-        headings = _best_header(rows[top : top + 1], known)[0]
-    for row in rows[:top]:
-        log.info("%s: line %d is taken as a title.", where, row.line)
-    if not headings:
-        return Table(str(where), [], rows[top:], mark)
-    header = rows[top].cells
-    # Files that were joined end to end repeat their header.
-    body = [row for row in rows[top + 1 :] if not _is_repeat(row.cells, header)]
-    if headings == 1 and _recurs(header, body):
-        return Table(str(where), [], rows[top:], mark)
-    if long := next((row for row in body if len(row.cells) > len(header)), None):
-        raise HybridCBMError(
-            f"{where}, line {long.line}: it has {len(long.cells)} cells, and the header has "
-            f"{len(header)}. Put quotation marks around a cell that holds {mark!r}."
-        )
-    return Table(str(where), header, body, mark, header_line=rows[top].line)
+    table = parse_table(file, text)
+    counts = table.cells.drop_duplicates().stack().value_counts()
+    # Values recur, and headings do not.
+    table = table.with_header(known, lambda c: is_integer(c) or (c and counts[c] > 1), 1)
+    if table.width > 1 and suffix_of(file) not in TABLE_SUFFIXES and not table.headed(known):
+        return parse_table(file, text, "\t").with_header(known, is_integer, 1)
+    return table
 
 
-def _is_repeat(cells: list[str], header: list[str]) -> bool:
-    """A joined file may bring its own letter case, and its byte order mark."""
-    return len(cells) == len(header) and all(
-        cell.lstrip("\ufeff").casefold() == title.casefold()
-        for cell, title in zip(cells, header, strict=True)
-    )
+def lines_of(table: Table) -> pd.Series:
+    """The cells of a table's only column, without the numbers if those just count the lines."""
+    lines = table.cells[table.header].sum(axis=1).astype(object)
+    is_counted = all(line.startswith(f"{number} ") for number, line in enumerate(lines, 1))
+    return lines.map(lambda line: line.partition(" ")[2]) if is_counted else lines
 
 
-def _recurs(first: list[str], rows: Sequence[Row]) -> bool:
-    """Whether a word of the first row comes again in its column. Values do, and headings do not."""
-    words = {at: cell for at, cell in enumerate(first) if cell and not cell.isdecimal()}
-    return len(first) > 1 and any(row.at(at) == word for row in rows for at, word in words.items())
-
-
-def _rows(text: str, mark: str, strict: bool) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for typed in reader:
-            cells = [" ".join(cell.split()) for cell in typed]
-            if mark == _NO_SEPARATOR:
-                cells = [cell.rstrip(",; ") for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not (len(cells) == 1 and _CODE_FENCE.fullmatch(cells[0])):
-                yield Row(line, cells, None if typed == cells else typed)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise csv.Error(f"line {line}: {error}") from error
-
-
-def _sample(text: str, mark: str) -> list[Row]:
-    return list(islice(_rows(text[:200_000], mark, strict=False), SMALL_SAMPLE))
-
-
-def _best_header(rows: Sequence[Row], known: Collection[str]) -> tuple[int, int]:
-    """How many known headings the likeliest header has, and its place."""
-    counts = [_known_headings(row, known) for row in rows[:A_GLANCE]]
-    most = max(counts, default=0)
-    at = counts.index(most) if counts else 0
-    while most and counts[at + 1 : at + 2] == [most]:  # A title can sound like a header.
-        at += 1
-    return most, at
-
-
-def _known_headings(row: Row, known: Collection[str]) -> int:
-    """A row that names a picture is data, even if its class is "photo" or "product"."""
-    if any(map(looks_like_a_picture, row.cells)):
-        return 0
-    return sum(heading(cell) in known for cell in row.cells)
+def read_pairs(file: File) -> dict[str, str]:
+    """The first word of each line, with the rest of that line."""
+    pairs = {}
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        key, _, value = " ".join(line.split()).partition(" ")
+        if key and (not value or key in pairs):
+            raise HybridCBMError(f"{file}, line {number}: expected a new id, a space and a value.")
+        if key:
+            pairs[key] = value
+    return pairs

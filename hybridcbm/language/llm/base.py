@@ -1,16 +1,14 @@
 """What every language model offers. Nothing is asked twice."""
 
-import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
-from PIL import Image
-
-from hybridcbm.encoders.pictures import Picture, open_picture
+from hybridcbm.encoders.embedder import picture_key
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.pictures import Picture as PictureFile  # noqa: F401  FORWARD
 from hybridcbm.runtime.cache import Cache, key_of
 
-PictureFile = Picture
 Verdict = bool | None
 """Yes, no, or neither."""
 Batches = Iterator[dict[str, str]]
@@ -26,27 +24,23 @@ class LanguageModel(ABC):
     def __init__(self, name: str, identity: object) -> None:
         self.name, self._identity = name, identity
 
-    def write(
-        self, prompts: Sequence[str], seed: int, picture: PictureFile | None = None
-    ) -> list[str]:
+    def write(self, prompts: Sequence[str], seed: int, picture: Picture | None = None) -> list[str]:
         """One sampled reply for each prompt. Another seed gives other replies."""
         task = ("write", seed, picture_digest(picture)) if picture else ("write", seed)
         return self._cached(prompts, task, lambda new: self._write(new, seed, picture))
 
-    def verdicts(
-        self, questions: Sequence[str], picture: PictureFile | None = None
-    ) -> list[Verdict]:
-        """Answer yes-or-no questions, which are about `picture` if there is one."""
+    def verdicts(self, questions: Sequence[str], picture: Picture | None = None) -> list[Verdict]:
+        """The answers to yes-or-no questions, which are about `picture` if there is one."""
         about = ("judge", picture and picture_digest(picture))
         answers = self._cached(questions, about, lambda new: self._answer(new, picture))
         found = map(_YES_OR_NO.match, answers)
         return [None if match is None else match[1].lower() == "yes" for match in found]
 
     @abstractmethod
-    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches: ...
+    def _write(self, prompts: Sequence[str], seed: int, picture: Picture | None) -> Batches: ...
 
     @abstractmethod
-    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches: ...
+    def _answer(self, questions: Sequence[str], picture: Picture | None) -> Batches: ...
 
     def _cached(
         self, texts: Sequence[str], task: object, ask: Callable[[Sequence[str]], Batches]
@@ -63,11 +57,9 @@ class LanguageModel(ABC):
 
 
 def _said(reply: str) -> str:
+    """A reply without the model's reasoning."""
     return _THOUGHTS.sub("", reply).strip()
 
 
-def picture_digest(path: PictureFile) -> str:
-    if isinstance(path, Image.Image):
-        return hashlib.sha256(repr(path.size).encode() + path.tobytes()).hexdigest()
-    with open_picture(path) as file:
-        return hashlib.sha256(file.read()).hexdigest()
+def picture_digest(picture: Picture) -> str:
+    return picture_key(picture)[1:].hex()

@@ -1,16 +1,1 @@
-"""Language models behind one interface: on an OpenAI-compatible server, or on this machine."""
-
-from hybridcbm.language.llm.base import LanguageModel, PictureFile, Verdict
-
-__all__ = ["LanguageModel", "PictureFile", "Verdict", "language_model"]
-
-
-def language_model(name: str, server: str | None = None) -> LanguageModel:
-    """A model on `server` or, with none, a Hub id or a folder. It loads when first needed."""
-    if server is not None:
-        from hybridcbm.language.llm.served import ServedModel
-
-        return ServedModel(name, server)
-    from hybridcbm.language.llm.local import LocalModel
-
-    return LocalModel(name)
+from hybridcbm.language.llm import language_model  # noqa: F401  FORWARD

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,19 +11,31 @@ from urllib.parse import urlsplit
 
 import openai
 
-from hybridcbm.budgets import AMPLE_SIDE
-from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.language.llm.base import INSTRUCTION, Batches, LanguageModel, PictureFile
-from hybridcbm.language.llm.credentials import SERVER_KEY, Credentials
+from hybridcbm.language.llm.base import INSTRUCTION, Batches, LanguageModel
 
 # The client backs off between tries, and waits as long as a Retry-After header asks.
 RETRIES, TIMEOUT_SECONDS = 4, 180.0
-_TEXT_CHUNKS = ("text", "output_text")
+OPENAI_KEY, SERVER_KEY = "OPENAI_API_KEY", "HYBRIDCBM_SERVER_KEY"
+
+
+def key_variable(server: str) -> str:
+    """The environment variable that holds this server's key. No server is sent another's."""
+    # The whole address is matched, so that `api.openai.com.example.org` does not pass.
+    is_openai = re.fullmatch(
+        r"https://([a-z]+\.)?api\.openai\.com(:443)?(/.*)?", server, re.I | re.A
+    )
+    # The path counts too: a gateway may serve several providers under one host.
+    own, named = (
+        re.sub(r"^\w+://[^/]*", lambda host: host[0].lower(), address.strip().rstrip("/"))
+        for address in (server, os.environ.get("OPENAI_BASE_URL", ""))
+    )
+    return OPENAI_KEY if is_openai or own == named else SERVER_KEY
 
 
 class _OtherServersClient(openai.OpenAI):
-    """The usual client adds the organisation, project and headers that are set for OpenAI."""
+    """A client that sends no organisation, project or header that is set for OpenAI."""
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
@@ -33,16 +46,17 @@ class _OtherServersClient(openai.OpenAI):
 class ServedModel(LanguageModel):
     def __init__(self, name: str, server: str) -> None:
         self._server = _checked(server)
-        self._credentials = Credentials.for_server(self._server)
+        self._variable = key_variable(self._server)
+        self._key = os.environ.get(self._variable, "").strip()
         self._refused: set[str] = set()
         super().__init__(name, [self._server, name])
 
-    def _write(self, prompts: Sequence[str], seed: int, picture: PictureFile | None) -> Batches:
+    def _write(self, prompts: Sequence[str], seed: int, picture: Picture | None) -> Batches:
         shown = _data_url(picture) if picture else None
         for prompt in prompts:
             yield {prompt: self._ask(_message(prompt, shown), temperature=0.9, seed=seed)}
 
-    def _answer(self, questions: Sequence[str], picture: PictureFile | None) -> Batches:
+    def _answer(self, questions: Sequence[str], picture: Picture | None) -> Batches:
         shown = _data_url(picture) if picture else None
         for question in questions:
             yield {question: self._ask(_message(INSTRUCTION + question, shown), temperature=0)}
@@ -63,27 +77,45 @@ class ServedModel(LanguageModel):
                 self._refused.add(dropped)
                 return reply
             # Not chained: a server's own message may quote the key.
-            raise self._failure(_cause(error, self._credentials)) from None
+            raise self._failure(self._cause(error)) from None
         except HybridCBMError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError):
             # The client passes on whatever came with status 200.
             cause = "its reply is not a chat completion. Such an address usually ends in /v1"
             raise self._failure(cause) from None
-        return self._credentials.hidden_in(reply).encode(errors="replace").decode()
+        return self._without_key(reply).encode(errors="replace").decode()
 
     def _failure(self, cause: str) -> HybridCBMError:
+        cause = " ".join(self._without_key(cause).split())[:300].rstrip(".")
         return HybridCBMError(f"Cannot ask {self.name} at {self._server}: {cause}.")
+
+    def _without_key(self, text: str) -> str:
+        # A short key is a placeholder such as "none", which ordinary text may contain.
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+    def _cause(self, error: openai.APIError) -> str:
+        if isinstance(error, openai.APITimeoutError):
+            return f"no reply within {TIMEOUT_SECONDS:g} seconds, in {RETRIES + 1} tries"
+        if not isinstance(error, openai.APIStatusError):
+            return f"the connection failed ({first_line(error.__cause__ or error)})"
+        if error.response.is_redirect:
+            target = error.response.headers.get("location")
+            return f"it redirects to {target!r}. If you trust that server, give its address"
+        if error.status_code == 401:
+            return f"it wants a valid key: set {self._variable}"
+        said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        what = "is over its rate limit or quota" if error.status_code == 429 else "failed"
+        return f"it {what}, with status {error.status_code}: {said or 'no message'}"
 
     @cached_property
     def _client(self) -> openai.OpenAI:
-        variable, key = self._credentials.variable, self._credentials.key
-        if not re.fullmatch(r"[!-~]*", key):
-            raise self._failure(f"{variable} holds a space or a character that no key has")
-        kind = openai.OpenAI if self._credentials.are_openai else _OtherServersClient
+        if not re.fullmatch(r"[!-~]*", self._key):
+            raise self._failure(f"{self._variable} holds a space or a character that no key has")
+        kind = openai.OpenAI if self._variable == OPENAI_KEY else _OtherServersClient
         return kind(
             base_url=self._server,
-            api_key=key or "none",  # The client insists on one, which servers of one's own ignore.
+            api_key=self._key or "none",  # The client insists on one.
             admin_api_key="",  # Left out, it would be read from the environment.
             max_retries=RETRIES,
             timeout=TIMEOUT_SECONDS,
@@ -98,18 +130,11 @@ def _message(text: str, picture_url: str | None) -> Any:
 
 
 def _text_of(content: Any) -> str:
-    """Some servers send a list of chunks. Those that are not text hold the model's reasoning."""
-    if content is None or isinstance(content, str):
+    """A reply's text. It may come in chunks, of which those of other types are reasoning."""
+    if isinstance(content, str | None):
         return content or ""
-    if not isinstance(content, list):
-        raise TypeError("the content is neither text nor a list of chunks")
-    return "".join(map(_text_of_chunk, content))
-
-
-def _text_of_chunk(chunk: Any) -> str:
-    if isinstance(chunk, str):
-        return chunk
-    return (chunk.get("text") or "") if chunk.get("type", "text") in _TEXT_CHUNKS else ""
+    texts = [chunk for chunk in content if chunk.get("type", "text") in ("text", "output_text")]
+    return "".join(chunk.get("text") or "" for chunk in texts)
 
 
 def _checked(server: str) -> str:
@@ -127,28 +152,9 @@ def _checked(server: str) -> str:
     return server.rstrip("/")
 
 
-def _cause(error: openai.APIError, credentials: Credentials) -> str:
-    if isinstance(error, openai.APITimeoutError):
-        return f"no reply within {TIMEOUT_SECONDS:g} seconds, in {RETRIES + 1} tries"
-    if not isinstance(error, openai.APIStatusError):
-        cause = credentials.hidden_in(first_line(error.__cause__ or error))
-        return f"the connection failed ({cause})"
-    if error.response.is_redirect:
-        target = credentials.hidden_in(error.response.headers.get("location", "another address"))
-        return f"it redirects to {target[:200]!r}. If you trust that server, give its address"
-    if error.status_code == 401 and credentials.key:
-        return f"it refused the key in {credentials.variable}"
-    if error.status_code == 401:
-        return f"it wants a key: set {credentials.variable}"
-    said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-    said = " ".join(credentials.hidden_in(str(said or "no message")).split())[:200].rstrip(".")
-    what = "is over its rate limit or quota" if error.status_code == 429 else "failed"
-    return f"it {what}, with status {error.status_code} ({said})"
-
-
-def _data_url(path: PictureFile) -> str:
-    picture, file = load_picture(path).copy(), io.BytesIO()
-    picture.thumbnail((AMPLE_SIDE, AMPLE_SIDE))
+def _data_url(file: Picture) -> str:
+    picture, jpeg = load_picture(file).copy(), io.BytesIO()
+    picture.thumbnail((1024, 1024))
     picture.info.clear()  # The photo's comments stay behind.
-    picture.save(file, "JPEG", quality=92)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    picture.save(jpeg, "JPEG", quality=92)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

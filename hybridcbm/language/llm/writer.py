@@ -2,17 +2,19 @@
 
 import json
 import logging
+import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
+
+from pydantic_core import from_json
 
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, shown_names, some, words
 from hybridcbm.language.llm.base import LanguageModel
-from hybridcbm.language.llm.extraction import cut, says_only_how_it_looks
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.progress import Progress, silent
 
@@ -25,8 +27,10 @@ PROMPTS = (
     "Describe the pattern of the {}.",
     "Describe the shape of the {}.",
 )
+# There is no example, since small models copy from one.
 _FORM = (
-    " List ten visible features that most photos of it show, each a short phrase on its own line."
+    " Answer with only a JSON list of ten strings. Each is a phrase of 2 to 5 words for one feature"
+    " that most photos of it show: a part with its color, shape or pattern. Do not use its name."
 )
 _SAMPLES = "The picture shows samples of it. "
 # Asking ends after this many rounds that add nothing, or this many classes that get nothing.
@@ -38,8 +42,9 @@ _LINKS = frozenset(words("and or of on with"))
 
 @dataclass(frozen=True)
 class ConceptWriter:
-    """With no `super_class`, the folder above a class's own says what its name means.
+    """Asks a model for `per_class` phrases about the looks of each class.
 
+    With no `super_class`, the folder above a class's own says what its name means.
     `samples` are pictures to show the model, by class code.
     """
 
@@ -50,32 +55,34 @@ class ConceptWriter:
     samples: Mapping[str, Picture] = field(default_factory=dict)
 
     def write(self, classes: Sequence[Class], progress: Progress = silent) -> dict[str, list[str]]:
-        # A class called "orange" must not cost the others their orange fur.
-        rivals = [
-            set(words(each.name)) for each in classes if not says_only_how_it_looks(each.name)
-        ]
+        """Each class's phrases, by its name."""
         written: dict[str, list[str]] = {}
-        for each, name in zip(classes, shown_names(classes), strict=True):
+        for known, name in zip(classes, shown_names(classes), strict=True):
             progress("Asking for phrases", len(written), len(classes))
-            written[name] = self._phrases(each, rivals)
+            written[name] = self._phrases(known)
             if len(written) == min(_PATIENCE, len(classes)) and not any(written.values()):
                 raise HybridCBMError(
                     f"{self.model.name} wrote nothing usable for {some(list(written))}: its "
-                    "replies were empty, or not English about looks. Try another model."
+                    "replies were empty, or no JSON lists of phrases. Try another model."
                 )
         progress("Asking for phrases", len(classes), len(classes))
         if short := [name for name, phrases in written.items() if len(phrases) < self.per_class]:
             log.warning("The model ran out of new phrases for %s.", some(short))
         return written
 
-    def _phrases(self, each: Class, rivals: list[set[str]]) -> list[str]:
-        kept: dict[str, set[str]] = {}
-        names, fruitless = [*rivals, set(words(each.name))], 0
-        for phrases in self._rounds(each):
-            before = len(kept)
-            for phrase in phrases:
+    def _phrases(self, known: Class) -> list[str]:
+        """New phrases, round by round, without near repeats and those that name the class."""
+        subject = f'{self.super_class or known.parent} "{known.name}"'.strip()
+        sample, name = self.samples.get(known.code), set(words(known.name))
+        prompts = [_SAMPLES * bool(sample) + prompt.format(subject) + _FORM for prompt in PROMPTS]
+        kept, fruitless = dict[str, set[str]](), 0
+        for number in range(_PATIENCE + self.per_class // _PHRASES_A_ROUND):
+            before, seed = len(kept), zlib.crc32(f"{self.seed} {number}".encode()) % 2**31
+            lists = map(phrases_in, self.model.write(prompts, seed, sample))
+            # From the replies in turn, so that a short list draws on all of them.
+            for phrase in filter(None, chain.from_iterable(zip_longest(*lists))):
                 stems = set(words(phrase))
-                is_named = any(name and name <= stems for name in names)
+                is_named = name and name <= stems
                 if not is_named and not any(_alike(stems - _LINKS, old) for old in kept.values()):
                     kept[phrase] = stems - _LINKS
             fruitless = 0 if len(kept) > before else fruitless + 1
@@ -83,16 +90,15 @@ class ConceptWriter:
                 break
         return list(kept)[: self.per_class]
 
-    def _rounds(self, each: Class) -> Iterator[Iterator[str]]:
-        """Each round's phrases, from its replies in turn, so that a short list draws on all."""
-        subject = f'{self.super_class or each.parent} "{each.name}"'
-        sample = self.samples.get(each.code)
-        lead = _SAMPLES if sample else ""
-        prompts = [lead + prompt.format(subject.strip()) + _FORM for prompt in PROMPTS]
-        for number in range(_PATIENCE + self.per_class // _PHRASES_A_ROUND):
-            seed = zlib.crc32(f"{self.seed} {number}".encode()) % 2**31
-            lists = [cut(reply, each.name) for reply in self.model.write(prompts, seed, sample)]
-            yield filter(None, chain.from_iterable(zip_longest(*lists)))
+
+def phrases_in(reply: str) -> list[str]:
+    """The strings of 2 to 8 words in a reply's JSON list, even if it ran out of room."""
+    try:
+        listed = from_json(re.sub(r",\s*\]", "]", reply[reply.index("[") :]), allow_partial=True)
+    except ValueError:
+        return []
+    texts = [item.lower().rstrip(". ").split() for item in listed if isinstance(item, str)]
+    return [" ".join(text) for text in texts if 2 <= len(text) <= 8]
 
 
 def _alike(stems: set[str], others: set[str]) -> bool:
