@@ -117,7 +117,7 @@ def label_sets(y: Any, columns: Sequence[Any] | None = None) -> list[list[Any]] 
     columns = range(width) if columns is None else columns
     if width != len(columns):
         raise HybridCBMError(f"y needs a column for each of the {len(columns)} classes.")
-    return [[_plain(columns[at]) for at in np.flatnonzero(row)] for row in rows]
+    return [[_plain(columns[at]) for at in np.flatnonzero(row).tolist()] for row in rows]
 
 
 def _read(

@@ -281,13 +281,13 @@ def with_lessons(
         cells, answers = attribute.answers[:, list(id_of_row)], {}
         for text, own in zip(attribute.concepts, cells, strict=True):
             if id := lesson_ids[text]:
-                lessons.setdefault(id, Lesson(id, text, vector_of[text], {}))
+                lessons.setdefault(id, Lesson(id, text, vector_of[text], Answers.of({})))
                 answers[id] = _answers(ids[own == YES], ids[own == NO])
         if attribute.is_categorical:
             answered = ids[cells[0] != UNKNOWN]
             answers = _with_other_values(answers, answered, attribute.family, decisions)
         for id, new in answers.items():
-            merged = Answers.of(lessons[id].answers).updated(new)
+            merged = lessons[id].answers.updated(new)
             lessons[id] = replace(lessons[id], answers=merged, family=attribute.family)
 
     log.info("%s: %d concepts, for %d pictures.", labels.source, len(texts), len(set(ids)))
@@ -343,7 +343,7 @@ def _with_other_values(
     `answered` are the pictures that have a value in this table.
     """
     siblings = {
-        lesson.id: Answers.of(lesson.answers)
+        lesson.id: lesson.answers
         for lesson in earlier.lessons
         if lesson.family and key_of_words(lesson.family) == key_of_words(family)
     }
@@ -356,7 +356,7 @@ def _with_other_values(
 
 def _check_learnable(source: str, lessons: Sequence[Lesson], data: TrainingData) -> None:
     ids = data.splits["train"].ids
-    idle = [own.text for own in lessons if {YES, NO} - set(Answers.of(own.answers).about(ids))]
+    idle = [own.text for own in lessons if {YES, NO} - set(own.answers.about(ids))]
     need = (
         "A concept needs a training picture with it and one without, and an empty cell is neither"
     )

@@ -18,7 +18,7 @@ from hybridcbm.data.class_matching import merged_classes
 from hybridcbm.data.concept_labels import ConceptLabels
 from hybridcbm.data.readers.folders import paired_splits, plain_split, refuse_anomaly_layout
 from hybridcbm.data.readers.groups import require_groups_to_hold_out
-from hybridcbm.data.readers.listing import Listing
+from hybridcbm.data.readers.listing import Listing, is_none_of_these
 from hybridcbm.data.splits import HELD_OUT_SHARE, KEPT_FOR_TRAINING, is_large, warn_of_two_classes
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
@@ -156,11 +156,7 @@ def warn_of_contradicted_names(data: TrainingData) -> None:
 
 def _with_others_apart(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
     """Both without the class `_none of these`, whose pictures become the listing's `others`."""
-    codes = {
-        known.code
-        for known in classes
-        if "noneofthese" in map(spelling, (known.name, known.code.rpartition("/")[2]))
-    }
+    codes = {c.code for c in classes if is_none_of_these(c.name) or is_none_of_these(c.code)}
     others = listing.others + [example for example in listing.examples if example.code in codes]
     examples = [example for example in listing.examples if example.code not in codes]
     listing = replace(listing, examples=examples, others=[e for e in others if e.split != "test"])

@@ -23,10 +23,11 @@ from hybridcbm.data.readers.source import DataSource
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.language.classes import readable
 from hybridcbm.method.data import SPLITS
-from hybridcbm.published_settings import Paper
 from hybridcbm.runtime.files import cache_dir
 
 log = logging.getLogger(__name__)
+# The paper takes this many of each class's training pictures, for CUB and ImageNet.
+_VALIDATION_A_CLASS = 10
 Sizes = Callable[[int], tuple[int, int]]
 """From a class's size to its training and validation sizes. The rest is for testing."""
 
@@ -236,7 +237,7 @@ def _cub(root: Path, seed: int) -> Listing:
         if not (split := {"1": "train", "0": "test"}.get(sides.get(number, ""))):
             raise HybridCBMError(f"{base / 'train_test_split.txt'} has no 0 or 1 for {number}.")
         listing.examples.append(Example(base / "images" / path, path.partition("/")[0], split))
-    return _with_validation(listing, lambda _: Paper.VALIDATION_A_CLASS, seed)
+    return _with_validation(listing, lambda _: _VALIDATION_A_CLASS, seed)
 
 
 def _ucf101(root: Path, seed: int) -> Listing:
@@ -312,7 +313,7 @@ def _imagenet(root: Path, seed: int) -> Listing:
         synonyms = tables.read_pairs(path) if path else _devkit(root)[0]
         names = {code: words.split(",")[0] for code, words in synonyms.items()}
     listing = replace(listing, source=str(base), examples=examples, names=names)
-    return _with_validation(listing, lambda _: Paper.VALIDATION_A_CLASS, seed)
+    return _with_validation(listing, lambda _: _VALIDATION_A_CLASS, seed)
 
 
 def _kaggles(root: Path, name: str) -> Path | None:

@@ -117,7 +117,7 @@ def draw_splits(
 def report_copies(data: TrainingData) -> None:
     """Say which held-out pictures will not be counted, and how many others were grouped."""
     first_in: dict[int, str] = {}
-    labelled = []
+    labelled: list[tuple[int, int, str]] = []
     for split in SPLITS:
         pictures = data.splits[split].without_regions().once_each()
         groups = pictures.groups.tolist()

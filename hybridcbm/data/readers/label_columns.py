@@ -264,8 +264,8 @@ def _are_lists(cells: Collection[str], source: str) -> bool:
 
 def _without_repeats(listing: Listing) -> Listing:
     """The listing with no example twice. One that is in two splits stays in the held-out one."""
-    in_order = sorted(reversed(listing.examples), key=lambda example: _RANKS.index(example.split))
-    rows = {(str(example.picture), example.code): example for example in in_order}
+    in_order = sorted(listing.examples, key=lambda example: -_RANKS.index(example.split))
+    rows = {(str(example.picture), example.code): example for example in reversed(in_order)}
     if repeats := len(in_order) - len(rows):
         message = "%s: %d rows repeat another, and count once, in the split that is most held out."
         log.warning(message, listing.source, repeats)

@@ -109,14 +109,16 @@ def _entries(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Records from `{path: class}`, `{class: [paths]}`, or CoOp's `{split: [[path, id, name]]}`."""
     are_splits = len(paired_splits(content)) == len(content)
     for key, value in content.items():
-        if is_picture_name(key) or not isinstance(value, list | dict):
+        if is_picture_name(key) or isinstance(value, str | int | None):
             yield {"path": key, "label": value}
             continue
-        for entry in list.copy(value):
+        if not isinstance(value, list):
+            raise TypeError(key)
+        for entry in value:
             if isinstance(entry, str):
                 yield {"path": entry, "split" if are_splits else "label": key}
             else:
-                path, label, name = list.copy(entry)
+                path, label, name = entry[:]  # An object cannot be sliced, and so is refused.
                 yield {"path": path, "label": label, "class": name, "split": key}
 
 
@@ -164,7 +166,7 @@ def _read_parquet(file: File) -> Any:
 def _from_arrow(name: str, data: Any, finder: Finder) -> Table:
     from datasets import Features
 
-    cells, pictures, label_names = {}, [], {}
+    cells, pictures, label_names = dict[str, list[Any]](), [], {}
     rows = [f"row {number:0{len(str(len(data)))}}" for number in range(1, len(data) + 1)]
     find = partial(_stored_picture, finder, cache(read_tree))
     for title, feature in Features.from_arrow_schema(data.schema).items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from hybridcbm.encoders.pictures import Picture
-from hybridcbm.language.classes import caseless
+from hybridcbm.language.classes import caseless, spelling
 
 log = logging.getLogger(__name__)
 ClassLevel = int | Literal["all"]
@@ -115,6 +115,11 @@ class Listing:
 
 def is_integer(code: str) -> bool:
     return code.removeprefix("-").isdecimal()
+
+
+def is_none_of_these(label: str) -> bool:
+    """Whether it is `_none of these`, however that is spelt, and whatever folder it lies in."""
+    return spelling(label.rpartition("/")[2]) == "noneofthese"
 
 
 def is_placeholder(label: str) -> bool:

@@ -229,7 +229,7 @@ class Finder:
         best = max(agreement.values(), default=0)
         return [self._tree.pictures[parts] for parts, own in agreement.items() if own == best]
 
-    def _by_name(self, fold: Callable[[str], str]) -> dict[Parts, list[Parts]]:
+    def _by_name(self, fold: Callable[[str], str]) -> dict[tuple[str, str], list[Parts]]:
         """The pictures by name, with and without their extension and their folder."""
         # Nor must test/1.jpg stand in for the 1.jpg of train/labels.csv.
         below = [parts for parts in self._tree.pictures if parts[: len(self._start)] == self._start]
