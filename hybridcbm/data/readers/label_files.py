@@ -15,7 +15,7 @@ import pandas as pd
 from hybridcbm import limits
 from hybridcbm.data.readers import tables
 from hybridcbm.data.readers.folders import paired_splits, split_in
-from hybridcbm.data.readers.label_columns import known_headings
+from hybridcbm.data.readers.label_columns import known_headings, names_the_split
 from hybridcbm.data.readers.listing import Columns
 from hybridcbm.data.readers.tables import Table
 from hybridcbm.data.readers.trees import File, Finder, is_picture_name, read_tree, suffix_of
@@ -127,7 +127,12 @@ def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:
     if not isinstance(entry.get("data"), dict):
         return [{key: _as_cell(value) for key, value in entry.items()}]
     data = {key: _as_cell(value) for key, value in entry["data"].items()}
-    data = {k: v for k, v in data.items() if is_picture_name(v.partition("?X-")[0]) or split_in(v)}
+    # The rest of a task's data would pass for classes.
+    data = {
+        key: cell
+        for key, cell in data.items()
+        if is_picture_name(cell.partition("?X-")[0]) or names_the_split(key) or split_in(cell)
+    }
     rows = []
     for annotation in entry.get("annotations") or ():
         answers = {}
