@@ -210,7 +210,9 @@ def _splits_and_classes(listing: Listing, classes: Sequence[Class], config: Conf
             counts[split] = wanted.clip(upper=counts["train"] - KEPT_FOR_TRAINING).clip(0)
             counts["train"] -= counts[split]
     if listing.is_multi_label:
-        lines.append("  A picture may have several classes, and counts below once for each.")
+        per_picture = Counter(str(example.picture) for example in listing.examples)
+        several = sum(count > 1 for count in per_picture.values())
+        lines.append(f"  A picture may have several classes, and {several} do. Each counts below.")
     else:
         warn_of_unequal_classes(names, counts["train"].to_numpy(), config)
     is_cross_validated = counts["val"].sum() < ENOUGH_HELD_OUT and not counts["test"].any()
