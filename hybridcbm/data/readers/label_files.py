@@ -125,7 +125,7 @@ def _entries(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _rows(entry: dict[str, Any]) -> list[dict[str, str]]:
     """A record's one row, or a row for each annotation of a Label Studio task."""
     if not isinstance(entry.get("data"), dict):
-        return [{key: _as_cell(value) for key, value in entry.items()}]
+        return [{_as_cell(key): _as_cell(value) for key, value in entry.items()}]
     data = {key: _as_cell(value) for key, value in entry["data"].items()}
     # The rest of a task's data would pass for classes.
     data = {
