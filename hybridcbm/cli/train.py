@@ -97,11 +97,12 @@ def train_flags(command: ArgumentParser) -> None:
 def train(arguments: Namespace) -> None:
     """Train a model."""
     from hybridcbm.cli import data
+    from hybridcbm.store.checkpoint import load_model
 
     settings = paper_settings(arguments.dataset) if arguments.preset else {}
     for name, value in vars(arguments).items():
         if name in _SETTINGS and value is not None:
-            settings[name] = None if value == "all" else value
+            settings[name] = None if (name, value) == ("shots", "all") else value
     config = Config(**settings)
     if arguments.earlier and (any(map(vars(arguments).get, _NOT_WITH_FROM)) or not arguments.data):
         flags = _as_flags(_NOT_WITH_FROM)
@@ -112,8 +113,10 @@ def train(arguments: Namespace) -> None:
     stored = sources[0] if data.is_stored(sources) and not arguments.dataset else None
     if arguments.dry_run:
         if stored:
+            model = load_model(stored)
+            names = ", ".join(model.data.class_names)
             print(
-                f"{stored} is a model, which would be fitted again to the pictures that it holds."
+                f"{stored} is a model of {len(model.training_pictures)} training pictures: {names}"
             )
         else:
             print(data.summary(data.read_data(sources, arguments, config, arguments.dataset)))
