@@ -60,7 +60,11 @@ def chance_of(concept: Concept, scores: np.ndarray) -> np.ndarray:
 
 def answers_about(bank: ConceptBank, ids: np.ndarray, decisions: Decisions) -> np.ndarray:
     """The user's `YES`, `NO` or `UNKNOWN`, as pictures by concepts."""
-    return np.array([decisions.answers(id).about(ids) for id in bank.ids], np.int8).T
+    answers = np.full((len(ids), len(bank)), UNKNOWN, np.int8)
+    for column, concept in enumerate(bank.entries):
+        if concept.origin == "taught":
+            answers[:, column] = decisions.answers(concept.id).about(ids)
+    return answers
 
 
 def scores_for(answers: np.ndarray, bank: ConceptBank) -> np.ndarray:
@@ -156,11 +160,15 @@ def _best_attempt(problem: Problem, lesson: Lesson, pictures: FeatureSet) -> _At
         start = problem.blind(tensor(lesson.starts_from))
     start = 2 * F.normalize(start[layout.learnt], dim=0)
     regions = problem.blind(layout.regions(pictures))[..., layout.learnt].contiguous()
-    boxes = [lesson.answers.boxes.get(id, (0, 0, 1, 1)) for id in pictures.ids.tolist()]
-    inside = torch.tensor(np.array([_cells_inside(box, regions.shape[1]) for box in boxes]))
-    # The first probe studies all examples. Each other leaves a fold out, if every example has one.
-    folds = pictures.folds(FOLDS, 0)
-    studied = folds != np.array([FOLDS, *(np.unique(folds) if folds.min() >= 0 else ())])[:, None]
+    inside = torch.ones(regions.shape[:2], dtype=torch.bool)
+    for id, box in lesson.answers.boxes.items():
+        inside[pictures.ids == id] = torch.tensor(_cells_inside(box, regions.shape[1]))
+    # Groups are dealt to folds whole. The first probe studies all, and each other leaves one out.
+    _, firsts, groups = np.unique(pictures.groups, return_index=True, return_inverse=True)
+    folds = pictures.labels[firsts].argsort(stable=True).argsort()[groups] % FOLDS
+    studied = folds != np.unique([-1, *folds])[:, None]
+    if any(len(set(pictures.labels[rows])) < 2 for rows in studied):
+        studied = studied[:1]
     examples = _Examples(regions, inside, pictures.labels == YES, studied)
 
     by_means = examples.ridge((F.normalize(inside.float(), p=1)[:, None] @ regions)[:, 0])

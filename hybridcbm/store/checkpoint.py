@@ -274,15 +274,16 @@ class _PictureList(BaseModel):
 @contextmanager
 def _listing_pictures(data: TrainingData, folder: Path) -> Iterator[None]:
     """Wrap the saving of a model. Whenever that is killed, one of two lists fits what is left."""
-    paths, notes, digest = {}, {}, _digest(data)
+    paths, notes = {}, {}
     for name, split in data.splits.items():
         files = map(split.path, range(len(split)))
         paths[name] = [file and os.path.abspath(file) for file in files]  # noqa: PTH100
         if split.notes is not None:
             notes[name] = split.notes.tolist()
-    # A killed save may have left the list that is in force under a name like this one.
-    pending = folder / _NEXT_LIST.replace("*", digest[:12])
     if any(paths["train"]):
+        digest = _digest(data)
+        # A killed save may have left the list that is in force under a name like this one.
+        pending = folder / _NEXT_LIST.replace("*", digest[:12])
         with replacing(pending) as file:
             file.write_text(
                 json.dumps({"version": 2, "embeddings": digest, "notes": notes} | paths)

@@ -206,9 +206,8 @@ def _keep(model: Model, id: str, **changes: Any) -> Model:
     """The model with these changes to a concept, which every later fit then takes as it is."""
     index = model.bank.ids.index(id)
     model = replace(model, bank=model.bank.changed(index, replace(model.bank[index], **changes)))
-    return decide(
-        replace(model, decisions=model.decisions.without(id)), kept=[_record(model, index)]
-    )
+    others = (kept for kept in model.decisions.kept if kept.concept.id != id)
+    return replace(model, decisions=replace(model.decisions, kept=(*others, _record(model, index))))
 
 
 def _retire(model: Model, lost: Concept) -> Model:

@@ -10,12 +10,12 @@ from PIL import ExifTags, Image
 from scipy.stats import fisher_exact
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
-from hybridcbm.budgets import PICTURES_AT_ONCE, SAMPLE
+from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.readers.labels import says_unlabelled
 from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.encoders.space import centred, tensor
 from hybridcbm.method.held_out import HeldOut
-from hybridcbm.method.model import best_mean
+from hybridcbm.method.model import batch_size, best_mean
 from hybridcbm.method.pictures import original
 from hybridcbm.method.presence import BLOCK_REACH, PresenceCheck, stored_blocks
 from hybridcbm.workbench.audit.checks import (
@@ -88,7 +88,7 @@ def find_suspicions(evidence: Evidence) -> Results:
     vectors = np.concatenate([evidence.pipeline.embedder.phrases(phrases), data.reference.rivals])
     check, batches = PresenceCheck(data.reference, vectors), []
     for trial in held_out.trials:
-        for batch in trial.pictures.batches(PICTURES_AT_ONCE):
+        for batch in trial.pictures.batches(batch_size(trial.pictures, len(vectors))):
             if (regions := stored_blocks(data, batch)) is None:
                 regions = centred(tensor(batch.vectors), data.reference.whole_centre)[:, None]
             batches.append(best_mean(check.margins(regions), BLOCK_REACH))
@@ -100,10 +100,10 @@ def find_suspicions(evidence: Evidence) -> Results:
         halfway = peaks[at] - gaps[at] / 2
         fields, sentences = _association(scores[at] > halfway, held_out)
         is_confirmed = bool(is_seen[at] and differs[at] and fields["classes"])
-        has_it = (means[at] > halfway) & is_confirmed
-        fields |= {"source": "suspicion", "name": phrase, "confirmed": is_confirmed}
-        fields |= {"seen_in": list(means.index[has_it]), "less_seen_in": list(means.index[~has_it])}
+        fields |= {"source": "suspicion", "name": phrase, "confirmed": is_confirmed, "seen_in": []}
         if is_confirmed:
+            fields["seen_in"] = list(means.index[means[at] > halfway])
+            fields["less_seen_in"] = list(means.index[means[at] <= halfway])
             sentences.insert(0, "suspicion")
         else:
             sentences = ["even suspicion" if is_seen[at] else "unseen suspicion"]

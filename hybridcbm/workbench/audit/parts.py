@@ -97,7 +97,7 @@ def _off_the_subject(study: Study) -> Iterator[_Part]:
     """
     learned = _learned_probes(study)
     for label, photos in study.track("Looking for marks", study.by_class.items()):
-        patches, others = _patches(photos), _patches(study.others([label])[:STUDIED])
+        patches, others = _patches(photos), _patches(study.others([label], STUDIED))
         oddest = []
         for at, photo in enumerate(photos[: A_GLANCE // 2]):
             strangeness, contrast = _mark_maps(photo, np.delete(patches[:A_GLANCE], at, 0), others)
@@ -200,7 +200,7 @@ def _lies_on(part: _Part, photos: list[Photo], suspect: Suspect) -> bool:
 def _suspect(study: Study, part: _Part, photos: list[Photo]) -> Suspect | None:
     """The suspect that a part lies on, which covers far more cells than its probe matches."""
     labels = sorted({photo.label for photo in photos})
-    others, cells = _patches(study.others(labels)[:STUDIED]), {}
+    others, cells = _patches(study.others(labels, STUDIED)), {}
     for photo in photos:
         if part.is_mark:
             with_it = _patches([other for other in part.clearest if other is not photo])
@@ -293,7 +293,7 @@ def _carries_its_name(study: Study, suspect: Suspect) -> bool:
     if study.usual_name_match is None:
         return False
     own = [photo for photo in study.in_turn if photo.label in suspect.labels][:PICTURES_SHOWN]
-    hosts = study.others(suspect.labels)[:PICTURES_SHOWN]
+    hosts = study.others(suspect.labels, PICTURES_SHOWN)
     before, after, wanted = (
         np.median(study.name_matches(pictures)[..., suspect.labels].max((1, 2)))
         for pictures in (rows_of(hosts), study.encode(hosts, suspect.put), rows_of(own))

@@ -126,7 +126,7 @@ def _hosts(study: Study, pictures: FeatureSet, wanted: int) -> list[Photo]:
     rows = (row for row in np.lexsort((pictures.ids, pictures.ranks(0))) if original(pictures, row))
     if not (chosen := list(islice(rows, np.clip(wanted, _FEWEST_ALTERED, SAMPLE)))):
         raise _no_pictures()
-    return [Photo(study, row) for row in pictures.take(np.array(chosen)).batches(1)]
+    return study.photos_of(pictures.take(np.array(chosen)))
 
 
 def _no_pictures() -> HybridCBMError:

@@ -86,7 +86,7 @@ def find_shortcuts(evidence: Evidence) -> Results:
 def hosts_for(study: Study, suspect: Suspect) -> list[Photo]:
     """Other classes' photos that the model does not give to the suspect's classes already."""
     others = study.others(suspect.labels)
-    return [photo for photo in others if study.logits[photo].argmax() not in suspect.labels]
+    return [photo for photo in others if study.answers[photo] not in suspect.labels]
 
 
 def _fools(suspect: Suspect, share: float) -> bool:
@@ -229,7 +229,7 @@ def _hide_the_subject(
         for label in np.unique(labels).tolist()
         if is_sure[labels == label].mean() > 0.5 and is_right[answers == label].mean() > 0.5
     ]
-    whole = np.mean([study.logits[photo].argmax() == photo.label for photo in photos])
+    whole = np.mean([study.answers[photo] == photo.label for photo in photos])
     left, chance = is_right.mean(), np.bincount(labels).max() / len(labels)
     keeps_most = left > (whole + chance) / 2
     is_no_luck = binom.sf(is_right.sum() - 1, len(labels), chance) < BY_CHANCE
@@ -265,14 +265,14 @@ def _without_subject(photo: Photo) -> Image.Image:
 
 def _surroundings(study: Study, label: int, marks: list[Suspect], is_sure: list[bool]) -> Suspect:
     """All around a class's subject but the `marks`, boxed where the class's parts find most."""
-    model, cells, boxes = study.model, {}, {}
+    model, weights, cells, boxes = study.model, study.model.head.weights[label], {}, {}
     for photo in study.by_class.get(label, ()):
         covered = [widen(mark.cells[photo]) for mark in marks if photo in mark.cells]
         if (around := ~np.any([photo.subject, *covered], 0)).any():
             cells[photo] = around
             if model.has_regions:
-                matches = (photo.patches @ model.bank.probes[:, :WIDTH].T).clip(min=0)
-                heat = matches @ model.head.weights[label].clip(min=0) * around.ravel()
+                matches = (photo.patches @ model.bank.probes[weights > 0, :WIDTH].T).clip(min=0)
+                heat = matches @ weights[weights > 0] * around.ravel()
                 boxes[photo] = box_of_best(heat, REACH)
     return Suspect(
         "background",

@@ -7,7 +7,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -42,14 +43,8 @@ class Photo:
 
     study: "Study"
     row: FeatureSet
-
-    @property
-    def id(self) -> int:
-        return int(self.row.ids[0])
-
-    @property
-    def label(self) -> int:
-        return int(self.row.labels[0])
+    id: int
+    label: int
 
     @property
     def patches(self) -> np.ndarray:
@@ -128,7 +123,11 @@ class Study:
 
     @cached_property
     def photos(self) -> list[Photo]:
-        return [Photo(self, row) for row in self.pictures.batches(1)]
+        return self.photos_of(self.pictures)
+
+    def photos_of(self, pictures: FeatureSet) -> list[Photo]:
+        columns = pictures.batches(1), pictures.ids.tolist(), pictures.labels.tolist()
+        return list(map(partial(Photo, self), *columns))
 
     @cached_property
     def by_class(self) -> dict[int, list[Photo]]:
@@ -144,13 +143,17 @@ class Study:
         ]
         return sorted(photos, key=lambda photo: photo.id not in self.held_out_ids)
 
-    def others(self, labels: Collection[int]) -> list[Photo]:
+    def others(self, labels: Collection[int], most: int | None = None) -> list[Photo]:
         """The photos of all other classes, in turn."""
-        return [photo for photo in self.in_turn if photo.label not in labels]
+        return list(islice((photo for photo in self.in_turn if photo.label not in labels), most))
 
     @cached_property
     def logits(self) -> dict[Photo, np.ndarray]:
         return dict(zip(self.photos, held_out_logits(self.model, self.pictures), strict=True))
+
+    @cached_property
+    def answers(self) -> dict[Photo, int]:
+        return {photo: logits.argmax().item() for photo, logits in self.logits.items()}
 
     def class_names(self, labels: Collection[int]) -> list[str]:
         return [self.model.data.class_names[label] for label in labels]

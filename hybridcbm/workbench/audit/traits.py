@@ -47,7 +47,7 @@ def trait_suspects(study: Study) -> Iterator[Suspect]:
             is_common = shows.sum() >= max(FEWEST_PICTURES, 0.6 * is_own.sum())
             if is_common and np.linalg.norm(gap) >= least_gap:
                 cells = {study.photos[row]: np.ones((1, 1), bool) for row in shows.nonzero()[0]}
-                hosts = study.others([label])[:8]
+                hosts = study.others([label], 8)
                 for kind, description, put, hide in _imitate(name, usual(shows), others, hosts):
                     yield Suspect(kind, description, [label], cells, put, hide)
 
