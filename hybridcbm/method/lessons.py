@@ -220,16 +220,23 @@ class _Examples:
         is_wide = rows.shape[1] < rows.shape[2]
         products = rows @ rows.mT if is_wide else rows.mT @ rows
         penalty = rows.square().sum((1, 2), keepdim=True) / count + 1e-9
-        inverse = (products + penalty * torch.eye(products.shape[1])).inverse()
-        weights = rows.mT @ (inverse @ answers) if is_wide else inverse @ (rows.mT @ answers)
+        products += penalty * torch.eye(products.shape[1])
+        solved = torch.linalg.solve(
+            products, answers.expand_as(studied) if is_wide else rows.mT @ answers
+        )
+        weights = rows.mT @ solved if is_wide else solved
         return F.normalize(weights[..., 0])
 
     def best_regions(self, probes: Tensor, reach: int) -> Tensor:
         """The mean of the regions inside that match best, as probes by pictures by features."""
-        matches = (probes @ self.regions.mT).masked_fill(~self.inside[:, None], -torch.inf)
-        best, places = matches.topk(min(reach, matches.shape[2]), sorted=False)
-        shares = F.normalize(best.isfinite().float(), p=1, dim=2)
-        return (torch.zeros_like(matches).scatter(2, places, shares) @ self.regions).transpose(0, 1)
+        count, cells = self.inside.shape
+        regions = self.regions.flatten(0, 1)
+        matches = (probes @ regions.T).view(-1, count, cells).masked_fill_(~self.inside, -torch.inf)
+        best, places = matches.topk(min(reach, cells), sorted=False)
+        rows = (places + cells * torch.arange(count)[:, None]).flatten(0, 1)
+        shares = F.normalize(best.isfinite().float(), p=1, dim=2).flatten(0, 1)
+        means = F.embedding_bag(rows, regions, mode="sum", per_sample_weights=shares)
+        return means.view(len(probes), count, -1)
 
     def refine(self, probes: Tensor, reach: int) -> Tensor:
         """The probes after two rounds, each of which learns from the regions that match best."""

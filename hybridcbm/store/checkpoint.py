@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -49,7 +49,6 @@ _THRESHOLDS = "least_to_mean least_to_name least_evidence".split()
 _NUMBERED = "kept removals lessons repairs".split()
 
 Tree = dict[str, Any]
-Record = TypeVar("Record")
 
 
 def save(model: Model, folder: Path) -> None:
@@ -212,7 +211,7 @@ def _require_consistent(model: Model) -> None:
             raise ValueError(f"the concept {concept.text!r} cannot be scored")
 
 
-def _validate(kind: type[Record], **values: Any) -> Record:
+def _validate(kind: Any, **values: Any) -> Any:
     """The record, built from nested dicts by its annotations. Keys that it lacks are ignored."""
     try:
         return _adapter(kind).validate_python([values])[0]

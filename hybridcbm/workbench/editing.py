@@ -44,7 +44,7 @@ def tidy_phrase(text: str) -> str:
 
 def decide(model: Model, **records: Iterable) -> Model:
     """The model, with these records added to the lists of its decisions that have these names."""
-    lists = {name: (*getattr(model.decisions, name), *new) for name, new in records.items()}
+    lists: dict = {name: (*getattr(model.decisions, name), *new) for name, new in records.items()}
     return replace(model, decisions=replace(model.decisions, **lists))
 
 

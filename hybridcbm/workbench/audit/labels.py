@@ -34,7 +34,7 @@ def find_wrong_labels(evidence: Evidence) -> Results:
     is_confused, odds = _cannot_tell_apart(held_out), _log_odds(held_out)
     is_doubted = (odds > np.log(3)) & ~is_confused[labels, answers]
     is_doubted &= ~np.isin(pictures.ids, list(evidence.model.decisions.relabels))
-    for row in sorted(np.flatnonzero(is_doubted), key=lambda row: -odds[row])[:SAMPLE]:
+    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:SAMPLE]:
         id, label, answer = int(pictures.ids[row]), labels[row], int(answers[row])
         fields = {
             "picture": names[id],

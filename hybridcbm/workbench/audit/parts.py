@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from hybridcbm.budgets import A_GLANCE, PICTURE_SIDE, PICTURES_AT_ONCE, PICTURES_SHOWN
+from hybridcbm.budgets import A_GLANCE, PICTURE_SIDE, PICTURES_SHOWN
 from hybridcbm.config import Config
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.language import vocabulary
@@ -24,7 +24,7 @@ from hybridcbm.method.data import SPLITS
 from hybridcbm.method.discovery import starting_bank
 from hybridcbm.method.model import best_mean
 from hybridcbm.method.problem import STUDIED, Problem
-from hybridcbm.method.regions import WIDTH, from_bytes
+from hybridcbm.method.regions import WIDTH
 from hybridcbm.workbench.audit.study import (
     FEWEST_PICTURES,
     TOUCHING,
@@ -59,8 +59,8 @@ def part_suspects(study: Study) -> list[Suspect]:
     """The marks, and then the other parts off the subject. Probes on one thing give one suspect."""
     parts = sorted(_off_the_subject(study), key=lambda part: (not part.is_mark, part.was_sought))
     probes = tensor(np.reshape([part.probe for part in parts], (-1, WIDTH)))
-    batches = study.pictures.batches(PICTURES_AT_ONCE)
-    scores = np.concatenate([best_mean(from_bytes(b.patches) @ probes.T, REACH) for b in batches])
+    matches = (tensor(photo.patches)[None] @ probes.T for photo in study.photos)
+    scores = np.concatenate([best_mean(own, REACH) for own in matches])
     suspects: list[Suspect] = []
     for part, its_scores in zip(parts, scores.T, strict=True):
         if photos := _showing(study, part.label, its_scores):
@@ -71,7 +71,7 @@ def part_suspects(study: Study) -> list[Suspect]:
     return suspects
 
 
-def _learned_probes(study: Study) -> list[tuple[int, np.ndarray, tuple[int, ...]]]:
+def _learned_probes(study: Study) -> Sequence[tuple[int, np.ndarray, tuple[int, ...]]]:
     """Each with its class and its concept. A model that has no parts lends those it would find."""
     model, bank = study.model, study.model.bank
     # Not the concepts that the user taught, which are meant to be where they are.

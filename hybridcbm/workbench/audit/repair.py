@@ -107,7 +107,7 @@ def _ignore_region(study: Study, box: Box) -> Repair:
     """The repair in which this region may come from any class, and so says nothing of the class."""
 
     def swap(host: Photo) -> Image.Image:
-        donor = load_picture(study.pictures.file(host.rng.integers(len(study.pictures))))
+        donor = load_picture(study.pictures.file(int(host.rng.integers(len(study.pictures)))))
         image = host.image(whole=True)
         corners = np.multiply(box, image.size * 2).round().astype(int)
         size = (corners[2:] - corners[:2]).clip(1).tolist()

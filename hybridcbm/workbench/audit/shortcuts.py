@@ -168,8 +168,8 @@ def _finding(study: Study, suspect: Suspect) -> Finding:
     for photo in list(suspect.cells)[:PICTURES_SHOWN]:
         image, name = photo.image(whole=True), names[photo.id]
         box = study.on_the_picture(suspect.boxes.get(photo) or box_of(suspect.cells[photo]), image)
-        examples.append({"picture": name, "box": box})
-        is_all = box == [0, 0, 1, 1]
+        examples.append({"picture": name, "box": list(box)})
+        is_all = box == (0, 0, 1, 1)
         shown.append(Illustration(photo.row.file(0), None if is_all else box, short_name(name)))
     if suspect.hide and suspect.hidden:
         sentences.append("hidden")

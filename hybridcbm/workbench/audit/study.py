@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -158,10 +158,10 @@ class Study:
     def class_names(self, labels: Collection[int]) -> list[str]:
         return [self.model.data.class_names[label] for label in labels]
 
-    def on_the_picture(self, box: Box, image: Image.Image) -> list[float]:
+    def on_the_picture(self, box: Box, image: Image.Image) -> Box:
         """The box as shares of the whole image, from shares of what the encoder sees of it."""
         frame = self.model.frame(self.embedder.encoder, image.size)
-        return ((np.array(box) - 0.5) * np.tile(frame, 2) + 0.5).round(4).tolist()
+        return tuple(((np.array(box) - 0.5) * np.tile(frame, 2) + 0.5).round(4).tolist())
 
     def track(self, stage: str, items: Collection[Item]) -> Iterator[Item]:
         """The items, with a report of progress before each."""
@@ -179,7 +179,7 @@ class Study:
             parts.append(embedded(images, quiet, self.model.data.projection))
         old = rows_of(photos)
         return replace(
-            joined(parts), labels=old.labels, ids=old.ids, groups=None, files=None, sketches=None
+            joined(parts), labels=old.labels, ids=old.ids, groups=old.ids, files=None, sketches=None
         )
 
     def name_matches(self, pictures: FeatureSet) -> np.ndarray:
@@ -226,7 +226,7 @@ class Suspect:
     hide: Alter | None
     place: str = ""
     concepts: tuple[int, ...] = ()
-    boxes: dict[Photo, Box] = field(default_factory=dict)
+    boxes: dict[Photo, Any] = field(default_factory=dict)
     is_sure_alone: Sequence[bool] = ()
     tried: tuple[Photo, ...] = ()
     fooled: tuple[Photo, ...] = ()

@@ -60,7 +60,7 @@ def _measure(file: Picture) -> Traits:
             if source.read(2) == b"\xff\xd8":
                 source.seek(0)
                 header = JpegImageFile(source)
-                size, coarseness = header.size, np.mean(header.quantization.get(0, 0))
+                size, coarseness = header.size, np.mean(header.quantization.get(0, 0)).item()
     small = np.asarray(picture.resize((64, 64)), np.float32)
     ends = np.percentile(small, (3, 97), (0, 1))
     return {
@@ -147,7 +147,8 @@ def _blur(radius: float, host: Photo) -> Image.Image:
 
 
 def _grain(spread: float, host: Photo) -> Image.Image:
-    return Image.fromarray(host.rng.normal(host.image(), spread).clip(0, 255).astype(np.uint8))
+    pixels = host.rng.normal(np.asarray(host.image()), spread)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
 def _jpeg(quality: int, host: Photo) -> Image.Image:
