@@ -20,7 +20,8 @@ from hybridcbm.store.checkpoint import PICTURE_LIST
 
 EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"
 _DIGESTS, _EXAMPLES = "hybridcbm-files.json", f"{EXAMPLES_FOLDER}/*"
-_CODE, _DATA = (".py", ".css", ".js", ".html"), (".json", ".safetensors", ".txt", ".md")
+_CODE = (".py", ".css", ".js", ".html", ".csv")
+_DATA = (".json", ".safetensors", ".txt", ".md")
 _APP = """\
 import sys
 
