@@ -19,11 +19,11 @@ from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.config import DEFAULT_BACKBONE, Config, Selection, Solver
 from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.arrays import as_pictures, dataset_of, label_sets, listing_of, settled
+from hybridcbm.data.concept_labels import read_concept_labels
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.embedding import embedded
 from hybridcbm.data.growing import settings_to_grow
 from hybridcbm.data.pipeline import Pipeline, translator_of
-from hybridcbm.data.readers.concept_labels import read_concept_labels
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture

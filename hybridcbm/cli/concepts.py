@@ -7,7 +7,7 @@ from hybridcbm import limits
 from hybridcbm.cli import options
 from hybridcbm.cli.options import REPEATS
 from hybridcbm.config import Config
-from hybridcbm.data.datasets.catalogue import named_set
+from hybridcbm.data.catalogue import named_set
 from hybridcbm.errors import HybridCBMError
 
 
@@ -159,8 +159,8 @@ def concepts_flags(command: ArgumentParser) -> None:
 def concepts(arguments: Namespace) -> None:
     """Ask a language model for candidate phrases."""
     from hybridcbm.cli.data import is_stored, read_listing
-    from hybridcbm.data.samples import samples_of
-    from hybridcbm.language.llm.registry import language_model
+    from hybridcbm.data.gathering import samples_of
+    from hybridcbm.language.llm import language_model
     from hybridcbm.language.llm.writer import ConceptWriter, require_replaceable, save
     from hybridcbm.store import checkpoint
 

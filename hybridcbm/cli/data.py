@@ -9,16 +9,13 @@ from pathlib import Path
 from hybridcbm.budgets import LISTED
 from hybridcbm.classifier import HybridCBM, annotate
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
-from hybridcbm.data.candidates import ByClass, Candidates
-from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.datasets.reading import read_named_set
+from hybridcbm.data.candidates import ByClass, Candidates, read_concept_file
+from hybridcbm.data.dataset import Dataset, without_unreadable
+from hybridcbm.data.named_sets import read_named_set
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.data.readers.class_files import read_classes
-from hybridcbm.data.readers.classes import classes_of, from_entries
-from hybridcbm.data.readers.concept_files import read_concept_file
+from hybridcbm.data.readers.classes import classes_of, from_entries, read_classes
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.data.survey import without_unreadable
 from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridcbm.config import DEFAULT_BACKBONE
-from hybridcbm.data.datasets.catalogue import NAMED_SETS
+from hybridcbm.data.catalogue import NAMED_SETS
 
 Add = Callable[..., object]
 """The `add_argument` of a command, or of a group of its flags."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hybridcbm.cli.options import KEYS, add_phrases, add_reading, count, share
 from hybridcbm.config import CHOICES, ENCODER_MODES
-from hybridcbm.data.datasets.catalogue import NAMED_SETS
+from hybridcbm.data.catalogue import NAMED_SETS
 
 EXPERIMENTS = {
     "curves": "Tables 1 and 7, Figures 3 and 6",

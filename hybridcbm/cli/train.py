@@ -23,7 +23,7 @@ from hybridcbm.config import (
     SOLVER_SETTINGS,
     Config,
 )
-from hybridcbm.data.datasets.catalogue import paper_settings
+from hybridcbm.data.catalogue import paper_settings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.presets import PRESETS
 from hybridcbm.runtime.files import locked, require_writable
@@ -144,8 +144,8 @@ def _fit(
 
     from hybridcbm.classifier import HybridCBM, apply_settings
     from hybridcbm.cli import data
+    from hybridcbm.data.dataset import warn_of_unequal_classes
     from hybridcbm.data.growing import settings_to_grow
-    from hybridcbm.data.survey import warn_of_unequal_classes
     from hybridcbm.method.notices import report_on_phrases
     from hybridcbm.workbench.sharing import public_encoder
 

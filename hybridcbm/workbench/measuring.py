@@ -15,9 +15,9 @@ import torch
 from hybridcbm.budgets import LEADING_REASONS
 from hybridcbm.data.class_matching import known_as
 from hybridcbm.data.embedding import labelled, readable, with_regions
+from hybridcbm.data.readers.folders import plain_split
 from hybridcbm.data.readers.groups import with_remembered_groups
 from hybridcbm.data.readers.listing import Listing
-from hybridcbm.data.readers.split_names import plain_split
 from hybridcbm.data.splits import grouped
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import tensor
