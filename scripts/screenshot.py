@@ -11,7 +11,7 @@ if __name__ == "__main__":
     path = ROOT / "docs" / "app.png"
     with app() as address, chromium() as browser, visiting(browser, address) as page:
         with_encoder(page)
-        expect(page.locator("#class-weights svg.marks")).to_be_visible()
+        expect(page.locator("#likeliest")).to_be_visible()
         page.wait_for_function("[...document.images].every(image => image.complete)")
         page.screenshot(path=path, animations="disabled")
     Image.open(path).convert("RGB").save(path, optimize=True)

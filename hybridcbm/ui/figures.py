@@ -1,128 +1,145 @@
 """What is worked out from a model for the page. Each thing is kept for as long as its model."""
 
+import base64
+import io
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import lru_cache, wraps
+from operator import truediv
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
+from PIL import Image
 
-from hybridcbm.budgets import SMALL_SAMPLE
+from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.method.accuracy import Accuracy, accuracy_of
 from hybridcbm.method.crops import crops
 from hybridcbm.method.held_out import HeldOut, for_the_figure
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.trained import Model
-from hybridcbm.ui.visit import Visit
+from hybridcbm.runtime.memo import Memo
 from hybridcbm.workbench.reports.pages import data_url
 
 Value = TypeVar("Value")
-_known: WeakKeyDictionary[Model | FeatureSet, dict[Hashable, Any]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Model, dict[Hashable, Any]] = WeakKeyDictionary()
+_crops = Memo(1024)
 
 
-def remembered(owner: Model | FeatureSet, key: Hashable, work: Callable[[], Value]) -> Value:
-    """The value must not refer to its `owner`, or neither would ever be freed."""
-    known = _known.setdefault(owner, {})
-    return known[key] if key in known else known.setdefault(key, work())
+def remembered(work: Callable[..., Value]) -> Callable[..., Value]:
+    """Cache a function of a model. Its value must not refer to the model, or neither is freed."""
+
+    @wraps(work)
+    def cached(model: Model, *arguments: Hashable) -> Value:
+        known, key = _known.setdefault(model, {}), (work, arguments)
+        return known[key] if key in known else known.setdefault(key, work(model, *arguments))
+
+    return cached
 
 
+@remembered
 def accuracy(model: Model) -> Accuracy | None:
     """Without the probe's figure, which can take seconds."""
-    return remembered(model, "accuracy", lambda: accuracy_of(model, with_probe=False))
+    return accuracy_of(model, with_probe=False)
 
 
-def full_accuracy(visit: Visit) -> Accuracy | None:
-    """It lacks the probe's figure until that has been worked out."""
-    model = visit.model
-    key = "accuracy", visit.project.step.model
-    return visit.soon(key, lambda: accuracy_of(model)) or accuracy(model)
+def percent_right(model: Model) -> float | None:
+    return getattr(accuracy(model), "accuracy", None)
 
 
+def concept_counts(model: Model) -> dict[str, int]:
+    dynamic = int(model.bank.is_dynamic.sum())
+    return {"static": len(model.bank) - dynamic, "dynamic": dynamic}
+
+
+@remembered
 def held_out(model: Model) -> HeldOut | None:
-    if not model.data.has_pictures:
-        return None
     # The answers keep the model that gave them, so they get a shallow copy and not their owner.
-    return remembered(model, "held out", lambda: for_the_figure(replace(model)))
+    return for_the_figure(replace(model)) if model.data.has_pictures else None
 
 
+@remembered
 def files_of(model: Model) -> dict[int, Picture]:
     """The model's pictures whose files are known, by id."""
-
-    def listed() -> dict[int, Picture]:
-        known = (split for split in model.data.splits.values() if split.files is not None)
-        pairs = (zip(split.ids.tolist(), split.files, strict=True) for split in known)  # type: ignore[arg-type]
-        return {id: file for own in pairs for id, file in own if file is not None}
-
-    return remembered(model.data.splits["train"], "files", listed)
+    files: dict[int, Picture] = {}
+    for split in model.data.splits.values():
+        if split.files is not None:
+            files |= zip(split.ids.tolist(), split.files, strict=True)
+    return {id: file for id, file in files.items() if file is not None}
 
 
-def files_by_class(model: Model) -> dict[str, list[Picture]]:
-    """The known files of its training pictures, by class id."""
-
-    def listed() -> dict[str, list[Picture]]:
-        found: dict[str, list[Picture]] = {}
-        for id, label in zip(train.ids.tolist(), train.labels.tolist(), strict=True):
-            if file := files_of(model).get(id):
-                found.setdefault(model.data.class_ids[label], []).append(file)
-        return found
-
-    train = model.data.splits["train"]
-    return remembered(train, "files by class", listed)
+@remembered
+def typical_pictures(model: Model) -> list[int]:
+    """Ids of pictures to try the model on: its surest of each class, held out if possible."""
+    tested = held_out(model)
+    pictures = tested.pictures if tested else model.data.splits["train"]
+    chances = tested.chances if tested else np.ones((len(pictures), len(model.head.bias)))
+    order = np.argsort(-chances[np.arange(len(pictures)), pictures.labels], kind="stable")
+    order = order[pictures.labels[order] != NO_CLASS]
+    return pictures.ids[order[np.unique(pictures.labels[order], return_index=True)[1]]].tolist()
 
 
-def samples(model: Model, most: int) -> list[int]:
-    """Ids of pictures to try the model on: a typical one of each class, held out if possible."""
-
-    def chosen() -> list[int]:
-        if not files_of(model):
-            return []
-        tested = held_out(model)
-        pictures = tested.pictures if tested else model.data.splits["train"]
-        chances = tested.chances if tested else np.ones((len(pictures), len(model.head.bias)))
-        order = np.argsort(-chances[np.arange(len(pictures)), pictures.labels], kind="stable")
-        order = order[pictures.labels[order] != NO_CLASS]
-        firsts = order[np.unique(pictures.labels[order], return_index=True)[1]]
-        return [id for id in pictures.ids[firsts].tolist() if id in files_of(model)]
-
-    return remembered(model.data.splits["train"], "samples", chosen)[:most]
+@remembered
+def sample_scores(model: Model, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """A concept's scores on a few training pictures of each class, and those pictures' labels."""
+    pictures = _sample(model)
+    return model.fit.take([index]).scores(pictures)[:, 0], pictures.labels
 
 
-def crop_addresses(model: Model, index: int, encoder: Encoder | None) -> list[str]:
-    """A concept's crops as data addresses. A concept that an edit leaves alone keeps them."""
-
-    def cut() -> list[str]:
-        return list(map(data_url, crops(model, index, encoder)))
-
-    concept, probe = model.bank[index], model.bank.probes[index]
-    key = concept.classes, concept.origin == "taught", probe.tobytes(), bool(encoder)
-    return remembered(model.data.splits["train"], key, cut) if files_of(model) else []
-
-
-def some_pictures(model: Model) -> FeatureSet:
-    """A few training pictures of each class, as a sample to take statistics from."""
-    train, each = model.data.splits["train"], max(3, SMALL_SAMPLE // len(model.data.class_names))
-    return remembered(train, "sample", lambda: train.few_shot(each, 0))
+@remembered
+def _sample(model: Model) -> FeatureSet:
+    return model.data.splits["train"].few_shot(max(3, SMALL_SAMPLE // len(model.head.bias)), 0)
 
 
 def classes_showing(model: Model, index: int) -> list[str]:
     """The few classes whose pictures score highest on a concept."""
     if not model.data.has_pictures:
         return []
-    pictures = some_pictures(model)
-    scores = model.fit.take([index]).scores(pictures)[:, 0]
-    means = np.bincount(pictures.labels, scores) / np.bincount(pictures.labels)
+    scores, labels = sample_scores(model, index)
+    means = np.bincount(labels, scores) / np.bincount(labels)
     highest = (label for label in np.argsort(-means)[:3] if means[label] > scores.mean())
     return [model.data.class_names[label] for label in highest]
 
 
+@remembered
 def main_classes(model: Model) -> np.ndarray:
     """For each concept, the class that weights it most, or else the one that it was made for."""
+    weights = model.head.weights
+    own = [next(iter(concept.classes), 0) for concept in model.bank.entries]
+    return np.where(weights.max(0) > 0, weights.argmax(0), own)
 
-    def found() -> np.ndarray:
-        weights = model.head.weights
-        own = [next(iter(concept.classes), 0) for concept in model.bank.entries]
-        return np.where(weights.max(0) > 0, weights.argmax(0), own)
 
-    return remembered(model, "main classes", found)
+def crop_addresses(model: Model, index: int, encoder: Encoder | None) -> list[str]:
+    """A concept's crops as data addresses. A concept that an edit leaves alone keeps them."""
+    if not files_of(model):
+        return []
+    concept, pictures = model.bank[index], ref(model.data.splits["train"])
+    key = pictures, concept.classes, concept.kind, model.bank.probes[index].tobytes(), encoder
+    return _crops.get(key, lambda: list(map(data_url, crops(model, index, encoder))))
+
+
+@lru_cache(1024)
+def address(picture: Picture, side: int = THUMBNAIL_SIDE) -> str:
+    """A picture as a data address."""
+    return data_url(_loaded(picture, side), side)
+
+
+@lru_cache(1024)
+def shape(picture: Picture) -> float:
+    """A picture's width over its height."""
+    return truediv(*_loaded(picture, THUMBNAIL_SIDE).size)
+
+
+def _loaded(picture: Picture, side: int) -> Image.Image:
+    try:
+        return load_picture(picture, side)
+    except UnreadablePicture:  # Its file has been moved since training.
+        return Image.new("RGB", (side, side), "grey")
+
+
+def png_address(pixels: np.ndarray) -> str:
+    """Values from 0 to 255, by row, column and channel, as a data address."""
+    Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

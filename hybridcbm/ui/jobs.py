@@ -1,6 +1,7 @@
 """Long work, which says how far it is and can be cancelled. Explaining a picture goes first."""
 
 import contextvars
+import logging
 import secrets
 import threading
 import time
@@ -9,12 +10,28 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from hybridcbm.budgets import LISTED_IN_A_REPORT
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
 
 Result = TypeVar("Result")
 # How often a wait looks up, and how long a fit steps aside at a time for a picture's pass.
 MOMENT = 0.1
+# The package's advice names flags. For these flags, the page has a control of its own.
+_CONTROLS = {
+    "--balanced": " “Treat all classes alike” is under Pictures, in the settings.",
+    "--about": " You can say what the pictures are of under Pictures, in the settings.",
+}
+warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
+"""The list that gets the warnings of this thread, and of the work that it hands on."""
+
+
+class WarningCollector(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        collected, advice = warnings.get([]), getattr(record, "advice", "")
+        if record.levelno == logging.WARNING and len(collected) < LISTED_IN_A_REPORT:
+            controls = (text for flag, text in _CONTROLS.items() if flag in advice)
+            collected.append(record.getMessage().strip() + "".join(controls))
 
 
 class Cancelled(Exception):
@@ -51,10 +68,6 @@ class Job:
         self.status = stage, done / max(total, 1)
         self.give_way()
 
-    @property
-    def refusal(self) -> str:
-        return f"{self.title} is under way. Wait for it, or cancel it."
-
     def require_wanted(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
@@ -74,22 +87,32 @@ class Job:
             future.cancel()
 
 
+class Busy(HybridCBMError):
+    """A refusal that holds only as long as the `job` runs."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"{job.title} is under way. Wait for it, or cancel it.")
+        self.job = job
+
+
 class Lane:
     """One piece of work at a time, in order of arrival, with a bound on how many may wait."""
 
-    def __init__(self, most_waiting: int, refusal: str) -> None:
-        self._most_waiting, self._refusal = most_waiting, refusal
+    def __init__(self, most_waiting: int, what: str) -> None:
+        self._most_waiting, self._what = most_waiting, what
         self._worker, self._unfinished = ThreadPoolExecutor(1), set[Future[Any]]()
         self._admitting = threading.Lock()
 
-    def run(self, job: Job, work: Callable[[], Result]) -> Result:
+    def run(self, job: Job, work: Callable[..., Result], *arguments: Any) -> Result:
         def in_turn() -> Result:
             job("", 0, 1)
-            return work()
+            return work(*arguments)
 
         with self._admitting:
             if (ahead := len(self._unfinished)) > self._most_waiting:
-                raise HybridCBMError(self._refusal)
+                raise HybridCBMError(
+                    f"The server is busy with other visitors' {self._what}. Try again later."
+                )
             job.status = f"Waiting for {ahead} ahead of you" if ahead else "", 0
             future = self._worker.submit(contextvars.copy_context().run, in_turn)
             self._unfinished.add(future)

@@ -1,31 +1,74 @@
-"""The models on offer, and what any model needs beside it. All visitors share these."""
+"""The models and example photos on offer, and the encoders. All visitors share these."""
 
-import hashlib
 import os
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.data.readers.trees import example_pictures
+from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.eight_bits import unpack
 from hybridcbm.encoders.registry import EncoderCache
-from hybridcbm.encoders.space import EmbeddingSpace
-from hybridcbm.errors import HybridCBMError
+from hybridcbm.encoders.space import EmbeddingSpace, Encoded
+from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.language.translator.model import Translator, find_translator
 from hybridcbm.limits import require_at_most
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.files import assets_dir, example_photos
+from hybridcbm.runtime.formats import Format
 from hybridcbm.runtime.processes import Device
 from hybridcbm.runtime.sources import bundled, from_hub, is_hub_id
 from hybridcbm.store.checkpoint import CHECKPOINT
 from hybridcbm.store.gate import is_of_public_data
 from hybridcbm.store.loading import load_model
-from hybridcbm.ui.encoder import BackgroundEncoder
+from hybridcbm.store.space_files import EXAMPLES_VARIABLE
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.workspace.cards import Cards
 from hybridcbm.ui.workspace.projects import READY_MADE, Project, Step
+
+EXAMPLES = Format("set of HybridCBM examples", "examples.json", 2, ("examples",))
+
+
+class BackgroundEncoder:
+    """An encoder that one thread loads while the page is already being served.
+
+    Until it is `ready`, the `notice` says why not.
+    """
+
+    def __init__(self, space: EmbeddingSpace, weights: EncoderCache, device: Device) -> None:
+        self.space, self._weights, self._device = space, weights, device
+        self.finished, self.seconds_a_picture = threading.Event(), 0.0
+        self.ready: Encoder | None = None
+        self.notice = (
+            f"Loading the encoder {space.encoder}, which can take minutes the first time. "
+            "Your own pictures wait for it."
+        )
+
+    def require(self) -> Encoder:
+        if self.ready is None:
+            raise HybridCBMError(self.notice)
+        return self.ready
+
+    def load(self) -> None:
+        try:
+            encoder = self._weights.of(self.space, self._device)
+            for _ in ("to warm it up", "to time it"):
+                started = time.perf_counter()
+                encoder.encode_images(Image.new("RGB", (8, 8)))
+            self.seconds_a_picture = time.perf_counter() - started
+            self.ready, self.notice = encoder, ""
+        except Exception as error:
+            cause = getattr(error, "message", f"The encoder did not load: {first_line(error)}.")
+            self.notice = f"{cause} Your own pictures cannot be explained; the rest works."
+        self.finished.set()
 
 
 class Library:
@@ -39,28 +82,21 @@ class Library:
         self, offered: Sequence[str], translator: str | None, quota: Quota, device: Device = None
     ) -> None:
         self._quota, self._device = quota, device
-        self._encoders: list[BackgroundEncoder] = []
+        self.encoders: list[BackgroundEncoder] = []
         self._listing_encoders = threading.Lock()
         self._weights = EncoderCache()  # An encoder's two modes share them.
         self._translators: dict[tuple[EmbeddingSpace, str | None], Translator | None] = {}
         self._sources: dict[str, str] = {}
         for source in (*offered, *bundled(CHECKPOINT)):
             self._sources.setdefault(READY_MADE + title_of(source), source)
+        # A visitor sees only the last part of a path.
+        self.names = {key: key.removeprefix(READY_MADE) for key in self._sources}
         model = load_model(offered[0])
         if translator:
             model = Pipeline(find_translator(model.data.space, translator)).rename(model)
         self.first_key, self.first = next(iter(self._sources)), model
         self._loaded = {self.first_key: (self._as_project(self.first_key, model), model)}
         self.encoder(model.data.space)
-
-    @property
-    def names(self) -> dict[str, str]:
-        """By key. A visitor sees only the last part of a path."""
-        return {key: key.removeprefix(READY_MADE) for key in self._sources}
-
-    @property
-    def state(self) -> list[str]:
-        return [encoder.state for encoder in self._encoders]
 
     @cached_property
     def private_ids(self) -> np.ndarray:
@@ -89,7 +125,7 @@ class Library:
     def vetted(self, model: Model) -> Model:
         """A stranger's manifest could name any folder or any huge encoder, so it gets ours."""
         space = model.data.space
-        encoder = next((each for each in self._encoders if each.space.matches(space)), None)
+        encoder = next((each for each in self.encoders if each.space.matches(space)), None)
         if encoder:  # A download names only the last part of its encoder's folder.
             space = replace(encoder.space, mode=space.mode)
             model = replace(model, data=replace(model.data, space=space))
@@ -112,11 +148,11 @@ class Library:
 
     def encoder(self, space: EmbeddingSpace) -> BackgroundEncoder:
         with self._listing_encoders:
-            for encoder in self._encoders:
+            for encoder in self.encoders:
                 if encoder.space.matches(space) and encoder.space.mode == space.mode:
                     return encoder
-            self._encoders.append(encoder := BackgroundEncoder(space, self._weights, self._device))
-            if len(self._encoders) > 1:  # The first waits until the page is being served.
+            self.encoders.append(encoder := BackgroundEncoder(space, self._weights, self._device))
+            if len(self.encoders) > 1:  # The first waits until the page is being served.
                 threading.Thread(target=encoder.load, daemon=True).start()
             return encoder
 
@@ -128,11 +164,30 @@ class Library:
 
 def mark_of(model: Model) -> str:
     """A digest that tells this model from any other."""
-    content = repr(model.bank.texts).encode() + model.head.weights.tobytes()
-    return hashlib.sha256(content).hexdigest()
+    return sha256(repr(model.bank.texts).encode() + model.head.weights.tobytes()).hexdigest()
 
 
 def title_of(source: str) -> str:
     if not os.path.exists(source):  # noqa: PTH110
         return source
     return Path(source).resolve().name.removesuffix(".zip").removesuffix(".hybridcbm")
+
+
+def shown_examples() -> list[Path]:
+    """The owner's example photos, if a folder is named, and otherwise the bundled ones."""
+    if folder := os.environ.get(EXAMPLES_VARIABLE):
+        return example_pictures(Path(folder).resolve())
+    return example_photos(of_all_models=True)
+
+
+@cache
+def encoded_ahead(space: EmbeddingSpace) -> dict[Path, Encoded]:
+    """The bundled photos by their paths. Empty for any other encoder than the default."""
+    with EXAMPLES.read(assets_dir() / "examples") as (fields, groups):
+        if not space.matches(EmbeddingSpace(**fields["space"])):
+            return {}
+        arrays = groups["examples"]
+        return {
+            path: unpack(arrays[path.stem][None], [arrays[f"{path.stem}.regions"].tobytes()])
+            for path in example_photos(of_all_models=True)
+        }

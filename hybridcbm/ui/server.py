@@ -3,34 +3,41 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import cast
+from typing import Any
 
-from hybridcbm.config import DEFAULT_MODEL, Config
+from hybridcbm.config import Config
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.encoders.thumbnails import is_thumbnail
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method.explanation import Sight, sights
+from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device, encoder_device
 from hybridcbm.runtime.progress import silent
-from hybridcbm.ui.encoder import BackgroundEncoder
-from hybridcbm.ui.examples import encoded_ahead, shown_examples
-from hybridcbm.ui.jobs import MOMENT, Cancelled, Job, Lane, Result, in_background
-from hybridcbm.ui.library import Library, mark_of
-from hybridcbm.ui.messages import collect_warnings
+from hybridcbm.ui.jobs import (
+    MOMENT,
+    Cancelled,
+    Job,
+    Lane,
+    WarningCollector,
+    in_background,
+    warnings,
+)
+from hybridcbm.ui.library import Library, encoded_ahead, mark_of, shown_examples
 from hybridcbm.ui.quota import Quota
-from hybridcbm.ui.workspace.workspaces import Notice, Workspace, Workspaces
+from hybridcbm.ui.workspace import Workspace, Workspaces
 from hybridcbm.workbench.evaluation.judges import PictureJudge
 
 log = logging.getLogger(__name__)
+_COLLECTOR = WarningCollector()
 
 
 class Server:
@@ -51,25 +58,20 @@ class Server:
         self._fit_device = as_device("cpu" if encoder_device(device).type == "mps" else device)
         self.examples = shown_examples()
         self.workspaces = Workspaces(folder, quota, library.first.data.space)
-        busy = "The server is busy with other visitors' {}. Try again in a few minutes."
-        self.fits = Lane(quota.waiting_fits, busy.format("retraining"))
-        self.encodings = Lane(quota.waiting_encodings, busy.format("pictures"))
-        self.exports = Lane(quota.waiting_encodings, busy.format("exports"))
-        self.imported = threading.Event()
-        self.downloads: Path | None = None
-        """Where downloads are written, if not in the system's temporary folder."""
-        self._problems, self._fitted, self._extras = Memo(2), Memo(24), Memo(64)
-        self.audits = Memo(4)
-        self._short_pass, self._spare_worker = threading.Lock(), ThreadPoolExecutor(2)
-        self._encoded = Memo(32)
+        self.fits = Lane(quota.waiting_fits, "retraining")
+        self.encodings = Lane(quota.waiting_encodings, "pictures")
+        self.exports = Lane(quota.waiting_encodings, "exports")
+        self.imported, self._short_pass = threading.Event(), threading.Lock()
+        self._problems, self._fitted, self._encoded = Memo(2), Memo(24), Memo(32)
+        self.audits, self.extras, self.spare_workers = Memo(4), Memo(64), ThreadPoolExecutor(2)
 
     def start_with_first_model(self) -> None:
         """Open the model that the app was started on, unless the work in hand began from it."""
         db, mark = self.workspaces.of("").db, mark_of(self.library.first)
         with db.transaction():
-            if db.get("started_with") != mark:
-                db.set("project", self.library.first_key)
-                db.set("started_with", mark)
+            if db.get("", "started_with") != mark:
+                db.set("", "project", self.library.first_key)
+                db.set("", "started_with", mark)
 
     def warm_up(self) -> None:
         """Do the slow work ahead. Imports come first, as two threads at once can break them."""
@@ -79,10 +81,6 @@ class Server:
         finally:
             self.imported.set()
             self.library.encoder(self.library.first.data.space).load()
-        if self.library.first_key == f"ready:{DEFAULT_MODEL}" and not self.read_only:
-            # Its parts and phrases are then known by the time that the slider first moves.
-            first = self.library.first
-            self.pipeline(first.data.space, first.translator, None).retrain(first, first.config)
 
     def look_after(self) -> None:
         in_background(self.warm_up)
@@ -95,33 +93,31 @@ class Server:
 
     def start(self, workspace: Workspace, job: Job, work: Callable[[], str | None]) -> None:
         """Run `work` in the background. It returns a message, unless it has made a step."""
-        job.give_way = self.give_way
-        workspace.jobs[job.id] = job
+        job.give_way, workspace.jobs[job.id] = self.give_way, job
         try:
             # This is what remains if the process dies.
             cut_off = f"{job.title} was cut off when the app stopped. Start it again."
-            workspace.tell(job, Notice([cut_off], is_error=True))
+            workspace.tell(job.project, job.id, [cut_off], is_error=True)
         except HybridCBMError:
             del workspace.jobs[job.id]
             raise
         in_background(lambda: self._run(workspace, job, work))
 
-    def soon(self, key: Hashable, work: Callable[[], Result]) -> Future[Result]:
-        """Start on something that the page can be drawn without, and give it a moment to end."""
-        future = self._extras.get(key, lambda: self._spare_worker.submit(work))
-        wait([future], MOMENT)
-        return future
+    def sight(self, model: Model, picture: Any) -> Sight:
+        """Of a picture's file, or of a picture that the model holds as a `FeatureSet`.
 
-    def sight(self, model: Model, picture: Picture) -> Sight:
-        """Raises `HybridCBMError` if the picture needs an encoder that is not there."""
-        space = model.data.space
-        loader = self.library.encoder(space)
-        ahead = encoded_ahead(space) if model.tiles == 1 else {}
-        encoded = ahead.get(picture) if isinstance(picture, Path) else None
-        encoded = encoded or self._encoded.get(
-            (loader, cast(Hashable, picture), model.tiles),
-            lambda: self._encode(loader, picture, model.tiles),
-        )
+        Raises `HybridCBMError` if that needs an encoder that is not there.
+        """
+        if isinstance(picture, FeatureSet):
+            return next(sights(model, picture))
+        loader = self.library.encoder(model.data.space)
+
+        def encode() -> Encoded:
+            with self._short_pass:  # Many large pictures at once would fill the memory.
+                return loader.require().encode_regions([picture], model.tiles)
+
+        ahead = encoded_ahead(model.data.space) if model.tiles == 1 else {}
+        encoded = ahead.get(picture) or self._encoded.get((loader, picture, model.tiles), encode)
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))
 
@@ -129,9 +125,9 @@ class Server:
         """A job waits for the encoder. On a public server, caches expire with their workspace."""
         loader = self.library.encoder(space)
         if job:
-            job.wait_until(lambda: not loader.is_loading, "Waiting for the encoder")
+            job.wait_until(loader.finished.is_set, "Waiting for the encoder")
         folder = workspace.folder if self.quota.is_public else None
-        return Embedder(loader.at_once(), progress=job or silent, folder=folder)
+        return Embedder(loader.require(), progress=job or silent, folder=folder)
 
     def pipeline(
         self,
@@ -152,41 +148,40 @@ class Server:
         pipeline = self.pipeline(model.data.space, model.translator, job)
 
         def fit() -> tuple[Model, list[str]]:
-            collect_warnings(remarks := list[str]())
+            warnings.set(remarks := list[str]())
             return pipeline.retrain(model, config), remarks
 
-        def shared_fit() -> tuple[Model, list[str]]:
-            return self._fitted.get((basis, config), fit)
-
-        is_known = (basis, config) in self._fitted
-        fitted, remarks = shared_fit() if is_known else self.fits.run(job, shared_fit)
+        shared = partial(self._fitted.get, (basis, config), fit)
+        fitted, remarks = (
+            shared() if (basis, config) in self._fitted else self.fits.run(job, shared)
+        )
         job.remarks += remarks
         return fitted
-
-    def _encode(self, loader: BackgroundEncoder, picture: Picture, tiles: int) -> Encoded:
-        encoder = loader.at_once()
-        with self._short_pass:  # Decoding too: many large pictures at once would fill the memory.
-            return encoder.encode_regions([picture], tiles)
 
     def give_way(self) -> None:
         if self._short_pass.acquire(timeout=MOMENT):
             self._short_pass.release()
 
     def _run(self, workspace: Workspace, job: Job, work: Callable[[], str | None]) -> None:
-        collect_warnings(job.remarks)
-        notice = None
+        logging.getLogger("hybridcbm").addHandler(_COLLECTOR)
+        warnings.set(job.remarks)
+        is_error = False
         try:
             job.wait_until(self.imported.is_set, "Starting")
-            if said := work():
-                notice = Notice([said, *job.remarks])
+            said = work()
         except Cancelled:
-            notice = None if job.is_replaced else Notice([f"{job.title} was cancelled."])
-        except HybridCBMError as error:
-            notice = Notice([str(error), *job.remarks], is_error=True)
+            said = None if job.is_replaced else f"{job.title} was cancelled."
         except Exception as error:
-            log.exception("%s failed.", job.title)
-            notice = Notice([f"{job.title} failed: {first_line(error)}."], is_error=True)
+            said, is_error = message_of(error, job.title), True
         try:
-            workspace.tell(job, notice)
+            workspace.tell(job.project, job.id, [said, *job.remarks] if said else [], is_error)
         finally:
             del workspace.jobs[job.id]
+
+
+def message_of(error: Exception, what: str) -> str:
+    """What to tell the user. A fault of the app's own is logged too, with its traceback."""
+    if isinstance(error, HybridCBMError):
+        return error.message
+    log.error("%s failed.", what, exc_info=error)
+    return f"{what} failed, by a fault in the app: {first_line(error)}."

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -104,13 +105,11 @@ def as_a_new_visitor(page, address, place=None, width=1440):
     try:
         yield _opened(page, address, place)
     finally:
-        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition("::")[2]
-        screenshot(page, "end-of-" + re.sub(r"\W+", "-", test))
         for other in set(context.pages) - {page}:
             other.close()
         page.unroute_all()
         context.set_offline(False)
-        page.evaluate("localStorage.clear(); sessionStorage.clear()")
+        page.evaluate("localStorage.clear()")
     assert not faults
 
 
@@ -122,8 +121,17 @@ def _opened(page, address, place):
 
 
 def screenshot(page, name):
-    if folder := os.environ.get("HYBRIDCBM_SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+    """At the width of a desk and of a phone, light and dark."""
+    if not (folder := os.environ.get("HYBRIDCBM_SCREENSHOTS")):
+        return
+    size, was_dark = page.viewport_size, page.evaluate("document.body.classList.contains('dark')")
+    for width, is_dark in product((1440, 390), (False, True)):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.evaluate("is => document.body.classList.toggle('dark', is)", is_dark)
+        path = Path(folder) / f"{name}-{width}-{'dark' if is_dark else 'light'}.png"
+        page.screenshot(path=path, full_page=True, animations="disabled")
+    page.set_viewport_size(size)
+    page.evaluate("is => document.body.classList.toggle('dark', is)", was_dark)
 
 
 def said(page, text):
@@ -141,8 +149,19 @@ def with_encoder(page):
 
 def go_to(page, place):
     page.get_by_role("tab", name=place.title()).click()
+    expect(page.locator(f"[data-place={place}]")).to_be_attached()
     expect(page.locator(f"#{place}")).to_be_visible()
-    _settle(page)
+
+
+def settled(page):
+    """Wait until the page has been drawn after all that was done on it."""
+    page.wait_for_function("facts?.heard === count")
+
+
+def reload(page):
+    settled(page)
+    page.reload()
+    expect(page.locator("#message .news")).to_be_visible()
 
 
 def button(within, name):
@@ -155,15 +174,18 @@ def press(within, name):
     button(within, name).first.click()
 
 
+def double_click(page, target):
+    """As a person does it: the page has time to change between the two clicks."""
+    target.click()
+    settled(page)
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    settled(page)
+
+
 def unfold(page, title):
-    page.locator("button.label-wrap", has_text=title).click()
-    _settle(page)
-
-
-def _settle(page):
-    """Gradio resets a tab's or a fold's fields a frame after it opens, before a person can type."""
-    for _ in range(3):
-        page.evaluate("new Promise(requestAnimationFrame)")
+    page.locator("summary", has_text=title).click()
+    settled(page)
 
 
 def enter(field, text):
@@ -172,8 +194,11 @@ def enter(field, text):
 
 
 def choose(page, dropdown, label):
-    page.locator(f"{dropdown} input").click()
-    page.locator(dropdown).get_by_role("option", name=label, exact=True).click()
+    page.locator(dropdown).select_option(label=label)
+
+
+def project_name(page):
+    return page.locator("#project option:checked")
 
 
 def pick(within, name, files):
@@ -241,6 +266,15 @@ def new_project(page, *uploads):
     if uploads:
         pick(page.locator("#drop"), "Choose files", list(uploads))
         said(page, "Added")
+
+
+def drop(page, target, *paths):
+    data = page.evaluate_handle(
+        """files => files.reduce((data, [name, bytes]) =>
+             (data.items.add(new File([new Uint8Array(bytes)], name)), data), new DataTransfer())""",
+        [(path.name, list(path.read_bytes())) for path in paths],
+    )
+    target.dispatch_event("drop", {"dataTransfer": data})
 
 
 def train(page):

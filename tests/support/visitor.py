@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from hybridcbm import HybridCBMError
-from hybridcbm.ui.actions import uploads
 from hybridcbm.ui.library import Library
+from hybridcbm.ui.places import header, uploads
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.visit import View, Visit
@@ -19,16 +19,14 @@ def server_for(model, folder, read_only=False, **limits):
 
 
 class Visitor:
-    """One browser tab. Its actions are the functions of `hybridcbm.ui.actions`."""
+    """One browser tab. Its actions are the functions of `hybridcbm.ui.places`."""
 
     def __init__(self, server, key="0" * 64):
         self.server, self.key, self.view = server, key, View()
 
     @property
     def visit(self):
-        visit = Visit(self.server, self.key, self.view)
-        visit.refresh()  # As the page does when it is drawn.
-        return visit
+        return Visit(self.server, self.key, self.view)
 
     @property
     def model(self):
@@ -39,7 +37,7 @@ class Visitor:
         try:
             action(self.visit, *arguments, **named)
         except HybridCBMError as error:
-            return [str(error)]
+            return [error.message]
         while self.visit.workspace.jobs:
             time.sleep(0.02)
         notices = self.visit.workspace.notices(self.visit.project)
@@ -52,6 +50,7 @@ class Visitor:
             for path in map(Path, paths)
             for file in ([path] if path.is_file() else sorted(path.rglob("*.*")))
         ]
-        return self.do(
-            lambda visit: uploads.add_pictures(visit, uploads.received(visit, files), card)
-        )
+        return self.do(uploads.add_pictures, card, files)
+
+    def undo(self):
+        return self.do(header.undo, self.visit.project.step.id)

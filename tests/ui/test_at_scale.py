@@ -56,8 +56,8 @@ def test_train_push_serve_and_retrain(browser, tiny_encoder, photos, tmp_path):
         ):
             upload(page, next((tmp_path / "data" / "cub").rglob("*.jpg")))
             expect(page.locator(".verdict")).to_have_text(re.compile("lbatross|ardinal"))
-            expect(page.locator("#reasons .dynamic .reason").first).to_be_visible()
+            expect(page.locator("#reason_list .dynamic .reason").first).to_be_visible()
             slide_to(page, 0)
             said(page, "Retrained at ratio 0")
-            expect(page.locator("#reasons .dynamic")).to_have_count(0)
+            expect(page.locator("#reason_list .dynamic")).to_have_count(0)
     assert list((tmp_path / "reader").rglob("translator.json"))

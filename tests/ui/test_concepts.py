@@ -14,9 +14,12 @@ from browsing import (
     held,
     open_concept,
     press,
+    project_name,
     refused,
+    reload,
     said,
     screenshot,
+    settled,
     slide_to,
     unfold,
     visit,
@@ -46,17 +49,17 @@ def delete(page, text=""):
 def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, tmp_path):
     expect(page.locator(".concept-cards li").first.locator("img")).to_have_count(4)
     open_concept(page, "dynamic")
-    enter(page.locator("#rename input"), "my own name")
+    enter(page.locator("#rename"), "my own name")
     said(page, "No prediction has changed")
-    expect(page.locator("#project input")).to_have_value(re.compile("^my "))
+    expect(project_name(page)).to_have_text(re.compile("^my "))
     gone = delete(page, "static")
     choose(page, "#owner", "red")
-    enter(page.locator("#phrase input"), "red lid")
+    enter(page.locator("#phrase"), "red lid")
     said(page, "Added “red lid”")
-    expect(page.locator("#phrase input")).to_have_value("")
+    expect(page.locator("#phrase")).to_have_value("")
     unfold(page, "What became of your phrases")
-    expect(page.locator("#verdict-table")).to_contain_text("red: 'red lid' is")
-    page.locator("#search input").fill("lid, own name")
+    expect(page.locator("#own_phrases")).to_contain_text("red: 'red lid' is")
+    page.locator("#search").fill("red li, own na")
     expect(page.locator(".concept-cards .text")).to_have_count(2)
     press(page, "Delete all 2 matches")
     said(page, "Deleted 2 concepts")
@@ -64,18 +67,21 @@ def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, t
     said(page, "Added “red lid”")
 
     unfold(page, "Training settings")
+    press(page, "Retrain")
+    refused(page, "has these settings already")
+    screenshot(page, "concepts")
     press(page, "Refit the weights")
     said(page, "Refitted")
     press(page, "Check the names")
-    refused(page, "checking needs the encoder and a translator")
+    refused(page, "checking needs a translator")
     go_to(page, "explain")
     slide_to(page, 0.8)
     said(page, "Retrained at ratio 0.8")
     texts = downloaded_model(page, tmp_path).bank.texts
     assert {"my own name", "red lid"} <= set(texts) and gone not in texts
     with visiting(browser, address, "concepts") as other:
-        expect(other.locator("#concept-list")).to_contain_text(gone)
-        expect(other.locator("#concept-list")).not_to_contain_text("my own name")
+        expect(other.locator("#concept_list")).to_contain_text(gone)
+        expect(other.locator("#concept_list")).not_to_contain_text("my own name")
         other.goto(page.url.replace("place=explain", "place=check"))
         expect(other.locator("#accuracy")).to_be_visible()
         other.wait_for_timeout(1500)  # Gradio reports the tab that it was sent to as a click.
@@ -85,26 +91,42 @@ def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, t
 
 
 def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
-    page.locator("#phrase input").fill("a reddish square")
+    page.locator("#phrase").fill("a reddish square")
     press(page, "Teach it from pictures")
-    pictures = page.locator("#lesson-ticks .wrap > label")
+    pictures = page.locator("#lesson .tick")
     expect(pictures).to_have_count(18)
     for at in range(2, 18, 3):  # The classes take turns, and red is the last.
         pictures.nth(at).click()
-    frame = page.locator("#lesson-picture .frame")
+    ticked = page.locator("#lesson .tick input:checked")
+    press(page, "Next")
+    expect(pictures).to_have_count(12)
+    press(page, "Done")
+    press(page, "Go on teaching “a reddish square”")
+    reload(page)
+    expect(ticked).to_have_count(6)
+    frame = page.locator("#lesson .frame")
     start, end = (
         {"x": at, "y": at} for at in (frame.bounding_box()["width"] * n for n in (0.1, 0.8))
     )
     frame.drag_to(frame, source_position=start, target_position=end)
-    expect(page.locator("#lesson-box input")).to_have_value("10, 10, 80, 80")
+    expect(page.locator("#learnt input")).to_have_value("10, 10, 80, 80")
     screenshot(page, "lesson")
     press(page, "Learn from these")
     said(page, "6 with it and 12 without")
+    expect(page.locator("#learnt")).to_contain_text("cannot be told from the class")
     expect(page.locator("#lesson")).to_contain_text("whose answers would help most")
-    expect(page.locator("#lesson-ticks input:checked")).to_have_count(0)
-    assert 0 < pictures.count() <= 12
+    expect(pictures.first.locator("input")).not_to_be_checked()
+    expect(pictures.filter(has_text="answered before")).to_have_count(6)
+    press(page, "Learn from these")
+    said(page, "6 with it and 24 without")
     press(page, "Done")
-    expect(page.locator("#detail")).to_contain_text("cannot be told from the class")
+    expect(page.locator("#detail")).to_contain_text("from pictures")
+
+    press(page, "Correct it")  # Every picture has an answer by now.
+    for name, count in (("Next", 12), ("Previous", 18), ("Next", 12)):
+        press(page, name)
+        expect(pictures.filter(has_text="answered before")).to_have_count(count)
+    press(page, "Done")
     (lesson,) = downloaded_model(page, tmp_path).decisions.lessons
     assert (lesson.text, dict(lesson.answers)) == ("a reddish square", {})  # They stay home.
 
@@ -140,23 +162,28 @@ def test_an_edit_and_the_slider_during_a_sweep_both_count(page, monkeypatch, tmp
     with held(monkeypatch, Pipeline, "retrain"):
         press(page, "Sweep the ratio")
         expect(button(page, "Cancel")).to_be_visible()
+        open_concept(page, "dynamic")
+        enter(page.locator("#rename"), "my own name")
+        expect(page.locator("#detail h2")).to_have_text("my own name")
         gone = open_concept(page, "static")
         press(page, "Delete")
         expect(page.locator("#detail")).to_be_hidden()
         go_to(page, "explain")
         slide_to(page, 0.7)
-    said(page, "Retrained at ratio 0.7")
+        settled(page)
+    said(page, re.compile("Retrained at ratio 0.7|The sweep tried 6 ratios"))
     expect(page.locator("#ratio input[type=number]")).to_have_value("0.7")
     go_to(page, "concepts")
     expect(page.locator("#sweep")).to_contain_text("from before your latest changes")
-    expect(page.locator("#sweep-plot svg.marks")).to_be_visible()
-    choose(page, "#trial", "Retrain at ratio 0.2")
+    expect(page.locator("#sweep circle")).to_have_count(6)
+    screenshot(page, "sweep")
+    press(page, "Retrain at 0.2")
     said(page, "Retrained at ratio 0.2")
     assert gone not in downloaded_model(page, tmp_path).bank.texts
 
     press(page, "Projects")
     page.locator("#history").get_by_text("ratio 0.7").last.click()
-    expect(page.locator("#step input")).to_have_value(re.compile("ratio 0.7"))
+    expect(page.locator("#step")).to_contain_text("ratio 0.7")
     assert load_model(download(page, "Download its model", tmp_path / "a.zip")).config.ratio == 0.7
     press(page, "Restore")
     said(page, "Restored: Retrained at ratio 0.7")
@@ -165,9 +192,7 @@ def test_an_edit_and_the_slider_during_a_sweep_both_count(page, monkeypatch, tmp
 def test_a_stale_tab_changes_only_what_it_shows(page, address):
     first = delete(page, "static")
     other = visit(page.context, address, "concepts")
-    expect(other.locator("#project input")).to_have_value(
-        page.locator("#project input").input_value()
-    )
+    expect(project_name(other)).to_have_text(project_name(page).inner_text())
     second = delete(other, "dynamic")
     said(page, f"Deleted “{second}”")
     press(page, "Undo")
@@ -193,11 +218,10 @@ def test_three_tabs_that_each_retrain_all_finish(page, address):
 
 def test_a_reload_loses_nothing_and_a_cut_promises_nothing(page):
     first = delete(page, "static")
-    page.locator("#phrase input").fill("half typed")
-    page.wait_for_function("Object.values(sessionStorage).includes('half typed')")
-    page.reload()
+    page.locator("#phrase").fill("half typed")
+    reload(page)
     said(page, f"Deleted “{first}”")
-    expect(page.locator("#phrase input")).to_have_value("half typed")
+    expect(page.locator("#phrase")).to_have_value("half typed")
 
     second = open_concept(page, "dynamic")
     page.context.set_offline(True)
@@ -211,18 +235,14 @@ def test_a_reload_loses_nothing_and_a_cut_promises_nothing(page):
     said(page, f"Deleted “{first}”")
     assert open_concept(page, "dynamic") == second
 
-    delete_button = page.evaluate(
-        "gradio_config.components.find(c => c.props.elem_id == 'delete').id"
-    )
-
     def lose_the_answer_to_delete(route):
-        if route.request.post_data_json["trigger_id"] == delete_button:
+        if "delete_concepts" in route.request.post_data:
             route.fetch()
             route.abort()
         else:
             route.continue_()
 
-    page.route("**/run/*", lose_the_answer_to_delete)
+    page.route("**/component_server/", lose_the_answer_to_delete)
     press(page, "Delete")
     said(page, f"Deleted “{second}”")
     press(page, "Undo")

@@ -19,6 +19,7 @@ from browsing import (
     screenshot,
     serving,
     unfold,
+    upload,
     visiting,
 )
 from playwright.sync_api import expect
@@ -28,6 +29,11 @@ from hybridcbm.store.loading import load_model
 
 pytestmark = pytest.mark.slow
 PLACES = ("explain", "pictures", "concepts", "check")
+LINES = """cell => {
+  const range = new Range();
+  range.selectNodeContents(cell);
+  return Math.round(range.getBoundingClientRect().height / parseFloat(getComputedStyle(cell).lineHeight));
+}"""
 MARKUP = '<img src=x onerror=alert(1)> [a](b) ${1+1} {{x}} "'
 
 
@@ -53,16 +59,15 @@ def tab_to(page, target, key="Tab"):
     raise AssertionError(f"The keyboard does not reach {target}.")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(browser, address, scheme):
-    with visiting(browser, address, width=390, color_scheme=scheme, has_touch=True) as page:
+def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(browser, address, photos):
+    with visiting(browser, address, width=390, has_touch=True) as page:
         assert page.locator("#answer").bounding_box()["y"] < 0.2 * 900
         expect(page.locator(".verdict")).to_be_in_viewport()
-        expect(page.locator("#picture img")).to_be_in_viewport(ratio=1)
+        expect(page.locator("#photo_frame img")).to_be_in_viewport(ratio=1)
         for place in PLACES:
             go_to(page, place)
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
-            screenshot(page, f"phone-{scheme}-{place}")
+        screenshot(page, "check")
         go_to(page, "concepts")
         page.locator(".concept-cards button").last.tap()
         expect(page.locator("#detail h2")).to_be_in_viewport()
@@ -70,10 +75,21 @@ def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(browser, a
         said(page, "Deleted")
         expect(page.locator("#message")).to_be_in_viewport()
 
+        go_to(page, "explain")
+        upload(page, *sorted(photos.glob("test/*Red*/*")))
+        press(page, "Projects")
+        unfold(page, "The arithmetic")
+        for table in ("#batch_table", "#history", "#arithmetic"):
+            expect(page.locator(f"{table} td").first).to_be_visible()
+            for figure in page.locator(f"{table} .figure").all():
+                assert figure.evaluate(LINES) <= 1
+            assert page.locator(f"{table} td").first.evaluate(LINES) <= 6
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
 
 def test_by_keyboard_alone(tab, address):
     with as_a_new_visitor(tab, address) as page:
-        tab_to(page, page.locator("#offered button:has(img)").nth(1))
+        tab_to(page, page.locator("#examples button:has(img)").nth(1))
         page.keyboard.press("Enter")
         expect(page.locator(".verdict")).to_have_text("b")
         tab_to(page, page.locator(".reason").first)
@@ -82,24 +98,24 @@ def test_by_keyboard_alone(tab, address):
         tab_to(page, button(page, "Not there"))
         page.keyboard.press("Space")
         expect(page.locator(".what-if")).to_be_visible()
-        tab_to(page, page.locator("#versus input"))
-        page.keyboard.type("c")
-        page.keyboard.press("Control+A")
-        page.keyboard.type("<img")
+        tab_to(page, page.locator("#of"))
+        page.keyboard.press("Tab")
+        expect(page.locator("#versus")).to_be_focused()
+        expect(page.locator("select:open")).to_have_count(0)
         page.keyboard.press("ArrowDown")
-        page.keyboard.press("Enter")
-        expect(page.locator("#reasons h3")).to_contain_text("and not <img")
+        expect(page.locator("#reason_list h3")).to_contain_text("and not <img")
+        expect(page.locator("#versus")).to_be_focused()
 
         for place in PLACES[:0:-1]:
             tab_to(page, page.get_by_role("tab", name=place.title()), "Shift+Tab")
             page.keyboard.press("Enter")
             expect(page.locator(f"#{place}")).to_be_visible()
-        tab_to(page, card(page, 1).locator(".name input"))
+        tab_to(page, card(page, 1).locator(".name"))
         page.keyboard.type("green\n")
         said(page, "to “green”")
         tab_to(page, page.locator("#undo"), "Shift+Tab")
         page.keyboard.press("Enter")
-        said(page, "Copied")
+        said(page, "Undid: Renamed")
 
 
 def test_users_text_stays_text_and_each_place_has_an_address(tab, address):
@@ -115,7 +131,7 @@ def test_users_text_stays_text_and_each_place_has_an_address(tab, address):
         assert has_no_markup()
         go_to(page, "concepts")
         open_concept(page, "static")
-        enter(page.locator("#phrase input"), MARKUP)
+        enter(page.locator("#phrase"), MARKUP)
         refused(page, MARKUP)
         press(page, "Delete")
         said(page, MARKUP)

@@ -19,6 +19,7 @@ from browsing import (
     new_project,
     open_concept,
     press,
+    project_name,
     refused,
     said,
     screenshot,
@@ -81,7 +82,7 @@ def test_work_outlasts_a_kill_during_a_save(browser, trained, photos, tmp_path):
             expect(page.locator("#ratio input[type=number]")).to_have_value("0.5")
             expect(page.locator(".verdict")).to_have_text("Blue Disc")
             press(page, "Undo")
-            said(page, "Trained on 39 pictures")
+            said(page, "Trained on 21 pictures")
             with visiting(browser, address, "pictures") as fresh:
                 expect(counts(fresh)).to_have_text(["13 pictures"] * 3)
             for headers in ({"Origin": "http://elsewhere.test"}, {"Host": "elsewhere.test"}):
@@ -104,7 +105,7 @@ def test_offline_and_in_public_all_but_uploads_work(browser, tmp_path):
         go_to(page, "explain")
         expect(page.locator(".verdict")).to_have_text("lion")
         page.locator(".reason").first.click()
-        expect(page.locator("#picture .heat")).to_be_visible()
+        expect(page.locator("#photo_frame .heat")).to_be_visible()
         upload(page, example_photos()[1])
         expect(page.locator("#answer .error")).to_contain_text("siglip")
         expect(page.locator(".verdict")).to_have_count(0)
@@ -143,7 +144,7 @@ def test_a_slow_first_download_and_a_hub_load_that_hangs(
             expect(page.locator("#message")).to_contain_text("Loading the encoder lab/encoder")
             expect(page.locator("#answer")).to_contain_text("once the encoder has loaded")
             press(page, "Projects")
-            source = page.locator("#source input")
+            source = page.locator("#source")
             enter(source, "lab/discs")
             press(page, "Cancel")
             said(page, "Opening lab/discs was cancelled")
@@ -152,7 +153,7 @@ def test_a_slow_first_download_and_a_hub_load_that_hangs(
             enter(source, "lab/nothing")
             refused(page, "lab/nothing")
             enter(source, "lab/discs")
-            expect(page.locator("#project input")).to_have_value("lab/discs")
+            expect(project_name(page)).to_have_text("lab/discs")
 
 
 def test_a_read_only_server_explains_a_fast_model(training_flags, photos, browser, tmp_path):

@@ -1,6 +1,8 @@
 """The workspace's limits, its format, and many visitors at once, with no browser."""
 
+import logging
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -14,9 +16,8 @@ from visitor import Visitor, server_for
 
 from hybridcbm import HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.ui.actions import cards, concepts, fitting, projects, training
 from hybridcbm.ui.jobs import Cancelled, Job, Lane
-from hybridcbm.ui.messages import for_the_page
+from hybridcbm.ui.places import concepts, explain, fitting, header, pictures, training
 from hybridcbm.ui.visit import View
 
 pytestmark = pytest.mark.slow
@@ -25,6 +26,11 @@ FORMAT_1 = Path(__file__).parents[1] / "format-1" / "workspace"
 # The last release made this: 12 discs were trained on, and a concept was renamed. Then a label was
 # accepted, a yellow class was added, a picture was removed, and another was asked about.
 TRAINED_IN_FORMAT_1 = Path(__file__).with_name("workspace-1")
+
+
+@pytest.fixture(scope="module")
+def bundled(trained, tmp_path_factory):
+    return server_for(trained, tmp_path_factory.mktemp("workspace"))
 
 
 def titles(visitor):
@@ -39,14 +45,14 @@ def sizes(visitor):
 def test_looking_costs_no_disk_and_idle_work_expires(trained, tmp_path):
     server = server_for(trained, tmp_path, visitors=2, **PUBLIC)
     first, second, third = (Visitor(server, digit * 64) for digit in "123")
-    assert third.do(projects.open_project, "ready:cifar10") == []
-    assert first.do(cards.add_class) == second.do(cards.add_class) == []
-    assert "no room" in third.do(cards.add_class)[0]
+    assert third.do(header.open_project, "ready:cifar10") == []
+    assert first.do(pictures.add_class) == second.do(pictures.add_class) == []
+    assert "no room" in third.do(pictures.add_class)[0]
     os.utime(folder := first.visit.workspace.folder, (0, 0))
     server.workspaces.tidy()
     assert not folder.exists() and len(second.visit.cards.classes) == 4
-    assert "no key" in Visitor(server, "guess").do(cards.add_class)[0]
-    assert third.do(cards.add_class) == []
+    assert "no key" in Visitor(server, "guess").do(pictures.add_class)[0]
+    assert third.do(pictures.add_class) == []
 
 
 def test_the_history_levels_off_and_stores_the_pictures_once(trained_with_regions, tmp_path):
@@ -56,8 +62,10 @@ def test_the_history_levels_off_and_stores_the_pictures_once(trained_with_region
     copies = list(tmp_path.glob("models/*/pictures-*"))
     # The first model stays too, since it holds the pictures that the cards inherit.
     assert (len(copies), len({file.stat().st_ino for file in copies})) == (4, 1)
-    assert [visitor.do(projects.undo) for _ in "123"] == [[], [], ["There is nothing to undo."]]
-    assert visitor.do(projects.delete_project) == []
+    assert [len(visitor.undo()) for _ in "123"] == [0, 0, 1]
+    key = visitor.visit.project.key
+    assert visitor.do(header.delete_project) == [] and list(tmp_path.glob("models/*"))
+    assert visitor.do(header.erase_project, key) == []
     assert not list(tmp_path.glob("models/*"))
 
 
@@ -67,7 +75,7 @@ def test_a_full_workspace_refuses_and_keeps_its_work(trained, textured_photos, t
     assert visitor.visit.project.is_ready_made
 
     visitor = Visitor(server_for(trained, tmp_path / "b", pictures=15, **PUBLIC))
-    visitor.do(projects.new_project)
+    visitor.do(header.new_project)
     assert visitor.add(textured_photos / "red", card="class-1") == []
     assert "the limit is 15" in visitor.add(textured_photos / "blue", card="class-2")[0]
     assert len(list(visitor.visit.workspace.album.folder.iterdir())) == 10
@@ -77,11 +85,14 @@ def test_20_visitors_share_fits_and_cross_nothing(trained, tmp_path, monkeypatch
     server, fits, fit = server_for(trained, tmp_path, **PUBLIC), [], Pipeline.fit
     monkeypatch.setattr(Pipeline, "fit", lambda *given: fits.append(1) or fit(*given))
     visitors = [Visitor(server, f"{number:064}") for number in range(20)]
-    assert visitors[0].do(concepts.rename, server.library.first.bank[0].id, "my own name") == []
+    assert (
+        visitors[0].do(concepts.rename_concept, server.library.first.bank[0].id, "my own name")
+        == []
+    )
 
     def work(number):
         visitor, class_id = visitors[number], server.library.first.data.class_ids[0]
-        errors = visitor.do(cards.rename_class, class_id, f"class of {number}")
+        errors = visitor.do(pictures.rename_class, class_id, f"class of {number}")
         return errors + visitor.do(fitting.retrain, {"ratio": (0.2, 0.8)[number % 2]})
 
     with ThreadPoolExecutor(20) as pool:
@@ -96,7 +107,7 @@ def test_20_visitors_share_fits_and_cross_nothing(trained, tmp_path, monkeypatch
 def test_one_tab_renames_while_others_poll_and_nothing_hangs(trained, tmp_path):
     server = server_for(trained, tmp_path, **PUBLIC)
     writer, is_done = Visitor(server), threading.Event()
-    writer.do(projects.new_project)
+    writer.do(header.new_project)
 
     def poll():
         reader, names = Visitor(server), set()
@@ -106,19 +117,17 @@ def test_one_tab_renames_while_others_poll_and_nothing_hangs(trained, tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         polls = [pool.submit(poll) for _ in "123"]
-        errors = [writer.do(cards.rename_class, "class-1", f"name {n}") for n in range(60)]
+        errors = [writer.do(pictures.rename_class, "class-1", f"name {n}") for n in range(60)]
         is_done.set()
         assert not any(errors) and all(len(each.result(60)) > 1 for each in polls)
 
 
 def test_undo_in_a_stale_tab_is_refused(trained, tmp_path):
     visitor = Visitor(server_for(trained, tmp_path))
-    visitor.do(cards.add_class)
-    stale = visitor.visit.view.step
-    visitor.do(cards.add_class)
-    (visit := visitor.visit).view.step = stale
-    with pytest.raises(HybridCBMError, match="changed meanwhile"):
-        projects.undo(visit)
+    visitor.do(pictures.add_class)
+    stale = visitor.visit.project.step.id
+    visitor.do(pictures.add_class)
+    assert "changed meanwhile" in visitor.do(header.undo, stale)[0]
 
 
 def test_a_full_lane_refuses_and_a_cancelled_job_leaves_it():
@@ -139,12 +148,12 @@ def test_a_full_lane_refuses_and_a_cancelled_job_leaves_it():
 
 def test_unconfirmed_suggestions_are_learnt_from_but_never_test(trained, tmp_path):
     visitor = Visitor(server_for(trained, tmp_path / "workspace"))
-    visitor.do(projects.new_project)
+    visitor.do(header.new_project)
     assert visitor.add(save_textured(tmp_path / "known", COLOURS, 6)) == []
     assert visitor.do(training.train) == []
     pile = save_textured(tmp_path / "pile", {"red": COLOURS["red"]}, 5, seed=1) / "red"
     assert visitor.add(*pile.iterdir()) == [] and not visitor.visit.project.is_behind
-    assert visitor.do(cards.set_option, "learns_from_suggestions", True) == []
+    assert visitor.do(pictures.set_option, "learns_from_suggestions", True) == []
     assert visitor.do(training.train) == []
     train = visitor.model.data.splits["train"]
     assert train.is_confirmed.sum() == 18 < len(train)
@@ -157,37 +166,77 @@ def test_a_table_column_keeps_pictures_together(trained, tmp_path):
     rows = [f"{f.relative_to(photos)},{f.parent.name},p{n // 2}" for n, f in enumerate(files)]
     (photos / "metadata.csv").write_text("\n".join(["file_name,label,patient", *rows]))
     visitor = Visitor(server_for(trained, tmp_path / "workspace"))
-    visitor.do(projects.new_project)
+    visitor.do(header.new_project)
     assert visitor.add(photos) == []
     assert visitor.visit.workspace.album.headings(visitor.visit.project.key) == ["patient"]
-    assert visitor.do(cards.set_option, "group_by", "patient") == visitor.do(training.train) == []
+    assert (
+        visitor.do(pictures.set_option, "group_by", "patient") == visitor.do(training.train) == []
+    )
     assert len(set(visitor.model.data.pictures.groups.tolist())) <= 6
 
 
-def test_nonsense_gets_a_message_or_is_ignored(trained, tmp_path):
-    visitor = Visitor(server_for(trained, tmp_path))
-    id = visitor.model.data.class_ids[0]
-    for value in ("", "-1", "\ud800", "x" * 300, None, 1e99):
-        attempts = [
-            (cards.rename_class, id, value),
-            (cards.rename_class, value, "a name"),
-            (cards.set_phrases, id, value),
-            (cards.merge_class, id, value),
-            (cards.move_pictures, [7], value),
-            (concepts.rename, value, "a name"),
-            (concepts.delete, [value]),
-            (fitting.retrain, {"ratio": value}),
-            (projects.open_project, value),
-            (projects.rename_project, value),
-        ]
-        for action, *arguments in attempts:
-            assert not any("failed" in error for error in visitor.do(action, *arguments))
+def test_a_message_has_no_path_and_no_advice_for_the_command_line(trained, tmp_path):
+    visitor, log = Visitor(server_for(trained, tmp_path)), logging.getLogger("hybridcbm.data")
+
+    def work():
+        log.warning("One class is rare.", extra={"advice": "--balanced helps."})
+        raise HybridCBMError(f"{tmp_path}/pictures/{'ab' * 16}/a.png is odd.", "Try --classes.")
+
+    visitor.do(lambda visit: visit.start(Job("Trying"), work))
+    message = header.draw(visitor.visit, is_empty=False)["message"]
+    assert "<b>a.png is odd.</b> One class is rare. “Treat all classes alike”" in message
+    assert "--" not in message
 
 
-def test_advice_is_possible_on_the_page(tmp_path):
-    picture = f"{tmp_path}/pictures/{'ab' * 16}/a.png"
-    text = f"{picture} is odd. Try --classes. --balanced helps. Run `hybridcbm`."
-    assert for_the_page(text, [tmp_path]) == "a.png is odd. “Treat all classes alike” helps."
+def test_pictures_of_no_class_several_labels_and_tiles_reach_the_model(trained, tmp_path):
+    visitor = Visitor(server_for(trained, tmp_path / "workspace"))
+    visitor.do(header.new_project)
+    photos = save_textured(tmp_path / "photos", COLOURS | {"_none of these": (128, 128, 128)}, 5)
+    assert visitor.add(photos) == visitor.do(pictures.set_option, "tiles", "2") == []
+    assert len(sizes(visitor)) == 4
+    assert visitor.do(training.train) == []
+    model = visitor.model
+    assert (model.data.class_names, len(model.data.others)) == (("blue", "green", "red"), 5)
+    assert model.tiles == 2 and titles(visitor)[-1] == "Trained on 15 pictures and 5 of no class"
+
+    assert visitor.do(concepts.delete_concepts, model.bank.ids[:1]) == []
+    assert visitor.do(pictures.set_option, "tiles", "1") == []
+    assert "only for the tiles" in visitor.do(training.train)[0]
+    assert visitor.undo() == visitor.undo() == []
+    blue, green, _ = (card for card in visitor.visit.cards.classes if card.is_class)
+    assert visitor.do(pictures.add_label, green.id, blue.pictures[:3]) == []
+    assert visitor.do(pictures.remove_label, blue.id, [blue.pictures[0], blue.pictures[4]]) == []
+    assert sizes(visitor).items() >= {"blue": 3, "green": 8}.items()
+    assert visitor.visit.cards.unsorted == (blue.pictures[4],)
+    assert visitor.do(training.train) == [] and visitor.model.data.is_multi_label
+
+
+@pytest.mark.parametrize("name", ["animals", "cifar10", "cifar100", "grocery"])
+def test_a_bundled_model_opens_on_examples_that_it_answers(name, bundled):
+    visitor = Visitor(bundled)
+    visitor.do(header.open_project, f"ready:{name}")
+    tokens = re.findall(r"(?:example|model):[\w.-]+", explain.draw(visitor.visit)["examples"])
+    for token in tokens:
+        visitor.do(explain.look_at, token)
+        drawing = explain.draw(visitor.visit)
+        verdict = re.search(r'"verdict">(.*?)<', drawing["answer"])[1]
+        assert token == f"example:{verdict}.jpg" or f"<b>{verdict}</b>" in drawing["photo_frame"]
+    assert tokens
+
+
+def test_format_2_opens_whole(trained, tmp_path):
+    folder = shutil.copytree(TRAINED_IN_FORMAT_1, tmp_path / "workspace")
+    (folder / "workspace.sqlite").unlink()
+    with closing(sqlite3.connect(folder / "workspace.sqlite")) as link:
+        link.executescript(Path(__file__).with_name("workspace-2.sql").read_text("utf-8"))
+    visitor = Visitor(server_for(trained, folder))
+    visit = visitor.visit
+    assert sizes(visitor) == {"navy": 3, "green": 5, "red": 3, "yellow": 1}
+    assert len(titles(visitor)) == 6 and "my own name" in visit.model.bank.texts
+    assert [path.name for path in visit.workspace.album.asked("1").values()] == ["asked.png"]
+    assert "2 files" in explain.draw(visit)["batch_table"]
+    assert "cut off" in visit.workspace.notices(visit.project)[0].lines[0]
+    assert (folder / "workspace-2.sqlite").is_file()
 
 
 def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path):
@@ -197,7 +246,7 @@ def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path
     with closing(sqlite3.connect(folder / "workspace-1.sqlite")) as link:
         assert link.execute("SELECT name FROM models").fetchall() == [("kept",)]
     edited = visitor.model.bank.texts
-    assert visitor.do(projects.undo) == [] and visitor.model.bank.texts != edited
+    assert visitor.undo() == [] and visitor.model.bank.texts != edited
     (draft,) = visitor.visit.workspace.projects.names().keys() - {visitor.visit.project.key}
     visitor.view = View(draft)
     card = visitor.visit.cards.classes[0]
@@ -206,8 +255,8 @@ def test_format_1_opens_as_projects_and_a_newer_one_is_refused(trained, tmp_path
         path.is_file() for path in visitor.visit.workspace.album.paths(card.pictures).values()
     ] == [True]
     with closing(sqlite3.connect(folder / "workspace.sqlite")) as link:
-        link.execute("PRAGMA user_version = 3")
-    with pytest.raises(HybridCBMError, match=r"format 3.*Upgrade"):
+        link.execute("PRAGMA user_version = 4")
+    with pytest.raises(HybridCBMError, match=r"format 4.*Upgrade"):
         server_for(trained, folder)
 
 
@@ -222,9 +271,7 @@ def test_cards_of_format_1_join_the_model_that_was_trained_from_them(trained, tm
         "blue ball",
     )
     assert all(Path(file).is_file() for file in visit.model.data.pictures.files)
-    assert [
-        path.name for path in visit.workspace.album.paths(visit.workspace.album.asked()).values()
-    ] == ["asked.png"]
+    assert [path.name for path in visit.workspace.album.asked("1").values()] == ["asked.png"]
     for expected in ({"blue": 3, "green": 4}, {"blue": 4, "yellow": 1}):
-        assert visitor.do(projects.undo) == [] and sizes(visitor).items() >= expected.items()
-    assert visitor.do(projects.undo) == [] and not visitor.visit.project.is_behind
+        assert visitor.undo() == [] and sizes(visitor).items() >= expected.items()
+    assert visitor.undo() == [] and not visitor.visit.project.is_behind

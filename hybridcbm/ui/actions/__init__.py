@@ -1,1 +1,4 @@
-"""What a visitor can do. Each action takes a `Visit`, and none knows of Gradio."""
+from hybridcbm.ui.places import (
+    downloads,  # noqa: F401  FORWARD
+    training,  # noqa: F401  FORWARD
+)

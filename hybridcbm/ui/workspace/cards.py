@@ -1,17 +1,20 @@
 """A project's classes, with their pictures and phrases, as they are at one step of its history."""
 
-import json
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from hybridcbm.data.readers.labels import says_no_class
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import caseless
 from hybridcbm.method.trained import Model
+
+NO_CLASS = "None of these"
+"""The name of the card for pictures that belong to no class."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Card:
     def is_blank(self) -> bool:
         return not (self.name or self.count or self.phrases)
 
+    @property
+    def is_class(self) -> bool:
+        return not (self.is_blank or says_no_class(self.name))
+
 
 @dataclass(frozen=True)
 class Cards:
@@ -46,7 +53,7 @@ class Cards:
 
     A `guessed` one was put there by a model.
     `removed` are the digests of pictures that an upload must not bring back. `base` is the
-    checkpoint that holds the inherited pictures.
+    checkpoint that holds the inherited pictures. With 0 `tiles`, training chooses how many.
     """
 
     classes: tuple[Card, ...] = tuple(Card(f"class-{number}") for number in "123")
@@ -57,6 +64,7 @@ class Cards:
     about: str = ""
     group_by: str = ""
     balanced: bool = False
+    tiles: int = 0
     learns_from_suggestions: bool = False
 
     @classmethod
@@ -71,9 +79,8 @@ class Cards:
         return cls(tuple(classes), base=base, balanced=model.config.balanced)
 
     @property
-    def pictures(self) -> list[int]:
-        placed = dict.fromkeys(number for card in self.classes for number in card.pictures)
-        return [*placed, *self.unsorted]
+    def pictures(self) -> tuple[int, ...]:
+        return _joined(*(card.pictures for card in self.classes), self.unsorted)
 
     @property
     def titles(self) -> dict[str, str]:
@@ -81,8 +88,8 @@ class Cards:
         return {card.id: card.name or f"Class {n}" for n, card in enumerate(self.classes, 1)}
 
     def card(self, id: str) -> Card:
-        for card in (card for card in self.classes if card.id == id):
-            return card
+        if found := [card for card in self.classes if card.id == id]:
+            return found[0]
         raise HybridCBMError("That class has been removed.")
 
     def changed(self, id: str, **fields: Any) -> "Cards":
@@ -92,17 +99,22 @@ class Cards:
     def with_class(self, card: Card) -> "Cards":
         return replace(self, classes=(*self.classes, card))
 
-    def with_class_called(self, name: str, parent: str, code: str) -> tuple["Cards", str]:
-        """With the id of the card that is or was called so, or else of a blank or a new one."""
-        wanted = {caseless(name), caseless(code)}
+    def with_class_called(
+        self, name: str, code: str = "", parent: str = "", taken: Collection[str] = ()
+    ) -> tuple["Cards", str]:
+        """With the id of the card that is or was called so, or else of a blank or a new one.
+
+        A former name does not count if the card's present one is `taken` by another class.
+        """
+        wanted = {caseless(name), caseless(code or name)}
         named = [card for card in self.classes if caseless(card.name) in wanted]
-        named += [card for card in self.classes if wanted & set(map(caseless, card.aliases))]
+        free = (card for card in self.classes if caseless(card.name) not in taken)
+        named += [card for card in free if wanted & set(map(caseless, card.aliases))]
         if named:
             return self, named[0].id
-        if blank := next((card for card in self.classes if card.is_blank), None):
-            return self.changed(blank.id, name=name, parent=parent, aliases=(code,)), blank.id
-        card = Card(name=name, parent=parent, aliases=(code,))
-        return self.with_class(card), card.id
+        card = next((card for card in self.classes if card.is_blank), Card())
+        cards = self if card in self.classes else self.with_class(card)
+        return cards.changed(card.id, name=name, parent=parent, aliases=(code,)), card.id
 
     def renamed(self, id: str, name: str) -> "Cards":
         if name and any(c.id != id and caseless(c.name) == caseless(name) for c in self.classes):
@@ -121,7 +133,7 @@ class Cards:
         source, target = self.card(id), self.card(into)
         return self.without_class(id).changed(
             into,
-            pictures=tuple(dict.fromkeys(target.pictures + source.pictures)),
+            pictures=_joined(target.pictures, source.pictures),
             phrases=_joined(target.phrases, source.phrases),
             rejected=_joined(target.rejected, source.rejected),
             aliases=_joined(target.aliases, [source.name, *source.aliases]),
@@ -134,26 +146,27 @@ class Cards:
             return tuple(number for number in own if number not in gone)
 
         classes = tuple(replace(card, pictures=less(card.pictures)) for card in self.classes)
-        rest = {"unsorted": less(self.unsorted), "guessed": less(self.guessed)}
-        return replace(self, classes=classes, **rest)  # type: ignore[arg-type]
+        return replace(
+            self, classes=classes, unsorted=less(self.unsorted), guessed=less(self.guessed)
+        )
 
     def with_pictures(self, numbers: Sequence[int], id: str | None) -> "Cards":
         """On this card, or unsorted for None. They leave wherever they were."""
-        rest, new = self.without_pictures(numbers), tuple(dict.fromkeys(numbers))
+        rest = self.without_pictures(numbers)
         if id is None:
-            return replace(rest, unsorted=rest.unsorted + new)
-        return rest.also_on(new, id)
+            return replace(rest, unsorted=_joined(rest.unsorted, numbers))
+        return rest.also_on(numbers, id)
 
     def also_on(self, numbers: Sequence[int], id: str) -> "Cards":
         """On this card, and on any that they are on already."""
-        return self.changed(id, pictures=tuple(dict.fromkeys((*self.card(id).pictures, *numbers))))
+        return self.changed(id, pictures=_joined(self.card(id).pictures, numbers))
 
     def with_phrases(self, id: str, phrases: Sequence[str]) -> "Cards":
         """These in place of the card's own. Those that go are remembered as rejected."""
         card, kept = self.card(id), {phrase.casefold() for phrase in phrases}
         rejected = _joined(card.rejected, map(str.casefold, card.phrases))
         rejected = tuple(phrase for phrase in rejected if phrase not in kept)
-        return self.changed(id, phrases=_joined(phrases, []), rejected=rejected)
+        return self.changed(id, phrases=_joined(phrases), rejected=rejected)
 
     def trains_as(self, other: "Cards | None") -> bool:
         """Whether the two give the same model."""
@@ -169,21 +182,6 @@ class Cards:
         return replace(self, classes=classes, unsorted=unsorted, removed=())
 
 
-def as_text(cards: Cards | None) -> str | None:
-    return json.dumps(cards, default=vars, separators=(",", ":")) if cards else None
-
-
-@lru_cache(maxsize=64)
-def from_text(text: str | None) -> Cards | None:
-    if text is None:
-        return None
-
-    def frozen(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-
-    fields = json.loads(text, object_hook=frozen)
-    return Cards(**fields | {"classes": tuple(Card(**card) for card in fields["classes"])})
-
-
-def _joined(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
-    return tuple(filter(None, dict.fromkeys([*first, *second])))
+def _joined(*lists: Iterable[Any]) -> tuple[Any, ...]:
+    """Each value once, in order, without empty ones."""
+    return tuple(filter(None, dict.fromkeys(chain(*lists))))

@@ -1,150 +1,175 @@
-"""Workspaces of format 1, which held models with histories, and one set of cards beside them.
+"""Making a workspace's records, or bringing those of an earlier format up to date.
 
-Each model becomes a project. The cards join the project that was last trained from them, or else
-become one of their own. No file moves, and the records change in one transaction.
+Format 1 held models with histories, and one set of cards beside them. Each model becomes a project.
+The cards join the project that was last trained from them, or else become one of their own.
+Format 2 had no deleted projects, and its explained pictures belonged to no project.
+No file moves, and the records change in one transaction.
 """
 
 import json
 import sqlite3
 from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
+from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.trained import Model
-from hybridcbm.ui.workspace.album import Album
+from hybridcbm.runtime.files import replacing
 from hybridcbm.ui.workspace.cards import Card, Cards
-from hybridcbm.ui.workspace.database import Database
 from hybridcbm.ui.workspace.projects import READY_MADE, Projects, Step
-from hybridcbm.ui.workspace.shelf import Shelf
+from hybridcbm.ui.workspace.storage import TABLES, VERSION
 
 # In an order that lets each be dropped.
-_OLD_TABLES = ("phrases", "pictures", "classes", "uses", "steps", "models", "notices", "settings")
+_TABLES_1 = ("phrases", "pictures", "classes", "uses", "steps", "models", "notices", "settings")
+# The answers for a batch and the suggestions for a pile are worked out again.
+_FROM_2 = """
+CREATE TABLE kept (project TEXT, name TEXT, value TEXT, PRIMARY KEY (project, name));
+INSERT INTO kept SELECT '', name, value FROM settings;
+INSERT INTO kept SELECT project, kind, value FROM results WHERE kind IN ('audit', 'uploads');
+INSERT INTO kept SELECT project, kind, json_array(version, json(value)) FROM results
+    WHERE kind = 'sweep';
+INSERT INTO kept SELECT project, 'notices',
+    json_group_object(id, json_array(json(lines), is_error, ifnull(step, 0)))
+    FROM notices GROUP BY project;
+ALTER TABLE projects ADD is_deleted INTEGER DEFAULT 0;
+ALTER TABLE pictures ADD asked_in TEXT;
+DROP TABLE settings; DROP TABLE results; DROP TABLE notices"""
+_TO_THE_PROJECT_IN_USE = """
+UPDATE pictures SET asked_in = ? WHERE project IS NULL;
+UPDATE kept SET project = ? WHERE name = 'batch'"""
 
 
-@dataclass
-class Migration:
+def bring_up_to_date(projects: Projects, usual_space: EmbeddingSpace) -> None:
     """`usual_space` is for a project that has no model to say which encoder it uses."""
+    db = projects.db
+    if (version := db.version) > VERSION:
+        raise HybridCBMError(
+            f"The workspace {db.folder} has format {version}, and this HybridCBM reads up to "
+            f"{VERSION}. Upgrade HybridCBM."
+        )
+    if version == VERSION:
+        return
+    if version:  # The earlier records stay beside the new ones, as a way back.
+        with (
+            db.connection() as link,
+            replacing(db.folder / f"workspace-{version}.sqlite") as path,
+            closing(sqlite3.connect(path)) as copy,
+        ):
+            link.backup(copy)
+    with db.transaction():
+        if db.version != version:  # Another app got there first.
+            return
+        if version == 1:
+            _Format1(projects, usual_space).convert()
+        else:
+            db.write(_FROM_2 if version else TABLES)
+        db.write(_TO_THE_PROJECT_IN_USE, db.get("", "project") or READY_MADE + DEFAULT_MODEL)
+        db.write(f"PRAGMA user_version = {VERSION}")
 
-    db: Database
-    projects: Projects
-    shelf: Shelf
-    album: Album
-    usual_space: EmbeddingSpace
-    _old: dict[str, list[sqlite3.Row]] = field(default_factory=dict)
-    _settings: dict[str, Any] = field(default_factory=dict)
-    _numbers: dict[tuple[str, str], int] = field(default_factory=dict)
 
-    def run(self) -> None:
-        for table in _OLD_TABLES:
-            self._old[table] = self.db.rows(f"SELECT * FROM {table} ORDER BY rowid")
-            self.db.rows(f"DROP TABLE {table}")
-        self._settings = {row["name"]: json.loads(row["value"]) for row in self._old["settings"]}
-        self.db.create_tables()
-        keys = {f"own:{row['id']}": self._project_of(row) for row in self._old["models"]}
-        self._add_draft(keys.get(self._settings.get("trained", "")))
+class _Format1:
+    def __init__(self, projects: Projects, usual_space: EmbeddingSpace) -> None:
+        self.projects, self.space = projects, usual_space
+        self.old = {
+            name: projects.db.rows(f"SELECT * FROM {name} ORDER BY rowid") for name in _TABLES_1
+        }
+        self.settings = {name: json.loads(value) for name, value in self.old["settings"]}
+        splits = {row["file"]: row["split"] for row in self.old["pictures"]}
+        self.number = cache(
+            lambda key, file: projects.album.record(file, project=key, split=splits.get(file))
+        )
+
+    def convert(self) -> None:
+        db = self.projects.db
+        for table in _TABLES_1:
+            db.rows(f"DROP TABLE {table}")
+        db.write(TABLES)
+        keys = {f"own:{row['id']}": self._project_of(row) for row in self.old["models"]}
+        self._add_draft(keys.get(self.settings.get("trained", "")))
         for old_key, key in keys.items():
-            self._add_accepted_labels(key, self._settings.get(f"labels {old_key}", {}))
-        for row in (row for row in self._old["pictures"] if row["class"] is None):
-            self.album.record(row["file"], None)
-        in_use = self._settings.get("in_use", "")
-        self.db.set("project", keys.get(in_use) or in_use.replace("offered:", READY_MADE, 1))
-        self.db.set("started_with", self._settings.get("started_with"))
+            self._add_accepted_labels(key, self.settings.get(f"labels {old_key}", {}))
+        for row in self._rows("pictures", "class", None):
+            self.projects.album.record(row["file"])
+        in_use = self.settings.get("in_use", "")
+        db.set("", "project", keys.get(in_use) or in_use.replace("offered:", READY_MADE, 1))
+        db.set("", "started_with", self.settings.get("started_with"))
+
+    def _rows(self, table: str, column: str, value: object) -> list[sqlite3.Row]:
+        return [row for row in self.old[table] if row[column] == value]
 
     def _project_of(self, old: sqlite3.Row) -> str:
-        rows = [row for row in self._old["steps"] if row["model"] == old["id"]]
-        key = self.projects.create(old["name"], Step(""), self.usual_space, None)
-        self.db.rows("DELETE FROM steps WHERE project = ?", key)
-        files = [row["file"] for row in self._old["uses"] if row["model"] == old["id"]]
+        key = self.projects.create(old["name"], Step(""), self.space, None)
+        self.projects.db.rows("DELETE FROM steps WHERE project = ?", key)
         numbers: dict[int | None, int] = {}
-        for row in rows:
-            cards = None
+        for row in self._rows("steps", "model", old["id"]):
+            cards, folder = None, row["folder"]
             with suppress(HybridCBMError):  # A damaged step says so when it is opened.
-                cards = self._cards_of(key, row["folder"], files)
-            parent = numbers.get(row["parent"])
-            step = Step(row["title"], (), cards, cards, row["folder"], row["folder"])
-            step = replace(step, accuracy=row["accuracy"], parent=parent)
-            numbers[row["id"]] = self.projects.insert(key, step)
+                cards = self._cards_of(key, folder, bool(self._rows("uses", "model", old["id"])))
+            step = Step(row["title"], (), cards, cards, folder, folder, row["accuracy"])
+            numbers[row["id"]] = self.projects.go_on(key, step, numbers.get(row["parent"]))
         self.projects.move(key, numbers[old["step"]])
         return key
 
-    def _cards_of(self, key: str, folder: str, files: list[str]) -> Cards:
-        """`files` are the pictures that the model was trained on here, if it was."""
-        model = self.shelf.load(folder)
-        if not files or model.data.splits["train"].files is None:
+    def _cards_of(self, key: str, folder: str, was_trained_here: bool) -> Cards:
+        model = self.projects.shelf.load(folder)
+        if not was_trained_here or model.data.splits["train"].files is None:
             return Cards.of(model, folder)
-        given = {row["file"]: row["split"] for row in self._old["pictures"]}
-        pictures = defaultdict(list)
+        pictures, phrases = defaultdict(list), defaultdict(list)
         for split in model.data.splits.values():
             for row, label in enumerate(split.labels.tolist()):
-                file = "/".join(Path(split.file(row)).parts[-2:])
-                pictures[label].append(self._number(key, file, given.get(file)))
+                pictures[label].append(self.number(key, "/".join(Path(split.file(row)).parts[-2:])))
+        candidates = model.data.candidates
+        for text, labels in zip(candidates.texts, candidates.classes, strict=True):
+            for label in set(labels) - set(model.data.suggested):
+                phrases[label].append(text)
         classes = (
-            replace(card, inherited=0, pictures=tuple(pictures[k]), phrases=_phrases(model, k))
+            replace(card, inherited=0, pictures=tuple(pictures[k]), phrases=tuple(phrases[k]))
             for k, card in enumerate(Cards.of(model, None).classes)
         )
         return Cards(tuple(classes), balanced=model.config.balanced)
 
     def _add_draft(self, key: str | None) -> None:
         """What had been removed, and could be brought back, is there again after Undo."""
-        named = any(row["name"] for row in self._old["classes"])
-        if not (named or self._old["phrases"] or any(r["class"] for r in self._old["pictures"])):
+        is_named = any(row["name"] for row in self.old["classes"])
+        if not (is_named or self.old["phrases"] or any(r["class"] for r in self.old["pictures"])):
             return
-        if key is None:
-            name = self._settings.get("title") or "My classes"
-            key = self.projects.create(name, Step("Started", (), Cards()), self.usual_space, None)
-        for title, with_removed in (("Gathered pictures", True), ("Removed from the cards", False)):
-            step = self.projects.get(key).step
-            cards = self._draft(key, step.trained_on, with_removed)
-            if not cards.trains_as(step.cards):
-                self._go_on(key, title, cards)
+        name = self.settings.get("title") or "My classes"
+        key = key or self.projects.create(name, Step("Started", (), Cards()), self.space, None)
+        self._add_step(key, "Gathered pictures", self._draft(key))
+        for table in ("classes", "pictures", "phrases"):
+            self.old[table] = [row for row in self.old[table] if not row["removed"]]
+        self._add_step(key, "Removed from the cards", self._draft(key))
 
-    def _draft(self, key: str, trained_on: Cards | None, with_removed: bool) -> Cards:
-        def rows(table: str, owner: int | None = None) -> list[sqlite3.Row]:
-            kept = (row for row in self._old[table] if with_removed or not row["removed"])
-            return [row for row in kept if owner is None or row["class"] == owner]
-
-        ids, classes = {c.name: c.id for c in (trained_on.classes if trained_on else ())}, []
-        for place, row in enumerate(rows("classes"), 1):
-            pictures = rows("pictures", row["id"])
+    def _draft(self, key: str) -> Cards:
+        trained_on = self.projects.get(key).step.trained_on or Cards(())
+        ids, classes = {card.name: card.id for card in trained_on.classes}, []
+        for place, row in enumerate(self.old["classes"], 1):
+            pictures, phrases = (self._rows(t, "class", row["id"]) for t in ("pictures", "phrases"))
             name = row["name"] or (f"Class {place}" if pictures else "")
-            numbers = tuple(self._number(key, each["file"], each["split"]) for each in pictures)
-            phrases = tuple(each["text"] for each in rows("phrases", row["id"]))
-            id = ids.pop(name, f"class-{row['id']}")
-            classes.append(Card(id, name, row["parent"], numbers, phrases))
-        about, balanced = self._settings.get("about", ""), self._settings.get("balanced", False)
+            numbers = tuple(self.number(key, picture["file"]) for picture in pictures)
+            texts = tuple(phrase["text"] for phrase in phrases)
+            classes.append(
+                Card(ids.pop(name, f"class-{row['id']}"), name, row["parent"], numbers, texts)
+            )
+        about, balanced = self.settings.get("about", ""), self.settings.get("balanced", False)
         return Cards(tuple(classes), about=about, balanced=balanced)
 
     def _add_accepted_labels(self, key: str, labels: dict[str, str]) -> None:
         """The audit's corrections never reached the cards of format 1."""
-        if (before := self.projects.get(key).step.cards) is None:
-            return
-        cards, ids = before, {card.name: card.id for card in before.classes}
-        for number, path in self.album.paths(before.pictures).items():
-            for picture, name in labels.items():
-                parts = Path(picture).parts[-2:]
-                if path.parts[-len(parts) :] == parts and name in ids:
-                    cards = cards.with_pictures([number], ids[name])
-        if not cards.trains_as(before):
-            self._go_on(key, "Took the labels that you accepted", cards)
+        if cards := self.projects.get(key).step.cards:
+            ids = {card.name: card.id for card in cards.classes}
+            for number, path in self.projects.album.paths(cards.pictures).items():
+                for picture, name in labels.items():
+                    parts = Path(picture).parts[-2:]
+                    if path.parts[-len(parts) :] == parts and name in ids:
+                        cards = cards.with_pictures([number], ids[name])
+            self._add_step(key, "Took the labels that you accepted", cards)
 
-    def _go_on(self, key: str, title: str, cards: Cards) -> None:
+    def _add_step(self, key: str, title: str, cards: Cards) -> None:
         """Unlike `Projects.add`, it drops no old step, and so deletes no file."""
         now = self.projects.get(key).step
-        step = replace(now, title=title, cards=cards, parent=now.id)
-        self.projects.move(key, self.projects.insert(key, step))
-
-    def _number(self, key: str, file: str, split: str | None) -> int:
-        if (key, file) not in self._numbers:
-            self._numbers[key, file] = self.album.record(file, key, split)
-        return self._numbers[key, file]
-
-
-def _phrases(model: Model, label: int) -> tuple[str, ...]:
-    """The user's own candidates for a class."""
-    listed = zip(model.data.candidates.texts, model.data.candidates.classes, strict=True)
-    own = tuple(text for text, labels in listed if label in labels)
-    return () if label in model.data.suggested else own
+        if not cards.trains_as(now.cards):
+            self.projects.go_on(key, replace(now, title=title, cards=cards), now.id)

@@ -3,20 +3,26 @@
 import json
 import sqlite3
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from itertools import chain, count
+from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.ui.workspace.album import Album
-from hybridcbm.ui.workspace.cards import Cards, as_text, from_text
-from hybridcbm.ui.workspace.database import Database
-from hybridcbm.ui.workspace.shelf import Shelf
+from hybridcbm.ui.workspace.cards import Cards
+from hybridcbm.ui.workspace.storage import Album, Database, Shelf
 
 READY_MADE = "ready:"
 """How the key of a model on offer begins. Nobody can change one: the first change makes a copy."""
 # A file that no step names yet may belong to a job that is still running.
 _LONGEST_JOB = 6 * 3600
+_read_cards = lru_cache(64)(TypeAdapter(Cards).validate_json)
 
 
 @dataclass(frozen=True)
@@ -60,103 +66,116 @@ class Project:
 
 
 class Projects:
-    def __init__(self, db: Database, shelf: Shelf, album: Album, most_steps: int) -> None:
-        self._db, self._shelf, self._album, self._most_steps = db, shelf, album, most_steps
+    def __init__(self, folder: Path, most_steps: int) -> None:
+        self.db, self.shelf, self._most_steps = Database(folder), Shelf(folder), most_steps
+        self.album = Album(self.db)
 
-    def names(self) -> dict[str, str]:
+    def names(self, deleted: bool = False) -> dict[str, str]:
         """By key, the newest first."""
-        rows = self._db.rows("SELECT id, name FROM projects ORDER BY id DESC")
-        return {str(row["id"]): row["name"] for row in rows}
+        query = "SELECT id, name FROM projects WHERE is_deleted = ? ORDER BY id DESC"
+        return {str(id): name for id, name in self.db.rows(query, deleted)}
 
     def get(self, key: str) -> Project:
         query = (
-            "SELECT name, space, translator, steps.* FROM projects JOIN steps ON step = steps.id"
+            "SELECT name, space, translator, steps.* FROM projects JOIN steps ON step = steps.id "
+            "WHERE project = ? AND NOT is_deleted"
         )
-        for row in self._db.rows(f"{query} WHERE project = ?", key):
+        for row in self.db.rows(query, key):
             space = EmbeddingSpace(**json.loads(row["space"]))
             return Project(key, row["name"], _step(row), space, row["translator"])
         raise HybridCBMError("That project has been deleted.")
 
     def step(self, key: str, number: int | None) -> Step:
-        for row in self._db.rows("SELECT * FROM steps WHERE project = ? AND id = ?", key, number):
+        for row in self.db.rows("SELECT * FROM steps WHERE project = ? AND id = ?", key, number):
             return _step(row)
         raise HybridCBMError("That step is no longer in this project's history.")
 
     def history(self, key: str) -> list[sqlite3.Row]:
         """The steps without their cards, the newest first."""
-        columns = "id, parent, title, model, accuracy, notes"
-        return self._db.rows(f"SELECT {columns} FROM steps WHERE project = ? ORDER BY id DESC", key)
-
-    def neighbours(self, project: Project) -> tuple[sqlite3.Row | None, sqlite3.Row | None]:
-        """The steps that Undo and Redo lead to."""
-        steps, step = self.history(project.key), project.step
-        before = next((row for row in steps if row["id"] == step.parent), None)
-        return before, next((row for row in steps if row["parent"] == step.id), None)
+        query = (
+            "SELECT id, parent, title, model, accuracy FROM steps WHERE project = ? ORDER BY -id"
+        )
+        return self.db.rows(query, key)
 
     def create(self, name: str, first: Step, space: EmbeddingSpace, translator: str | None) -> str:
         """Returns the new project's key. Its name gets a number if it is taken."""
-        with self._db.transaction():
-            taken = set(self.names().values())
-            names = (f"{name} {n}" if n > 1 else name for n in range(1, len(taken) + 2))
-            free, stored = next(n for n in names if n not in taken), json.dumps(asdict(space))
-            key = str(self._db.insert("projects", name=free, space=stored, translator=translator))
-            self.move(key, self.insert(key, replace(first, parent=None)))
+        with self.db.transaction():
+            fields = {"name": self._free_name(name), "space": json.dumps(asdict(space))}
+            key = str(self.db.insert("projects", translator=translator, **fields))
+            self.go_on(key, first, None)
             return key
 
-    def add(self, key: str, title: str, notes: list[str] | None = None, **changes: Any) -> None:
-        """Go on with a step that is the present one but for these changes."""
-        with self._db.transaction():
-            now, before = self.get(key).step, self._models_in_use()
-            step = replace(now, title=title, notes=tuple(notes or ()), parent=now.id, **changes)
-            self.move(key, self.insert(key, step))
+    def add(self, key: str, title: str, notes: Sequence[str] = (), **changes: Any) -> None:
+        """Go on with a step that is the present one but for these changes. The oldest may go."""
+        with self._dropping_models():
+            now = self.get(key).step
+            self.go_on(key, replace(now, title=title, notes=tuple(notes), **changes), now.id)
             oldest = "SELECT id FROM steps WHERE project = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
-            self._db.rows(f"DELETE FROM steps WHERE id IN ({oldest})", key, self._most_steps)
-            unused = before - self._models_in_use()
-        self._shelf.remove(unused)
+            self.db.rows(f"DELETE FROM steps WHERE id IN ({oldest})", key, self._most_steps)
 
-    def insert(self, key: str, step: Step) -> int:
-        texts = {"cards": as_text(step.cards), "trained_on": as_text(step.trained_on)}
-        fields = vars(step) | texts | {"id": None, "notes": json.dumps(step.notes)}
-        return self._db.insert("steps", project=key, **fields)
+    def go_on(self, key: str, step: Step, parent: int | None) -> int:
+        """Store a step, move the project to it, and return its id."""
+        fields = vars(replace(step, parent=parent)) | {"id": None, "notes": json.dumps(step.notes)}
+        for name in ("cards", "trained_on"):
+            fields[name] = fields[name] and json.dumps(fields[name], default=vars)
+        self.move(key, id := self.db.insert("steps", project=key, **fields))
+        return id
 
     def move(self, key: str, step: int) -> None:
-        self._db.write("UPDATE projects SET step = ? WHERE id = ?", step, key)
+        self.db.write("UPDATE projects SET step = ? WHERE id = ?", step, key)
 
     def rename(self, key: str, name: str) -> None:
-        with self._db.transaction():
-            if any(own == name for other, own in self.names().items() if other != key):
-                raise HybridCBMError(f"There is a project called “{name}” already.")
-            self._db.rows("UPDATE projects SET name = ? WHERE id = ?", name, key)
+        self.db.write("UPDATE projects SET name = ? WHERE id = ?", name, key)
 
     def delete(self, key: str) -> None:
-        with self._db.transaction():
-            before = self._models_in_use()
-            self._db.rows("DELETE FROM projects WHERE id = ?", key)
-            for table in ("notices", "results"):
-                self._db.rows(f"DELETE FROM {table} WHERE project = ?", key)
-            unused = before - self._models_in_use()
-        self._shelf.remove(unused)
-        self._album.remove([])
+        """It stays whole until it is erased."""
+        self.db.write("UPDATE projects SET is_deleted = 1 WHERE id = ?", key)
+
+    def bring_back(self, key: str) -> None:
+        query = "UPDATE projects SET is_deleted = 0, name = ? WHERE id = ?"
+        if name := self.names(deleted=True).get(key):
+            self.db.write(query, self._free_name(name), key)
+
+    def erase(self, key: str) -> None:
+        """Remove a deleted project from the disk."""
+        with self._dropping_models():
+            if key in self.names(deleted=True):
+                self.db.write(
+                    "DELETE FROM projects WHERE id = ?; DELETE FROM kept WHERE project = ?", key
+                )
+        self.album.remove(self.album.asked(key))
 
     def sweep(self) -> None:
         """Remove the pictures that no step has any more, and the models of saves cut short."""
         long_ago = time.time() - _LONGEST_JOB
-        with self._db.transaction():
-            texts = self._db.rows("SELECT cards FROM steps UNION SELECT trained_on FROM steps")
-            used = {n for (text,) in texts if (cards := from_text(text)) for n in cards.pictures}
+        with self.db.transaction():
+            texts = self.db.column("SELECT cards FROM steps UNION SELECT trained_on FROM steps")
+            used = {number for text in texts if text for number in _read_cards(text).pictures}
             query = "SELECT id FROM pictures WHERE project IS NOT NULL AND added < ?"
-            self._album.remove({row[0] for row in self._db.rows(query, long_ago)} - used)
-            folders = self._shelf.folder.glob("step-*")
+            self.album.remove(set(self.db.column(query, long_ago)) - used)
+            folders = self.shelf.folder.glob("step-*")
             old = {folder.name for folder in folders if folder.stat().st_mtime < long_ago}
-            unused = old - self._models_in_use()
-        self._shelf.remove(unused)
+            self.shelf.remove(old - self._models_in_use())
+
+    def _free_name(self, name: str) -> str:
+        taken, numbered = self.names().values(), (f"{name} {number}" for number in count(2))
+        return next(free for free in chain([name], numbered) if free not in taken)
+
+    @contextmanager
+    def _dropping_models(self) -> Iterator[None]:
+        """A transaction, after which the models that it left unused are deleted."""
+        with self.db.transaction():
+            before = self._models_in_use()
+            yield
+            unused = before - self._models_in_use()
+        self.shelf.remove(unused)
 
     def _models_in_use(self) -> set[str]:
         query = "SELECT model FROM steps UNION SELECT json_extract(cards, '$.base') FROM steps"
-        return {row[0] for row in self._db.rows(query)} - {None}
+        return set(self.db.column(query)) - {None}
 
 
 def _step(row: sqlite3.Row) -> Step:
-    plain = {name: row[name] for name in ("model", "basis", "accuracy", "id", "parent")}
-    cards, trained_on = from_text(row["cards"]), from_text(row["trained_on"])
-    return Step(row["title"], tuple(json.loads(row["notes"])), cards, trained_on, **plain)
+    plain = {name: row[name] for name in ("title", "model", "basis", "accuracy", "id", "parent")}
+    cards = {name: row[name] and _read_cards(row[name]) for name in ("cards", "trained_on")}
+    return Step(notes=tuple(json.loads(row["notes"])), **plain, **cards)

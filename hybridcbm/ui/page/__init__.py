@@ -1,1 +1,0 @@
-"""The page, made of Gradio's components. One module a place, and the parts that they share."""
