@@ -8,16 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from serving import serving
 from sklearn.linear_model import LogisticRegression
 from timing import timed
 
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.ui.actions import asking, fitting, projects, uploads
 from hybridcbm.ui.library import Library
-from hybridcbm.ui.page.reasons import Reasons
+from hybridcbm.ui.places import explain, fitting, header
 from hybridcbm.ui.quota import Quota
 from hybridcbm.ui.server import Server
 from hybridcbm.ui.visit import View, Visit
@@ -28,9 +26,14 @@ def start_up() -> None:
         return timed(lambda: subprocess.check_output([sys.executable, *words]), 1)[0]
 
     def app() -> float:
-        started = time.perf_counter()
-        with serving():
-            return time.perf_counter() - started
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "hybridcbm.cli", "app", "--workspace", folder]
+            started = time.perf_counter()
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+                line, seconds = server.stdout.readline(), time.perf_counter() - started
+                server.kill()
+        assert b"HybridCBM is at" in line, "The app did not start."
+        return seconds
 
     # The importer leaves at once: the app does not pay for shutting torch down either.
     imports = "import gradio, os, torch; os._exit(0)"
@@ -45,16 +48,15 @@ def click(server: Server, view: View, action: Callable[[Visit], object]) -> None
     action(visit := Visit(server, "", view))
     while visit.workspace.jobs:
         time.sleep(0.01)
-    visit = Visit(server, "", view)
-    Reasons(visit, asking.picture_of(visit, view.focus.question.picture) or example_photos()[0])
+    explain.draw(Visit(server, "", view))
 
 
 def questions(server: Server, folder: Path) -> None:
-    encoder = server.library.encoder(server.library.first.data.space).wait()
+    encoder = server.library.encoder(server.library.first.data.space).require()
     picture, runs, view = load_picture(example_photos()[0]), [], View()
 
     def ask(visit: Visit) -> None:
-        asking.ask(visit, uploads.received(visit, [(folder / f"{len(runs)}.jpg", "lion.jpg")]))
+        explain.ask(visit, [(folder / f"{len(runs)}.jpg", "lion.jpg")])
 
     for degrees in range(15):
         picture.rotate(degrees).save(folder / f"{len(runs)}.jpg")
@@ -65,7 +67,7 @@ def questions(server: Server, folder: Path) -> None:
 
 
 def slider(server: Server, name: str) -> None:
-    click(server, view := View(), lambda visit: projects.open_project(visit, f"ready:{name}"))
+    click(server, view := View(), lambda visit: header.open_project(visit, f"ready:{name}"))
     train = server.library.offered(f"ready:{name}")[1].data.splits["train"]
     ratios = iter([0.1, 0.3, 0.7, 0.4, 0.6, 0.2, 0.8, 0.1])
 

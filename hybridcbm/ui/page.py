@@ -188,10 +188,11 @@ class Page:
         return self._views.get((message.key, message.tab), lambda: new)
 
     def _state(self, key: str, view: View) -> str:
-        workspace = self.server.workspaces.of(key, to_write=False)
-        encoders = [encoder.notice for encoder in self.server.library.encoders]
-        work = workspace.folder, workspace.db.get("", "revision"), list(workspace.jobs)
-        return _digest(work, workspace.extras_done, encoders, id(view), view.heard)
+        state = [id(view), view.heard, [encoder.notice for encoder in self.server.library.encoders]]
+        with _complaining(view):
+            workspace = self.server.workspaces.of(key, to_write=False)
+            state += workspace.db.get("", "revision"), list(workspace.jobs), workspace.extras_done
+        return _digest(state)
 
 
 @contextmanager

@@ -271,7 +271,8 @@ def new_project(page, *uploads):
 def drop(page, target, *paths):
     data = page.evaluate_handle(
         """files => files.reduce((data, [name, bytes]) =>
-             (data.items.add(new File([new Uint8Array(bytes)], name)), data), new DataTransfer())""",
+             (data.items.add(new File([new Uint8Array(bytes)], name)), data),
+           new DataTransfer())""",
         [(path.name, list(path.read_bytes())) for path in paths],
     )
     target.dispatch_event("drop", {"dataTransfer": data})

@@ -63,7 +63,7 @@ def test_a_repair_and_a_label_outlast_train_and_reach_the_report(page, tmp_path)
     screenshot(page, "audit")
     press(page.locator(".mislabelled li", has_text="astray.png"), "Relabel it as red")
     said(page, "Relabelled 1 picture")
-    expect(page.locator("#message")).not_to_contain_text("behind")
+    expect(page.locator("#status")).not_to_contain_text("behind")
     unfold(page, "Ignore a part of every picture")
     for count, box in enumerate(("0, 0, 20, 20", "80, 80, 100, 100"), 1):
         page.locator("#region input").fill(box)

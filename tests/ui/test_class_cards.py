@@ -229,13 +229,13 @@ def test_100_suggested_labels_are_confirmed_in_15_clicks(page, textured_photos, 
     expect(page.locator("#sheet .tick input:not(:checked)")).to_have_count(2)
     labelled = sum(int(text.split()[0]) for text in counts(page).all_inner_texts()) - 30
     assert labelled >= 100 and page.evaluate("clicks") + 2 <= 15
-    expect(page.locator("#message")).to_contain_text("The model is behind your pictures")
+    expect(page.locator("#status")).to_contain_text("The model is behind your pictures")
     go_to(page, "explain")
     page.locator("#catch-up").click()
     said(page, "Trained on")
     title = page.locator("#message b").inner_text()
     assert sum(map(int, re.findall(r"\d+", title))) == labelled + 30
-    expect(page.locator("#message")).not_to_contain_text("behind")
+    expect(page.locator("#status")).not_to_contain_text("behind")
 
 
 def test_names_alone_give_an_untested_model_and_train_waits_its_turn(page, shop, monkeypatch):

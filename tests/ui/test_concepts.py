@@ -59,7 +59,7 @@ def test_edits_are_one_history_that_outlasts_a_retrain(page, browser, address, t
     expect(page.locator("#phrase")).to_have_value("")
     unfold(page, "What became of your phrases")
     expect(page.locator("#own_phrases")).to_contain_text("red: 'red lid' is")
-    page.locator("#search").fill("red li, own na")
+    page.locator("#search").fill("lid, own na")
     expect(page.locator(".concept-cards .text")).to_have_count(2)
     press(page, "Delete all 2 matches")
     said(page, "Deleted 2 concepts")
@@ -124,7 +124,7 @@ def test_a_concept_is_taught_by_ticks_and_a_box(page, tmp_path):
 
     press(page, "Correct it")  # Every picture has an answer by now.
     for name, count in (("Next", 12), ("Previous", 18), ("Next", 12)):
-        press(page, name)
+        press(page.locator("#lesson"), name)
         expect(pictures.filter(has_text="answered before")).to_have_count(count)
     press(page, "Done")
     (lesson,) = downloaded_model(page, tmp_path).decisions.lessons

@@ -284,6 +284,8 @@ def test_drop_paste_and_webcam(page):
 
 def test_the_starting_model_offers_nothing_that_it_cannot_do(page):
     go_to(page, "concepts")
+    page.locator("#search").fill("long whisk")
+    expect(page.locator(".concept-cards .text").first).to_contain_text("long whiskers")
     open_concept(page)
     expect(button(page, "Add the phrase")).to_be_visible()
     for name in ("Teach it from pictures", "Correct it"):

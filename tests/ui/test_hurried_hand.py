@@ -78,7 +78,8 @@ class Tab:
             "state": state,
             "project": project,
         }
-        for self.count in range(self.count + 1, self.count + 1 + times):
+        for _ in range(times):
+            self.count += 1
             self.page.hear(Message(key=self.key, tab=self.id, number=self.count, act=act))
         self.draw()
 

@@ -32,7 +32,8 @@ PLACES = ("explain", "pictures", "concepts", "check")
 LINES = """cell => {
   const range = new Range();
   range.selectNodeContents(cell);
-  return Math.round(range.getBoundingClientRect().height / parseFloat(getComputedStyle(cell).lineHeight));
+  const line = parseFloat(getComputedStyle(cell).lineHeight);
+  return Math.round(range.getBoundingClientRect().height / line);
 }"""
 MARKUP = '<img src=x onerror=alert(1)> [a](b) ${1+1} {{x}} "'
 

@@ -191,7 +191,7 @@ def test_a_message_has_no_path_and_no_advice_for_the_command_line(trained, tmp_p
 def test_pictures_of_no_class_several_labels_and_tiles_reach_the_model(trained, tmp_path):
     visitor = Visitor(server_for(trained, tmp_path / "workspace"))
     visitor.do(header.new_project)
-    photos = save_textured(tmp_path / "photos", COLOURS | {"_none of these": (128, 128, 128)}, 5)
+    photos = save_textured(tmp_path / "photos", COLOURS | {"none of these": (128, 128, 128)}, 5)
     assert visitor.add(photos) == visitor.do(pictures.set_option, "tiles", "2") == []
     assert len(sizes(visitor)) == 4
     assert visitor.do(training.train) == []

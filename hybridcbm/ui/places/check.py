@@ -25,9 +25,9 @@ from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Cards
 from hybridcbm.ui.workspace.storage import digest_of
 from hybridcbm.workbench import editing
-from hybridcbm.workbench.audit.findings import Audit, audit, dismissed
+from hybridcbm.workbench.audit import Audit, audit, dismissed
 from hybridcbm.workbench.audit.repair import repair, repair_lines
-from hybridcbm.workbench.audit.verdict import SECTIONS, TITLES
+from hybridcbm.workbench.audit.wording import SECTIONS, TITLES
 from hybridcbm.workbench.evaluation.reports import mistakes_report
 from hybridcbm.workbench.reports.model_report import write_model_report
 from hybridcbm.workbench.reports.pages import data_url

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridcbm.budgets import LEADING_REASONS, PICTURES_SHOWN
 from hybridcbm.data.readers.listing import Example, Skipped
-from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import Packed, UnreadablePicture, load_picture
 from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
@@ -270,9 +270,7 @@ def ask(visit: Visit, files: Files) -> None:
 
     def keep(file: Any) -> int:
         content = readable_content(file, visit.server.quota.picture_bytes)
-        if (
-            not upload.trees[0].root == upload.lot == upload.trees[-1].root
-        ):  # A zip can be far larger inside.
+        if isinstance(file, Packed):  # A zip can be far larger inside.
             visit.workspace.room()
         number = album.add(Example(file, ""), content, asked_in=job.project)
         if view.question.picture == NO_PICTURE:

@@ -114,7 +114,7 @@ def set_ratio(visit: Visit, ratio: float) -> None:
 @action
 def set_settings(visit: Visit, *values: bool | float | str) -> None:
     """`values` are those of the `SETTINGS`, in order."""
-    if not retrain(visit, dict(zip(SETTINGS, values, strict=True))):
+    if not retrain(visit, dict(zip(SETTINGS, values, strict=False))):
         raise HybridCBMError("The model has these settings already, so it was not retrained.")
 
 

@@ -141,6 +141,8 @@ def bring_back(visit: Visit, key: str) -> None:
 def erase_project(visit: Visit, key: str) -> None:
     if name := visit.workspace.projects.names(deleted=True).get(key):
         visit.workspace.projects.erase(key)
+        if visit.workspace.db.get("", "download", {}).get("project") == key:
+            shutil.rmtree(visit.workspace.folder / "download", ignore_errors=True)
         visit.tell(f"Erased “{name}” for good.")
 
 

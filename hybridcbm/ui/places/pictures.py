@@ -43,7 +43,8 @@ def draw(visit: Visit) -> Drawing:
     if choices.get("class") not in cards.titles:
         choices["class"] = None  # Undo may bring a removed class back, but need not open it again.
     card = choices["class"] and cards.card(choices["class"])
-    count = len(set(cards.pictures) - set(cards.unsorted)) + sum(c.inherited for c in cards.classes)
+    count = len({number for own in cards.classes if own.is_class for number in own.pictures})
+    count += sum(own.inherited for own in cards.classes)
     seconds = visit.server.library.encoder(visit.project.space).seconds_a_picture * count
     is_trained = visit.has_model and visit.project.step.cards and not visit.project.is_behind
     page = paged(visit, "cards page", cards.classes, _CARDS_A_PAGE)

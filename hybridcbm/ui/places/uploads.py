@@ -121,7 +121,8 @@ class Upload:
         }
         skipped = [skip for skip in skipped if skip.file not in rest]
         is_multi_label = any(listing.is_multi_label for listing in listings)
-        return Labelled([*examples, *rest.values()], list(classes), skipped, is_multi_label)
+        in_order = sorted(classes, key=lambda own: own.code == NO_CLASS)
+        return Labelled([*examples, *rest.values()], in_order, skipped, is_multi_label)
 
     def choices(self) -> list[tuple[str, Reading]]:
         """Each reading that gives other classes than those before it, with its description."""
