@@ -21,7 +21,7 @@ from hybridcbm.method.held_out import HeldOut, for_the_figure
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.memo import Memo
-from hybridcbm.workbench.reports.pages import data_url
+from hybridcbm.workbench.reporting import data_url
 
 Value = TypeVar("Value")
 _known: WeakKeyDictionary[Model, dict[Hashable, Any]] = WeakKeyDictionary()

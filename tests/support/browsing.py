@@ -237,7 +237,7 @@ def download(page, name, path):
 
 
 def downloaded_model(page, folder):
-    from hybridcbm.store.loading import load_model
+    from hybridcbm.store.checkpoint import load_model
 
     go_to(page, "check")
     return load_model(

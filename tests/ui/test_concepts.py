@@ -28,7 +28,7 @@ from browsing import (
 from playwright.sync_api import expect
 
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 

@@ -38,7 +38,7 @@ from playwright.sync_api import expect
 
 from hybridcbm.config import DEFAULT_MODEL
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 LION, CHEETAH, CAT, *_ = example_photos(of_all_models=True)

@@ -25,7 +25,7 @@ from browsing import (
 from playwright.sync_api import expect
 
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 PLACES = ("explain", "pictures", "concepts", "check")

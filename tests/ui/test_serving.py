@@ -39,7 +39,7 @@ from playwright.sync_api import expect
 
 from hybridcbm.runtime.files import example_photos
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 DIES_WHILE_SAVING = """

@@ -28,11 +28,10 @@ from hybridcbm.workbench import editing
 from hybridcbm.workbench.audit import Audit, audit, dismissed
 from hybridcbm.workbench.audit.repair import repair, repair_lines
 from hybridcbm.workbench.audit.wording import SECTIONS, TITLES
-from hybridcbm.workbench.evaluation.reports import mistakes_report
-from hybridcbm.workbench.reports.model_report import write_model_report
-from hybridcbm.workbench.reports.pages import data_url
+from hybridcbm.workbench.measuring import mistakes
+from hybridcbm.workbench.reporting import data_url, write_model_report
 
-_report_on = figures.remembered(lambda model: mistakes_report(model, figures.held_out(model)))
+_report_on = figures.remembered(lambda model: mistakes(figures.held_out(model)))  # type: ignore[arg-type]
 
 
 def lay_out() -> None:

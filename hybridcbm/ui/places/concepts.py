@@ -41,9 +41,8 @@ def draw(visit: Visit) -> Drawing:
     has_own = any(card.phrases for card in (step.trained_on or visit.cards).classes)
     has_own |= any(concept.edit == "added" for concept in model.bank.entries)
     lesson, (swept, is_current) = visit.kept("lesson"), fitting.last_sweep(visit)
-    probe = (
-        swept and is_current and visit.soon(("accuracy", step.model), partial(accuracy_of, model))
-    )
+    key = "accuracy", step.model
+    accuracy = visit.soon(key, partial(accuracy_of, model)) if swept and is_current else None
 
     def verdicts() -> list[str]:
         problem = visit.pipeline(None, needs_encoder=False).problem(model)
@@ -63,7 +62,7 @@ def draw(visit: Visit) -> Drawing:
         whole=choices.get("weights") and weights.whole_map(visit),
         swept=swept,
         is_current=is_current,
-        probe=probe and probe.probe,
+        probe=accuracy and accuracy.probe,
         RANGES=fitting.RANGES,
         SETTINGS=fitting.SETTINGS,
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.archive import zip_folder
+from hybridcbm.runtime.sources import zip_folder
 from hybridcbm.store import checkpoint
 from hybridcbm.store.export import export
 from hybridcbm.store.gate import is_of_public_data, outgoing

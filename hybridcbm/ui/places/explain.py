@@ -39,8 +39,7 @@ from hybridcbm.ui.parts import (
 from hybridcbm.ui.places import downloads, fitting, uploads, weights
 from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.storage import readable_content, safe_name
-from hybridcbm.workbench.reports import explanations
-from hybridcbm.workbench.reports.pages import data_url
+from hybridcbm.workbench.reporting import data_url, explanation_rows
 
 NO_PICTURE = "none"
 # The reasons that get a row and a colour, and the user's latest pictures that stay on offer.
@@ -343,13 +342,13 @@ def _batch(visit: Visit, asked: dict[int, Any]) -> dict[str, Any] | None:
 
 def _make_table(visit: Visit, job: Job, batch: dict[str, Any]) -> None:
     """Keep the batch, and then its `rows`: each a picture's number, and its cells by heading."""
-    db, model, rows = visit.workspace.db, visit.model, []
+    db, model, rows = visit.workspace.db, visit.model, list[Any]()
     db.set(job.project, "batch", batch)
     _drop_older(visit, job.project)
     job.wait_until(visit.encoder.finished.is_set, "Waiting for the encoder")
 
     def add(number: int | None, explained: list[Any], skipped: list[Skipped]) -> None:
-        header, *cells = explanations.rows(explained, skipped)
+        header, *cells = explanation_rows(explained, skipped)
         rows.extend((number, dict(zip(header, own, strict=True))) for own in cells)
 
     paths = visit.workspace.album.paths(batch["pictures"])

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import MB, require_at_most
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.archive import unzipped
-from hybridcbm.store.checkpoint import CHECKPOINT
-from hybridcbm.store.loading import load_model
+from hybridcbm.runtime.sources import unzipped
+from hybridcbm.store.checkpoint import CHECKPOINT, load_model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Busy, Job, in_background
 from hybridcbm.ui.library import title_of

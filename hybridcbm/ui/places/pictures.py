@@ -7,7 +7,6 @@ import gradio as gr
 import numpy as np
 
 from hybridcbm.budgets import A_SHEET, PICTURES_SHOWN
-from hybridcbm.config import MOST_TILES
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language import vocabulary
@@ -64,7 +63,6 @@ def draw(visit: Visit) -> Drawing:
         if choices.get("options")
         else [],
         OPTIONS=OPTIONS,
-        MOST_TILES=MOST_TILES,
     )
 
 

@@ -16,14 +16,12 @@ from typing import Any, NamedTuple
 
 from hybridcbm.budgets import A_GLANCE
 from hybridcbm.data.readers.classes import classes_of
-from hybridcbm.data.readers.finder import Finder
+from hybridcbm.data.readers.folders import split_in
 from hybridcbm.data.readers.label_files import read_table
 from hybridcbm.data.readers.listing import Columns, Example, Listing, Skipped
-from hybridcbm.data.readers.sidecars import sidecars
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.data.readers.split_names import split_in
 from hybridcbm.data.readers.tables import TABLE_SUFFIXES
-from hybridcbm.data.readers.trees import Tree, is_zip, read_tree
+from hybridcbm.data.readers.trees import Finder, Tree, is_zip, read_tree, sidecars
 from hybridcbm.encoders.pictures import Packed, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, caseless, shown_names, some
@@ -69,9 +67,8 @@ class Upload:
             except HybridCBMError as error:
                 self.damaged.append(Skipped(path.name, error.message.rstrip(".")))
         if not self.trees:
-            raise HybridCBMError(
-                ". ".join(cause for _, cause in self.damaged or [("", "The upload is empty")]) + "."
-            )
+            cause = self.damaged[0].cause if self.damaged else "The upload holds no picture"
+            raise HybridCBMError(f"{cause}.")
         self.structured = [tree for tree in self.trees if _has_structure(tree)]
         self.depth = max((len(parts) - 1 for t in self.trees for parts in t.pictures), default=0)
 
@@ -153,8 +150,8 @@ class Upload:
             for path, packed in _tables(tree)[:A_GLANCE]:
                 with suppress(HybridCBMError):
                     table = read_table(path, Columns(), Finder(path.parent, tree), packed)
-                    for heading in (table.header or range(1, table.width + 1))[:A_GLANCE]:
-                        yield f"By the column “{heading}”", Reading("column", str(heading))
+                    for heading in table.header[:A_GLANCE]:
+                        yield f"By the column “{heading}”", Reading("column", heading)
 
 
 def _has_structure(tree: Tree) -> bool:
@@ -335,7 +332,10 @@ def _store(
     The numbers that were made for this go in `new`. Only what `is_wanted` undoes a removal.
     """
     workspace, quota, cards = visit.workspace, visit.server.quota, visit.latest_cards()
-    number_of, numbered = workspace.album.by_digest(cards.pictures), defaultdict(list)
+    number_of, numbered = (
+        workspace.album.by_digest(cards.pictures),
+        defaultdict[int, list[Example]](list),
+    )
     removed, left_out, room = set(() if is_wanted else cards.removed), set(), workspace.room()
     require_at_most(len(labelled.examples), quota.pictures, "pictures", "The upload")
     for done, example in enumerate(labelled.examples):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.data.readers.labels import says_no_class
+from hybridcbm.data.readers.listing import is_none_of_these
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import caseless
 from hybridcbm.method.trained import Model
@@ -44,7 +44,7 @@ class Card:
 
     @property
     def is_class(self) -> bool:
-        return not (self.is_blank or says_no_class(self.name))
+        return not (self.is_blank or is_none_of_these(self.name))
 
 
 @dataclass(frozen=True)

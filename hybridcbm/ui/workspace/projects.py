@@ -177,5 +177,7 @@ class Projects:
 
 def _step(row: sqlite3.Row) -> Step:
     plain = {name: row[name] for name in ("title", "model", "basis", "accuracy", "id", "parent")}
-    cards = {name: row[name] and _read_cards(row[name]) for name in ("cards", "trained_on")}
+    cards: dict[str, Any] = {
+        name: row[name] and _read_cards(row[name]) for name in ("cards", "trained_on")
+    }
     return Step(notes=tuple(json.loads(row["notes"])), **plain, **cards)

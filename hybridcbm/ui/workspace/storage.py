@@ -28,7 +28,7 @@ from hybridcbm.method.trained import Model
 from hybridcbm.runtime.files import replacing
 from hybridcbm.runtime.memo import Memo
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 VERSION = 3
 # A picture belongs to a `project`, or else was `asked_in` one. `kept` holds the work under way and
