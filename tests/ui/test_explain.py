@@ -295,7 +295,7 @@ def test_the_starting_model_offers_nothing_that_it_cannot_do(page):
     for label in np.count_nonzero(weights, axis=1).argsort()[[-1, 0]].tolist():
         page.locator("#weighted-class").select_option(index=label)
         settled(page)
-        expect(page.locator("#full-weights .meter")).to_have_count(np.count_nonzero(weights[label]))
+        expect(page.locator("#full-weights .meter")).to_have_count(len(weights[label].nonzero()[0]))
     press(page, "Classes by classes")
     expect(page.locator("#close-up")).to_contain_text("+1.00")
     page.locator("#map img").click(position={"x": 3, "y": 3})
