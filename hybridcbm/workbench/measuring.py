@@ -210,10 +210,6 @@ def mistakes(held_out: HeldOut) -> Report:
     }
 
 
-def mistakes_report(model: Model, held_out: HeldOut) -> Report:
-    return mistakes(held_out)
-
-
 def _taught_concepts(held_out: HeldOut) -> list[Report]:
     """Each taught concept's accuracy, on the held-out pictures that have an answer for it."""
     rows = []

@@ -1,1 +1,0 @@
-from hybridcbm.workbench.measuring import mistakes_report  # noqa: F401  FORWARD
