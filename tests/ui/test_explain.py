@@ -97,6 +97,10 @@ def test_the_first_screen_has_the_reasons_the_slider_and_the_weights(page):
     colour = box.evaluate("box => getComputedStyle(box).borderTopColor")
     for own in (row, page.locator(".weights li", has_text=name)):
         expect(own.locator(".meter span")).to_have_css("background-color", colour)
+    page.mouse.move(0, 0)
+    row.locator(".reason").focus()
+    page.keyboard.press("Shift+Tab")
+    expect(box).to_have_text(page.locator(".reason:focus .text").inner_text())
 
     weights = page.locator("#class_weights").inner_text()
     slide_to(page, 1)
