@@ -80,8 +80,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _study(source: _Source, arguments: Namespace, runtime: Runtime, store: ResultStore) -> Study:
-    config = Config(**paper_settings(source.named)) if arguments.preset else Config()
-    config = replace(config, regions=False)  # The paper's methods all see a picture as one vector.
+    # The paper's methods all see a picture as one vector.
+    config = Config(regions=False, **paper_settings(source.named) if arguments.preset else {})
     if not source.named and is_stored(source.data):
         model, pipeline = open_model(source.data[0], arguments, runtime)
         data = model.data.without_files()  # Its pictures may have moved or changed since.

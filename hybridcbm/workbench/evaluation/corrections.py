@@ -9,8 +9,7 @@ from hybridcbm.method.decisions import UNKNOWN, Decisions
 from hybridcbm.method.held_out import HeldOut
 from hybridcbm.method.lessons import answers_about, chance_of, scores_for
 
-Order = Literal["least sure", "random"]
-ORDERS: tuple[Order, ...] = ("least sure", "random")
+ORDERS = ("least sure", "random")
 
 
 class Corrections(NamedTuple):
@@ -31,7 +30,7 @@ class Corrections(NamedTuple):
 
 
 def correction_curve(
-    held_out: HeldOut, decisions: Decisions, order: Order = "least sure", seed: int = 0
+    held_out: HeldOut, decisions: Decisions, order: str = "least sure", seed: int = 0
 ) -> Corrections:
     """Which pictures are right as their concepts are corrected one by one, as by `what_if`.
 
