@@ -36,7 +36,7 @@ class Table:
     `cells` go by row and column, and `pictures` are the files that belong to the table.
     """
 
-    def __init__(self, experiment: str, studies: Sequence[Study], solver: str, seeds: int) -> None:
+    def __init__(self, experiment: str, studies: Sequence[Study], solver: Any, seeds: int) -> None:
         self.experiment, self.studies, self.solver, self.seeds = experiment, studies, solver, seeds
         self.study, self.is_pooled = studies[0], len(studies) > 1
         names = ", ".join(study.name for study in studies)
