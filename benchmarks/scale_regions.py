@@ -1,8 +1,7 @@
 """Time, memory and room for a model with regions, as the number of photos grows.
 
-Made-up regions of the default encoder's shape stand in for encoding, which is not timed here. All
-the rest is the real thing: grouping, splitting, projecting, fitting, measuring, saving and growing.
-The variable CLASSES sets the number of classes.
+Made-up regions stand in for encoding, which is not timed. All the rest is the real thing: the file
+of regions, the search for copies, the splits, the fit, the names, the accuracy and the saving.
 """
 
 import argparse
@@ -10,115 +9,105 @@ import os
 import resource
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import torch.nn.functional as F
 
 from hybridcbm import Config, Translator, load_backbone
 from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.encoders.embedder import Embedded, Embedder
+from hybridcbm.encoders.embedder import Embedded, Embedder, Identified
 from hybridcbm.encoders.sketch import SKETCH_BYTES
-from hybridcbm.encoders.space import Encoded
+from hybridcbm.encoders.space import Encoded, tensor
 from hybridcbm.method.accuracy import accuracy_lines, with_figures
+from hybridcbm.method.regions import WIDTH, to_bytes
+from hybridcbm.runtime.cache import reduced_regions
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
 
 KINDS = "daisy rose tulip orchid lily poppy iris lotus violet dahlia".split()
-CLASSES = int(os.environ.get("CLASSES", len(KINDS)))
-NAMES = [f"{KINDS[label % len(KINDS)]} {label}" for label in range(CLASSES)]
-WIDTH, PATCHES, BLOCKS, KINDS_OF_REGION, BATCH = 768, 196, 49, 5000, 64
+EMBEDDING, PATCHES, BLOCKS, KINDS_OF_REGION = 768, 196, 49, 5000
 
 
-@cache
-def region_kinds() -> np.ndarray:
-    """The first few are the classes' marks."""
-    spectrum = np.arange(1, WIDTH + 1, dtype=np.float32) ** -0.4
-    return spectrum * np.random.default_rng(0).standard_normal((KINDS_OF_REGION, WIDTH), np.float32)
-
-
-def regions_of(picture: str, count: int) -> np.ndarray:
-    """Any regions at all, and in a tenth of its places the mark of its class as well."""
-    number, kinds = int(picture), region_kinds()
-    rng = np.random.default_rng(number)
-    regions = kinds[rng.integers(len(NAMES), KINDS_OF_REGION, count)]
-    regions[rng.choice(count, count // 10)] += kinds[number % len(NAMES)]
-    return regions
-
-
+@dataclass(frozen=True)
 class StandIn(Embedder):
-    """A picture is its number. Phrases go to the real encoder."""
+    """A picture is its number. Only the bundled phrases have real embeddings."""
 
-    def readable_pictures(self, pictures: Sequence[str], regions: bool = False) -> Embedded:
-        vectors = np.empty((len(pictures), WIDTH), np.float16)
-        sketches = np.empty((len(pictures), SKETCH_BYTES), np.uint8)
-        for row, picture in enumerate(pictures):
-            vectors[row] = 0.3 + 10 * regions_of(picture, BLOCKS).mean(0)
-            sketches[row] = np.random.default_rng(int(picture)).integers(1, 256, SKETCH_BYTES)
-        return Embedded(vectors, [each.encode() for each in pictures], sketches=sketches)
+    classes: int = 10
 
-    def regions(self, pictures: Sequence[str], tiles: int = 1) -> Iterator[Encoded]:
-        for start in range(0, len(pictures), BATCH):
-            some = pictures[start : start + BATCH]
-            views = ([regions_of(each, count) for each in some] for count in (PATCHES, BLOCKS))
-            detail = np.ones((len(some), PATCHES))
-            yield Encoded(np.zeros((len(some), WIDTH)), *map(np.stack, views), detail=detail)
+    def identify(self, pictures):
+        if not isinstance(pictures[0], str):
+            return super().identify(pictures)
+        return Identified([picture.encode() for picture in pictures], {})
+
+    def readable_pictures(self, pictures, stage="", regions=False, reduction=None, identified=None):
+        if not isinstance(pictures[0], str):
+            return super().readable_pictures(pictures)
+        rng, labels = np.random.default_rng(0), np.array(pictures, int) % self.classes
+        looks = to_bytes(F.normalize(tensor(rng.standard_normal((KINDS_OF_REGION, WIDTH)))))
+        means = rng.standard_normal((self.classes, EMBEDDING), np.float32)
+        vectors = np.empty((len(pictures), EMBEDDING), np.float16)
+        sketches = rng.integers(1, 256, (len(pictures), SKETCH_BYTES), np.uint8)
+        digests, fields = self.identify(pictures).digests, {}
+        if reduction:
+            record = reduction.record(PATCHES, BLOCKS)
+            file = reduced_regions("made-up", len(pictures), record, None)
+            fields = {name: file.field(name) for name in record.names}
+        for rows in np.array_split(np.arange(len(pictures)), len(pictures) // 256 + 1):
+            noise = rng.standard_normal((len(rows), EMBEDDING), np.float32)
+            vectors[rows] = 0.3 + 0.2 * means[labels[rows]] + noise
+            # Any regions at all, and in a tenth of the places the mark of the picture's class.
+            kinds = rng.integers(self.classes, KINDS_OF_REGION, (len(rows), PATCHES + BLOCKS))
+            kinds = np.where(rng.random(kinds.shape) < 0.1, labels[rows, None], kinds)
+            made = {"patches": looks[kinds[:, :PATCHES]], "blocks": looks[kinds[:, PATCHES:]]}
+            if reduction:
+                file.write(rows.tolist(), made | {"detail": np.ones((len(rows), PATCHES), "f2")})
+        return Embedded(vectors, sketches, digests, {}, 0, fields)
+
+    def _embed_phrases(self, phrases, stage):
+        rng = np.random.default_rng(len(phrases))
+        return rng.standard_normal((len(phrases), EMBEDDING)).astype(np.float16), 0
+
+    def regions(self, pictures, stage="", keys=None, tiles=1):
+        """Only the projection is fitted to these."""
+        rng = np.random.default_rng(0)
+        for _ in pictures:
+            grids = (rng.standard_normal((1, count, EMBEDDING)) for count in (PATCHES, BLOCKS))
+            yield Encoded(np.zeros((1, EMBEDDING)), *grids)
 
 
-def listing(numbers: range) -> Listing:
-    return Listing("made up", [Example(str(n), NAMES[n % len(NAMES)]) for n in numbers])
-
-
-def measure(count: int) -> dict[str, float]:
-    embedder, config = StandIn(load_backbone()), Config()
+def measure(count: int, classes: int) -> float:
+    names = [f"{KINDS[label % len(KINDS)]} {label}" for label in range(classes)]
+    listing = Listing("made up", [Example(str(n), names[n % classes]) for n in range(count)])
+    embedder, config = StandIn(load_backbone(), classes=classes), Config()
     pipeline = Pipeline(Translator.from_pretrained(), load_embedder=lambda: embedder)
-    first, more = listing(range(count)), listing(range(count, count + 100))
-    with tempfile.TemporaryDirectory() as name:
-        started, folder = time.process_time(), Path(name)
-        dataset = Dataset.of(first, classes_of(first, None), config)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HYBRIDCBM_CACHE"], started = folder, time.process_time()
+        dataset = Dataset.of(listing, classes_of(listing, None), config)
         model = with_figures(pipeline.train(dataset, config, check_names=False))
-        checkpoint.save(model, folder)
-        figures = {"seconds": time.process_time() - started, "peak": peak_memory()}
-        print(f"{count} photos. {accuracy_lines(model)[0]}", flush=True)
-        figures["stored"] = sum(file.stat().st_size for file in folder.glob("pictures-*")) / count
-        train = model.data.splits["train"]
-        figures["regions"] = (train.patches.nbytes + train.blocks.nbytes) / len(train)
-        del model, train
-
-        pipeline = Pipeline(pipeline.translator, load_embedder=lambda: embedder)
-        model = load_model(folder)
-        dataset = Dataset.adding_to(model.data, more, classes_of(more, None))
-        checkpoint.save(pipeline.train(dataset, config, model, check_names=False), folder)
-    return figures | {"peak when growing": peak_memory()}
-
-
-def peak_memory() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pictures", type=int, nargs="+", default=(2000, 20_000))
-    counts, seconds = parser.parse_args().pictures, []
-    for count in counts:
-        # Each in a process of its own, since the peak of memory never falls.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            found = pool.submit(measure, count).result()
-        seconds.append(found["seconds"])
-        print(f"  training and saving: {found['seconds']:.0f} CPU seconds")
-        peaks = found["peak"] / 1e9, found["peak when growing"] / 1e9
-        print("  peak memory, with the encoder: {:.2f} GB, and {:.2f} GB to add 100".format(*peaks))
-        sizes = found["stored"] / 1e3, found["regions"] / 1e3
-        print("  stored for a picture: {:.1f} KB, of which {:.1f} KB are regions".format(*sizes))
-    ratios = counts[-1] / counts[0], seconds[-1] / seconds[0]
-    print("{:.0f} times the photos take {:.1f} times as long.".format(*ratios))
+        checkpoint.save(model, Path(folder, "model"))
+        accuracy, seconds = accuracy_lines(model)[0], time.process_time() - started
+        stored = sum(file.stat().st_size for file in Path(folder, "model").iterdir())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"{count:,} pictures in {classes} classes, with {len(model.bank)} concepts. {accuracy}")
+    print(f"  {seconds:.0f} CPU seconds; a peak of {peak / 1e9:.2f} GB, with the encoder", end="; ")
+    print(f"{stored / 1e9:.2f} GB stored", flush=True)
+    return seconds
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pictures", type=int, nargs="+", default=(20_000, 200_000))
+    parser.add_argument("--classes", type=int, default=1000)
+    arguments, times = parser.parse_args(), []
+    for count in (counts := arguments.pictures):
+        # Each in a process of its own, since the peak of memory never falls.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            times.append(pool.submit(measure, count, arguments.classes).result())
+    more, longer = counts[-1] / counts[0], times[-1] / times[0]
+    print(f"{more:.0f} times the pictures take {longer:.1f} times as long.")

@@ -19,8 +19,6 @@ SAMPLE_PICTURES = 9
 CATEGORIES = 30
 # Of a phrase, or of the name of a class or a project.
 LETTERS = 200
-# Regions take 30 KB a picture in a model, and six times that in the cache.
-PICTURES_WITH_REGIONS = 50_000
 
 
 def require_at_most(count: int, most: int, what: str, where: object) -> None:

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridcbm import limits
-from hybridcbm.data.embedding import fit_projection, with_regions
+from hybridcbm.data.embedding import with_new_regions
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.errors import HybridCBMError
@@ -36,22 +35,16 @@ def with_regions_added(
     if decisions.repairs or decisions.examples is not None or data.others:
         cause = "its repairs, taught concepts or pictures of no class would be lost"
         raise HybridCBMError(f"{_CANNOT} {cause}. {_INSTEAD}")
-    count = sum(map(len, data.splits.values()))
-    limits.require_at_most(count, limits.PICTURES_WITH_REGIONS, "pictures for regions", "The model")
-    for pictures in data.splits.values():
-        _encode_again(pictures, embedder)
-    reference, train = reference_for(embedder), data.splits["train"]
-    projection = embedder.processes.on_main(lambda: fit_projection(train, embedder, reference))
-    splits = {name: with_regions(own, embedder, projection) for name, own in data.splits.items()}
-    return replace(data, splits=splits, reference=reference, projection=projection)
+    _require_unchanged(data.pictures, embedder)
+    return with_new_regions(replace(data, reference=reference_for(embedder)), embedder)
 
 
-def _encode_again(pictures: FeatureSet, embedder: Embedder) -> None:
-    """This puts their regions in the cache. Each file must still be the picture that it was."""
-    files = [pictures.file(row) for row in range(len(pictures))]
+def _require_unchanged(pictures: FeatureSet, embedder: Embedder) -> None:
+    """Each file must still be the picture that it was."""
+    files = pictures.file_list
     if any(file is None for file in files):
         raise HybridCBMError(f"{_CANNOT} it does not know where its pictures are. {_INSTEAD}")
-    found = embedder.readable_pictures(files, regions=True)
+    found = embedder.readable_pictures(files)
     is_same = (unit(found.vectors) * unit(pictures.vectors)).sum(1) > SAME_IN_ANOTHER_MODE
     for row in sorted({*found.failures, *np.flatnonzero(~is_same).tolist()}):
         raise HybridCBMError(f"{_CANNOT} {files[row]} is gone or has changed. {_INSTEAD}")

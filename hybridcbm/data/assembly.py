@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from hybridcbm import limits
 from hybridcbm.config import Config
 from hybridcbm.data.class_matching import merged_classes, report_on_classes
 from hybridcbm.data.dataset import Dataset, trainable
-from hybridcbm.data.embedding import fit_projection, labelled, readable, with_regions
+from hybridcbm.data.embedding import fit_projection, labelled, readable, unembedded
 from hybridcbm.data.growing import Twins, joined_to, with_relabels
 from hybridcbm.data.name_check import warn_of_contradicted_names
 from hybridcbm.data.readers.groups import NO_RULE, with_remembered_groups
@@ -60,7 +59,16 @@ def assemble(
     remembered = earlier.group_by if earlier else None
     rule = dataset.listing.group_by or remembered
     listing = with_remembered_groups(dataset.listing, rule)
-    listing, pictures = readable(listing, embedder, has_regions, dataset.embedded)
+    reference = earlier.reference if earlier and projection else reference_for(embedder)
+    identified = None
+    if has_regions and projection is None:
+        # It comes first, so that each picture's regions can be reduced as soon as it is encoded.
+        files = [example.picture for example in listing.examples]
+        identified = embedder.identify(files)
+        is_seen = np.array([example.split != "test" for example in listing.examples])
+        seen = unembedded(files, identified.digests).take(is_seen)
+        projection = fit_projection(seen, embedder, reference)
+    listing, pictures = readable(listing, embedder, projection, dataset.embedded, identified)
     if not grown:
         listing, pictures = _of_trainable_classes(listing, pictures, dataset.classes)
     elif grown.is_normalised:
@@ -73,12 +81,7 @@ def assemble(
     pictures = labelled(pictures, listing.examples, places, class_ids)
     pictures, decisions = with_relabels(pictures, listing.examples, classes, decisions)
     sides = np.array([each.split or UNPLACED for each in listing.examples], object)
-
-    reference = earlier.reference if earlier and projection else reference_for(embedder)
-    if has_regions and projection is None:
-        seen = pictures.take(sides != "test")
-        projection = embedder.processes.on_main(lambda: fit_projection(seen, embedder, reference))
-    pool = Pool(with_regions(pictures, embedder, projection), sides, np.ones(len(sides), bool))
+    pool = Pool(pictures, sides, np.ones(len(sides), bool))
     if grown and twins:
         pool = joined_to(grown, pool, twins, shown_names(classes))
     others, unreadable = _others(dataset, embedder, projection, earlier, pictures)
@@ -139,8 +142,7 @@ def _why_no_regions(
     are_small: bool,
 ) -> str | None:
     """None if the pictures get regions, and empty if the user has asked for none."""
-    count, most = len(dataset.listing.examples), limits.PICTURES_WITH_REGIONS
-    if not (config.regions and config.solver == "fast" and count):
+    if not (config.regions and config.solver == "fast" and dataset.listing.examples):
         return ""
     encoder = embedder.encoder
     causes = {
@@ -148,7 +150,6 @@ def _why_no_regions(
         f"the encoder {encoder.name} cannot divide a picture": not encoder.has_regions,
         "most pictures are too small to have parts, at under 112 by 112 pixels": are_small,
         "the model was trained without regions": grown is not None and not grown.is_of_thumbnails,
-        f"there are over {most:,} pictures": count > most,
     }
     return next((cause for cause, holds in causes.items() if holds), None)
 
@@ -169,8 +170,8 @@ def _others(
     if dataset.listing.others:
         listing = Listing(dataset.listing.source, dataset.listing.others)
         given = None if dataset.embedded is None else dataset.embedded[-len(listing.examples) :]
-        listing, pictures = readable(listing, embedder, projection is not None, given)
-        parts.append(with_regions(pictures, embedder, projection))
+        listing, pictures = readable(listing, embedder, projection, given)
+        parts.append(pictures)
         skipped = listing.skipped
     if not any(parts):
         return None, skipped

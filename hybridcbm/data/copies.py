@@ -19,9 +19,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from hybridcbm.data import overlay
-from hybridcbm.data.neighbours import Index, Neighbours
+from hybridcbm.data.neighbours import Index, Neighbours, at_once
 from hybridcbm.encoders.region_tower import BLOCK_GRID
 from hybridcbm.encoders.sketch import SKETCH_SIDE
+from hybridcbm.runtime.processes import CPU
+from hybridcbm.runtime.rows import Rows
 
 # Roboflow turns NAME.jpg into NAME_jpg.rf.HASH.jpg, and again if an export is uploaded once more.
 _ROBOFLOW_NAME = re.compile(r"(.+?_[0-9a-z]+)(?:[.-]rf[.-][0-9a-z]+_[a-z]+)*\.rf\.[0-9a-z]+\.\w+")
@@ -64,7 +66,10 @@ def family(name: str) -> str | None:
 
 
 def copy_pairs(
-    embeddings: np.ndarray, sketches: np.ndarray | None, patches: np.ndarray | None
+    embeddings: np.ndarray,
+    sketches: np.ndarray | None,
+    patches: np.ndarray | Rows | None,
+    device: torch.device = CPU,
 ) -> np.ndarray:
     """Pairs of row numbers, M by 2, whose connected components are the groups.
 
@@ -78,7 +83,8 @@ def copy_pairs(
         _digests(embeddings, sketches), return_index=True, return_inverse=True
     )
     while len(rows) > 1:
-        merged = _components(_matches(rows, embeddings, sketches, patches), len(rows))
+        with device:  # Every tensor of the search is made there.
+            merged = _components(_matches(rows, embeddings, sketches, patches), len(rows))
         before = len(rows)
         rows, groups = rows[np.unique(merged, return_index=True)[1]], merged[groups]
         # Where copies abound they pass for the usual, so look again with one from each group.
@@ -101,13 +107,13 @@ def _matches(
     rows: np.ndarray,
     embeddings: np.ndarray,
     sketches: np.ndarray | None,
-    patches: np.ndarray | None,
+    patches: np.ndarray | Rows | None,
 ) -> Tensor:
     """Pairs of places in `rows`, from every way of comparing that the inputs allow."""
     vectors = _folded(lambda block: torch.tensor(embeddings[block]).float(), rows, _EMBEDDING_WIDTH)
     known = torch.zeros(len(rows), dtype=torch.bool)
     if sketches is not None:
-        known = torch.from_numpy(sketches.max(1)[rows] > 0)
+        known = torch.as_tensor(sketches.max(1)[rows] > 0)
     pairs = [torch.empty(0, 2, dtype=torch.long)]
     if not known.all():
         # There may be a million such rows. The quick search misses a few near-exact repeats.
@@ -115,7 +121,9 @@ def _matches(
         repeats = _standing_out(near, _AS_A_REPEAT)
         pairs.append(repeats[~known[repeats].all(1)])
     if sketches is not None and known.sum() > 1:
-        grids = torch.from_numpy(sketches[rows[known.numpy()]]).view(-1, SKETCH_SIDE, SKETCH_SIDE)
+        grids = torch.as_tensor(sketches[rows[known.cpu().numpy()]]).view(
+            -1, SKETCH_SIDE, SKETCH_SIDE
+        )
         pairs.append(known.nonzero()[:, 0][_altered_copies(grids, vectors[known])])
     if patches is not None:
         places = _folded(lambda block: _places(patches[block]), rows, _PATCH_WIDTH)
@@ -198,18 +206,22 @@ def _islands(near: Neighbours, mirror_distances: Tensor) -> Tensor:
         sizes = np.bincount(groups)[groups]
         isolated = sizes == np.bincount(wider)[wider]
         # A match that a picture's own mirror image nearly equals shows only a symmetrical subject.
-        symmetrical = np.bincount(groups, mirror_distances.numpy() < _ISLAND_GAP * link)[groups]
+        symmetrical = np.bincount(groups, mirror_distances.cpu().numpy() < _ISLAND_GAP * link)[
+            groups
+        ]
         # What much of a set shares is its subject, or the view from a fixed camera.
         small = sizes <= max(_USUAL_RANK, total / 3)
-        on_island = torch.from_numpy(isolated & small & (symmetrical < sizes / 2))
+        on_island = torch.as_tensor(isolated & small & (symmetrical < sizes / 2))
         found.append(pairs[on_island[pairs[:, 0]]])
     return torch.cat(found)
 
 
-def _places(patches: np.ndarray) -> Tensor:
+def _places(patches: np.ndarray | Rows) -> Tensor:
     """What is where in each picture, less what is everywhere in it, which its class shares."""
     side = math.isqrt(patches.shape[1])
-    grids = torch.tensor(patches).float().unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    grids = (
+        torch.as_tensor(np.array(patches)).float().unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    )
     # On a coarser grid, an object may lie a little differently.
     grids = F.adaptive_avg_pool2d(grids, min(side, BLOCK_GRID))
     return (grids - grids.mean((2, 3), keepdim=True)).flatten(1)
@@ -218,13 +230,13 @@ def _places(patches: np.ndarray) -> Tensor:
 def _folded(read: Callable[[np.ndarray], Tensor], rows: np.ndarray, width: int) -> Tensor:
     """Directions from the set's mean, narrowed by adding up columns with random signs."""
     columns = read(rows[:1]).shape[1]
-    signs = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], columns)).float()
+    signs = torch.as_tensor(np.random.default_rng(0).choice([-1, 1], columns)).float()
     width = min(width, columns)
-    blocks = torch.arange(len(rows)).split(256)
+    blocks = torch.arange(len(rows)).split(at_once(256))
     folded = torch.empty(len(rows), width, dtype=torch.float16)
     total = torch.zeros(width)
     for block in blocks:
-        signed = F.pad(F.normalize(read(rows[block.numpy()])) * signs, (0, -columns % width))
+        signed = F.pad(F.normalize(read(rows[block.cpu().numpy()])) * signs, (0, -columns % width))
         narrow = signed.view(len(block), -1, width).sum(1)
         folded[block], total = narrow.half(), total + narrow.sum(0)
     for block in blocks:
@@ -239,5 +251,5 @@ def _pairs(near: Neighbours, chosen: Tensor) -> Tensor:
 
 
 def _components(pairs: Tensor, total: int) -> np.ndarray:
-    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T.numpy())), (total, total))
+    links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T.cpu().numpy())), (total, total))
     return connected_components(links, directed=False)[1]

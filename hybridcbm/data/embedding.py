@@ -1,7 +1,9 @@
 """From picture files to the rows that a model keeps of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,44 +11,55 @@ from PIL import Image
 from hybridcbm.budgets import LARGE_SAMPLE, SMALL_SAMPLE
 from hybridcbm.data.copies import family
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.encoders.embedder import Embedded, Embedder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture
-from hybridcbm.encoders.space import Encoded, Reference, as_embeddings, tensor
+from hybridcbm.encoders.embedder import Embedded, Embedder, Identified
+from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.space import Reference, as_embeddings
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.method.data import TrainingData
 from hybridcbm.method.pictures import FeatureSet, id_of, objects
-from hybridcbm.method.regions import Projection, to_bytes
+from hybridcbm.method.regions import Projection
+
+
+def unembedded(pictures: Sequence[Picture], digests: Sequence[bytes]) -> FeatureSet:
+    """A row for each picture, with only its file, its id and the label 0."""
+    ids = np.array(list(map(id_of, digests)), np.int64)
+    return FeatureSet(np.empty((len(ids), 0)), np.zeros_like(ids), objects(pictures), ids)
 
 
 def rows_of(found: Embedded, pictures: Sequence[Picture]) -> FeatureSet:
     """A row for each picture, with the label 0. Those in `found.failures` hold nothing."""
-    ids = np.array(list(map(id_of, found.digests)), np.int64)
-    labels = np.zeros(len(ids), np.int64)
-    return FeatureSet(found.vectors, labels, objects(pictures), ids, sketches=found.sketches)
+    columns: dict[str, Any] = {"vectors": found.vectors, "sketches": found.sketches} | found.regions
+    if found.regions:  # The detail is small, and is often looked at, so it stays in memory.
+        columns["detail"] = np.asarray(columns["detail"])
+    return replace(unembedded(pictures, found.digests), **columns)
 
 
 def embedded(
     pictures: Sequence[Picture], embedder: Embedder, projection: Projection | None
 ) -> FeatureSet:
-    """With regions, if there is a projection. Raises `UnreadablePicture`."""
-    found = embedder.readable_pictures(pictures, regions=projection is not None)
-    for row, cause in sorted(found.failures.items()):
-        raise UnreadablePicture(pictures[row], cause)
-    return with_regions(rows_of(found, pictures), embedder, projection)
+    """The pictures' rows, with regions if there is a projection. Raises `UnreadablePicture`."""
+    found = embedder.readable_pictures(pictures, reduction=projection)
+    return rows_of(found.require_all(pictures), pictures)
 
 
 def readable(
-    listing: Listing, embedder: Embedder, regions: bool, embeddings: np.ndarray | None = None
+    listing: Listing,
+    embedder: Embedder,
+    projection: Projection | None,
+    embeddings: np.ndarray | None = None,
+    identified: Identified | None = None,
 ) -> tuple[Listing, FeatureSet]:
     """The listing with what cannot be read skipped, and a row for each example that is left.
 
-    With `regions`, the same pass puts those in the cache. `embeddings` stand in for the files.
+    With a `projection`, the rows have regions. `embeddings` stand in for the files.
     """
     if embeddings is not None:
         vectors = as_embeddings(embeddings, embedder.encoder.space).astype(np.float16)
         vectors = vectors[: len(listing.examples)]
         return listing, FeatureSet(vectors, np.zeros(len(vectors), np.int64))
     files = [each.picture for each in listing.examples]
-    found = embedder.readable_pictures(files, regions=regions)
+    projection = projection if isinstance(projection, Projection) else None  # FORWARD (was a bool)
+    found = embedder.readable_pictures(files, reduction=projection, identified=identified)
     examples = [each for row, each in enumerate(listing.examples) if row not in found.failures]
     listing = replace(listing, examples=examples, skipped=list(listing.skipped))
     for row, cause in sorted(found.failures.items()):
@@ -86,45 +99,40 @@ def labelled(
 
 def fit_projection(
     pictures: FeatureSet, embedder: Embedder, reference: Reference | None, tiles: int = 1
-) -> Projection:
+) -> Projection | None:
+    """The projection that suits the pictures with the lowest ids. None if none can be read."""
     assert reference is not None and reference.block_centre is not None
-    some = pictures.take(np.argsort(pictures.ids)[:SMALL_SAMPLE])
-    rng, patches, blocks = np.random.default_rng(0), list[np.ndarray](), list[np.ndarray]()
-    for encoded in _regions(some, embedder, tiles):
-        for sample, regions in ((patches, encoded.patches), (blocks, encoded.blocks)):
-            assert regions is not None
-            share = LARGE_SAMPLE / (len(some) * regions.shape[1])
-            sample.append(regions[rng.random(regions.shape[:2]) < share])
-    found = Projection.fit(np.concatenate(patches), np.concatenate(blocks), reference.block_centre)
-    return replace(found, tiles=tiles)
+    some = pictures.take(np.argsort(pictures.ids)[:SMALL_SAMPLE]).file_list
+    found = embedder.readable_pictures(some, "Sampling regions", regions=tiles == 1)
+    if not (some := [file for row, file in enumerate(some) if row not in found.failures]):
+        return None
+
+    def fit(centre: np.ndarray) -> Projection:
+        rng, patches, blocks = np.random.default_rng(0), list[np.ndarray](), list[np.ndarray]()
+        for encoded in embedder.regions(some, "Sampling regions", tiles=tiles):
+            for sample, regions in ((patches, encoded.patches), (blocks, encoded.blocks)):
+                assert regions is not None
+                share = LARGE_SAMPLE / (len(some) * regions.shape[1])
+                sample.append(regions[rng.random(regions.shape[:2]) < share])
+        return Projection.fit(np.concatenate(patches), np.concatenate(blocks), centre)
+
+    return replace(embedder.processes.on_main(partial(fit, reference.block_centre)), tiles=tiles)
 
 
 def with_regions(
     pictures: FeatureSet, embedder: Embedder, projection: Projection | None
 ) -> FeatureSet:
-    if projection is None:
-        return pictures
-    stored: dict[str, np.ndarray] = {}
-    start = 0
-    for encoded in _regions(pictures, embedder, projection.tiles):
-        assert encoded.patches is not None and encoded.blocks is not None
-        views = {
-            "patches": to_bytes(projection.patches(tensor(encoded.patches))),
-            "blocks": to_bytes(projection.blocks(tensor(encoded.blocks))),
-        }
-        # Never zero, which stands for unknown.
-        views["detail"] = np.clip(np.asarray(encoded.detail), 1e-6, None).astype(np.float16)
-        # They are written into their places, since joining batches would take twice the room.
-        for name, batch in views.items():
-            if start == 0:
-                stored[name] = np.empty((len(pictures), *batch.shape[1:]), batch.dtype)
-            stored[name][start : start + len(batch)] = batch
-        start += len(encoded)
-    return replace(pictures, **stored)
+    """The same rows, with regions from their files. Raises `UnreadablePicture`."""
+    new = embedded(pictures.file_list, embedder, projection)
+    return replace(pictures, patches=new.patches, blocks=new.blocks, detail=new.detail)
 
 
-def _regions(pictures: FeatureSet, embedder: Embedder, tiles: int) -> Iterator[Encoded]:
-    return embedder.regions(list(map(pictures.file, range(len(pictures)))), tiles=tiles)
+def with_new_regions(data: TrainingData, embedder: Embedder, tiles: int = 1) -> TrainingData:
+    """The data with a new projection, and with all its pictures' regions under that."""
+    projection = fit_projection(data.splits["train"], embedder, data.reference, tiles)
+    splits = {name: with_regions(own, embedder, projection) for name, own in data.splits.items()}
+    others = data.others and with_regions(data.others, embedder, projection)
+    return replace(data, projection=projection, splits=splits, others=others)
 
 
 def _tags(example: Example, class_id: str) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.budgets import SAMPLE, VALUES_AT_ONCE, WIDE_ROWS_AT_ONCE
+from hybridcbm.runtime.processes import room_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class Index:
 
 def _cell_centres(vectors: Tensor) -> Tensor:
     """One step of k-means on a sample, which is enough to even out the cells."""
-    if len(vectors) <= SAMPLE:  # Comparing all with all is as quick as dividing them.
+    if len(vectors) <= at_once(SAMPLE):  # Comparing all with all is as quick as dividing them.
         return vectors[:1].float()
     count = min(len(vectors) // WIDE_ROWS_AT_ONCE, math.isqrt(len(vectors)))
     sample = vectors[: 64 * count].float()
@@ -87,5 +88,10 @@ def _nearest_centres(vectors: Tensor, centres: Tensor, count: int) -> Tensor:
     return nearest
 
 
+def at_once(on_a_cpu: int) -> int:
+    """How many values or rows the device that is in use should take at once."""
+    return on_a_cpu * room_on(torch.get_default_device())
+
+
 def _blocks(rows: Tensor, width: int) -> Iterator[Tensor]:
-    yield from rows.split(VALUES_AT_ONCE // max(width, 1024) + 1)
+    yield from rows.split(at_once(VALUES_AT_ONCE) // max(width, 1024) + 1)

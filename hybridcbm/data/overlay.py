@@ -7,14 +7,14 @@ moves points. Those are as `grid_sample` has them: a picture runs from -1 to 1.
 import itertools
 import math
 from collections.abc import Iterator
-from functools import cache
+from itertools import starmap
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.budgets import WIDE_ROWS_AT_ONCE
-from hybridcbm.data.neighbours import Neighbours
+from hybridcbm.data.neighbours import Neighbours, at_once
 from hybridcbm.encoders.sketch import SKETCH_SIDE
 
 # Each band of detail lies between two blurs, whose widths are in cells of the sketch. A wider
@@ -44,7 +44,8 @@ def layouts(sketches: Tensor) -> Iterator[Tensor]:
         yield _turned(upright, turn).flatten(1)
     for x, y in itertools.product(_LAYOUT_SHIFTS, repeat=2):
         # Unmoved it would be the first again, so that one is zoomed.
-        yield _coarse(bands, _pose(0, 1 if x or y else min(_ZOOMS), x, y)).flatten(1)
+        pose = torch.tensor(_pose(0, 1 if x or y else min(_ZOOMS), x, y))
+        yield _coarse(bands, pose).flatten(1)
 
 
 def plain_distances(sketches: Tensor, others: Tensor) -> Tensor:
@@ -63,6 +64,7 @@ class Overlay:
     def __init__(self, sketches: Tensor) -> None:
         self._outlines, self._detail = _bands(sketches, _OUTLINES), _bands(sketches, _DETAIL)
         self._coarse = _coarse(self._outlines, torch.eye(3))
+        self._starts, self._turns = _starting_poses(), _turn_poses()
 
     def rough_distances(self, others: Tensor) -> Neighbours:
         """From each picture to its row of `others`, by outlines alone, for a shortlist."""
@@ -76,8 +78,8 @@ class Overlay:
         distances = torch.empty(others.shape)
         for block in _blocks(others):
             best = self._pose_scores(rows[block], others[block], turns).argmax(2).flatten()
-            starts = _starting_poses()
-            poses = starts[best % len(starts)] @ _turn_poses()[turns.start + best // len(starts)]
+            turn, start = turns.start + best // len(self._starts), best % len(self._starts)
+            poses = self._starts[start] @ self._turns[turn]
             moving = self._detail[rows[block].repeat_interleave(others.shape[1])].float()
             fixed = self._detail[others[block].flatten()].float()
             distances[block] = _refined_distances(moving, fixed, poses).view(len(block), -1)
@@ -85,7 +87,7 @@ class Overlay:
 
     def _pose_scores(self, rows: Tensor, others: Tensor, turns: range) -> Tensor:
         """Correlations of outlines: rows, by others, by each turn in each starting pose."""
-        posed, coarse = _coarse(self._outlines[rows], _starting_poses()), self._coarse[others]
+        posed, coarse = _coarse(self._outlines[rows], self._starts), self._coarse[others]
         theirs = torch.stack([_turned(coarse, turn) for turn in turns], 2)
         scores = theirs.flatten(3).flatten(1, 2) @ posed.flatten(2).mT
         return scores.view(*others.shape, -1)
@@ -119,7 +121,7 @@ def _refined_distances(moving: Tensor, fixed: Tensor, poses: Tensor) -> Tensor:
 def _bands(sketches: Tensor, blurs: tuple[float, float]) -> Tensor:
     """At even contrast, so that an outline which a subject always has cannot drown the rest."""
     bands = torch.empty(sketches.shape, dtype=torch.float16)
-    for block in torch.arange(len(sketches)).split(WIDE_ROWS_AT_ONCE):
+    for block in torch.arange(len(sketches)).split(at_once(WIDE_ROWS_AT_ONCE)):
         grey = sketches[block].float()
         band = _blurred(grey, blurs[0]) - _blurred(grey, blurs[1])
         bands[block] = (band / (_blurred(band.square(), blurs[1]) + _GREY_NOISE**2).sqrt()).half()
@@ -139,7 +141,7 @@ def _coarse(bands: Tensor, poses: Tensor) -> Tensor:
     points = (_points(_COARSE_SIDE, _COARSE_REACH) @ poses.mT).view(1, -1, _COARSE_SIDE**2, 3)
     values = [
         F.grid_sample(block[None].float(), points[..., :2], align_corners=False)[0]
-        for block in bands.split(WIDE_ROWS_AT_ONCE)
+        for block in bands.split(at_once(WIDE_ROWS_AT_ONCE))
     ]
     shape = len(bands), *poses.shape[:-2], _COARSE_SIDE, _COARSE_SIDE
     return F.normalize(torch.cat(values), dim=2).view(shape)
@@ -155,7 +157,6 @@ def _inside(places: Tensor) -> Tensor:
     return across * down
 
 
-@cache
 def _points(side: int, reach: float = 1.0) -> Tensor:
     """The middles of a grid's cells, row by row, each as x, y and 1."""
     steps = reach * ((2 * torch.arange(side) + 1) / side - 1)
@@ -163,18 +164,15 @@ def _points(side: int, reach: float = 1.0) -> Tensor:
     return torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1)
 
 
-@cache
 def _starting_poses() -> Tensor:
-    settings = itertools.product(_DEGREES, _ZOOMS, _SHIFTS, _SHIFTS)
-    return torch.stack([_pose(*setting) for setting in settings])
+    return torch.tensor(list(starmap(_pose, itertools.product(_DEGREES, _ZOOMS, _SHIFTS, _SHIFTS))))
 
 
-def _pose(degrees: float, zoom: float, x: float, y: float) -> Tensor:
+def _pose(degrees: float, zoom: float, x: float, y: float) -> list[list[float]]:
     cos, sin = zoom * math.cos(math.radians(degrees)), zoom * math.sin(math.radians(degrees))
-    return torch.tensor([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
+    return [[cos, -sin, x], [sin, cos, y], [0, 0, 1]]
 
 
-@cache
 def _turn_poses() -> Tensor:
     """For each turn, the matrix that takes a point to where `_turned` puts it."""
     corners = _points(2)
@@ -183,4 +181,4 @@ def _turn_poses() -> Tensor:
 
 
 def _blocks(others: Tensor) -> tuple[Tensor, ...]:
-    return torch.arange(len(others)).split(WIDE_ROWS_AT_ONCE // others.shape[1])
+    return torch.arange(len(others)).split(at_once(WIDE_ROWS_AT_ONCE) // others.shape[1])

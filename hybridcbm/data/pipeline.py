@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from hybridcbm.config import Config
 from hybridcbm.data.adding_regions import with_regions_added
@@ -15,14 +17,17 @@ from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.data.tiling import with_tiles
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import Translator, find_translator
+from hybridcbm.method.accuracy import with_figures
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.fitting import Fitter
+from hybridcbm.method.fitting import Fitter, warn_of_pictures_left_behind
 from hybridcbm.method.notices import report_on_phrases
 from hybridcbm.method.trained import Model
 from hybridcbm.method.zero_shot import zero_shot_model
 
 log = logging.getLogger(__name__)
+# Regions take 30 KB a picture. With more training pictures than this, a model carries a sample.
+_MOST_CARRIED, _SAMPLE_CARRIED = 50_000, 20_000
 
 
 def log_skipped(skipped: Sequence[Skipped]) -> None:
@@ -57,13 +62,15 @@ class Pipeline(Fitter):
             check_names = dataset.embedded is None
         model = self.fit(data, config, decisions, check_names)
         report_on_phrases(self.problem(model), model)
-        return model
+        return _with_fewer_pictures(model)
 
     def prepare(
         self, dataset: Dataset, config: Config, earlier: Model | None = None
     ) -> tuple[TrainingData, Decisions]:
         """Embed the pictures and the class names, and give each class its candidate phrases."""
         known, decisions = (earlier.data, earlier.decisions) if earlier else (None, Decisions())
+        if known:
+            warn_of_pictures_left_behind(known)
         data, decisions, skipped = assemble(dataset, self.embedder, config, known, decisions)
         self.runtime.processes.on_main(lambda: self.report_skipped(skipped))
         if known and known.is_of_thumbnails and not data.is_of_thumbnails and config.regions:
@@ -86,6 +93,21 @@ class Pipeline(Fitter):
         self, data: TrainingData, candidates: Candidates, config: Config
     ) -> TrainingData:
         return with_candidates(data, candidates, self.embedder, config)
+
+
+def _with_fewer_pictures(model: Model) -> Model:
+    """A large model with a sample of its training pictures. Its figures stay as they were."""
+    data, train = model.data, model.data.splits["train"]
+    if not model.has_regions or len(train) <= _MOST_CARRIED:
+        return model
+    held_out = np.concatenate([data.splits[split].groups for split in ("val", "test")])
+    ids = [train.even_sample(_SAMPLE_CARRIED).ids, *(fold.held_out for fold in model.folds)]
+    # A held-out picture's copy stays, since it keeps that picture out of the accuracy.
+    stays = np.isin(train.ids, np.concatenate(ids)) | np.isin(train.groups, held_out)
+    log.info("The model carries %d of its %d training pictures.", stays.sum(), len(train))
+    splits = {**data.splits, "train": train.take(stays)}
+    data = replace(data, splits=splits, left_behind=train.ids[~stays])
+    return replace(with_figures(model), data=data)
 
 
 def translator_of(model: Model) -> Translator | None:

@@ -1,7 +1,6 @@
 """Reading large pictures in tiles, if the user asks for that or held-out pictures gain by it."""
 
 import logging
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from PIL import Image
 
 from hybridcbm.budgets import A_GLANCE
 from hybridcbm.config import Config
-from hybridcbm.data.embedding import fit_projection, with_regions
+from hybridcbm.data.embedding import with_new_regions
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.tiles import side_for, tile_boxes
@@ -18,7 +17,7 @@ from hybridcbm.method.accuracy import paired_change
 from hybridcbm.method.data import FEW_PICTURES, SPLITS, TrainingData
 from hybridcbm.method.fitting import Fitter
 from hybridcbm.method.held_out import for_choosing
-from hybridcbm.runtime.progress import silent
+from hybridcbm.runtime.processes import Runtime
 
 log = logging.getLogger(__name__)
 _MOST_TILES = 4
@@ -52,7 +51,7 @@ def with_tiles(data: TrainingData, config: Config, embedder: Embedder) -> Traini
         "times as long, in training and for each answer. --tiles 1 reads a picture whole.",
         *(passes, count, passes + 1),
     )
-    return _tiled(data, count, embedder)
+    return with_new_regions(data, embedder, count)
 
 
 def _helpful_count(
@@ -68,7 +67,7 @@ def _helpful_count(
     agreed, settings = embedder.processes.on_main, Config(ratio=1, per_class=5, seed=config.seed)
 
     def is_right(data: TrainingData) -> np.ndarray:
-        held_out = for_choosing(Fitter().fit(data, settings))
+        held_out = for_choosing(Fitter(runtime=Runtime(device=embedder.device)).fit(data, settings))
         return held_out.is_right if held_out else np.ones(1, bool)
 
     whole = agreed(lambda: is_right(trial))
@@ -77,7 +76,7 @@ def _helpful_count(
         return 1
     message = "Trying tiles on %d pictures, which takes as long as encoding %d. --tiles skips this."
     log.info(message, trial.picture_count, trial.picture_count * len(tile_boxes(size, count)))
-    trial = _tiled(trial, count, embedder)
+    trial = with_new_regions(trial, embedder, count)
     tiled = agreed(lambda: is_right(trial))
     gain, reach = paired_change(whole, tiled)
     do_help = gain > _ASSURANCE * reach
@@ -110,16 +109,3 @@ def _trial_data(data: TrainingData, seed: int) -> TrainingData | None:
         projection=data.projection,
         is_multi_label=data.is_multi_label,
     )
-
-
-def _tiled(data: TrainingData, count: int, embedder: Embedder) -> TrainingData:
-    processes, everything = embedder.processes, data.with_others(data.pictures).without_regions()
-    files = [everything.file(row) for row in range(len(everything))]
-    share = files[processes.index :: processes.count]
-    processes.each(lambda: len(deque(embedder.regions(share, tiles=count), 0)))  # Into the cache.
-    train, quiet = data.splits["train"], replace(embedder, progress=silent)
-    projection = processes.on_main(lambda: fit_projection(train, quiet, data.reference, count))
-    splits = {name: with_regions(own, quiet, projection) for name, own in data.splits.items()}
-    splits = {name: own or splits["train"].take(slice(0)) for name, own in splits.items()}
-    others = data.others and with_regions(data.others, quiet, projection)
-    return replace(data, projection=projection, splits=splits, others=others)

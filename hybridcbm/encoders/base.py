@@ -4,29 +4,29 @@ import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from copy import copy
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from hybridcbm.budgets import AMPLE_SIDE
+from hybridcbm.budgets import AMPLE_SIDE, PICTURES_AT_ONCE
 from hybridcbm.encoders.eight_bits import pack, unpack
-from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
+from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, UnreadablePicture, load_picture
 from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.region_tower import RegionTower, joined_tiles
+from hybridcbm.encoders.region_tower import RegionTower, joined_tiles, mosaic_side
+from hybridcbm.encoders.sketch import sketch
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.encoders.tiles import side_for, tile_boxes, tiles_of
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.runtime.loader import load_batches
 
-Item = TypeVar("Item")
-Batch = TypeVar("Batch")
 _SIGNATURE_VALUES = 24
-_MOST_DECODERS, _SHORT_PHRASES_A_BATCH = 8, 64
+_SHORT_PHRASES_A_BATCH = 64
 # Two threads that use Apple's GPU at once kill the process, even through different encoders.
 _apple_gpu = threading.RLock()
 
@@ -39,6 +39,15 @@ class PicturePass(NamedTuple):
     embed_regions: Callable[[torch.Tensor], Sequence[torch.Tensor]]
     side: int = AMPLE_SIDE
     cache_prefix: str = ""
+
+
+class Decoded(NamedTuple):
+    """A batch of pictures, ready for the encoder. One with a cause of failure is a blank."""
+
+    pixels: Tensor
+    frames: Tensor
+    sketches: Tensor
+    failures: Sequence[str]
 
 
 class Encoder(ABC):
@@ -59,7 +68,7 @@ class Encoder(ABC):
     is_causal = False
     """Whether a phrase's embedding ignores the padding after it, which is then left out."""
     shortcut: PicturePass | None = None
-    """What encodes pictures in the fast mode. Text is the same in both modes."""
+    """What encodes pictures in the fast and half modes. Text is the same in all modes."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self.device = name, device
@@ -116,69 +125,76 @@ class Encoder(ABC):
 
     def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
         """Embed PIL images or paths, one row each."""
-        load = partial(load_picture, side=self.picture_pass.side)
-        return self.encode_loaded(_listed(pictures), load)[0]
+        return self.encode_packed(_listed(pictures), regions=False)[0]
 
     def encode_regions(self, pictures: Picture | Sequence[Picture], tiles: int = 1) -> Encoded:
         """Embeddings and regions, as the `Embedder` gives them but without its cache."""
-        load = partial(load_picture, side=self.picture_pass.side)
-        pictures, in_one_pass = _listed(pictures), self.has_regions and tiles == 1
-        embeddings, packed = self.encode_loaded(pictures, load, in_one_pass)
-        packed += [self.encode_tiles(picture, tiles) for picture in pictures if tiles > 1]
-        whole = embeddings.astype(np.float16).astype(np.float32)
-        return unpack(whole, packed) if packed else Encoded(whole)
+        whole, packed = self.encode_packed(_listed(pictures), self.has_regions, tiles)
+        return unpack(whole.astype(np.float16), packed)
 
-    def encode_loaded(
-        self, items: Sequence[Item], load: Callable[[Item], Image.Image], regions: bool = False
+    def encode_packed(
+        self, pictures: Sequence[Picture], regions: bool, tiles: int = 1
     ) -> tuple[np.ndarray, list[bytes]]:
-        """Embed the picture that `load` gives for each item. It is called on other threads.
+        """The embeddings and, if asked for, each picture's regions as the cache keeps them."""
+        embeddings, packed, waiting = [], list[bytes](), iter(pictures)
+        for batch in self.decode(pictures):
+            for cause, picture in zip(batch.failures, waiting, strict=False):
+                if cause:
+                    raise UnreadablePicture(picture, cause)
+            whole, *grids = self.embed(batch.pixels, regions and tiles == 1)
+            embeddings.append(whole.cpu().numpy())
+            packed += pack(*grids, frames=batch.frames) if grids else []
+        if regions and tiles > 1:
+            packed = [self._encode_tiles(picture, tiles) for picture in pictures]
+        return self._stacked(embeddings), packed
 
-        With `regions`, the list holds each picture's packed regions. Otherwise it is empty.
-        """
+    def decode(self, pictures: Sequence[Picture], workers: int = 0) -> Iterator[Decoded]:
+        """Batches of pixels. The next ones are decoded while the caller works on one."""
         way = self.picture_pass
-        packed: list[bytes] = []
 
-        def decode(item: Item) -> tuple[torch.Tensor, tuple[float, float]]:
-            picture = load(item)
-            return way.preprocess(picture), self.seen_box(picture.size)
+        def decode_one(picture: Picture) -> Decoded:
+            try:
+                image, failure = load_picture(picture, way.side), ""
+            except UnreadablePicture as error:
+                image, failure = Image.new("RGB", (8, 8)), error.cause
+            frame = torch.tensor(self.seen_box(image.size), dtype=torch.float32)
+            return Decoded(way.preprocess(image), frame, torch.tensor(sketch(image)), failure)
 
-        def embed(decoded: list[tuple[torch.Tensor, tuple[float, float]]]) -> torch.Tensor:
-            pixels, frames = zip(*decoded, strict=True)
-            if not regions:
-                return way.embed(torch.stack(pixels))
-            whole, *grids = way.embed_regions(torch.stack(pixels))
-            packed.extend(map(pack, *(each.cpu() for each in grids), frames))
-            return whole
+        return load_batches(decode_one, pictures, max(self.batch_size, PICTURES_AT_ONCE), workers)
 
-        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as decoders:
-            embeddings = self._encode(
-                items, lambda batch: list(decoders.map(decode, batch)), embed, self.batch_size
-            )
-        return embeddings, packed
+    @torch.no_grad()
+    def embed(self, pixels: Tensor, regions: bool) -> list[Tensor]:
+        """A batch's embeddings, and perhaps its patches, blocks and detail. They stay on CUDA."""
+        way = self.picture_pass
+        with exclusive_use(self.device):
+            parts = [
+                way.embed_regions(some) if regions else [way.embed(some)]
+                for some in pixels.split(self.batch_size)
+            ]
+            outputs = [torch.cat(own) if own[1:] else own[0] for own in zip(*parts, strict=True)]
+            return outputs if self.device.type == "cuda" else [own.cpu() for own in outputs]
 
-    def encode_tiles(self, picture: Picture, count: int) -> bytes:
+    def _encode_tiles(self, picture: Picture, count: int) -> bytes:
         """One picture's packed regions, from `count` tiles along its longer side."""
         image = load_picture(picture, side_for(count))
         boxes = tile_boxes(image.size, count)
         tiles = self.encode_regions(tiles_of(image, boxes))
         grids = [torch.from_numpy(each) for each in (tiles.patches, tiles.blocks, tiles.detail)]
-        patches, blocks, detail = joined_tiles(grids, torch.from_numpy(boxes), count)
-        return pack(patches, blocks, detail, (1, 1))
+        joined = joined_tiles(grids, torch.from_numpy(boxes), count)
+        return pack(*(grid[None] for grid in joined), frames=torch.ones(1, 2))[0]
 
+    @torch.no_grad()
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
         """Embed phrases, one row each."""
-
-        def embed(tokens: torch.Tensor) -> torch.Tensor:
-            return self._embed_tokens(tokens.to(self.device))
-
         phrases = [phrases] if isinstance(phrases, str) else phrases
-        if not self.is_causal:
-            return self._encode(phrases, self._tokens, embed, self.batch_size)
-        # A batch is as long as its longest phrase.
+        # Phrases of like length share a batch, so that little of it is padding.
         order = np.argsort([len(phrase) for phrase in phrases], kind="stable")
-        ordered = [phrases[row] for row in order]
-        size = max(self.batch_size, _SHORT_PHRASES_A_BATCH)
-        return self._encode(ordered, self._tokens, embed, size)[order.argsort()]
+        size, embeddings = max(self.batch_size, _SHORT_PHRASES_A_BATCH * self.is_causal), []
+        for start in range(0, len(order), size):
+            tokens = self._tokens([phrases[row] for row in order[start : start + size]])
+            with exclusive_use(self.device):
+                embeddings.append(self._embed_tokens(tokens.to(self.device)).cpu().numpy())
+        return self._stacked(embeddings)[order.argsort()]
 
     def seen_box(self, size: tuple[int, int]) -> tuple[float, float]:
         """The shares of a picture's width and height that survive the encoder's cropping."""
@@ -201,13 +217,26 @@ class Encoder(ABC):
     @property
     def batch_size(self) -> int:
         # On a CPU, larger batches only fall out of its caches.
-        return 8 if self.device.type == "cpu" else 128
+        return {"cpu": 8, "cuda": 256 if self.shortcut else 128}.get(self.device.type, 128)
+
+    @property
+    def outruns_the_disk(self) -> bool:
+        """Whether it encodes pictures sooner than their full regions could be stored."""
+        return self.device.type == "cuda" and self.space.mode != "fast"
+
+    @cached_property
+    def _grid_sizes(self) -> tuple[int, int]:
+        _, patches, blocks, _ = self.embed(next(self.decode([_test_card()])).pixels, True)
+        return patches.shape[1], blocks.shape[1]
+
+    def region_counts(self, tiles: int) -> tuple[int, int]:
+        """How many patches and blocks a picture has, when it is read in so many tiles."""
+        side = mosaic_side(self._grid_sizes[0], tiles)
+        return self._grid_sizes if tiles == 1 else (side**2, (side // 2) ** 2)
 
     @cached_property
     def space(self) -> EmbeddingSpace:
-        ramp = Image.linear_gradient("L")
-        picture = Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L")))
-        probes = np.concatenate([self.encode_images([picture]), self.encode_text(["a red bird"])])
+        probes = np.concatenate([self.encode_images(_test_card()), self.encode_text("a red bird")])
         probes /= np.linalg.norm(probes, axis=1, keepdims=True)
         values = probes[:, :_SIGNATURE_VALUES].astype(float).round(5).ravel()
         return EmbeddingSpace(self.name, probes.shape[1], tuple(values))
@@ -222,26 +251,8 @@ class Encoder(ABC):
                 digest.update(values[:: len(values) // 4096 + 1].cpu().numpy().tobytes())
         return digest.hexdigest()[:24]
 
-    def _encode(
-        self,
-        items: Sequence[Item],
-        prepare: Callable[[Sequence[Item]], Batch],
-        embed: Callable[[Batch], torch.Tensor],
-        size: int,
-    ) -> np.ndarray:
-        if len(items) == 0:
-            return np.empty((0, self.space.width), np.float32)
-        rows = []
-        # The next batch is decoded while the model works on this one.
-        with ThreadPoolExecutor(1) as decoder, torch.inference_mode():
-            upcoming = decoder.submit(prepare, items[:size])
-            for end in range(size, len(items) + size, size):
-                batch = upcoming.result()
-                if end < len(items):
-                    upcoming = decoder.submit(prepare, items[end : end + size])
-                with exclusive_use(self.device):
-                    rows.append(embed(batch).float().cpu().numpy())
-        return np.concatenate(rows)
+    def _stacked(self, batches: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(batches) if batches else np.empty((0, self.space.width), np.float32)
 
 
 @contextmanager
@@ -271,3 +282,8 @@ def before_projection(encoder: Encoder) -> Encoder | None:
 
 def _listed(pictures: Picture | Sequence[Picture]) -> Sequence[Picture]:
     return [pictures] if isinstance(pictures, PICTURE_TYPES) else pictures
+
+
+def _test_card() -> Image.Image:
+    ramp = Image.linear_gradient("L")
+    return Image.merge("RGB", (ramp, ramp.rotate(90), Image.radial_gradient("L")))

@@ -15,19 +15,21 @@ def rounded(regions: Tensor) -> Tensor:
     return offsets + steps * levels + (regions - fixed)
 
 
-def pack(patches: Tensor, blocks: Tensor, detail: Tensor, frame: tuple[float, float]) -> bytes:
-    """One picture's regions, as the cache keeps them."""
-    arrays = {"frame": np.array(frame, np.float32), "detail": detail.float().numpy()}
+def pack(patches: Tensor, blocks: Tensor, detail: Tensor, frames: Tensor) -> list[bytes]:
+    """Each picture's regions, as the cache keeps them."""
+    tensors = {"frame": frames, "detail": detail}
     for name, regions in (("patches", patches), ("blocks", blocks)):
-        levels, offsets, steps = _to_levels(regions)
-        parts = {"levels": levels.to(torch.uint8), "offsets": offsets, "steps": steps}
-        arrays |= {f"{name}.{part}": each.contiguous().numpy() for part, each in parts.items()}
-    return save(arrays)
+        levels, tensors[f"{name}.offsets"], tensors[f"{name}.steps"] = _to_levels(regions)
+        tensors[f"{name}.levels"] = levels.to(torch.uint8)
+    arrays = {name: batch.contiguous().cpu().numpy() for name, batch in tensors.items()}
+    return [save({name: arrays[name][row] for name in arrays}) for row in range(len(frames))]
 
 
 def unpack(whole: np.ndarray, packed: list[bytes]) -> Encoded:
-    """Joins pictures' embeddings with their packed regions. All come back as float32."""
-    pictures = [load(each) for each in packed]
+    """Pictures' embeddings with their packed regions, if they have any, all as float32."""
+    whole, pictures = whole.astype(np.float32), list(map(load, packed))
+    if not pictures:
+        return Encoded(whole)
 
     def stacked(key: str) -> np.ndarray:
         return np.stack([picture[key] for picture in pictures])
@@ -36,7 +38,7 @@ def unpack(whole: np.ndarray, packed: list[bytes]) -> Encoded:
         stacked(f"{name}.offsets") + stacked(f"{name}.steps") * stacked(f"{name}.levels")
         for name in ("patches", "blocks")
     )
-    return Encoded(whole.astype(np.float32), patches, blocks, stacked("detail"), stacked("frame"))
+    return Encoded(whole, patches, blocks, stacked("detail"), stacked("frame"))
 
 
 def _to_levels(regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:

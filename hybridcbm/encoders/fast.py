@@ -1,11 +1,16 @@
-"""The fast mode: pictures go through ONNX Runtime, on the CPU, mostly in 8-bit integers."""
+"""An encoder's quicker modes for pictures.
+
+In the `fast` mode they go through ONNX Runtime, on the CPU, mostly in 8-bit integers. In the `half`
+mode, which is for CUDA, they travel as bytes and are encoded in float16.
+"""
 
 import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +20,22 @@ from filelock import FileLock
 from PIL import Image
 from torch import Tensor
 
-from hybridcbm.encoders.base import Encoder, PicturePass
+from hybridcbm.encoders.base import Encoder, PicturePass, exclusive_use
 from hybridcbm.encoders.graphs import own_copy, traced
 from hybridcbm.encoders.int8 import quantise
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE
+from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.runtime.files import assets_dir, cache_dir, replacing
+from hybridcbm.runtime.files import assets_dir, cache_dir, example_photos, replacing
 
 log = logging.getLogger(__name__)
 # Stored models rely on this mode's arithmetic and photos. Other ones need a new mode.
 _PREFIX = "fast1-"
 # Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
 _GRAPH_VERSION = 4
-OUTPUTS = ("embedding", "patches", "blocks", "detail")
+# The least cosine between the float16 and the float32 embedding of a photo.
+_SAME_IN_HALF = 0.998
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 
 
@@ -46,17 +52,58 @@ def in_fast_mode(exact: Encoder) -> Encoder:
         raise HybridCBMError(
             f"The encoder {exact.name} cannot run in the fast mode here: {first_line(error)}."
         ) from error
-    fast = copy(exact)
-    fast.space, fast.fingerprint = replace(exact.space, mode="fast"), exact.fingerprint
-    side = 2 * max(preprocessing.width, preprocessing.height)
-    fast.shortcut = PicturePass(
-        lambda image: torch.tensor(preprocessing(image)),
-        lambda pixels: run(pixels)[0],
-        run,
-        side,
-        _PREFIX,
+    way = PicturePass(
+        lambda image: torch.tensor(preprocessing(image)), lambda pixels: run(pixels)[0], run
     )
-    return fast
+    return _in_mode(exact, "fast", way, _PREFIX)
+
+
+def in_half_mode(exact: Encoder) -> Encoder:
+    """The encoder with a float16 copy of its picture tower, if that agrees with float32."""
+    try:
+        sizing = exact.preprocessing()
+    except HybridCBMError as error:
+        raise HybridCBMError(f"The encoder {exact.name} has no half mode: {error}.") from error
+    with exclusive_use(exact.device):
+        towers = deepcopy(_towers(exact)).half()
+        mean, std = (255 * torch.tensor(own, device=exact.device) for own in sizing[-2:])
+
+    def pixels_of(levels: Tensor) -> Tensor:
+        return ((levels.to(exact.device, non_blocking=True) - mean) / std).permute(0, 3, 1, 2)
+
+    way = PicturePass(
+        partial(resized_bytes, sizing),
+        lambda levels: towers[0](pixels_of(levels).half()).float(),
+        lambda levels: towers[1](pixels_of(levels)),
+    )
+    half = _in_mode(exact, "half", way, "half1-")
+    found, wanted = (encoder.encode_images(example_photos()) for encoder in (half, exact))
+    if not (cosine := (unit(found) * unit(wanted)).sum(1).min()) >= _SAME_IN_HALF:
+        raise HybridCBMError(f"In float16, {exact.name} strays to a cosine of {cosine:.3f}.")
+    return half
+
+
+def resized_bytes(sizing: Preprocessing, image: Image.Image) -> Tensor:
+    """The picture at the encoder's size, as height by width by 3. Torch is quicker than Pillow."""
+    levels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
+    mode = "bicubic" if sizing.resample == Image.Resampling.BICUBIC else "bilinear"
+    scaled = F.interpolate(levels, sizing.scaled_size(image.size)[::-1], mode=mode, antialias=True)
+    return torch.from_numpy(sizing.middle(scaled[0].permute(1, 2, 0).numpy()))
+
+
+def _in_mode(exact: Encoder, mode: str, way: PicturePass, cache_prefix: str) -> Encoder:
+    """A large JPEG is then decoded at only twice the size that the encoder sees."""
+    encoder, sizing = copy(exact), exact.preprocessing()
+    encoder.space, encoder.fingerprint = replace(exact.space, mode=mode), exact.fingerprint
+    side = 2 * max(sizing.width, sizing.height)
+    encoder.shortcut = way._replace(side=side, cache_prefix=cache_prefix)
+    return encoder
+
+
+def _towers(exact: Encoder) -> torch.nn.ModuleList:
+    """The picture tower, and the region tower if there is one. They share their layers."""
+    regions = [exact.region_tower()] if exact.has_regions else []
+    return torch.nn.ModuleList([exact.picture_tower(), *regions])
 
 
 def preprocessing_of(encoder: Encoder) -> Preprocessing:
@@ -64,8 +111,24 @@ def preprocessing_of(encoder: Encoder) -> Preprocessing:
     return encoder.preprocessing()._replace(like_torchvision=False)
 
 
-def graph_path(encoder: Encoder) -> Path:
-    return cache_dir() / f"encoder-v{_GRAPH_VERSION}-{_PREFIX}{encoder.fingerprint}.onnx"
+def graph_path(encoder: Encoder, prefix: str = _PREFIX) -> Path:
+    return cache_dir() / f"encoder-v{_GRAPH_VERSION}-{prefix}{encoder.fingerprint}.onnx"
+
+
+def graph_for_export(encoder: Encoder) -> Path:
+    """The encoder's ONNX file, which is made once. A fast one's is the very graph that it runs."""
+    path = graph_path(encoder, _PREFIX if encoder.space.mode == "fast" else "")
+    if not path.is_file():
+        sizing, tower = encoder.preprocessing(), own_copy(_towers(encoder)[-1])
+        blank = torch.zeros(3, sizing.height, sizing.width)
+        with replacing(path) as unfinished:
+            unfinished.write_bytes(traced(tower, {"pixels": blank}, outputs_of(encoder), True))
+    return path
+
+
+def outputs_of(encoder: Encoder) -> tuple[str, ...]:
+    """The names of what the encoder's graph gives."""
+    return ("embedding", "patches", "blocks", "detail") if encoder.has_regions else ("embedding",)
 
 
 def _prepare(exact: Encoder, path: Path) -> None:
@@ -75,16 +138,13 @@ def _prepare(exact: Encoder, path: Path) -> None:
     pictures = [mirrored, *photos, *(photo.resize(_BLURRED) for photo in photos)]
     preprocessing = preprocessing_of(exact)
     pixels = torch.stack([torch.tensor(preprocessing(picture)) for picture in pictures])
-    # The two share their layers. Those that only regions use on many tokens stay as they are.
-    towers = [exact.picture_tower(), *([exact.region_tower()] if exact.has_regions else [])]
-    copies = own_copy(torch.nn.ModuleList(towers))
+    copies = own_copy(_towers(exact))
+    # The layers that only regions use on many tokens stay as they are.
     quantise(copies[0], pixels[1:])
-    with replacing(path) as partial:
-        partial.write_bytes(
-            traced(copies[-1], {"pixels": pixels[0]}, OUTPUTS if exact.has_regions else OUTPUTS[:1])
-        )
+    with replacing(path) as unfinished:
+        unfinished.write_bytes(traced(copies[-1], {"pixels": pixels[0]}, outputs_of(exact)))
         wanted = torch.tensor(exact.encode_images(mirrored))
-        cosine = float(F.cosine_similarity(_runner(partial)(pixels[:1])[0], wanted))
+        cosine = float(F.cosine_similarity(_runner(unfinished)(pixels[:1])[0], wanted))
         if not cosine >= SAME_IN_ANOTHER_MODE:
             raise HybridCBMError(f"its embeddings stray too far, to a cosine of {cosine:.3f}")
 

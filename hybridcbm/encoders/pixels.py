@@ -39,21 +39,29 @@ class Preprocessing(NamedTuple):
     std: tuple[float, ...]
 
     def __call__(self, image: Image.Image) -> np.ndarray:
-        """3 by height by width."""
-        width, height = self.width, self.height
-        if self.shortest:
-            width, height = (int(self.shortest * side / min(image.size)) for side in image.size)
+        """The encoder's input, 3 by height by width."""
+        width, height = self.scaled_size(image.size)
         if self.like_torchvision:
             across = _resized(np.asarray(image).swapaxes(0, 1), width, self.resample)
-            image = Image.fromarray(_resized(across.swapaxes(0, 1), height, self.resample))
+            levels = _resized(across.swapaxes(0, 1), height, self.resample)
         else:
-            image = image.resize((width, height), self.resample)
-        left, top = (
+            levels = np.asarray(image.resize((width, height), self.resample))
+        pixels = (self.middle(levels) / 255 - self.mean) / self.std
+        return pixels.astype(np.float32).transpose(2, 0, 1)
+
+    def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height to which a picture is scaled, before its middle is cut out."""
+        if not self.shortest:
+            return self.width, self.height
+        return int(self.shortest * size[0] / min(size)), int(self.shortest * size[1] / min(size))
+
+    def middle(self, levels: np.ndarray) -> np.ndarray:
+        """What is kept of a scaled picture, which is height by width by 3."""
+        top, left = (
             round(spare / 2) if self.rounds_corner else spare // 2
-            for spare in (width - self.width, height - self.height)
+            for spare in (levels.shape[0] - self.height, levels.shape[1] - self.width)
         )
-        levels = np.asarray(image.crop((left, top, left + self.width, top + self.height)))
-        return ((levels / 255 - self.mean) / self.std).astype(np.float32).transpose(2, 0, 1)
+        return levels[top : top + self.height, left : left + self.width]
 
 
 def _resized(levels: np.ndarray, count: int, resample: int) -> np.ndarray:

@@ -30,7 +30,9 @@ class RegionTower(nn.Module, ABC):
         """The first three, before rounding."""
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        whole, patches, blocks = self.describe(pixels)
+        described = self.describe(pixels.to(next(self.parameters()).dtype))
+        # Weights in half precision still give their regions in the pixels' precision.
+        whole, patches, blocks = (output.to(pixels.dtype) for output in described)
         return whole, rounded(patches), rounded(blocks), detail_of(pixels, patches.shape[1])
 
 
@@ -100,10 +102,15 @@ def mosaic(grids: Tensor, boxes: Tensor, side: int) -> Tensor:
     return total / (down.sum(2).T @ across.sum(2)).view(-1, 1)
 
 
+def mosaic_side(patches: int, tiles: int) -> int:
+    """How many regions lie along a picture's side, if each of its tiles has so many patches."""
+    return min(tiles * math.isqrt(patches), MOST_SIDE)
+
+
 def joined_tiles(grids: Sequence[Tensor], boxes: Tensor, count: int) -> tuple[Tensor, ...]:
     """One picture's patches, blocks and detail, from those of its tiles."""
     patches, blocks, detail = grids
-    side = min(count * math.isqrt(patches.shape[1]), MOST_SIDE)
+    side = mosaic_side(patches.shape[1], count)
     return (
         rounded(mosaic(patches, boxes, side)),
         rounded(mosaic(blocks, boxes, side // 2)),

@@ -10,7 +10,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.fast import in_fast_mode
+from hybridcbm.encoders.fast import in_fast_mode, in_half_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.encoders.space import EmbeddingSpace, require_mode
@@ -21,8 +21,9 @@ from hybridcbm.runtime.processes import Device, encoder_device
 
 # The first that recognises a name loads it.
 ENCODERS: list[type[Encoder]] = [TransformersEncoder, OpenClipEncoder]
+_QUICKER = {"fast": in_fast_mode, "half": in_half_mode}
 log = logging.getLogger(__name__)
-# With fewer, the wait for preparing the fast mode would far outweigh what it saves.
+# With fewer, the wait for preparing a quicker mode would far outweigh what it saves.
 _PAYS_FROM = 100
 
 
@@ -31,8 +32,8 @@ def load_backbone(
 ) -> Encoder:
     """Load `RN50`, `ViT-L/14`, an open_clip `ARCHITECTURE:TAG`, a Hub id or a folder."""
     require_mode(mode)
-    if mode == "fast":
-        return in_fast_mode(load_backbone(name, device=device))
+    if mode != "exact":
+        return _QUICKER[mode](load_backbone(name, device=device))
     name = os.fspath(name)
     if name not in SHORT_NAMES and Path(name).is_dir():
         name = str(Path(name).resolve())
@@ -51,10 +52,14 @@ def load_backbone(
 def usual_mode(name: str, pictures: Sequence[Picture], device: Device = None) -> str:
     """The mode for a new model.
 
-    Only the default encoder was measured in both modes, and thumbnails lose accuracy when fast.
+    Only the default encoder was measured when fast, and thumbnails lose accuracy then.
     """
-    pays = len(pictures) >= _PAYS_FROM and encoder_device(device).type == "cpu"
-    return "fast" if name == DEFAULT_BACKBONE and pays and not are_thumbnails(pictures) else "exact"
+    kind = encoder_device(device).type
+    if len(pictures) < _PAYS_FROM or kind not in ("cpu", "cuda"):
+        return "exact"
+    if kind == "cuda":
+        return "half"
+    return "fast" if name == DEFAULT_BACKBONE and not are_thumbnails(pictures) else "exact"
 
 
 def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:
@@ -73,7 +78,7 @@ class EncoderCache:
 
     def __init__(self) -> None:
         self._loaded: dict[tuple[str, str, str], Encoder] = {}
-        self._without_fast: set[str] = set()
+        self._failed: set[tuple[str, str]] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return EncoderCache, ()
@@ -82,8 +87,8 @@ class EncoderCache:
         require_mode(mode)
         if (key := (name, str(device), mode)) not in self._loaded:
             self._loaded[key] = (
-                in_fast_mode(self.get(name, device))
-                if mode == "fast"
+                _QUICKER[mode](self.get(name, device))
+                if mode != "exact"
                 else load_backbone(name, device=device)
             )
         return self._loaded[key]
@@ -103,11 +108,14 @@ class EncoderCache:
 
     def _preferably(self, name: str, device: Device, mode: str) -> Encoder:
         exact = self.get(name, device)
+        # Without CUDA, half precision would be slow, and the exact mode is as good as the same.
+        if (name, mode) in self._failed or (mode == "half" and exact.device.type != "cuda"):
+            return exact
         try:
-            return exact if name in self._without_fast else self.get(name, device, mode)
+            return self.get(name, device, mode)
         except HybridCBMError as error:
             log.warning("%s The exact mode stands in, and gives nearly the same answers.", error)
-            self._without_fast.add(name)
+            self._failed.add((name, mode))
             return exact
 
 

@@ -59,8 +59,8 @@ class EmbeddingSpace:
 
 
 def require_mode(mode: str) -> None:
-    if mode not in ENCODER_MODES:
-        raise HybridCBMError(f"The encoder's mode must be exact or fast, not {mode!r}.")
+    if mode not in (*ENCODER_MODES, "half"):  # FORWARD (it belongs in config.py)
+        raise HybridCBMError(f"The encoder's mode must be exact, fast or half, not {mode!r}.")
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -234,8 +234,9 @@ def probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
 def own_probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
     """On the model's own held-out pictures. No edit changes it, so it is worked out only once."""
     key, stored = _key(model, held_out), model.measured.get("probe")
-    if stored and stored[0] == key:
-        return stored[1]
+    # A probe of the pictures that a large model carries would be no fair baseline.
+    if (stored and stored[0] == key) or model.data.left_behind is not None:
+        return stored and stored[1]
     return _recent.get(key, lambda: probe_accuracy(model, held_out))
 
 

@@ -11,10 +11,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from torch import Tensor
 
-from hybridcbm.budgets import SAMPLE
+from hybridcbm.budgets import LARGE_SAMPLE, SAMPLE
 from hybridcbm.encoders.space import tensor
 from hybridcbm.method.held_out import Trial, for_choosing
-from hybridcbm.method.model import Fit
+from hybridcbm.method.model import Fit, Head
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.trained import Model
@@ -30,8 +30,8 @@ _UNTRIED_SCALE = 0.5
 _A_TRAINING_PICTURE, _PULL = 0.1, 0.02
 
 
-def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
-    """The fits, with the scale of logits that suits held-out pictures, and a bounded bias.
+def calibrated_heads(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Head]:
+    """The fits' heads, with the scale of logits that suits held-out pictures, and a bounded bias.
 
     The first is the model's own, and goes by all of those pictures. A fold goes by the other folds'
     pictures and never by its own, so its figure stays fair.
@@ -49,8 +49,7 @@ def calibrated(problems: Sequence[Problem], fits: Sequence[Fit]) -> list[Fit]:
             scale, bias = _scale_and_thresholds(problem, fit, seen, truth)
         else:
             scale, bias = _scale(seen, truth), _bias_by_size(problem)
-        head = replace(fit.head, weights=scale * fit.head.weights, bias=bias)
-        results.append(fit._replace(head=head))
+        results.append(replace(fit.head, weights=scale * fit.head.weights, bias=bias))
     return results
 
 
@@ -70,7 +69,7 @@ def least_evidence(model: Model) -> float:
         if held_out
         else [Trial(model.fit, *[model.training_pictures.sample(SAMPLE)] * 2)]
     )
-    own = np.concatenate([evidence(each.fit, each.pictures) for each in trials])
+    own = np.concatenate([evidence(e.fit, e.pictures.sample(LARGE_SAMPLE)) for e in trials])
     if not model.data.others:
         return min(0.0, float(np.quantile(own, _UNFOUNDED, method="higher")) - 1e-4)
     # New pictures of no class will score higher than those that the model learnt from.

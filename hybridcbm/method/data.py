@@ -32,7 +32,8 @@ class TrainingData:
     translator wrote. `blanks` are the embeddings of pictures of one colour. With a `projection`,
     the pictures have regions. They are `is_public` if all are of a published data set.
     `group_by` is the user's rule for groups, which later pictures follow too. `others` are
-    pictures of no class. If it `is_multi_label`, a picture has a set of classes.
+    pictures of no class. If it `is_multi_label`, a picture has a set of classes. `left_behind`
+    are the ids of training pictures that a large model learnt from, but does not carry.
     """
 
     space: EmbeddingSpace
@@ -54,6 +55,7 @@ class TrainingData:
     group_by: str | None = None
     others: FeatureSet | None = None
     is_multi_label: bool = False
+    left_behind: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         count = len(self.class_names)

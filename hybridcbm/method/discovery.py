@@ -71,8 +71,8 @@ def merged(
     probes, weights, gone = bank.probes.copy(), weights.copy(), list[int]()
     for label, own in learned_by_class(bank).items() if problem.layout.has_places else ():
         own.sort(key=lambda index: -weights[label, index])
-        regions = problem.layout.regions(problem.pictures_of(label))
-        is_one = _on_one_spot(regions, tensor(probes[own])) >= _ONE_SPOT
+        regions = problem.regions(problem.pictures_of(label))
+        is_one = _on_one_spot(regions, tensor(probes[own], regions)) >= _ONE_SPOT
         for first, second in is_one.triu(1).nonzero().tolist():
             pair = [own[first], own[second]]
             if not set(pair) & set(gone) and weights[label, pair[0]] > 0:
@@ -96,8 +96,8 @@ def learned_by_class(bank: ConceptBank) -> dict[int, list[int]]:
 def _ranked(problem: Problem, label: int, known: Sequence[np.ndarray]) -> Tensor:
     """As many probes as the class may have concepts, the best first."""
     layout, (study, is_own) = problem.layout, problem.study_of(label)
-    batches = study.batches(batch_size(study, layout.width))
-    regions = torch.cat([layout.to_learn_from(layout.regions(e, problem.device)) for e in batches])
+    batches = study.batches(batch_size(study, layout.width, problem.device))
+    regions = torch.cat([layout.to_learn_from(problem.regions(batch)) for batch in batches])
     regions = regions - (0 if layout.has_places else tensor(problem.class_means.mean(0), regions))
     own, others = regions[is_own], regions[~is_own]
     seeds = _unlike_the_others(own, others, _PROPOSALS_IN_TILES if layout.is_tiled else _PROPOSALS)

@@ -17,7 +17,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.language import vocabulary
 from hybridcbm.language.translator.model import Translator
 from hybridcbm.method.bank import ConceptBank, Origin, combined
-from hybridcbm.method.calibration import calibrated, least_evidence
+from hybridcbm.method.calibration import calibrated_heads, least_evidence
 from hybridcbm.method.data import SPLIT_NAMES, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions, Kept
 from hybridcbm.method.discovery import learned_by_class, starting_bank
@@ -72,6 +72,8 @@ class Fitter:
         Unless enough pictures are held out, each fold is fitted too, to measure the model by. With
         `check_names`, the translator's decoder writes names, which need the encoder.
         """
+        warn_of_pictures_left_behind(data)
+        data = replace(data, left_behind=None)
         whole = self._problem(data, config, decisions or Decisions())
         whole.once("usable", lambda: _require_usable(data))
         _warn_of_what_is_left_out(whole)
@@ -179,7 +181,10 @@ class Fitter:
             folder = self.runtime.resume_dir if start.numel() and not fits else None
             runtime = replace(self.runtime, progress=progress, resume_dir=folder)
             fits.append(trained(problem, static, start, runtime))
-        return fits if is_paper else on_main(lambda: calibrated(problems, fits))
+        if is_paper:
+            return fits
+        heads = on_main(lambda: calibrated_heads(problems, fits))
+        return [fit._replace(head=head) for fit, head in zip(fits, heads, strict=True)]
 
     def _with_new_heads(self, model: Model, banks: Sequence[ConceptBank]) -> Model:
         problems, waiting = self.problems(model), iter(banks)
@@ -214,6 +219,15 @@ class Fitter:
             )
             names = known.plus(problem.data.proposals)
         return self.runtime.processes.on_main(lambda: named(problem, bank, names, origin))
+
+
+def warn_of_pictures_left_behind(data: TrainingData) -> None:
+    if data.left_behind is not None:
+        log.warning(
+            "This model carries only %d of its training pictures, so the new one will not learn "
+            "from the other %d. To use them all, train from the pictures' own folder.",
+            *(len(data.splits["train"]), len(data.left_behind)),
+        )
 
 
 def _with_fits(model: Model, problems: Sequence[Problem], fits: Sequence[Fit]) -> Model:

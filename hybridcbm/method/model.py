@@ -18,6 +18,10 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import Layout
+from hybridcbm.runtime.processes import CPU, room_on
+
+# With fewer scores for each region kept, Python's own time outweighs what sorting by hand saves.
+_SCORES_TO_SORT = 600
 
 
 class Bottleneck(nn.Module):
@@ -86,7 +90,17 @@ def best_mean(matches: Tensor, reach: int) -> Tensor:
     """From pictures by regions by concepts, to pictures by concepts."""
     if matches.shape[1] == 1:
         return matches[:, 0]
-    return matches.topk(min(reach, matches.shape[1]), dim=1, sorted=False).values.mean(1)
+    reach = min(reach, matches.shape[1])
+    is_plain_work = matches.is_cpu and not (matches.requires_grad or torch.compiler.is_exporting())
+    if not (is_plain_work and len(matches) * matches.shape[2] >= _SCORES_TO_SORT * reach):
+        return matches.topk(reach, dim=1, sorted=False).values.mean(1)
+    # A CPU's topk takes one concept at a time. Keeping a sorted few does them all at once.
+    best: list[Tensor] = []
+    for region in matches.unbind(1):
+        for rank, held in enumerate(best):
+            best[rank], region = held.maximum(region), held.minimum(region)
+        best = [*best, region][:reach]
+    return torch.stack(best).mean(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,25 +139,21 @@ class Fit(NamedTuple):
 
 
 @torch.no_grad()
-def scores_of(
-    bank: ConceptBank,
-    layout: Layout,
-    pictures: FeatureSet | Encoded,
-    device: torch.device | None = None,
-) -> np.ndarray:
-    """Pictures by concepts, not centred."""
+def scores_of(bank: ConceptBank, layout: Layout, pictures: FeatureSet | Encoded) -> np.ndarray:
+    """Pictures by concepts, not centred. They are worked out on the layout's device."""
     scores = np.zeros((len(pictures), len(bank)), np.float32)
-    layer, size = ConceptLayer(bank).to(device), batch_size(pictures, max(bank.probes.shape))
+    layer = ConceptLayer(bank).to(layout.device)
+    size = batch_size(pictures, max(bank.probes.shape), layout.device)
     for start in range(0, len(pictures) if len(bank) else 0, size):
         rows = slice(start, start + size)
-        scores[rows] = layer(layout.regions(pictures.take(rows), device)).cpu().numpy()
+        scores[rows] = layer(layout.regions(pictures.take(rows), layout.device)).cpu().numpy()
     return scores
 
 
-def batch_size(pictures: FeatureSet | Encoded, columns: int) -> int:
+def batch_size(pictures: FeatureSet | Encoded, columns: int, device: torch.device = CPU) -> int:
     """How many of these pictures' regions may be multiplied by so many concepts at once."""
     regions = 1 if pictures.patches is None else pictures.patches.shape[1]
-    return max(1, VALUES_AT_ONCE // (regions * columns))
+    return max(1, VALUES_AT_ONCE * room_on(device) // (regions * columns))
 
 
 class _BestMatch(torch.autograd.Function):
@@ -151,7 +161,7 @@ class _BestMatch(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
-        size = max(1, VALUES_AT_ONCE // max(1, regions.shape[1] * len(probes)))
+        size = max(1, VALUES_AT_ONCE * room_on(regions.device) // (regions.shape[1] * len(probes)))
         # Filled in place: small results that lay between the large ones would pin the heap.
         matches = regions.new_empty(len(regions), len(probes))
         places = torch.empty_like(matches, dtype=torch.long)

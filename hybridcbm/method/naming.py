@@ -80,7 +80,7 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
             else rows
         )
         pictures, names = problem.pictures_of(label), pool.directions[rows]
-        regions = problem.layout.regions(pictures)
+        regions = problem.regions(pictures)
         costs = _costs([pool.phrases.texts[row] for row in rows], vouched)
         others = np.setdiff1d(np.flatnonzero(of_class[label]), own)
         taken = [bank[index].phrase for index in others]
@@ -88,13 +88,16 @@ def named(problem: Problem, bank: ConceptBank, proposed: Phrases, origin: Origin
             own, _shown(problem, pictures, regions, bank.probes[own]), strict=True
         ):
             vectors[index] = (
-                unit(shown.mean(0).numpy()) if problem.layout.has_places else bank.probes[index]
+                unit(shown.mean(0).cpu().numpy())
+                if problem.layout.has_places
+                else bank.probes[index]
             )
             if len(rows) == 0:
                 text = f"mark {own.index(index) + 1} of {problem.data.class_names[label]}"
                 entries[index] = replace(bank[index], text=text)
                 continue
-            order = rows[(_merits(shown, around, names) - costs).argsort(descending=True).numpy()]
+            merits = _merits(shown, around, names).cpu() - costs
+            order = rows[merits.argsort(descending=True).numpy()]
             best = pool.phrases.take(_first_untaken(order, pool.phrases.texts, taken))
             fidelity = _fidelity(problem, regions, bank.probes[index], best.vectors[0])
             is_doubtful = _chance(problem, shown, best) < PLAUSIBLE or fidelity < (
@@ -134,7 +137,7 @@ def fidelity_of(problem: Problem, bank: ConceptBank, index: int) -> float | None
     """How closely the concept's present name follows it."""
     if not bank[index].classes:
         return None
-    regions = problem.layout.regions(problem.pictures_of(bank[index].classes[0]))
+    regions = problem.regions(problem.pictures_of(bank[index].classes[0]))
     probe = bank.probes[index, : problem.layout.width]
     return _fidelity(problem, regions, probe, bank.name_vectors[index])
 
@@ -143,7 +146,7 @@ def _shown(
     problem: Problem, pictures: FeatureSet, regions: Tensor, probes: np.ndarray
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each probe, the meanings of its best regions, and of what surrounds each of them."""
-    matches, places = (regions @ tensor(probes).T).max(1)
+    matches, places = (regions @ tensor(probes, regions).T).max(1)
     at_best, around = (
         problem.layout.meanings(pictures, places),
         problem.layout.meanings(pictures)[:, 0],
@@ -193,9 +196,10 @@ def _fidelity(problem: Problem, regions: Tensor, probe: np.ndarray, name: np.nda
     """The correlation of the name's matches with the concept's: over places, or else pictures."""
     if not problem.layout.has_places:
         regions = problem.once(
-            "some", lambda: problem.layout.regions(problem.sample.even_sample(SMALL_SAMPLE))
+            "some", lambda: problem.regions(problem.sample.even_sample(SMALL_SAMPLE))
         )
-    maps = regions @ torch.stack([tensor(probe), problem.layout.probes_of(name[None])[0]], 1)
+    probes = torch.stack([tensor(probe), problem.layout.probes_of(name[None])[0]], 1)
+    maps = regions @ probes.to(regions.device)
     maps = (maps - maps.mean(int(problem.layout.has_places), keepdim=True)).flatten(0, 1)
     return round(float(F.cosine_similarity(maps[:, 0], maps[:, 1], dim=0)), 4)
 
@@ -204,9 +208,9 @@ def _chance(problem: Problem, shown: Tensor, names: Phrases) -> float:
     """That the first name is seen in a usual one of these regions."""
     if (reference := problem.data.reference) is None:
         return 0.0
-    check = PresenceCheck(reference, names.vectors[:1])
+    check = PresenceCheck(reference, names.vectors[:1]).to(shown.device)
     chances = check.chances(check.margins(shown), problem.layout.has_places)
-    return float(chances.median() * credit(names.texts[:1]))
+    return float(chances.median()) * float(credit(names.texts[:1]))
 
 
 def _pool(problem: Problem, proposed: Phrases) -> _Pool:
@@ -216,7 +220,8 @@ def _pool(problem: Problem, proposed: Phrases) -> _Pool:
         topic: np.flatnonzero(pd.Index(texts).isin(own))
         for topic, own in vocabulary.names_by_topic().items()
     }
-    return _Pool(phrases, directions(phrases.vectors, problem.data.reference), topics)
+    own_directions = directions(phrases.vectors, problem.data.reference)
+    return _Pool(phrases, own_directions.to(problem.device), topics)
 
 
 def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
@@ -225,7 +230,7 @@ def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
     own = np.flatnonzero(
         problem.open_candidates[label] & ~np.isin(data.candidates.texts, data.doubtful)
     )
-    nearness = pool.directions[own[:SMALL_SAMPLE]] @ pool.directions.T
+    nearness = (pool.directions[own[:SMALL_SAMPLE]] @ pool.directions.T).cpu()
     topics = {
         topic: rows
         for topic, rows in pool.topics.items()
@@ -255,7 +260,7 @@ def _open_to(problem: Problem, label: int, pool: _Pool) -> np.ndarray:
     rows = rows if len(rows) else np.arange(len(pool.phrases))
     name = set(words(data.class_names[label]))
     says_name = [bool(name & set(words(pool.phrases.texts[row])[-1:])) for row in rows]
-    is_a_part = ~restates(problem, label, pool.directions[rows]).numpy() & ~np.array(
+    is_a_part = ~restates(problem, label, pool.directions[rows]).cpu().numpy() & ~np.array(
         says_name, bool
     )
     return rows[is_a_part] if is_a_part.any() else rows

@@ -13,6 +13,7 @@ from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.runtime.rows import Rows
 
 NO_CLASS = -1
 """The label of a picture that is none of the classes."""
@@ -25,7 +26,8 @@ class FeatureSet:
     `ids` identify the pictures by content. Pictures with equal `groups` are copies, or show one
     object, and are never on two sides of a split. `tags` are hashes of the groups that the user or
     the file names gave, and `sketches` are tiny copies: both serve to group pictures that come
-    later. `patches`, `blocks` and `detail` are what regions are made of. A `guessed` label is a
+    later. `patches`, `blocks` and `detail` are what regions are made of, and the first two may lie
+    on disk. A `guessed` label is a
     model's, which no person has confirmed. `files` and `notes` (the other cells of a label table's
     row) never leave this machine.
 
@@ -40,8 +42,8 @@ class FeatureSet:
     groups: np.ndarray = None  # type: ignore[assignment]
     tags: np.ndarray | None = None
     sketches: np.ndarray | None = None
-    patches: np.ndarray | None = None
-    blocks: np.ndarray | None = None
+    patches: Rows | None = None
+    blocks: Rows | None = None
     detail: np.ndarray | None = None
     guessed: np.ndarray | None = None
     notes: np.ndarray | None = None
@@ -54,6 +56,9 @@ class FeatureSet:
             object.__setattr__(self, "ids", _ids_of_embeddings(self.vectors))
         if self.groups is None:
             object.__setattr__(self, "groups", self.ids)
+        for name in ("patches", "blocks"):
+            if isinstance(array := getattr(self, name), np.ndarray):
+                object.__setattr__(self, name, Rows([array]))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -97,6 +102,10 @@ class FeatureSet:
 
     def file(self, row: int) -> Any:
         return None if self.files is None else self.files[row]
+
+    @property
+    def file_list(self) -> list[Any]:
+        return list(map(self.file, range(len(self))))
 
     def path(self, row: int) -> str | None:
         """None for a picture that was given in memory, or whose file is not known."""
@@ -158,17 +167,18 @@ def joined(sets: Sequence[FeatureSet]) -> FeatureSet:
     if len(sets) == 1:
         return sets[0]
 
-    def column(name: str) -> np.ndarray | None:
+    def column(name: str) -> np.ndarray | Rows | None:
         parts = [getattr(each, name) for each in sets]
         if (known := next((part for part in parts if part is not None), None)) is None:
             return None
-        blank = None if known.dtype == object else 0
-        return np.concatenate(
-            [
-                np.full((len(each), *known.shape[1:]), blank, known.dtype) if part is None else part
-                for each, part in zip(sets, parts, strict=True)
-            ]
-        )
+        blank = np.array(None if known.dtype == object else 0, known.dtype)
+        parts = [
+            np.broadcast_to(blank, (len(each), *known.shape[1:])) if part is None else part
+            for each, part in zip(sets, parts, strict=True)
+        ]
+        if isinstance(known, Rows):
+            return Rows.concatenate([p if isinstance(p, Rows) else Rows([p]) for p in parts])
+        return np.concatenate(parts)
 
     return FeatureSet(*(column(each.name) for each in fields(FeatureSet)))  # type: ignore[arg-type]
 

@@ -12,6 +12,7 @@ from hybridcbm.method.data import TrainingData
 from hybridcbm.method.model import best_mean
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import from_bytes
+from hybridcbm.runtime.processes import CPU
 
 # A phrase is seen from the first chance up, and not seen below the second. Between, it is unknown.
 # The check misses much: a tenth of the things that are there score under even the second.
@@ -80,16 +81,19 @@ def is_seen(chance: float | None) -> bool | None:
     return chance >= SEEN_FROM
 
 
-def stored_chances(data: TrainingData, pictures: FeatureSet, phrases: np.ndarray) -> Tensor:
+def stored_chances(
+    data: TrainingData, pictures: FeatureSet, phrases: np.ndarray, device: torch.device = CPU
+) -> Tensor:
     """Stored pictures by phrases: the chance that each is seen, before any head start."""
     assert data.reference
-    return PresenceCheck(data.reference, phrases)(
-        tensor(pictures.vectors), stored_blocks(data, pictures)
-    )
+    check = PresenceCheck(data.reference, phrases).to(device)
+    return check(tensor(pictures.vectors).to(device), stored_blocks(data, pictures, device)).cpu()
 
 
-def stored_blocks(data: TrainingData, pictures: FeatureSet) -> Tensor | None:
+def stored_blocks(
+    data: TrainingData, pictures: FeatureSet, device: torch.device = CPU
+) -> Tensor | None:
     """Their centred blocks in the space that text shares, if they have any."""
     if data.projection is None or pictures.blocks is None:
         return None
-    return data.projection.restored_blocks(from_bytes(pictures.blocks))
+    return data.projection.restored_blocks(from_bytes(pictures.blocks, device))

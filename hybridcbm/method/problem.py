@@ -70,7 +70,7 @@ class Problem:
 
     @cached_property
     def layout(self) -> Layout:
-        return self.data.layout(self.config)
+        return replace(self.data.layout(self.config), device=self.device)
 
     @property
     def held_out(self) -> FeatureSet:
@@ -83,8 +83,7 @@ class Problem:
     def train(self) -> FeatureSet:
         """All that it learns from, with repairs' altered copies. `NO_CLASS` labels the others."""
         parts = [self.data.splits["train"], *map(self._altered, self.decisions.repairs)]
-        pictures = self.data.with_others(joined(parts))
-        return pictures if self.layout.has_places else pictures.without_regions()
+        return self.data.with_others(joined(parts))
 
     @cached_property
     def sample(self) -> FeatureSet:
@@ -144,7 +143,11 @@ class Problem:
         return without_directions(probes, self.layout.ignored(self.decisions))
 
     def scores(self, bank: ConceptBank, pictures: FeatureSet) -> np.ndarray:
-        return scores_of(bank, self.layout, pictures, self.device)
+        return scores_of(bank, self.layout, pictures)
+
+    def regions(self, pictures: FeatureSet) -> Tensor:
+        """Pictures by regions by features, on the fit's device."""
+        return self.layout.regions(pictures, self.device)
 
     def empty_bank(self) -> ConceptBank:
         return learned_bank([], np.zeros((0, self.layout.width), np.float32), self.data.space.width)

@@ -58,10 +58,12 @@ def fast_recipe(problem: Problem) -> Recipe:
     noise, name_noise = (1.8, 2.35) if problem.layout.has_places else (1.2, 0.7)
     if problem.data.is_multi_label:  # A class must pass its own threshold, and not only a rival.
         noise, name_noise = noise * 2 / 3, name_noise * 2 / 3
+    # A pass over regions is dear, and a large set's first has all the steps that it needs.
+    least_epochs = min(3, math.ceil(120 / steps)) if problem.layout.has_places else 3
     return Recipe(
         rates=(0.56 / problem.layout.learnt.stop, 0.04),
         batch_size=batch_size,
-        epochs=max(3, math.ceil(60 / steps)),
+        epochs=max(least_epochs, math.ceil(60 / steps)),
         noise=noise,
         name_noise=name_noise,
         hold=0.05,

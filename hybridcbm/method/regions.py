@@ -6,9 +6,10 @@ encoder's inner features, which know texture and shape but no words. Dynamic con
 there. The second is its *blocks*, from the space that text shares, where phrases are scored.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +24,8 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import REACH
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.runtime.processes import CPU
+from hybridcbm.runtime.rows import Rows
 
 # With 196 patches and 49 blocks of one byte a value, a picture then takes under 30 KB.
 WIDTH = 112
@@ -40,13 +43,19 @@ _STANDING_OUT, _AROUND = 1 / 8, 7
 class Layout:
     """One region a picture. `width` is that of a region, and of a concept's probe.
 
-    `reference` is what is ordinary for the encoder. Without it, a phrase is scored as it is.
+    `reference` is what is ordinary for the encoder. Without it, a phrase is scored as it is. Stored
+    pictures are scored on `device`, which a copy forgets, since it may go to another machine.
     """
 
     width: int
     reference: Reference | None
 
+    device: torch.device = field(default=CPU, kw_only=True)
+
     has_places: ClassVar[bool] = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"device": CPU}
 
     @property
     def name(self) -> str:
@@ -104,7 +113,7 @@ class Layout:
     def meanings(self, pictures: FeatureSet, places: Tensor | None = None) -> Tensor:
         """Pictures by places by features: these regions in the space of text, or their mean."""
         centre = self.reference.whole_centre if self.reference else np.zeros(self.width)
-        rows = centred(tensor(pictures.vectors), centre)[:, None]
+        rows = centred(tensor(pictures.vectors).to(self.device), centre)[:, None]
         return rows if places is None else rows.expand(-1, places.shape[1], -1)
 
     def ignored(self, decisions: Decisions) -> list[np.ndarray]:
@@ -168,7 +177,7 @@ class Grid(Layout):
 
     def meanings(self, pictures: FeatureSet, places: Tensor | None = None) -> Tensor:
         assert pictures.patches is not None and pictures.blocks is not None
-        blocks = from_bytes(pictures.blocks)
+        blocks = from_bytes(pictures.blocks, self.device)
         if places is None:
             return self.projection.restored_blocks(blocks.mean(1, keepdim=True))
         chosen = _enlarged(blocks, pictures.patches.shape[1]).take_along_dim(places[..., None], 1)
@@ -218,11 +227,29 @@ class Projection:
     def patches(self, patches: Tensor) -> Tensor:
         """Of unit length."""
         axes, mean = tensor(self.patch_axes, patches), tensor(self.patch_mean, patches)
-        return F.normalize((patches - mean) @ axes, dim=-1)
+        return F.normalize(patches @ axes - mean @ axes, dim=-1)
 
     def blocks(self, blocks: Tensor) -> Tensor:
         axes, mean = tensor(self.block_axes, blocks), tensor(self.block_mean, blocks)
         return (centred(blocks, self.block_centre) - mean) @ axes
+
+    @property
+    def digest(self) -> str:
+        parts = [np.asarray(part).tobytes() for part in vars(self).values()]
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def record(self, patches: int, blocks: int) -> np.dtype:
+        """What a model keeps of a picture that has so many patches and blocks."""
+        grids = ("patches", "i1", (patches, WIDTH)), ("blocks", "i1", (blocks, WIDTH))
+        return np.dtype([*grids, ("detail", "<f2", (patches,))])
+
+    def reduce(self, patches: Tensor, blocks: Tensor, detail: Tensor) -> dict[str, np.ndarray]:
+        """A batch's `record` fields. They are worked out on the regions' own device."""
+        return {
+            "patches": to_bytes(self.patches(patches)),
+            "blocks": to_bytes(self.blocks(blocks)),
+            "detail": detail.clamp(min=1e-6).half().cpu().numpy(),  # Zero stands for unknown.
+        }
 
     def restored_blocks(self, projected: Tensor) -> Tensor:
         """Back in the space that text shares, less `block_centre`."""
@@ -231,11 +258,11 @@ class Projection:
 
 
 def to_bytes(projected: Tensor) -> np.ndarray:
-    return (projected * TOP_LEVEL).round().clamp(-TOP_LEVEL, TOP_LEVEL).to(torch.int8).numpy()
+    return (projected * TOP_LEVEL).round().clamp(-TOP_LEVEL, TOP_LEVEL).to(torch.int8).cpu().numpy()
 
 
-def from_bytes(stored: np.ndarray, device: torch.device | None = None) -> Tensor:
-    return torch.tensor(stored, device=device).float().div_(TOP_LEVEL)
+def from_bytes(stored: np.ndarray | Rows, device: torch.device | None = None) -> Tensor:
+    return torch.from_numpy(np.array(stored)).to(device).float().div_(TOP_LEVEL)
 
 
 def as_grid(regions: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ def assess(problem: Problem, label: int) -> Assessment:
 def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
     """Whether each phrase only says the class again, as "huge grey mammal" does of an elephant."""
     name = directions(problem.data.class_vectors[label : label + 1], problem.data.reference)[0]
-    return phrase_directions @ name > _RESTATES
+    return phrase_directions @ name.to(phrase_directions.device) > _RESTATES
 
 
 def telling(scores: Tensor, is_own: np.ndarray) -> Tensor:
@@ -193,7 +193,9 @@ def _assess(problem: Problem, label: int) -> Assessment:
 
 def _are_seen(problem: Problem, pictures: FeatureSet, phrases: Phrases) -> Tensor:
     """Whether each phrase is seen in most of the pictures."""
-    chances = stored_chances(problem.data, pictures.sample(A_GLANCE), phrases.vectors)
+    chances = stored_chances(
+        problem.data, pictures.sample(A_GLANCE), phrases.vectors, problem.device
+    )
     return (chances * credit(phrases.texts)).median(0).values >= LIKELY
 
 

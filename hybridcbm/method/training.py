@@ -47,7 +47,7 @@ def trained(problem: Problem, static: ConceptBank, start: Tensor, runtime: Runti
         key.update(np.ascontiguousarray(array).data)
     seed, count = problem.config.seed, len(objective.rows)
     train(objective, Run(count, recipe.batch_size, recipe.epochs, seed, key.hexdigest()), runtime)
-    return runtime.processes.on_main(objective.fit)
+    return runtime.processes.on_main(objective.fit)._replace(layout=problem.layout)
 
 
 class Objective(Task):
@@ -83,7 +83,8 @@ class Objective(Task):
         static, regions = self._batch(pictures, step)
         labels = torch.tensor(self.problem.train.labels[pictures], device=regions.device).long()
         probes = model.dynamic_probes()
-        dynamic, places = best_match(self._some_places(regions, step), probes.flatten(0, 1))
+        regions = self._some_places(regions, step)
+        dynamic, places = best_match(regions, probes.flatten(0, 1))
         logits = self._logits(static, dynamic, probes).float()
         if recipe.noise:  # Independent noise on each score adds up to this much on a class's logit.
             lots = self.noise[(pictures * 7919 + step * 104729) % _NOISE_ROWS]
@@ -94,7 +95,7 @@ class Objective(Task):
         penalty = recipe.head_penalty * losses.head_penalty(model.weights)
         if probes.numel():
             with torch.autocast(regions.device.type, enabled=False):  # Sinkhorn needs float32.
-                shown = self._some_places(regions, step), places.unflatten(1, probes.shape[:2])
+                shown = regions, places.unflatten(1, probes.shape[:2])
                 weight = config.discriminability * recipe.discriminability
                 errors = errors + weight * self._discriminability(*shown, labels, step)
                 if recipe.is_as_published or step % _STEPS_A_PENALTY == 0:
@@ -192,12 +193,12 @@ class Objective(Task):
     def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:
         """The static concepts' scores, and the regions' features in which others are learnt."""
         layout, device = self.problem.layout, self.problem.device
-        size = batch_size(pictures, max(len(self.static), layout.width))
+        size = batch_size(pictures, max(len(self.static), layout.width), device)
         scores = torch.empty(len(pictures), len(self.static), device=device)
         learnt = torch.empty(len(pictures), *self._shape, device=device)
         for start in range(0, len(pictures), size):
             some = slice(start, start + size)
-            regions = layout.regions(pictures.take(some), device)
+            regions = self.problem.regions(pictures.take(some))
             scores[some], learnt[some] = (
                 self.model.static(regions),
                 layout.to_learn_from(regions),
@@ -270,13 +271,14 @@ class Objective(Task):
             matched = matched - self.usual_match.mean(0)
         noise = _lots(problem, step + 1, (len(dynamic), dynamic.shape[2])).to(dynamic.device)
         names = problem.once(
-            "name probes", lambda: problem.layout.probes_of(problem.data.class_vectors)
+            "name probes",
+            lambda: problem.layout.probes_of(problem.data.class_vectors).to(problem.device),
         )
         return (labels != NO_CLASS) * losses.discriminability(
             F.normalize(matched.float()),
             own,
             losses.sample_class_concepts(dynamic, noise),
-            names[:, problem.layout.learnt].to(dynamic.device),
+            names[:, problem.layout.learnt],
             alpha=self.recipe.alpha,
             beta=problem.config.beta,
             margin=self.recipe.margin,
@@ -323,10 +325,10 @@ class Objective(Task):
 
 def _map_to_text(problem: Problem) -> Tensor:
     """The least-squares map from a region's first half to its second."""
-    rows = problem.layout.regions(problem.sample.sample(PICTURES_AT_ONCE)).flatten(0, 1)
+    rows = problem.regions(problem.sample.sample(PICTURES_AT_ONCE)).flatten(0, 1)
     looks, meanings = rows.chunk(2, 1)
     products = looks.T @ looks
-    ridge = (0.1 * products.diagonal().mean() + 1e-9) * torch.eye(len(products))
+    ridge = (0.1 * products.diagonal().mean() + 1e-9) * torch.eye(len(products)).to(products)
     return torch.linalg.solve(products + ridge, looks.T @ meanings)
 
 

@@ -2,24 +2,31 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.files import cache_dir
+from hybridcbm.runtime.rows import RowFile
 
+log = logging.getLogger(__name__)
 # Raise one when the same key would now get another value, so that no old row is served.
 _EMBEDDINGS_VERSION, _REGIONS_VERSION, _REPLIES_VERSION = 1, 2, 1
 # What an encoder can make again. Replies cost money, and the record of outputs guards files.
 _ENCODED = ("embeddings", "regions", "sketches")
 _GIGABYTES, _IN_USE_SECONDS = 10, 600
+_REDUCED = "reduced-v1-{}.bin"
 
 
 @dataclass(frozen=True)
@@ -80,15 +87,9 @@ class Cache:
             database.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("page_count", "freelist_count", "page_size")
         )
-        files = (path for name in _ENCODED for path in self.path.parent.glob(f"{name}-v*.sqlite"))
-        others = {path: path.stat() for path in files if path != self.path}
         own = (pages - free) * page_size  # Free pages are used again before the file grows.
-        excess = own + sum(each.st_size for each in others.values()) - most_bytes()
-        for path in sorted(others, key=lambda path: others[path].st_mtime):
-            if excess > 0 and others[path].st_mtime < time.time() - _IN_USE_SECONDS:
-                path.unlink(missing_ok=True)
-                excess -= others[path].st_size
-        if excess > 0 and all(own >= each.st_size for each in others.values()):
+        excess, largest = _drop_old_files(self.path, own)
+        if excess > 0 and own >= largest:
             (count,) = database.execute(f"SELECT count(*) FROM {self.table}").fetchone()
             oldest = f"SELECT rowid FROM {self.table} ORDER BY rowid LIMIT ?"
             query = f"DELETE FROM {self.table} WHERE rowid IN ({oldest})"
@@ -106,8 +107,54 @@ class Cache:
         except (OSError, sqlite3.Error) as error:
             raise HybridCBMError(
                 f"Cannot use the cache of {self.table} {self.path}: {first_line(error)}. "
-                "If you delete it, it is filled again. HYBRIDCBM_CACHE moves it."
+                "If you delete it, it is filled again.",
+                "HYBRIDCBM_CACHE moves it.",
             ) from error
+
+
+def reduced_regions(name: str, count: int, record: np.dtype, folder: Path | None) -> RowFile:
+    """The file for one set of pictures' reduced regions. It refuses if the disk has no room."""
+    path = (folder or cache_dir()) / _REDUCED.format(name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        file = RowFile(path.open("r+b", buffering=0), count, record)
+    except OSError as error:
+        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
+    _drop_old_files(path, 0)
+    needed = (~file.is_written()).sum() * record.itemsize / 1e9
+    free = shutil.disk_usage(path.parent).free / 1e9
+    need = f"The regions of {count:,} pictures need {needed:.1f} GB more in {path.parent}"
+    if needed > free:
+        raise HybridCBMError(
+            f"{need}, which has {free:.1f} GB free.",
+            "HYBRIDCBM_CACHE moves the cache, and --no-regions trains without them.",
+        )
+    if needed > 0.1:
+        log.info("%s, which has %.0f GB free.", need, free)
+    return file
+
+
+def _drop_old_files(in_use: Path, its_size: int) -> tuple[float, int]:
+    """Delete idle files by age. Returns the bytes that are still too many, and the largest file's.
+
+    The latest large set's regions do not count, or a killed run on ImageNet could not go on.
+    """
+    patterns = [_REDUCED.format("*"), *(f"{name}-v*.sqlite" for name in _ENCODED)]
+    files = {}
+    for path in (path for pattern in patterns for path in in_use.parent.glob(pattern)):
+        with suppress(FileNotFoundError):  # Another run has just deleted it.
+            files[path] = path.stat()
+    by_age = sorted(files, key=lambda path: files[path].st_mtime)
+    large = [p for p in by_age if p.suffix == ".bin" and files[p].st_size > most_bytes() / 2]
+    others = [path for path in by_age if path not in (in_use, *large[-1:])]
+    excess = its_size + sum(files[path].st_size for path in others) - most_bytes()
+    for path in others:
+        if excess > 0 and files[path].st_mtime < time.time() - _IN_USE_SECONDS:
+            with suppress(OSError):  # Windows keeps a file that is open.
+                path.unlink()
+                excess -= files[path].st_size
+    return excess, max((files[path].st_size for path in others), default=0)
 
 
 def key_of(*asked: object) -> bytes:

@@ -109,11 +109,17 @@ def _told_to_use_cpu() -> bool:
     return os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
 
 
+CPU = torch.device("cpu")
 Device = str | torch.device | None
 
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def room_on(device: torch.device) -> int:
+    """How many times as much a device should take at once as a CPU, whose caches are small."""
+    return 32 if device.type == "cuda" else 1
 
 
 def encoder_device(device: Device) -> torch.device:

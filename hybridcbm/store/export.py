@@ -22,8 +22,9 @@ from hybridcbm.method.presence import SEEN_FROM, UNSEEN_BELOW
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.files import commit, digest_of_file, locked, require_writable
+from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.store.gate import outgoing
-from hybridcbm.store.graph import onnx_graph
+from hybridcbm.store.graph import STAGE, STEPS, onnx_graph
 
 log = logging.getLogger(__name__)
 _FORMAT = {"format": "HybridCBM export", "version": 3}
@@ -46,7 +47,9 @@ _FILES_OF_VERSION_1 = (_GRAPH, "pixels.py", "predict.py")
 _CROP = re.compile(r"crops/\d+-\d+\.jpg")
 
 
-def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) -> None:
+def export(
+    model: Model, encoder: Encoder, folder: Path, crops: bool = False, progress: Progress = silent
+) -> None:
     """Write the folder. It replaces an earlier export there, but nobody else's files.
 
     Only with `crops` does it hold anything that shows a training picture.
@@ -56,10 +59,7 @@ def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) ->
     model, source, notes = outgoing(model, embeddings=False)
     for note in notes:
         log.warning("%s", note)
-    try:
-        graph = onnx_graph(model, encoder)
-    except Exception as error:  # The exporter raises all manner of things.
-        raise HybridCBMError(f"Cannot export {encoder.name}: {first_line(error)}.") from error
+    graph = onnx_graph(model, encoder, progress)
     # By this, predict.py knows that the settings are those of the graph.
     stamp = hashlib.sha256(graph.SerializeToString()).hexdigest()
     graph.metadata_props.add(key="stamp", value=stamp)
@@ -78,6 +78,7 @@ def export(model: Model, encoder: Encoder, folder: Path, crops: bool = False) ->
         _write(folder, files, settings)
     except OSError as error:
         raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
+    progress(STAGE, STEPS, STEPS)
 
 
 def _scripts() -> dict[str, bytes]:
@@ -91,7 +92,9 @@ def _scripts() -> dict[str, bytes]:
 
 
 def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
-    preprocessing = preprocessing_of(encoder) if encoder.shortcut else encoder.preprocessing()
+    preprocessing = (
+        preprocessing_of(encoder) if encoder.space.mode == "fast" else encoder.preprocessing()
+    )
     return {
         "encoder_mode": encoder.space.mode,
         "jpeg_side": encoder.picture_pass.side,

@@ -4,41 +4,43 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.fast import OUTPUTS, graph_path
-from hybridcbm.encoders.graphs import own_copy, traced
+from hybridcbm.encoders.fast import graph_for_export, outputs_of
+from hybridcbm.encoders.graphs import traced
 from hybridcbm.encoders.region_tower import joined_tiles
 from hybridcbm.encoders.space import centred, tensor
 from hybridcbm.method.presence import PresenceCheck
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.progress import Progress
 from hybridcbm.store.torch_module import ConceptScores, linear
 
 if TYPE_CHECKING:
     import onnx
 
+# The steps are of about equal length, the first time that an encoder is exported.
+STAGE, STEPS = "Exporting", 10
 
-def onnx_graph(model: Model, encoder: Encoder) -> "onnx.ModelProto":
-    """From `pixels` to the outputs of `Answering`."""
+
+def onnx_graph(model: Model, encoder: Encoder, progress: Progress) -> "onnx.ModelProto":
+    """The graph from `pixels` to the outputs of `Answering`."""
     import onnx
 
-    size = encoder.preprocessing()
-    blank = torch.zeros(3, size.height, size.width)
-    tower = own_copy(encoder.region_tower() if encoder.has_regions else encoder.picture_tower())
-    encoded = tower(blank[None]) if encoder.has_regions else [tower(blank[None])]
-    examples = {name: batch[0] for name, batch in zip(OUTPUTS, encoded, strict=False)}
-    if encoder.shortcut:  # The very graph that the model learnt from.
-        first = onnx.load(graph_path(encoder))
-    else:
-        first = onnx.load_from_string(traced(tower, {"pixels": blank}, list(examples)))
-
+    progress(STAGE, 1, STEPS)
+    first = onnx.load(graph_for_export(encoder))
+    progress(STAGE, STEPS - 4, STEPS)
+    pixels = next(encoder.decode([Image.new("RGB", (8, 8))])).pixels
+    encoded = encoder.embed(pixels, encoder.has_regions)
+    examples = {name: own[0].cpu() for name, own in zip(outputs_of(encoder), encoded, strict=True)}
     answering, links = Answering(model), [(name, f"head/{name}") for name in examples]
     if model.tiles > 1:
         examples["tiles"] = torch.tensor([0.0, 0, 1, 1])
     outputs = list(answering(*(each[None] for each in examples.values())))
     second = onnx.load_from_string(traced(answering, examples, outputs))
     second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
+    progress(STAGE, STEPS - 2, STEPS)
     return onnx.compose.merge_models(first, second, links)
 
 

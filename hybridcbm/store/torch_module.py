@@ -41,6 +41,7 @@ class TorchModule(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """For a batch, the centred concept scores and the logits."""
+        pixels = pixels.to(self.head.weight.device)
         encoded = self._in_tiles(pixels) if self._sizing else self.encoder(pixels)
         scores = self.concepts(*encoded) if isinstance(encoded, tuple) else self.concepts(encoded)
         return scores, self.head(scores)

@@ -109,10 +109,14 @@ def test_passes_take_turns_only_on_apples_gpu(
 def test_the_cache_resumes_and_is_never_stale(tiny_encoder, tmp_path, empty_cache, monkeypatch):
     encoder, encoded = load_backbone(tiny_encoder, device="cpu"), []
     assert encoder.space
-    encode = encoder.encode_loaded
-    monkeypatch.setattr(
-        encoder, "encode_loaded", lambda keys, *rest: encoded.extend(keys) or encode(keys, *rest)
-    )
+    decode = encoder.decode
+
+    def recording(pictures, workers):
+        for number, batch in enumerate(decode(pictures, workers)):
+            yield batch
+            encoded.extend(map(picture_key, pictures[32 * number :][:32]))
+
+    monkeypatch.setattr(encoder, "decode", recording)
     paths = [tmp_path / f"{n}.png" for n in range(100)]
     for n, path in enumerate(paths):
         Image.new("RGB", (8, 8), (n, 0, 0)).save(path)

@@ -58,7 +58,9 @@ def test_other_threads_encode_undisturbed_while_it_is_prepared(tiny_encoder, emp
             assert not torch.compiler.is_exporting()
             assert np.array_equal(exact.encode_images(PHOTOS[0]), expected)
     assert unit(preparing.result().encode_images(PHOTOS[0])) @ unit(expected).T > 0.99
-    assert capfd.readouterr() == ("", "")
+    printed = "".join(capfd.readouterr())
+    # Some releases of torch warn of their own code while they export.
+    assert printed == "" or ("Warning" in printed and "hybridcbm" not in printed)
 
 
 @pytest.mark.slow
@@ -103,7 +105,7 @@ def test_a_damaged_graph_and_an_unknown_mode_are_named(tiny_encoder, empty_cache
     graph_path(load_backbone(tiny_encoder, mode="fast")).write_bytes(b"cut short")
     with pytest.raises(HybridCBMError, match=r"\.onnx does not load \(delete it"):
         load_backbone(tiny_encoder, mode="fast")
-    with pytest.raises(HybridCBMError, match="exact or fast, not 'quick'"):
+    with pytest.raises(HybridCBMError, match="exact, fast or half, not 'quick'"):
         load_backbone(tiny_encoder, mode="quick")
 
 

@@ -67,7 +67,7 @@ def assert_same(batches, expected):
 
 
 def refuse_to_encode(encoder, monkeypatch):
-    monkeypatch.setattr(encoder, "encode_loaded", lambda *_: pytest.fail("It was encoded again."))
+    monkeypatch.setattr(encoder, "embed", lambda *_: pytest.fail("It was encoded again."))
 
 
 @pytest.mark.parametrize(

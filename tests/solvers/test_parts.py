@@ -84,7 +84,7 @@ def test_two_concepts_that_keep_marking_one_spot_become_one(made_up):
 def test_a_name_that_fits_only_half_of_the_pictures_is_a_likeness(made_up):
     data = made_up[0]
     train = data.splits["train"]
-    blocks = train.blocks.copy()
+    blocks = np.array(train.blocks)
     for label in range(3):  # Every other picture loses what its blocks said of the part.
         rows = np.flatnonzero(train.labels == label)
         rows = rows[np.argsort(train.groups[rows])][1::2]
@@ -132,7 +132,7 @@ def test_a_bias_alone_makes_no_sure_answer():
 
 def test_pictures_of_no_class_teach_that_a_background_is_no_reason():
     def with_ground(pictures, rows):
-        patches = pictures.patches.copy()
+        patches = np.array(pictures.patches)
         patches[rows, -28:] = to_bytes(tensor(unit(np.ones(WIDTH))))
         return replace(pictures, patches=patches)
 
@@ -157,9 +157,9 @@ def test_a_picture_of_two_classes_says_so(made_up, found):
     part = found.bank.probes[
         next(at for at in found.bank.dynamic_indices if found.bank[at].classes == (1,))
     ]
-    patches = test.patches[[0]].copy()
+    patches = np.array(test.patches[[0]])
     is_part = (tensor(test.patches[other]) @ tensor(part[:WIDTH])).numpy() > 60
-    patches[0, is_part] = test.patches[other, is_part]
+    patches[0, is_part] = test.patches[other][is_part]
     model = replace(found, scope=None)
     why = explain(next(sights(model, replace(test.take([0]), patches=patches))))
     assert {why.class_name, why.also_shows} == {"bolt", "nut"}
