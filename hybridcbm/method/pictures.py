@@ -42,8 +42,8 @@ class FeatureSet:
     groups: np.ndarray = None  # type: ignore[assignment]
     tags: np.ndarray | None = None
     sketches: np.ndarray | None = None
-    patches: Rows | None = None
-    blocks: Rows | None = None
+    patches: Rows | np.ndarray | None = None
+    blocks: Rows | np.ndarray | None = None
     detail: np.ndarray | None = None
     guessed: np.ndarray | None = None
     notes: np.ndarray | None = None
