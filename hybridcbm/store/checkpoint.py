@@ -29,6 +29,7 @@ from hybridcbm.method.regions import Grid, Layout
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.files import replacing
 from hybridcbm.runtime.formats import Arrays, Format
+from hybridcbm.runtime.rows import Rows
 from hybridcbm.runtime.sources import lasting_name, locate
 
 CHECKPOINT = Format(
@@ -75,7 +76,7 @@ def save(model: Model, folder: Path) -> None:
         listed = getattr(data, name)
         manifest[name] = list(zip(listed.texts, listed.classes, strict=True))
         phrases[name] = listed.vectors
-    record = {"examples": decisions["examples"]}
+    record = {"examples": decisions["examples"], "left_behind": data.left_behind}
     for kind in _NUMBERED:
         record |= {f"{kind}{number}": entry for number, entry in enumerate(decisions[kind])}
     for number, (held_out, fit) in enumerate(model.folds):
@@ -147,6 +148,7 @@ def _read_data(manifest: Tree, arrays: Tree) -> TrainingData:
         splits={name: pictures.get(name, nothing) for name in SPLITS},
         others=pictures.get("others"),
         blanks=own.get("blanks"),
+        left_behind=arrays["record"].get("left_behind"),
         projection=own["projection"] | tiles if "projection" in own else None,
     )
 
@@ -233,13 +235,13 @@ def _pick(tree: Tree, names: list[str]) -> Tree:
 
 def _no_array(value: object) -> None:
     """An array is `null` in the manifest, and nothing else may be dropped."""
-    assert isinstance(value, np.ndarray), value
+    assert isinstance(value, np.ndarray | Rows), value
 
 
 def _flatten(value: Any, *path: str) -> Iterator[tuple[str, np.ndarray]]:
     """Each array of numbers in nested dicts and dataclasses, with its dotted path."""
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        yield ".".join(path), value
+    if isinstance(value, np.ndarray | Rows) and value.dtype != object:
+        yield ".".join(path), np.asarray(value)
     elif is_dataclass(value):
         yield from _flatten(_pick(vars(value), [field.name for field in fields(value)]), *path)
     elif isinstance(value, dict):
