@@ -9,7 +9,7 @@ picture is used, so that `benchmarks/regions.py presence` can test on the rest.
 import argparse
 import json
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,9 @@ from sklearn.linear_model import LogisticRegression
 from hybridcbm import load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.space import Encoded, centred, tensor
-from hybridcbm.method import reference
-from hybridcbm.method.presence import PresenceCheck
+from hybridcbm.encoders.space import EmbeddingSpace, Encoded, Reference, centred, tensor
+from hybridcbm.method.presence import CALIBRATIONS, PresenceCheck, rival_phrases, uncalibrated
+from hybridcbm.runtime.files import assets_dir
 
 THERE_FROM, FEWEST_PICTURES = 0.01, 3
 
@@ -60,6 +60,18 @@ def calibration(chances: torch.Tensor, areas: np.ndarray) -> np.ndarray:
     return np.array([fitted.coef_[0, 0], fitted.intercept_[0]], np.float32)
 
 
+def store(references: list[tuple[EmbeddingSpace, Reference]], borrowed: dict[str, list]) -> None:
+    """Write the references into `assets/`. Their rivals are in the vocabulary already."""
+    arrays = {
+        f"{at}.{field.name}": getattr(reference, field.name)
+        for at, (_, reference) in enumerate(references)
+        for field in fields(reference)
+        if field.name != "rivals"
+    }
+    manifest = {"spaces": [space.identity for space, _ in references], "borrowed": borrowed}
+    CALIBRATIONS.write(assets_dir() / "presence", manifest, {"presence": arrays})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
@@ -75,7 +87,7 @@ def main() -> None:
     for name in (DEFAULT_BACKBONE, "ViT-B/32", "RN50", *arguments.also):
         embedder = Embedder(load_backbone(name))
         photos, scenes = encoded(embedder, everyday), encoded(embedder, files[::2])
-        plain = reference.uncalibrated(reference.rival_phrases(embedder), photos)
+        plain, spreads = uncalibrated(rival_phrases(embedder), photos)
         check, whole = PresenceCheck(plain, embedder.phrases(names)), tensor(scenes.whole)
         blocks = centred(tensor(scenes.blocks), plain.block_centre)
         found = {
@@ -83,16 +95,14 @@ def main() -> None:
             "block": calibration(check(whole, blocks), areas[::2]),
         }
         print(name, found)
-        for kind, spread in reference.spreads(plain, photos).items():
+        for kind, spread in spreads.items():
             in_spreads[kind].append(found[kind] * (spread, 1))
         calibrated = replace(
             plain, whole_calibration=found["whole"], block_calibration=found["block"]
         )
         references.append((embedder.encoder.space, calibrated))
     print("For other encoders, in spreads:", in_spreads)
-    reference.store(
-        references, {kind: np.mean(own, 0).tolist() for kind, own in in_spreads.items()}
-    )
+    store(references, {kind: np.mean(own, 0).tolist() for kind, own in in_spreads.items()})
 
 
 if __name__ == "__main__":

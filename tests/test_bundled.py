@@ -47,6 +47,16 @@ def test_the_cifar100_model_beats_the_black_boxes_and_repeats_no_name():
     assert len({(each.text, each.classes) for each in model.bank.entries}) == len(model.bank)
 
 
+@pytest.mark.parametrize("kind", ["static", "dynamic"])
+def test_the_cifar100_models_concepts_tell_their_classes_without_the_head(kind):
+    """Each class's own concepts, but not its name, vote with equal weights. Chance is 1%."""
+    model = load_model("cifar100")
+    test = model.data.splits["test"]
+    is_voter = model.bank.where(lambda concept: concept.kind == kind and not concept.is_class_name)
+    votes = (model.scores(test) - model.head.score_means) @ (model.bank.owners(100) & is_voter).T
+    assert (votes.argmax(1) == test.labels).mean() > 0.3
+
+
 @pytest.mark.parametrize("name", ["animals", "cifar10", "cifar100", "grocery"])
 def test_a_bundled_model_is_of_public_data_and_lists_no_file(name):
     assert load_model(name).data.is_public

@@ -1,42 +1,148 @@
-"""The one accuracy that every front end shows, and the linear probe's that stands beside it."""
+"""Which pictures measure a model, the one accuracy that it has on them, and a linear probe's."""
 
 import warnings
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.stats import norm
+from pydantic import TypeAdapter
+from scipy.stats import binomtest, norm
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 from sklearn.multiclass import OneVsRestClassifier
 
-from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.language.classes import some
-from hybridcbm.method.data import TrainingData, digest_of_data
-from hybridcbm.method.held_out import HeldOut, Trial, for_choosing, for_the_figure
-from hybridcbm.method.trained import Model
+from hybridcbm.method.data import ENOUGH_HELD_OUT, digest_of_data
+from hybridcbm.method.model import Fit
+from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.trained import Judged, Model
 from hybridcbm.runtime.memo import Memo
 
 NOT_MEASURED = (
     "Accuracy: not measured, since no picture could be held out. That takes a class with two "
     "pictures that are not copies or of one group."
 )
-_Z = float(norm.ppf(0.975))
 _WHICH = {
     "test": "test pictures",
     "val": "validation pictures",
     "cross-validation": "pictures, cross-validated",
 }
-# scikit-learn's C, on embeddings whose spread has been brought to `_SPREAD`.
-_STRENGTHS, _SPREAD = (1.0, 10.0, 100.0), 4
-_recent = Memo(8)
 ProbeFigures = float | dict[str, Any] | None
 """Its accuracy or, for pictures of several classes, its `set_figures`."""
+_recent_probes = Memo(8)
+
+
+class Trial(NamedTuple):
+    """A fit, all the model's training pictures, and the pictures that this fit is tried on."""
+
+    fit: Fit
+    all_train: FeatureSet
+    pictures: FeatureSet
+
+    @property
+    def train(self) -> FeatureSet:
+        """Those that this fit learnt from. For a fold this is a copy, so ask only when need be."""
+        return self.all_train.take(~np.isin(self.all_train.groups, self.pictures.groups))
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A model's answers on pictures that it did not learn from. `method` is a key of `_WHICH`.
+
+    `left_out` counts the pictures that were meant for this, but that the model learnt from.
+    `in_no_fold` counts the training pictures that cross-validation never held out.
+    """
+
+    model: Model
+    method: str
+    trials: Sequence[Trial]
+    left_out: int = 0
+    in_no_fold: int = 0
+
+    @cached_property
+    def pictures(self) -> FeatureSet:
+        return joined([trial.pictures for trial in self.trials])
+
+    @property
+    def distinct(self) -> int:
+        """The number of pictures, with a group of copies as one: they tell no more than it does."""
+        return len(set(self.pictures.groups))
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        return np.concatenate([trial.fit.logits(trial.pictures) for trial in self.trials])
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        return self.model.chances(self.logits)
+
+    @cached_property
+    def found(self) -> np.ndarray:
+        return self.model.found(self.logits)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.pictures.truth(self.logits.shape[1])
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.model.confidence(self.logits)
+
+    def judged(self) -> Judged:
+        return self.model.judged(self.pictures.vectors, self.logits)
+
+    @property
+    def is_right(self) -> np.ndarray:
+        return (self.found == self.truth).all(1)
+
+    def given_and_found(self, row: int) -> tuple[str, str]:
+        """The picture's labels and the model's answers, in words."""
+        names = np.array(self.model.data.class_names, object)
+        given, found = (" and ".join(names[marks[row]]) for marks in (self.truth, self.found))
+        return given or "no class", found or "no class"
+
+
+def for_the_figure(model: Model) -> HeldOut | None:
+    """The test split, or else the validation pictures and the folds. None if there are none."""
+    test, left_out = _never_seen(model, "test", model.data.unseen("test"))
+    if test:
+        return HeldOut(model, "test", [Trial(model.fit, model.training_pictures, test)], left_out)
+    return _without_test(model, with_val=True, left_out=left_out)
+
+
+def for_choosing(model: Model) -> HeldOut | None:
+    """The pictures on which settings may be chosen: no test picture, nor one that stands for it."""
+    return _without_test(model, with_val=bool(model.data.splits["test"] or not model.folds))
+
+
+def _without_test(model: Model, with_val: bool, left_out: int = 0) -> HeldOut | None:
+    """The validation pictures if they are wanted, and the folds' unless those are enough."""
+    data, train = model.data, model.training_pictures
+    val, seen = _never_seen(model, "val", data.validation(model.config.shots, model.config.seed))
+    trials = [Trial(model.fit, train, val)] if val and with_val else []
+    if not model.folds or (trials and len(val) >= ENOUGH_HELD_OUT):
+        return HeldOut(model, "val", trials, left_out + seen) if trials else None
+    known = data.with_others(train) if data.is_multi_label else train
+    known = known.take(known.is_confirmed).once_each()
+    folds = [Trial(fit, train, known.take(np.isin(known.ids, ids))) for ids, fit in model.folds]
+    in_no_fold = len(known) - sum(len(trial.pictures) for trial in folds)
+    return HeldOut(model, "cross-validation", folds + trials, left_out + seen, in_no_fold)
+
+
+def _never_seen(model: Model, split: str, pictures: FeatureSet) -> tuple[FeatureSet, int]:
+    """The pictures, less the groups that taught a concept, and how many of the split are lost."""
+    pictures = pictures.once_each()
+    if examples := model.decisions.examples:
+        used = pictures.groups[np.isin(pictures.ids, examples.ids)]
+        pictures = pictures.take(~np.isin(pictures.groups, used))
+    return pictures, max(0, len(model.data.splits[split].once_each()) - len(pictures))
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """In percent, with a linear probe's on the same pictures, and the share marked for review.
+    """An accuracy in percent, a linear probe's on the same pictures, and the share to review.
 
     `left_out` counts the held-out pictures that the model learnt from, or from whose copies it did.
     `in_no_fold` counts those that cross-validation never held out. The figure says nothing of the
@@ -58,13 +164,11 @@ class Accuracy:
 
     @classmethod
     def from_json(cls, report: dict[str, Any]) -> Self:
-        """From a stored figure, or from a report that holds one."""
-        own = {each.name: report[each.name] for each in fields(cls) if each.name in report}
-        for name in ("accuracy_interval", "unmeasured_classes"):
-            own[name] = tuple(own.get(name, ()))
-        return cls(**own)
+        """The accuracy of a stored figure, or of a report that holds one."""
+        return TypeAdapter(cls).validate_python(report)
 
-    def beside(self, probe: "ProbeFigures") -> Self:
+    def beside(self, probe: ProbeFigures) -> Self:
+        """The accuracy with the probe's figures."""
         if not isinstance(probe, dict):
             return replace(self, probe=probe)
         mean = probe["mean_average_precision"]
@@ -84,7 +188,7 @@ class Accuracy:
         lines = [self.headline]
         if self.probe is not None:
             figures = (self.probe_mean_average_precision, self.probe)
-            gets = " and ".join(f"{each:.1f}%" for each in figures if each is not None)
+            gets = " and ".join(f"{share:.1f}%" for share in figures if share is not None)
             lines.append(f"A plain linear probe gets {gets} of the same pictures.")
         if self.left_out:
             lines.append(
@@ -103,7 +207,7 @@ class Accuracy:
 
 
 def accuracy_of(model: Model, with_probe: bool = True) -> Accuracy | None:
-    """None if no picture could be held out. A model without pictures may carry its figure."""
+    """The model's accuracy, which one without pictures may carry. None if it is not measured."""
     if not model.data.has_pictures:
         stored = model.measured.get("accuracy")
         return Accuracy.from_json(stored) if stored else None
@@ -119,53 +223,41 @@ def accuracy_lines(model: Model) -> list[str]:
 
 
 def accuracy_on(model: Model, held_out: HeldOut) -> Accuracy:
-    """Without the probe's figure."""
-    pictures, share = held_out.pictures, float(held_out.is_right.mean())
+    """The accuracy on these pictures, without the probe's."""
+    share, names = float(held_out.is_right.mean()), np.array(model.data.class_names, object)
     to_review = None
     if model.review_below is not None:
         to_review = 100 * float(held_out.judged().needs_review.mean())
-    names, is_measured = model.data.class_names, held_out.truth.sum(0)
     by_class = set_figures(held_out.truth, held_out.chances) if model.data.is_multi_label else {}
     return Accuracy(
         split=held_out.method,
-        pictures=len(pictures),
+        pictures=len(held_out.pictures),
         accuracy=100 * share,
-        # Copies tell no more than one of them does.
-        accuracy_interval=wilson_interval(share, len(np.unique(pictures.groups))),
+        accuracy_interval=wilson_interval(share, held_out.distinct),
         to_review=to_review,
         left_out=held_out.left_out,
         in_no_fold=held_out.in_no_fold,
-        unmeasured_classes=tuple(name for k, name in enumerate(names) if not is_measured[k]),
+        unmeasured_classes=tuple(names[~held_out.truth.any(0)]),
         mean_average_precision=by_class.get("mean_average_precision"),
     )
 
 
 def set_figures(truth: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
-    """In percent, for pictures of several classes. What a class has no picture to show is None."""
+    """Figures in percent, for pictures of several classes. What no picture can show is None."""
     found = chances > 0.5
-    right = (truth & found).sum(0).tolist()
-
-    def shares_of(counts: np.ndarray) -> list[float | None]:
-        pairs = zip(right, counts.tolist(), strict=True)
-        return [100 * some / count if count else None for some, count in pairs]
-
-    averages = [
-        100 * float(average_precision_score(own, chance)) if own.any() else None
-        for own, chance in zip(truth.T, chances.T, strict=True)
-    ]
+    precision, recall, *_ = precision_recall_fscore_support(truth, found, zero_division=np.nan)
+    with warnings.catch_warnings(action="ignore"):  # It warns of a class that has no picture.
+        averages = average_precision_score(truth, chances, average=None)
+    averages[~truth.any(0)] = np.nan
+    by_class = {"average_precision": averages, "precision": precision, "recall": recall}
     return {
         "accuracy": 100 * float((truth == found).all(1).mean()),
-        "mean_average_precision": float(np.mean([e for e in averages if e is not None] or [0])),
-        "average_precision": averages,
-        "precision": shares_of(found.sum(0)),
-        "recall": shares_of(truth.sum(0)),
+        "mean_average_precision": 100 * float(np.nanmean(averages)) if truth.any() else 0.0,
+        **{
+            name: np.where(np.isnan(own), None, 100 * own).tolist()
+            for name, own in by_class.items()
+        },
     }
-
-
-def with_figures(model: Model) -> Model:
-    """The model, ready to be stored so that the probe is not fitted again."""
-    held_out = for_the_figure(model) if model.data.has_pictures else None
-    return with_probe_accuracy(model, held_out) if held_out else model
 
 
 def as_stored(accuracy: Accuracy | None) -> dict[str, Any]:
@@ -175,9 +267,7 @@ def as_stored(accuracy: Accuracy | None) -> dict[str, Any]:
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
     """The 95% interval of a share, in percent. It stays honest on a dozen pictures."""
-    middle = share + _Z**2 / (2 * count)
-    reach = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-    low, high = (np.array([middle - reach, middle + reach]) / (1 + _Z**2 / count)).clip(0, 1)
+    low, high = binomtest(round(share * count), count).proportion_ci(method="wilson")
     return 100 * float(low), 100 * float(high)
 
 
@@ -188,12 +278,12 @@ def paired_change(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     shrink to nothing when few pictures change.
     """
     gained, lost, count = (after & ~before).sum(), (before & ~after).sum(), len(before) + 2
-    reach = _Z * np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
+    reach = norm.ppf(0.975) * np.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
     return 100 * float(gained - lost) / len(before), 100 * float(reach)
 
 
 def is_measurable_change(before: Model, after: Model) -> bool:
-    """Going by the held-out pictures that the two models share."""
+    """Whether the accuracies differ by more than chance, on the held-out pictures of both."""
     old, new = for_the_figure(before), for_the_figure(after)
     if old is None or new is None:
         return False
@@ -206,7 +296,7 @@ def is_measurable_change(before: Model, after: Model) -> bool:
 
 def change_line(before: Model, after: Model) -> str:
     """The new accuracy, and whether it differs from the old by more than chance."""
-    old, new = (accuracy_of(each, with_probe=False) for each in (before, after))
+    old, new = (accuracy_of(model, with_probe=False) for model in (before, after))
     if old is None or new is None:
         return new.headline if new else NOT_MEASURED
     verdict = "a" if is_measurable_change(before, after) else "no"
@@ -214,59 +304,63 @@ def change_line(before: Model, after: Model) -> str:
 
 
 def probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
-    """In percent, of L2 logistic regression on the embeddings. None for a very large set.
+    """In percent, that of L2 logistic regression on the embeddings. None for a very large set.
 
     Its strength is the one that does best on the pictures on which settings may be chosen.
     """
     # Beyond this, the probe would take many times as long as the model.
-    if len(model.training_pictures) * len(model.data.class_names) > VALUES_AT_ONCE:
+    if len(model.training_pictures) * len(model.data.class_names) > 8_000_000:
         return None
     if (chooser := for_choosing(model)) is None:
-        return _accuracy(held_out, _STRENGTHS[1])
-    tried = {strength: _accuracy(chooser, strength) for strength in _STRENGTHS}
-    merits = {
-        k: v["mean_average_precision"] if isinstance(v, dict) else v for k, v in tried.items()
-    }
-    best = max(merits, key=merits.__getitem__)
-    return _accuracy(held_out, best) if held_out.method == "test" else tried[best]
+        return _probe_figures(held_out, 10)
+    tried = {strength: _probe_figures(chooser, strength) for strength in (1, 10, 100)}
+    is_multi_label = model.data.is_multi_label
+    best = max(
+        tried, key=lambda c: tried[c]["mean_average_precision"] if is_multi_label else tried[c]
+    )
+    return _probe_figures(held_out, best) if held_out.method == "test" else tried[best]
 
 
 def own_probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
-    """On the model's own held-out pictures. No edit changes it, so it is worked out only once."""
-    key, stored = _key(model, held_out), model.measured.get("probe")
-    # A probe of the pictures that a large model carries would be no fair baseline.
-    if (stored and stored[0] == key) or model.data.left_behind is not None:
-        return stored and stored[1]
-    return _recent.get(key, lambda: probe_accuracy(model, held_out))
+    """The probe's on the model's own held-out pictures. No edit changes it, so it is kept."""
+    return _keyed_probe_accuracy(model, held_out)[1]
 
 
-def with_probe_accuracy(model: Model, held_out: HeldOut) -> Model:
-    figure = [_key(model, held_out), own_probe_accuracy(model, held_out)]
-    return replace(model, measured={"probe": figure})
+def with_figures(model: Model) -> Model:
+    """The model, ready to be stored so that the probe is not fitted again."""
+    if model.data.has_pictures and (held_out := for_the_figure(model)):
+        return replace(model, measured={"probe": _keyed_probe_accuracy(model, held_out)})
+    return model
 
 
-def _key(model: Model, held_out: HeldOut) -> str:
+def _keyed_probe_accuracy(model: Model, held_out: HeldOut) -> list[Any]:
+    """A key of all that the probe depends on, and its figures."""
     settings = model.config.shots, model.config.seed, len(model.folds), len(held_out.pictures)
-    return f"{digest_of_data(model.data, with_phrases=False)} {settings}"
+    key = f"{digest_of_data(model.data, with_phrases=False)} {settings}"
+    stored_key, figures = model.measured.get("probe") or (None, None)
+    # A probe of only the pictures that a large model carries would be no fair baseline.
+    if stored_key != key and model.data.left_behind is None:
+        figures = _recent_probes.get(key, lambda: probe_accuracy(model, held_out))
+    return [key, figures]
 
 
-def _accuracy(held_out: HeldOut, strength: float) -> Any:
-    data = held_out.model.data
-    chances = np.concatenate([_probe_chances(data, trial, strength) for trial in held_out.trials])
-    if data.is_multi_label:
-        return set_figures(held_out.truth, chances)
-    return 100 * float((chances.argmax(1) == held_out.pictures.labels).mean())
-
-
-def _probe_chances(data: TrainingData, trial: Trial, strength: float) -> np.ndarray:
-    train = data.with_others(trial.all_train) if data.is_multi_label else trial.all_train
-    train = trial._replace(all_train=train.without_regions()).train.once_each()
-    rows = train.vectors.astype(np.float32)
-    mean, scale = rows.mean(0), _SPREAD / max(np.sqrt(rows.var(0).sum()), 1e-12)
-    with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
+def _probe_figures(held_out: HeldOut, strength: float) -> Any:
+    """`strength` is scikit-learn's C, on embeddings whose spread has been brought to 4."""
+    data, chances = held_out.model.data, []
+    for trial in held_out.trials:
         probe = LogisticRegression(C=strength, max_iter=200)
-        probe = OneVsRestClassifier(probe) if data.is_multi_label else probe
-        probe.fit((rows - mean) * scale, train.targets if data.is_multi_label else train.labels)
-    chances = np.zeros((len(trial.pictures), len(data.class_names)))
-    chances[:, probe.classes_] = probe.predict_proba((trial.pictures.vectors - mean) * scale)
-    return chances
+        if data.is_multi_label:
+            probe = OneVsRestClassifier(probe)
+            trial = trial._replace(all_train=data.with_others(trial.all_train))
+        train = trial.train.once_each()
+        rows = train.vectors.astype(np.float32)
+        mean, scale = rows.mean(0), 4 / max(np.sqrt(rows.var(0).sum()), 1e-12)
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # It warns of many classes, and of slow ends.
+            probe.fit((rows - mean) * scale, train.targets if data.is_multi_label else train.labels)
+        chances.append(own := np.zeros((len(trial.pictures), len(data.class_names))))
+        own[:, probe.classes_] = probe.predict_proba((trial.pictures.vectors - mean) * scale)
+    if data.is_multi_label:
+        return set_figures(held_out.truth, np.vstack(chances))
+    return 100 * float((np.vstack(chances).argmax(1) == held_out.pictures.labels).mean())

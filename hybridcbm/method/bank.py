@@ -1,17 +1,17 @@
-"""The concepts of a model."""
+"""The concepts of a model. They can be listed without importing torch."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from hybridcbm.encoders.space import Phrases
 from hybridcbm.errors import HybridCBMError
 
-# A name that the user gave is weak if it follows its concept less closely than this.
-USUAL_FIDELITY = 0.5
+if TYPE_CHECKING:
+    from hybridcbm.encoders.space import Phrases
+
 # A concept is scored on its four best regions, which is about the size of an eye or a spot.
 REACH = 4
 LIKE = "like "
@@ -54,16 +54,22 @@ class Concept:
     calibration: tuple[float, float] | None = None
 
     @property
+    def kind(self) -> str:
+        """`static`, `taught` or `dynamic`. The `origin` of the last says how it was named."""
+        return {"phrase": "static", "taught": "taught"}.get(self.origin, "dynamic")
+
+    @property
     def is_dynamic(self) -> bool:
-        return self.origin not in ("phrase", "taught")
+        return self.kind == "dynamic"
+
+    @property
+    def is_phrase(self) -> bool:
+        """Whether its probe comes from words, as that of a static or a grounded concept does."""
+        return self.origin in ("phrase", "grounded")
 
     @property
     def is_unnamed(self) -> bool:
         return self.origin == "unnamed" and self.edit is None
-
-    @property
-    def kind(self) -> str:
-        return "taught" if self.origin == "taught" else "dynamic" if self.is_dynamic else "static"
 
     @property
     def is_class_name(self) -> bool:
@@ -81,7 +87,7 @@ class Concept:
     def is_weak(self) -> bool:
         """Whether its name may say something else than its score does."""
         if self.edit == "renamed":
-            return self.fidelity is None or self.fidelity < USUAL_FIDELITY
+            return (self.fidelity or 0) < 0.5
         return self.likeness or self.is_unnamed
 
 
@@ -120,16 +126,28 @@ class ConceptBank:
 
     @property
     def is_dynamic(self) -> np.ndarray:
-        return np.array([concept.is_dynamic for concept in self.entries], bool)
+        return self.where(lambda concept: concept.is_dynamic)
 
     @property
     def dynamic_indices(self) -> list[int]:
         return np.flatnonzero(self.is_dynamic).tolist()
 
     @property
-    def names(self) -> Phrases:
+    def names(self) -> "Phrases":
+        from hybridcbm.encoders.space import Phrases  # It needs torch.
+
         classes = tuple(concept.classes for concept in self.entries)
-        return Phrases(tuple(each.phrase for each in self.entries), self.name_vectors, classes)
+        return Phrases(
+            tuple(concept.phrase for concept in self.entries), self.name_vectors, classes
+        )
+
+    def where(self, test: Callable[[Concept], object]) -> np.ndarray:
+        """Whether each concept passes the test."""
+        return np.fromiter(map(test, self.entries), bool)
+
+    def owners(self, class_count: int) -> np.ndarray:
+        """Classes by concepts: whether it is the class's own. A taught concept is nobody's."""
+        return self.names.membership(class_count) & self.where(lambda c: c.kind != "taught")
 
     def take(self, indices: Iterable[int]) -> "ConceptBank":
         rows = np.fromiter(indices, int)
@@ -139,13 +157,9 @@ class ConceptBank:
     def changed(self, index: int, concept: Concept) -> "ConceptBank":
         return replace(self, entries=(*self.entries[:index], concept, *self.entries[index + 1 :]))
 
-    def only_for_scoring(self) -> "ConceptBank":
-        """Without the meanings and the names' embeddings, which take most of the room."""
-        return replace(self, vectors=self.vectors[:, :0], name_vectors=self.name_vectors[:, :0])
-
 
 def combined(banks: Sequence[ConceptBank]) -> ConceptBank:
-    """One after another. If any is only for scoring, so is the result."""
+    """The banks, one after another. If any lacks `vectors`, as a fold's does, the result does."""
     width = min(bank.vectors.shape[1] for bank in banks)
     return ConceptBank(
         tuple(concept for bank in banks for concept in bank.entries),
@@ -155,22 +169,10 @@ def combined(banks: Sequence[ConceptBank]) -> ConceptBank:
     )
 
 
-def learned_bank(
-    labels: Sequence[int], probes: np.ndarray, width: int, reach: int = REACH
-) -> ConceptBank:
-    """Dynamic concepts of these classes. They are given their meanings when they are named."""
-    entries = tuple(
-        Concept("", (label,), "unnamed", id=concept_id(f"learned{at}", probe), reach=reach)
-        for at, (label, probe) in enumerate(zip(labels, probes, strict=True))
-    )
-    blank = np.zeros((len(probes), width), np.float32)
-    return ConceptBank(entries, blank, blank.astype(np.float16), probes)
-
-
 def concept_id(kind: str, content: str | np.ndarray) -> str:
-    """A phrase or a taught concept is known by its first text, and a learned one by its probe.
+    """An id from a concept's first text, or from its probe.
 
-    The id starts with its `kind`, which so tells how a concept arose even after it is renamed.
+    It starts with `kind`, which so tells how the concept arose even after it is renamed.
     """
     data = (
         content.casefold().encode(errors="replace")
@@ -188,12 +190,9 @@ def with_levels(bank: ConceptBank, scores: np.ndarray, labels: np.ndarray) -> Co
     own = bank.names.membership(int(labels.max()) + 1)[labels]
     # Where every class has a concept, its lower and upper halves stand in.
     own = np.where(own.all(0) | ~own.any(0), scores >= np.median(scores, 0), own)
-    present, absent = ((scores * side).sum(0) / side.sum(0).clip(min=1) for side in (own, ~own))
-    levels = zip(
-        np.minimum(absent, present).tolist(), np.maximum(absent, present).tolist(), strict=True
-    )
+    means = [(scores * side).sum(0) / side.sum(0).clip(min=1) for side in (own, ~own)]
     entries = (
-        each if each.origin == "taught" else replace(each, levels=pair)
-        for each, pair in zip(bank.entries, levels, strict=True)
+        concept if concept.kind == "taught" else replace(concept, levels=tuple(levels))
+        for concept, levels in zip(bank.entries, np.sort(means, 0).T.tolist(), strict=True)
     )
     return replace(bank, entries=tuple(entries))

@@ -63,15 +63,15 @@ class TrainingData:
             raise HybridCBMError(f"Training needs at least two classes, and there is {count}.")
         object.__setattr__(self, "class_codes", self.class_codes or self.class_names)
         object.__setattr__(self, "class_ids", self.class_ids or self.class_codes)
-        arrays = [self.candidates.vectors, self.proposals.vectors, self.class_vectors]
-        arrays += [self.splits[split].vectors for split in SPLITS]
+        parts = self.candidates, self.proposals, *self.splits.values()
+        arrays = self.class_vectors, *(part.vectors for part in parts)
         if any(array.shape[1:] != (self.space.width,) for array in arrays):
             raise HybridCBMError(f"Embeddings of {self.space.encoder} are {self.space.width} wide.")
-        labels = np.concatenate([self.splits[split].labels for split in SPLITS])
+        labels = np.concatenate([split.labels for split in self.splits.values()])
         if len(self.class_vectors) != count or not np.isin(labels, range(count)).all():
             raise HybridCBMError(f"The labels do not fit the {count} class names.")
-        absent = sorted(set(range(count)) - set(np.unique(self.splits["train"].labels)))
-        if absent and len(labels):
+        absent = np.setdiff1d(range(count), self.splits["train"].labels)
+        if len(absent) and len(labels):
             name = self.class_names[absent[0]]
             raise HybridCBMError(f"The class {name!r} has no training picture.")
 
@@ -101,7 +101,16 @@ class TrainingData:
 
     @property
     def picture_count(self) -> int:
-        return sum(len(each.without_regions().once_each()) for each in self.splits.values())
+        return sum(len(split.once_each()) for split in self.splits.values())
+
+    @property
+    def class_candidates(self) -> np.ndarray:
+        """Classes by candidates: whether the phrase is listed under the class, or under none."""
+        listed = self.candidates.membership(len(self.class_names))
+        return listed | ~listed.any(0)
+
+    def with_splits(self, **splits: FeatureSet) -> "TrainingData":
+        return replace(self, splits={**self.splits, **splits})
 
     def with_others(self, pictures: FeatureSet) -> FeatureSet:
         """These pictures, and then those of no class, which have the label `NO_CLASS`."""
@@ -121,7 +130,7 @@ class TrainingData:
         return replace(self, proposals=self.proposals.take([]))
 
     def without_suggestions(self) -> "TrainingData":
-        """With only the candidates that the user gave."""
+        """The data with only the candidates that the user gave."""
         listed = self.candidates.classes
         own = tuple(tuple(k for k in labels if k not in self.suggested) for labels in listed)
         rows = [row for row, labels in enumerate(listed) if own[row] or not labels]
@@ -140,32 +149,34 @@ class TrainingData:
         if self.projection is None or not config.regions:
             return Layout(self.space.width, self.reference)
         # Where pictures of an earlier format were joined to new ones, their detail is all zeros.
-        details = [each.detail for each in self.splits.values() if len(each)]
-        is_known = all(own is not None and own.any(1).all() for own in details)
+        splits = filter(len, self.splits.values())
+        is_known = all(split.detail is not None and split.detail.any(1).all() for split in splits)
         return Grid(2 * WIDTH, self.reference, self.projection, is_known)
 
     def unseen(self, split: str) -> FeatureSet:
         """The pictures of a held-out split, less those with a copy in an earlier one."""
-        earlier = [self.splits[each].groups for each in SPLITS[: SPLITS.index(split)]]
-        own = self.splits[split]
-        is_unseen = ~np.isin(own.groups, np.concatenate(earlier)) & own.is_confirmed
-        return own.take(is_unseen)
+        earlier = [self.splits[name].groups for name in SPLITS[: SPLITS.index(split)]]
+        return _apart_from(np.concatenate(earlier), self.splits[split])
 
     def validation(self, shots: int | None, seed: int) -> FeatureSet:
         """The validation split. With none, the training pictures that `shots` leaves over serve."""
         if shots is None or len(self.splits["val"]):
             return self.unseen("val")
         train = self.splits["train"]
-        used = train.groups[train.ranks(seed) < shots]
-        return train.take(~np.isin(train.groups, used) & train.is_confirmed)
+        return _apart_from(train.few_shot(shots, seed).groups, train)
 
     def for_fitting(self, shots: int | None, seed: int) -> "TrainingData":
         """What a solver may see: the sampled training pictures, and no test picture."""
         train = self.splits["train"].few_shot(shots, seed)
-        splits = {"train": train, "val": self.validation(shots, seed), "test": train.take(slice(0))}
-        if len(self.splits["test"]) == 0:  # The validation pictures then give the figure.
-            splits["val"] = splits["test"]
-        return replace(self, splits=splits)
+        nothing = train.take(slice(0))
+        # With no test split, the validation pictures give the accuracy, so they may choose nothing.
+        val = self.validation(shots, seed) if self.splits["test"] else nothing
+        return self.with_splits(train=train, val=val, test=nothing)
+
+
+def _apart_from(groups: np.ndarray, pictures: FeatureSet) -> FeatureSet:
+    """The pictures that can test a model which has seen these groups."""
+    return pictures.take(~np.isin(pictures.groups, groups) & pictures.is_confirmed)
 
 
 def named_pictures(data: TrainingData) -> list[tuple[int, str]]:
@@ -182,18 +193,18 @@ def picture_names(data: TrainingData) -> dict[int, str]:
 
 
 def digest_of_data(data: TrainingData, with_phrases: bool = True) -> str:
-    """It is the same for a model that was saved and loaded again. Ids stand for the pictures."""
+    """A digest that saving and loading leave the same. Ids stand for the pictures."""
     digest = hashlib.sha256(repr((data.space.signature, data.space.mode, data.class_ids)).encode())
     arrays = [data.projection.patch_axes] if data.projection else []
-    for each in data.splits.values():
-        arrays += [each.ids, each.labels.astype(np.int64), each.groups, each.is_confirmed]
+    for split in data.splits.values():
+        arrays += [split.ids, split.labels.astype(np.int64), split.groups, split.is_confirmed]
     arrays += [data.others.ids] if data.others else []
     arrays += [np.ones(1)] * data.is_multi_label
     if with_phrases:
         phrases = data.candidates, data.proposals
-        digest.update(repr([(each.texts, each.classes) for each in phrases]).encode())
+        digest.update(repr([(own.texts, own.classes) for own in phrases]).encode())
         digest.update(repr(data.doubtful).encode())
-        arrays += [data.class_vectors, *(each.vectors for each in phrases)]
+        arrays += [data.class_vectors, *(own.vectors for own in phrases)]
     for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)

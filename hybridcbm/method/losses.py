@@ -4,11 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.published_settings import Paper
-
 
 def sample_class_concepts(dynamic: Tensor, noise: Tensor) -> Tensor:
-    """Draw each class's c_k from the mean and spread of its vectors (the paper's footnote 3)."""
+    """Each class's c_k, drawn from the mean and spread of its vectors (the paper's footnote 3)."""
     if dynamic.shape[1] == 1:
         return dynamic[:, 0]
     mean = dynamic.mean(1)
@@ -26,13 +24,13 @@ def discriminability(
     beta: float,
     margin: float,
 ) -> Tensor:
-    """Equations 2 and 3, one value a picture. It is linear in them, so class means will do.
+    """Equations 2 and 3, one value a picture: a class's concepts should match its own pictures.
 
     As in the authors' code, the second part is a mean over the other classes, and penalises the
     plain similarity of their concepts to this picture's class name.
     """
-    concepts = F.normalize(class_concepts, dim=1)
-    names = F.normalize(class_names, dim=1)[labels]
+    concepts = F.normalize(class_concepts)
+    names = F.normalize(class_names)[labels]
     own = concepts[labels]
     others = (concepts.sum(0) - own) / (len(concepts) - 1)
     intra = -(unit_pictures * own).sum(1) + alpha * (margin - (names * own).sum(1)).abs()
@@ -43,15 +41,13 @@ def discriminability(
 def orthogonality_within(dynamic: Tensor) -> Tensor:
     """Equation 4: a class's dynamic concepts should differ from each other."""
     unit = F.normalize(dynamic, dim=2)
-    off_diagonal = 1 - torch.eye(dynamic.shape[1], device=dynamic.device)
-    return ((unit @ unit.mT).abs() * off_diagonal).mean()
+    return 2 * (unit @ unit.mT).triu(1).abs().mean()
 
 
 def orthogonality_between(vectors: Tensor, static: Tensor) -> Tensor:
     """Equation 5: dynamic concepts, one a row, should differ from the static ones."""
-    if len(static) == 0:
-        return vectors.new_zeros(())
-    return (F.normalize(vectors, dim=1) @ F.normalize(static, dim=1).T).abs().mean()
+    cosines = F.normalize(vectors) @ F.normalize(static).T
+    return cosines.abs().sum() / max(1, cosines.numel())
 
 
 def alignment(vectors: Tensor, targets: Tensor) -> Tensor:
@@ -62,16 +58,11 @@ def alignment(vectors: Tensor, targets: Tensor) -> Tensor:
         return vectors.new_zeros(())
     # This is geomloss's default diameter, which it cannot take when it is zero or NaN.
     points = torch.cat([vectors, targets]).detach()
-    diameter = (points.amax(0) - points.amin(0)).norm().clamp(min=2 * Paper.SINKHORN_BLUR)
+    diameter = (points.amax(0) - points.amin(0)).norm().clamp(min=0.2)
     if not diameter.isfinite():
         return vectors.sum() * torch.nan
     sinkhorn = SamplesLoss(
-        "sinkhorn",
-        p=2,
-        blur=Paper.SINKHORN_BLUR,
-        scaling=0.5,
-        diameter=float(diameter),
-        backend="tensorized",
+        "sinkhorn", p=2, blur=0.1, scaling=0.5, diameter=float(diameter), backend="tensorized"
     )
     # geomloss leaves autograd switched on; this puts it back.
     with torch.set_grad_enabled(torch.is_grad_enabled()):

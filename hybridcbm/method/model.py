@@ -1,9 +1,13 @@
 """The model: two banks of concepts, and a linear head over their scores (the paper's Equation 1).
 
-A concept's score is the mean match of the regions that match it best. A class's logit is the sum
-of its weights times the scores, each less its mean.
+    score[concept] = the mean of the best few of (region @ probe[concept]), over a picture's regions
+    logit[class]   = weights[class] @ (scores - score_means) + bias[class]
+
+`ConceptLayer` is the first line, `Head` is the second, and a `Fit` is both. `Bottleneck` is the
+same model while it learns.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,43 +24,6 @@ from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import Layout
 from hybridcbm.runtime.processes import CPU, room_on
 
-# With fewer scores for each region kept, Python's own time outweighs what sorting by hand saves.
-_SCORES_TO_SORT = 600
-
-
-class Bottleneck(nn.Module):
-    """The model while it learns. `static` is a row for each concept that is held still.
-
-    `dynamic` is classes by concepts by features, and each class's stay at right angles to its
-    `barred` rows. `weights` is classes by concepts, with the static ones first. It acts on scores
-    in units of `scale`, and has the `signs` that are given, if any are.
-    """
-
-    signs: Tensor | None
-
-    def __init__(self, static: ConceptBank, dynamic: Tensor, barred: Tensor) -> None:
-        super().__init__()
-        count = len(static) + dynamic.shape[0] * dynamic.shape[1]
-        self.static = ConceptLayer(static)
-        self.dynamic = nn.Parameter(dynamic.clone(), requires_grad=dynamic.numel() > 0)
-        self.weights = nn.Parameter(torch.zeros(len(dynamic), count))
-        self.bias = nn.Parameter(torch.zeros(len(dynamic)))
-        self.barred = nn.Buffer(barred)
-        self.register_buffer("signs", None)
-        self.scale = nn.Buffer(torch.ones(count))
-
-    def dynamic_probes(self) -> Tensor:
-        """Classes by concepts by features, of unit length."""
-        return F.normalize(self.dynamic - self.dynamic @ self.barred.mT @ self.barred, dim=2)
-
-    def forward(self, centred_scores: Tensor) -> Tensor:
-        return F.linear(centred_scores / self.scale, self.weights, self.bias)
-
-    @torch.no_grad()
-    def keep_signs(self) -> None:
-        if self.signs is not None:
-            self.weights.masked_fill_(self.weights * self.signs <= 0, 0)
-
 
 class ConceptLayer(nn.Module):
     """From regions to the scores of a bank's concepts. Fits, predictions and exports all use it."""
@@ -64,17 +31,18 @@ class ConceptLayer(nn.Module):
     def __init__(self, bank: ConceptBank) -> None:
         super().__init__()
         # A probe fills only some of the features, so those that are alike are multiplied together.
-        members: dict[tuple[int, int, int], list[int]] = {}
-        is_used, width = bank.probes != 0, bank.probes.shape[1]
-        starts, ends = is_used.argmax(1).tolist(), (width - is_used[:, ::-1].argmax(1)).tolist()
-        for index, concept in enumerate(bank.entries):
-            members.setdefault((starts[index], ends[index], concept.reach), []).append(index)
+        members = defaultdict(list)
+        for index, (concept, is_used) in enumerate(
+            zip(bank.entries, bank.probes != 0, strict=True)
+        ):
+            start, end = is_used.argmax(), len(is_used) - is_used[::-1].argmax()
+            members[int(start), int(end), concept.reach].append(index)
         self.kinds = list(members)
         self.probes = nn.ParameterList(
-            nn.Parameter(tensor(bank.probes[own, start:end]), False)
-            for (start, end, _), own in members.items()
+            nn.Parameter(tensor(bank.probes[rows, start:end]), False)
+            for (start, end, _), rows in members.items()
         )
-        in_order = np.array([index for own in members.values() for index in own], int)
+        in_order = [index for rows in members.values() for index in rows]
         self.order = nn.Buffer(torch.tensor(np.argsort(in_order)))
 
     def forward(self, regions: Tensor) -> Tensor:
@@ -84,23 +52,6 @@ class ConceptLayer(nn.Module):
             for (start, end, reach), probes in zip(self.kinds, self.probes, strict=True)
         ]
         return torch.cat(scores, 1)[:, self.order] if scores else regions[:, 0, :0]
-
-
-def best_mean(matches: Tensor, reach: int) -> Tensor:
-    """From pictures by regions by concepts, to pictures by concepts."""
-    if matches.shape[1] == 1:
-        return matches[:, 0]
-    reach = min(reach, matches.shape[1])
-    is_plain_work = matches.is_cpu and not (matches.requires_grad or torch.compiler.is_exporting())
-    if not (is_plain_work and len(matches) * matches.shape[2] >= _SCORES_TO_SORT * reach):
-        return matches.topk(reach, dim=1, sorted=False).values.mean(1)
-    # A CPU's topk takes one concept at a time. Keeping a sorted few does them all at once.
-    best: list[Tensor] = []
-    for region in matches.unbind(1):
-        for rank, held in enumerate(best):
-            best[rank], region = held.maximum(region), held.minimum(region)
-        best = [*best, region][:reach]
-    return torch.stack(best).mean(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +68,12 @@ class Head:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         # In torch: NumPy's BLAS threads would go on spinning, and slow the next fit down.
-        return (tensor(scores - self.score_means) @ tensor(self.weights).T).numpy() + self.bias
+        centred = torch.from_numpy(scores - self.score_means).float()
+        return (centred @ tensor(self.weights).T).numpy() + self.bias
+
+    def evidence(self, logits: Tensor) -> Tensor:
+        """What the concepts add to each picture's highest logit."""
+        return logits.amax(1) - tensor(self.bias, logits)[logits.argmax(1)]
 
 
 class Fit(NamedTuple):
@@ -138,6 +94,41 @@ class Fit(NamedTuple):
         return Fit(self.bank.take(indices), Head(weights, self.head.bias, means), self.layout)
 
 
+class Bottleneck(nn.Module):
+    """The model while it learns. The `static` concepts are held still, and come first.
+
+    `dynamic` is classes by concepts by features, and each class's stay at right angles to its
+    `barred` rows. The `weights` act on scores in units of `scale`. A dynamic concept's mean score
+    moves with its probe, so what is kept for it is the mean of the regions that it matches best.
+    """
+
+    def __init__(self, static: ConceptBank, dynamic: Tensor, barred: Tensor) -> None:
+        super().__init__()
+        self.static = ConceptLayer(static)
+        self.static_means = nn.Buffer(torch.zeros(len(static)))
+        self.dynamic = nn.Parameter(dynamic.clone(), requires_grad=dynamic.numel() > 0)
+        self.usual_match = nn.Buffer(torch.zeros_like(dynamic).flatten(0, 1))
+        self.barred = nn.Buffer(barred)
+        self.scale = nn.Buffer(torch.ones(len(static) + len(self.usual_match)))
+        self.weights = nn.Parameter(torch.zeros(len(dynamic), len(self.scale)))
+        self.bias = nn.Parameter(torch.zeros(len(dynamic)))
+
+    def forward(self, static_scores: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the region that each dynamic concept matches best."""
+        probes = self.dynamic_probes()
+        dynamic_scores, places = best_match(regions, probes)
+        scores = torch.cat([static_scores, dynamic_scores], 1) - self.score_means(probes)
+        return F.linear(scores / self.scale, self.weights, self.bias).float(), places
+
+    def dynamic_probes(self) -> Tensor:
+        """One a row, class after class, of unit length."""
+        allowed = self.dynamic - self.dynamic @ self.barred.mT @ self.barred
+        return F.normalize(allowed.flatten(0, 1))
+
+    def score_means(self, dynamic_probes: Tensor) -> Tensor:
+        return torch.cat([self.static_means, (dynamic_probes * self.usual_match).sum(1)])
+
+
 @torch.no_grad()
 def scores_of(bank: ConceptBank, layout: Layout, pictures: FeatureSet | Encoded) -> np.ndarray:
     """Pictures by concepts, not centred. They are worked out on the layout's device."""
@@ -154,6 +145,31 @@ def batch_size(pictures: FeatureSet | Encoded, columns: int, device: torch.devic
     """How many of these pictures' regions may be multiplied by so many concepts at once."""
     regions = 1 if pictures.patches is None else pictures.patches.shape[1]
     return max(1, VALUES_AT_ONCE * room_on(device) // (regions * columns))
+
+
+def best_mean(matches: Tensor, reach: int) -> Tensor:
+    """Pictures by concepts: the mean of the best `reach` of pictures by regions by concepts."""
+    if matches.shape[1] == 1:
+        return matches[:, 0]
+    reach = min(reach, matches.shape[1])
+    is_plain_work = matches.is_cpu and not (matches.requires_grad or torch.compiler.is_exporting())
+    if not is_plain_work or len(matches) * matches.shape[2] < 600 * reach:
+        return matches.topk(reach, dim=1, sorted=False).values.mean(1)
+    # A CPU's topk takes one concept at a time. For many, it pays to keep a sorted few of them all.
+    best: list[Tensor] = []
+    for region in matches.unbind(1):
+        for rank, held in enumerate(best):
+            best[rank], region = held.maximum(region), held.minimum(region)
+        best = [*best, region][:reach]
+    return torch.stack(best).mean(0)
+
+
+def best_match(regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
+    """Pictures by probes: the best match, and its place."""
+    if regions.shape[1] == 1 or len(probes) == 0:
+        matches = regions[:, 0] @ probes.T
+        return matches, torch.zeros_like(matches, dtype=torch.long)
+    return _BestMatch.apply(regions, probes)
 
 
 class _BestMatch(torch.autograd.Function):
@@ -174,22 +190,8 @@ class _BestMatch(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *slopes: Tensor) -> tuple[None, Tensor]:
         regions, places = context.saved_tensors
-        return None, weighted_matches(regions, places, slopes[0])
-
-
-def best_match(regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
-    """Pictures by probes: the best match, and its place."""
-    if regions.shape[1] == 1 or len(probes) == 0:
-        matches = regions[:, 0] @ probes.T
-        return matches, torch.zeros_like(matches, dtype=torch.long)
-    return _BestMatch.apply(regions, probes)
-
-
-def weighted_matches(regions: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-    """Probes by features: the weighted sum over pictures of the region at each probe's place."""
-    if regions.shape[1] == 1 or places.numel() == 0:
-        return weights.T @ regions[:, 0]
-    rows = places + regions.shape[1] * torch.arange(len(regions), device=places.device)[:, None]
-    return F.embedding_bag(
-        rows.T, regions.flatten(0, 1), mode="sum", per_sample_weights=weights.T.contiguous()
-    )
+        rows = places.T + regions.shape[1] * torch.arange(len(regions), device=places.device)
+        weights = slopes[0].T.contiguous()
+        return None, F.embedding_bag(
+            rows, regions.flatten(0, 1), mode="sum", per_sample_weights=weights
+        )

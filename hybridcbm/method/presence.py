@@ -2,32 +2,43 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcbm.encoders.space import Reference, centred, directions, tensor
+from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.space import (
+    EmbeddingSpace,
+    Encoded,
+    Reference,
+    centred,
+    directions,
+    tensor,
+    unit,
+)
+from hybridcbm.language import vocabulary
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.model import best_mean
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import from_bytes
+from hybridcbm.runtime.files import assets_dir, example_photos
+from hybridcbm.runtime.formats import Format
 from hybridcbm.runtime.processes import CPU
 
 # A phrase is seen from the first chance up, and not seen below the second. Between, it is unknown.
 # The check misses much: a tenth of the things that are there score under even the second.
 SEEN_FROM, UNSEEN_BELOW = 0.6, 0.03
-# A user's own phrase is taken to be in a picture from this chance up.
+# A name is plausible from this chance up.
 PLAUSIBLE = 0.25
-# Words are put to a class or a concept only if they are more likely true of it than not.
-LIKELY = 0.5
 # A phrase is scored on its two best blocks, since one block alone matches things by accident.
 BLOCK_REACH = 2
-# A region that other phrases describe well says less for this one.
-_BEST_RIVALS, _RIVALS_SAY = 5, 0.5
-# The encoder rewards a phrase that is nearly right. So of phrases that nobody chose for these
-# pictures, each word beyond two is one more claim that may be false.
-_PLAIN_LENGTH, _A_FURTHER_WORD = 2, 0.8
+# The other phrases against which a phrase must stand out.
+_RIVALS = 300
+CALIBRATIONS = Format("set of HybridCBM calibrations", "presence.json", 1, ("presence",))
 
 
 class PresenceCheck(nn.Module):
@@ -55,11 +66,12 @@ class PresenceCheck(nn.Module):
 
     def margins(self, regions: Tensor) -> Tensor:
         """How far each phrase stands out in each centred region."""
-        rivals = (regions @ self.rivals.T).topk(min(_BEST_RIVALS, len(self.rivals))).values
-        return regions @ self.phrases.T - _RIVALS_SAY * rivals.mean(-1, keepdim=True)
+        # A region that other phrases describe well says less for this one.
+        rivals = (regions @ self.rivals.T).topk(min(5, len(self.rivals))).values
+        return regions @ self.phrases.T - rivals.mean(-1, keepdim=True) / 2
 
     def chances(self, margins: Tensor, in_blocks: bool) -> Tensor:
-        """Taking off the head start may leave a phrase in doubt, but never rules it out."""
+        """The margins as chances. The head start may leave a phrase in doubt, but never unseen."""
         reference = self.reference
         calibration = reference.block_calibration if in_blocks else reference.whole_calibration
         assert calibration is not None
@@ -69,13 +81,17 @@ class PresenceCheck(nn.Module):
 
 
 def credit(texts: Sequence[str]) -> Tensor:
-    """The factor on the chance of each phrase that the product itself proposed."""
+    """The factor on the chance of each phrase that the product itself proposed.
+
+    The encoder rewards a phrase that is nearly right, so each word beyond two is one more claim
+    that may be false.
+    """
     lengths = torch.tensor([len(re.split(r"[\s-]+", text)) for text in texts])
-    return _A_FURTHER_WORD ** (lengths - _PLAIN_LENGTH).clamp(min=0)
+    return 0.8 ** (lengths - 2).clamp(min=0)
 
 
 def is_seen(chance: float | None) -> bool | None:
-    """None where the check cannot tell."""
+    """The verdict on a chance, or None where the check cannot tell."""
     if chance is None or UNSEEN_BELOW <= chance < SEEN_FROM:
         return None
     return chance >= SEEN_FROM
@@ -97,3 +113,81 @@ def stored_blocks(
     if data.projection is None or pictures.blocks is None:
         return None
     return data.projection.restored_blocks(from_bytes(pictures.blocks, device))
+
+
+# An encoder's reference says what is ordinary for it. `recipes/calibrate_presence.py` measures it.
+
+
+def reference_for(embedder: Embedder) -> Reference:
+    """The encoder's measured reference, or else a borrowed one, scaled to its own scores."""
+    rivals, encoder = rival_phrases(embedder), embedder.encoder
+    if measured := _measured(encoder.space):
+        return Reference(rivals, **measured)
+    if encoder.has_regions:
+        return _borrowed(rivals, encoder.encode_regions(example_photos()))
+    return _borrowed(rivals, Encoded(encoder.encode_images(example_photos())))
+
+
+def stored_reference(data: TrainingData) -> Reference | None:
+    """A reference for a model that was saved without one, from what needs no encoder."""
+    ahead, measured = vocabulary.embedded_ahead(data.space), _measured(data.space)
+    if ahead and measured:
+        rivals = ahead.vectors[list(map(ahead.texts.index, _rival_texts()))]
+        return Reference(unit(rivals).astype(np.float16), **measured)
+    if not data.has_pictures or len(data.candidates) < 2:
+        return None
+    rivals = unit(data.candidates.vectors[:: len(data.candidates) // _RIVALS + 1]).astype(
+        np.float16
+    )
+    reference = _borrowed(rivals, Encoded(data.splits["train"].sample(_RIVALS).vectors))
+    return replace(reference, photos=reference.whole_centre[None])  # They are the user's own.
+
+
+def rival_phrases(embedder: Embedder) -> np.ndarray:
+    """Unit embeddings of phrases from all over the vocabulary."""
+    embedder = vocabulary.knowing_it(embedder)
+    return unit(embedder.phrases(_rival_texts(), "Embedding the vocabulary")).astype(np.float16)
+
+
+def uncalibrated(rivals: np.ndarray, photos: Encoded) -> tuple[Reference, dict[str, float]]:
+    """A reference whose chances are the margins' own sigmoid, and the spread of those margins.
+
+    A spread is that of the rivals over these photos. It is the unit of a borrowed calibration.
+    """
+    as_it_is = np.array([1, 0], np.float32)
+    reference = Reference(rivals, unit(photos.whole).astype(np.float16), as_it_is)
+    regions = {"whole": centred(tensor(photos.whole), reference.whole_centre)}
+    if photos.blocks is not None:
+        centre = F.normalize(tensor(photos.blocks), dim=2).mean((0, 1)).numpy()
+        reference = replace(reference, block_centre=centre, block_calibration=as_it_is)
+        regions["block"] = centred(tensor(photos.blocks), centre)
+    margins = PresenceCheck(reference, rivals).margins
+    return reference, {name: max(float(margins(own).std()), 1e-6) for name, own in regions.items()}
+
+
+def _borrowed(rivals: np.ndarray, photos: Encoded) -> Reference:
+    (reference, spreads), usual = uncalibrated(rivals, photos), _stored()[0]["borrowed"]
+    calibrations = {
+        f"{name}_calibration": np.divide(usual[name], (spread, 1), dtype=np.float32)
+        for name, spread in spreads.items()
+    }
+    return replace(reference, **calibrations)
+
+
+def _rival_texts() -> list[str]:
+    texts = vocabulary.texts()
+    return texts[:: len(texts) // _RIVALS]
+
+
+def _measured(space: EmbeddingSpace) -> dict[str, np.ndarray]:
+    fields, arrays = _stored()
+    for at, identity in enumerate(fields["spaces"]):
+        if space.matches(EmbeddingSpace(**identity)):
+            return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{at}.")}
+    return {}
+
+
+@cache
+def _stored() -> tuple[dict, dict]:
+    with CALIBRATIONS.read(assets_dir() / "presence") as (fields, groups):
+        return fields, dict(groups["presence"])

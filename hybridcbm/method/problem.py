@@ -1,6 +1,6 @@
 """What one fit sees: its share of the pictures, the settings, and the user's decisions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,29 +10,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.budgets import LARGE_SAMPLE, ROWS_AT_ONCE, SAMPLE
 from hybridcbm.config import Config
-from hybridcbm.encoders.space import tensor
-from hybridcbm.method.bank import ConceptBank, learned_bank
-from hybridcbm.method.data import TrainingData
-from hybridcbm.method.decisions import Decisions, Repair, key_of_words
+from hybridcbm.encoders.space import tensor, unit
+from hybridcbm.method.bank import ConceptBank
+from hybridcbm.method.data import ENOUGH_HELD_OUT, TrainingData
+from hybridcbm.method.decisions import Decisions, Kept, key_of_words
 from hybridcbm.method.model import scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.regions import Layout, without_directions
-from hybridcbm.runtime.memo import Memo, release_freed_memory
+from hybridcbm.runtime.memo import Memo
 
 FOLDS = 5
 # A class is studied on this many of its pictures, beside this many others.
-STUDIED, _OTHER_PICTURES = 40, 120
-_RESULTS_A_RELEASE = 32
+STUDIED, _OTHERS_STUDIED = 40, 120
 Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`data` has no test picture. A fold's problem lacks the training pictures that it `left_out`.
+    """One fit's inputs. `data` has no test picture, nor those that a fold has `left_out`.
 
-    Problems with the same pictures may have one `shared`, which keeps what no setting changes.
+    Problems with the same pictures may have one `shared`, so that a change of ratio or an edit does
+    not repeat the slow steps.
     """
 
     data: TrainingData
@@ -42,27 +41,47 @@ class Problem:
     shared: dict[str, Memo] = field(default_factory=dict)
     left_out: FeatureSet | None = None
 
-    def without(self, ids: np.ndarray) -> "Problem":
-        """The problem of the fold that holds these pictures out."""
-        train, others = self.data.splits["train"], self.data.others
-        is_left_out = np.isin(train.ids, ids)
-        stays = np.zeros(0, bool) if others is None else ~np.isin(others.ids, ids)
-        splits = {**self.data.splits, "train": train.take(~is_left_out)}
-        data = replace(self.data, splits=splits, others=others and others.take(stays))
-        aside = replace(self.data, others=others and others.take(~stays))
-        folds = self.shared.setdefault("folds", Memo(FOLDS))
-        shared: dict = folds.get(is_left_out.tobytes(), dict)
-        left_out = aside.with_others(train.take(is_left_out))
-        return replace(self, data=data, shared=shared, left_out=left_out)
-
     def once(self, name: str, compute: Callable[[], Value], variant: Hashable = None) -> Value:
-        """Compute a value once for all problems with these pictures.
+        """A value that is computed once for all problems with these pictures.
 
         `variant` holds whatever else the value depends on. Only the latest variant is kept.
         """
-        if name not in self.shared and (len(self.shared) + 1) % _RESULTS_A_RELEASE == 0:
-            release_freed_memory()
         return self.shared.setdefault(name, Memo(1)).get(variant, compute)
+
+    def without(self, ids: np.ndarray) -> "Problem":
+        """The problem of the fold that holds these pictures out."""
+        train, others = self.data.splits["train"], self.data.others
+        known = self.data.with_others(train)
+        data = self.data.with_splits(train=train.take(~np.isin(train.ids, ids)))
+        return replace(
+            self,
+            data=replace(data, others=others and others.take(~np.isin(others.ids, ids))),
+            shared=self.shared.setdefault("folds", Memo(FOLDS)).get(ids.tobytes(), dict),
+            left_out=known.take(np.isin(known.ids, ids)),
+        )
+
+    def folds(self, has_own_figure: bool) -> list["Problem"]:
+        """The problem without each fold in turn, until enough pictures have been held out.
+
+        Far fewer are enough if a test or validation split gives the model's accuracy.
+        """
+        train, others, problems = self.data.splits["train"], self.data.others, list[Problem]()
+        # A third as many pictures say how sure the model may be, but not which answers need review.
+        if len(self.data.splits["val"]) >= ENOUGH_HELD_OUT / (
+            1 if self.config.needed_accuracy else 3
+        ):
+            return problems
+        fold_of = train.folds(FOLDS, self.config.seed)
+        wanted = ENOUGH_HELD_OUT if has_own_figure else 2000
+        for fold in np.unique(fold_of[fold_of >= 0]):
+            ids = train.ids[fold_of == fold]
+            if others and self.data.is_multi_label:  # "No class" is then an answer to be tested.
+                ids = np.append(ids, others.ids[others.ids % FOLDS == fold])
+            problems.append(self.without(ids))
+            wanted -= train.is_confirmed[fold_of == fold].sum()
+            if wanted <= 0:
+                break
+        return problems
 
     @property
     def class_count(self) -> int:
@@ -72,71 +91,87 @@ class Problem:
     def layout(self) -> Layout:
         return replace(self.data.layout(self.config), device=self.device)
 
-    @property
+    @cached_property
     def held_out(self) -> FeatureSet:
         """The pictures on which this fit may be judged."""
         if self.left_out is None:
-            return self.data.splits["val"].once_each().sample(LARGE_SAMPLE)
+            return self.data.splits["val"].once_each().sample(10_000)
         return self.left_out.take(self.left_out.is_confirmed).once_each()
 
     @cached_property
     def train(self) -> FeatureSet:
         """All that it learns from, with repairs' altered copies. `NO_CLASS` labels the others."""
-        parts = [self.data.splits["train"], *map(self._altered, self.decisions.repairs)]
+        parts = [own := self.data.splits["train"]]
+        for repair in self.decisions.repairs:  # A copy follows its original's class and fold.
+            row_of = {id: row for row, id in enumerate(own.ids)}
+            copies = repair.pictures.take(np.isin(repair.pictures.ids, own.ids))
+            rows = [row_of[id] for id in copies.ids]
+            parts.append(replace(copies, labels=own.labels[rows], groups=own.groups[rows]))
         return self.data.with_others(joined(parts))
 
     @cached_property
     def sample(self) -> FeatureSet:
         """Training pictures to take statistics from, as many of each class as there can be."""
-        return self.data.splits["train"].even_sample(
-            SAMPLE if self.layout.has_places else LARGE_SAMPLE
-        )
+        return self.data.splits["train"].even_sample(2000 if self.layout.has_places else 10_000)
 
-    @property
+    @cached_property
     def class_means(self) -> np.ndarray:
-        """Of the training pictures' embeddings."""
-        return self.once("class means", self._class_means)
+        """Each class's mean embedding."""
+        train = self.data.splits["train"]
+        return means_by_class(train.vectors, train.labels)
+
+    @cached_property
+    def class_offsets(self) -> Tensor:
+        """How each class's mean embedding differs from the mean of them all."""
+        return tensor(self.class_means - self.class_means.mean(0))
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """For each class, the few that are most like it."""
+        offsets = F.normalize(self.class_offsets)
+        likeness = (offsets @ offsets.T).fill_diagonal_(-2)
+        return likeness.topk(min(6, self.class_count - 1)).indices.numpy()
 
     @cached_property
     def open_candidates(self) -> np.ndarray:
-        """Classes by candidates: those listed under the class or under none, and not barred."""
-        candidates = self.data.candidates
-        listed = candidates.membership(self.class_count)
-        is_open = listed | ~listed.any(0)
-        if self.decisions.kept or self.decisions.retired or self.decisions.lessons:
-            rows: dict[str, list[int]] = {}
-            for row, text in enumerate(candidates.texts):
-                rows.setdefault(key_of_words(text), []).append(row)
-            for own, class_id in zip(is_open, self.data.class_ids, strict=True):
-                own[[r for key in self.decisions.barred(class_id) for r in rows.get(key, ())]] = 0
+        """Classes by candidates: whether the class may have the phrase."""
+        is_open, texts = self.data.class_candidates, np.array(self.data.candidates.texts, object)
+        for label, own in enumerate(is_open):
+            own[own] = self.allows(label, texts[own])
         return is_open
+
+    @property
+    def kept(self) -> list[Kept]:
+        """The concepts that the user added or renamed. A fold gets no dynamic one: it saw all."""
+        is_whole = self.left_out is None
+        return [kept for kept in self.decisions.kept if is_whole or not kept.concept.is_dynamic]
+
+    def allows(self, label: int, texts: Iterable[str]) -> list[bool]:
+        """Whether the user's edits leave each phrase free for a fit to give to the class."""
+        barred = self.decisions.barred(self.data.class_ids[label])
+        return [key_of_words(text) not in barred for text in texts]
 
     def study_of(self, label: int) -> tuple[FeatureSet, np.ndarray]:
         """Some of the class's pictures, then some others, and which of them are the class's.
 
         Half of the others are of the classes that are most like it, or of no class.
         """
-        order, ranks = self._in_turn
-        labels = self.train.labels[order]
-        others = np.flatnonzero(~self.train.are_of(label)[order])
-        nearest = np.isin(labels[others], [*self.neighbours[label], NO_CLASS])
-        chosen = others[nearest][: _OTHER_PICTURES // 2]
-        rest = np.setdiff1d(others[: 2 * _OTHER_PICTURES], chosen)
-        own = np.flatnonzero((labels == label) & (ranks < STUDIED))
-        rows = np.concatenate([own, chosen, rest[: _OTHER_PICTURES - len(chosen)]])
-        return self.train.take(order[rows]), np.arange(len(rows)) < len(own)
+        train, order = self.train, self._in_turn
+        labels = train.labels[order]
+        is_own = labels == label if train.targets is None else train.targets[order, label]
+        is_near = np.isin(labels, [*self.neighbours[label], NO_CLASS])
+        own, near = (
+            order[labels == label][:STUDIED],
+            order[is_near & ~is_own][: _OTHERS_STUDIED // 2],
+        )
+        rest = order[~is_own & ~np.isin(order, near)][: _OTHERS_STUDIED - len(near)]
+        rows = np.concatenate([own, near, rest])
+        return train.take(rows), np.arange(len(rows)) < len(own)
 
     def pictures_of(self, label: int) -> FeatureSet:
         """Some of the class's own training pictures."""
         train = self.data.splits["train"]
-        return train.take(train.labels == label).few_shot(STUDIED, self.config.seed)
-
-    @cached_property
-    def neighbours(self) -> np.ndarray:
-        """For each class, the few that are most like it."""
-        offsets = F.normalize(tensor(self.class_means - self.class_means.mean(0)))
-        likeness = (offsets @ offsets.T).fill_diagonal_(-2)
-        return likeness.topk(min(6, self.class_count - 1)).indices.numpy()
+        return train.take(np.flatnonzero(train.labels == label)).few_shot(STUDIED, self.config.seed)
 
     def blind(self, probes: Tensor) -> Tensor:
         """The probes, without the directions that repairs have ruled out."""
@@ -150,28 +185,17 @@ class Problem:
         return self.layout.regions(pictures, self.device)
 
     def empty_bank(self) -> ConceptBank:
-        return learned_bank([], np.zeros((0, self.layout.width), np.float32), self.data.space.width)
+        names = np.zeros((0, self.data.space.width), np.float16)
+        return ConceptBank((), unit(names), names, self.layout.probes_of(names).numpy())
 
     @cached_property
-    def _in_turn(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of the training pictures, taking the classes in turn, and their turns."""
+    def _in_turn(self) -> np.ndarray:
+        """Rows of the training pictures in a seeded order, in which the classes take turns."""
         ranks = self.train.ranks(self.config.seed)
-        rows = np.flatnonzero(ranks < _OTHER_PICTURES)
+        rows = np.flatnonzero(ranks < _OTHERS_STUDIED)
         lots = np.random.default_rng(self.config.seed).random(len(rows))
-        order = rows[np.lexsort((lots, ranks[rows]))]
-        return order, ranks[order]
+        return rows[np.lexsort((lots, ranks[rows]))]
 
-    def _class_means(self) -> np.ndarray:
-        train = self.data.splits["train"].without_regions()
-        sums = torch.zeros(self.class_count, self.data.space.width)
-        for batch in train.batches(ROWS_AT_ONCE):
-            sums.index_add_(0, torch.tensor(batch.labels).long(), tensor(batch.vectors))
-        return sums.numpy() / np.bincount(train.labels)[:, None].astype(np.float32)
 
-    def _altered(self, repair: Repair) -> FeatureSet:
-        """Each takes its original's class and group. It goes with it when that is held out."""
-        own = self.data.splits["train"]
-        row_of = {id: row for row, id in enumerate(own.ids.tolist())}
-        altered = repair.pictures.take(np.isin(repair.pictures.ids, own.ids))
-        rows = np.array([row_of[id] for id in altered.ids.tolist()], int)
-        return replace(altered, labels=own.labels[rows], groups=own.groups[rows])
+def means_by_class(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.stack([rows[labels == label].mean(0, np.float32) for label in np.unique(labels)])

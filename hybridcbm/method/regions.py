@@ -18,10 +18,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.encoders.int8 import TOP_LEVEL
-from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.space import Encoded, Reference, centred, directions, tensor
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import REACH
+from hybridcbm.method.boxes import GRID
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.runtime.processes import CPU
@@ -29,14 +29,6 @@ from hybridcbm.runtime.rows import Rows
 
 # With 196 patches and 49 blocks of one byte a value, a picture then takes under 30 KB.
 WIDTH = 112
-# Between none (0) and full whitening (0.5), so that rare marks count without the noise doing so.
-_WHITENING = 0.25
-# The share of a patch that its 3 by 3 window makes up. A real thing warms its neighbours too.
-_WINDOW = 0.7
-# This share of a picture's patches, those with the most detail, count in full.
-_FULL_DETAIL = 0.1
-# This share of a tiled picture's regions is learnt from, each judged in a square of this side.
-_STANDING_OUT, _AROUND = 1 / 8, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,22 +65,22 @@ class Layout:
 
     @property
     def reach(self) -> int:
-        """That of a learned concept. Tiles are there for things of only a few regions."""
+        """The regions that a learned concept is scored on. Tiles are there for small things."""
         return REACH // 2 if self.is_tiled else REACH
 
     def to_learn_from(self, regions: Tensor) -> Tensor:
         """The features in which concepts are learnt.
 
-        Of a tiled picture, only the regions that stand out from those around them. The rest are
-        road or sky, which would crowd a small thing out of every sample.
+        Of a tiled picture, only the eighth of its regions that stand out most from those around
+        them. The rest are road or sky, which would crowd a small thing out of every sample.
         """
         regions = regions[..., self.learnt]
         if not self.is_tiled:
             return regions
         looks = as_grid(F.normalize(regions, dim=2))
-        around = F.normalize(F.avg_pool2d(looks, _AROUND, 1, _AROUND // 2))
+        around = F.normalize(F.avg_pool2d(looks, 7, 1, 3))
         standing_out = regions.norm(dim=2) * (1 - (looks * around).sum(1).flatten(1))
-        kept = standing_out.topk(math.ceil(regions.shape[1] * _STANDING_OUT)).indices
+        kept = standing_out.topk(math.ceil(regions.shape[1] / 8)).indices
         return regions.take_along_dim(kept[..., None], 1)
 
     def regions(self, pictures: FeatureSet | Encoded, device: torch.device | None = None) -> Tensor:
@@ -161,14 +153,16 @@ class Grid(Layout):
     def joined(self, whole: Tensor, patches: Tensor, blocks: Tensor, detail: Tensor) -> Tensor:
         """The regions, from the projected patches and blocks."""
         count = patches.shape[1]
-        # A coarser grid's patches are windows already, and tiles are there for small things.
-        share = _WINDOW * count / GRID**2 * (not self.is_tiled)
+        # A real thing warms its neighbours too, so a patch is mixed with its 3 by 3 window. A
+        # coarser grid's patches are windows already, and tiles are there for small things.
+        share = 0.7 * count / GRID**2 * (not self.is_tiled)
         windows = F.avg_pool2d(as_grid(patches), 3, 1, 1, count_include_pad=False)
         looks = torch.lerp(patches, windows.flatten(2).mT, share)
         regions = torch.cat([looks, _enlarged(blocks, count)], 2)
         if not self.by_detail:
             return regions
-        full = detail.topk(math.ceil(_FULL_DETAIL * count)).values[:, -1:]
+        # The tenth of the patches that have most detail count in full.
+        full = detail.topk(math.ceil(0.1 * count)).values[:, -1:]
         return regions * (detail / full.clamp(min=1e-3)).clamp(max=1).sqrt()[..., None]
 
     def probes_of(self, phrases: np.ndarray) -> Tensor:
@@ -212,12 +206,13 @@ class Projection:
 
     @classmethod
     def fit(cls, patches: np.ndarray, blocks: np.ndarray, block_centre: np.ndarray) -> "Projection":
-        """`patches` and `blocks` are a sample of regions, one a row."""
+        """The projection for this sample of `patches` and `blocks`, one a row."""
         features = tensor(patches)
         # A few channels are many times larger than the rest, and would take all the axes.
         patch_mean, spread = features.mean(0), features.std(0).clamp(min=1e-6)
         variances, axes = _principal_axes(F.normalize((features - patch_mean) / spread))
-        patch_axes = axes / spread[:, None] / variances**_WHITENING
+        # Half of a full whitening, so that rare marks count without the noise doing so.
+        patch_axes = axes / spread[:, None] / variances**0.25
         directions = centred(tensor(blocks), block_centre)
         block_mean = directions.mean(0)
         block_axes = _principal_axes(directions - block_mean)[1]
@@ -225,7 +220,7 @@ class Projection:
         return cls(*(part.contiguous().numpy() for part in parts))  # type: ignore[arg-type]
 
     def patches(self, patches: Tensor) -> Tensor:
-        """Of unit length."""
+        """The projected patches, of unit length."""
         axes, mean = tensor(self.patch_axes, patches), tensor(self.patch_mean, patches)
         return F.normalize(patches @ axes - mean @ axes, dim=-1)
 
@@ -252,7 +247,7 @@ class Projection:
         }
 
     def restored_blocks(self, projected: Tensor) -> Tensor:
-        """Back in the space that text shares, less `block_centre`."""
+        """The blocks, back in the space that text shares, less `block_centre`."""
         axes, mean = tensor(self.block_axes, projected), tensor(self.block_mean, projected)
         return projected @ axes.T + mean
 
@@ -279,10 +274,10 @@ def without_directions(rows: Tensor, directions: Sequence[np.ndarray]) -> Tensor
     return rows - rows @ basis.T @ basis
 
 
-def orthonormal(directions: Sequence[np.ndarray]) -> np.ndarray:
+def orthonormal(directions: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """Rows that span the same directions."""
     _, sizes, rows = np.linalg.svd(np.array(directions, np.float32), full_matrices=False)
-    return rows[sizes > 1e-3 * sizes[0]]
+    return rows[sizes > 1e-3 * sizes.max(initial=0)]
 
 
 def _enlarged(blocks: Tensor, count: int) -> Tensor:

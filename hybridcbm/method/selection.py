@@ -1,88 +1,160 @@
 """The static bank: which phrases earn a place as concepts, and why the others do not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.encoders.space import Phrases, directions, tensor, unit
 from hybridcbm.method.bank import Concept, ConceptBank, combined, concept_id
 from hybridcbm.method.data import TrainingData
-from hybridcbm.method.decisions import key_of_words
-from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.method.presence import LIKELY, credit, stored_chances
-from hybridcbm.method.problem import Problem
-from hybridcbm.published_settings import Labo
+from hybridcbm.method.presence import credit, stored_chances
+from hybridcbm.method.problem import Problem, means_by_class
 
-# The correlation of a phrase's score with being of the class must be this many standard errors,
-# which chance gives one time in twenty, but within these bounds.
-_STANDARD_ERRORS, _TELLING_BOUNDS = 1.64, (0.1, 0.5)
-# Cosines between phrases: to the class's name, for one that restates it; and to a twin.
-_RESTATES, TWIN = 0.28, 0.7
-# A candidate's merit falls by this share of its likeness to one that was picked already.
-_VARIETY = 0.25
-# A class's name is about all of the subject, and so is scored on more regions than a part is.
-_NAME_REACH = 16
-# Names that sort the pictures worse than this mean nothing to the encoder, and are no reasons.
-_LEAST_SKILL = 0.15
-
-
-@dataclass(frozen=True, eq=False)
-class Assessment:
-    """How some `rows` of the candidates fare on one class's pictures.
-
-    `telling` is the correlation of a phrase's score with being of the class. Below
-    `least_telling`, it may be chance.
-    """
-
-    rows: np.ndarray
-    telling: Tensor
-    is_found: Tensor
-    restates: Tensor
-    is_doubtful: Tensor
-    directions: Tensor
-    least_telling: float
-
-    @property
-    def earns_a_place(self) -> Tensor:
-        return self.is_found & (self.telling >= self.least_telling)
+# Two phrases with a higher cosine say the same thing.
+TWIN = 0.7
+# A phrase's grade for a class: how far it gets on the class's pictures.
+UNTRIED, NOT_FOUND, TRUE_OF_ALL, TELLING = range(4)
 
 
 def static_bank(problem: Problem) -> ConceptBank:
     """Each class's name and phrases. A phrase that two classes choose is one concept of both."""
-    candidates, count = problem.data.candidates, problem.config.static_per_class
-    if problem.config.solver == "paper":
-        chosen = pick_by_class(problem, problem.open_candidates, count)
-        listed = dict(zip(candidates.texts, candidates.classes, strict=True))
+    data, config, decisions = problem.data, problem.config, problem.decisions
+    if config.solver == "paper":
+        chosen = pick_by_class(problem, problem.open_candidates, config.static_per_class)
+        listed = dict(zip(data.candidates.texts, data.candidates.classes, strict=True))
         pairs = zip(chosen.texts, chosen.classes, strict=True)
         classes = tuple(tuple(sorted({*pickers, *listed[text]})) for text, pickers in pairs)
         return phrase_bank(problem, replace(chosen, classes=classes))
-    owners: dict[int, list[int]] = {}
-    named = []
-    for label, class_id in enumerate(problem.data.class_ids):
-        kept = (each.concept for each in problem.decisions.kept if class_id in each.class_ids)
-        free = count - sum(each.id.startswith(("phrase", "name")) for each in kept)
+    named, picks = [], []
+    has_table = any(lesson.family for lesson in decisions.lessons)
+    for label, class_id in enumerate(data.class_ids):
+        kept = (kept.concept.id for kept in decisions.kept if class_id in kept.class_ids)
+        free = config.static_per_class - sum(id.startswith(("phrase", "name")) for id in kept)
+        # A table of concept labels takes the place of the phrases that the user did not give.
+        if has_table and label in data.suggested:
+            free = 0
         if free > 0 and _may_have_its_name(problem, label):
             named.append(label)
             free -= 1
-        for row in _chosen(problem, label, free):
-            owners.setdefault(row, []).append(label)
-    chosen = replace(candidates.take(list(owners)), classes=tuple(map(tuple, owners.values())))
+        picks.append(_choose_phrases(problem, label, free) if free > 0 else [])
+    chosen = picked_phrases(data.candidates, picks)
     return combined([name_bank(problem, named), phrase_bank(problem, chosen)])
+
+
+def _may_have_its_name(problem: Problem, label: int) -> bool:
+    """Whether the class's name means something to the encoder, and the user has left it alone."""
+    name = name_concept(problem.data, label)
+    is_free = all(problem.allows(label, [name.text])) and not problem.decisions.kept_as(name.id)
+    return is_free and problem.config.selection != "random" and name_skill(problem) >= 0.15
+
+
+def _choose_phrases(problem: Problem, label: int, count: int) -> list[int]:
+    """Rows of the candidates: parts and marks, then what restates the class, then the doubtful."""
+    data, config, is_open = problem.data, problem.config, problem.open_candidates[label]
+    if config.selection == "random":
+        rng = np.random.default_rng([config.seed, label])
+        return rng.permutation(np.flatnonzero(is_open))[:count].tolist()
+    merits, grades = (table[label] for table in graded_candidates(problem))
+    rows = np.flatnonzero(is_open & (grades != UNTRIED))
+    phrases, is_telling = data.candidates.take(rows.tolist()), grades[rows] == TELLING
+    meanings = directions(phrases.vectors, data.reference)
+    is_sound = is_telling & ~np.isin(phrases.texts, data.doubtful)
+    tiers = [is_sound & ~restates(problem, label, meanings).numpy(), is_sound, is_telling]
+    if not config.dynamic_per_class:  # With nothing else, a class takes the best that there are.
+        tiers = [is_sound, is_telling, is_open[rows]]
+    return rows[pick(merits[rows], (meanings @ meanings.T).numpy(), tiers, count, TWIN)].tolist()
+
+
+def graded_candidates(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Classes by candidates: how telling each phrase is, and its grade."""
+
+    def grade_all() -> tuple[np.ndarray, np.ndarray]:
+        data, listed = problem.data, problem.data.class_candidates
+        merits, grades = np.zeros(listed.shape, np.float32), np.zeros(listed.shape, np.int8)
+        meanings = directions(data.candidates.vectors, data.reference)
+        for label, rows in enumerate(map(np.flatnonzero, listed)):
+            # Of a long list, only the phrases that the whole pictures raise most are looked for.
+            lift = (meanings[rows] @ problem.class_offsets[label]).numpy()
+            rows = np.sort(rows[np.argsort(-lift)[:200]])
+            # The user knows their subject. Nobody vouches for the vocabulary, so it must be seen.
+            must_be_seen = label in data.suggested and problem.layout.has_places
+            bank = phrase_bank(problem, data.candidates.take(rows.tolist()))
+            merits[label, rows], grades[label, rows] = grade(problem, label, bank, must_be_seen)
+        return merits, grades
+
+    return problem.once("grades", grade_all)
+
+
+def grade(
+    problem: Problem, label: int, phrases: ConceptBank, must_be_seen: bool = False
+) -> tuple[Tensor, Tensor]:
+    """For each phrase: how well its score tells the class from the others, and its grade."""
+    study, is_own = problem.study_of(label)
+    merits = telling(tensor(problem.scores(phrases, study)), is_own)
+    is_found = merits > 0
+    if must_be_seen:  # It must be more likely than not, in most of the pictures.
+        pictures = study.take(is_own).sample(12)
+        chances = stored_chances(problem.data, pictures, phrases.name_vectors, problem.device)
+        is_found &= (chances * credit(phrases.texts)).median(0).values >= 0.5
+    # Chance gives a correlation of 1.64 standard errors one time in twenty.
+    least = np.clip(1.64 / len(study) ** 0.5, 0.1, 0.5)
+    return merits, torch.where(merits >= least, TELLING, TRUE_OF_ALL).where(is_found, NOT_FOUND)
+
+
+def telling(scores: Tensor, is_own: np.ndarray) -> Tensor:
+    """Each column's correlation with being of the class."""
+    wanted = tensor(is_own, scores)
+    return F.normalize(wanted - wanted.mean(), dim=0) @ F.normalize(scores - scores.mean(0), dim=0)
+
+
+def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
+    """Whether each phrase only says the class again, as "huge grey mammal" does of an elephant."""
+    name = directions(problem.data.class_vectors[[label]], problem.data.reference)[0]
+    return phrase_directions @ name.to(phrase_directions.device) > 0.28
+
+
+def pick(
+    merits: np.ndarray, likeness: np.ndarray, tiers: Sequence[np.ndarray], count: int, twin: float
+) -> list[int]:
+    """Indices, chosen greedily by merit less a quarter of the `likeness` to those already picked.
+
+    One that is a `twin` of those is never picked. Each of the `tiers` marks what may be picked
+    once those before it have run out.
+    """
+    picks: list[int] = []
+    nearest = np.zeros_like(merits)
+    for tier in tiers:
+        while len(picks) < count and (is_open := tier & (nearest < twin)).any():
+            picks.append(best := int(np.where(is_open, merits - nearest / 4, -np.inf).argmax()))
+            nearest = np.maximum(nearest, likeness[best])
+            nearest[best] = np.inf
+    return picks
+
+
+def name_skill(problem: Problem) -> float:
+    """How well the classes' names alone sort the training pictures, from 0 (chance) to 1."""
+
+    def measure() -> float:
+        sample, count = problem.sample, problem.class_count
+        scores = problem.scores(name_bank(problem, range(count)), sample)
+        guesses = (scores - means_by_class(scores, sample.labels).mean(0)).argmax(1)
+        right = sample.truth(count)[range(len(sample)), guesses].sum()
+        # One more picture, guessed by chance, so that a lucky few prove little.
+        return max(0.0, float(right * count - len(sample)) / (len(sample) + 1) / (count - 1))
+
+    return problem.once("skill", measure)
 
 
 def phrase_bank(problem: Problem, phrases: Phrases) -> ConceptBank:
     """These phrases as static concepts, each for the classes that it is listed under."""
-    entries = tuple(
-        Concept(text, classes, id=concept_id("phrase", text))
-        for text, classes in zip(phrases.texts, phrases.classes, strict=True)
-    )
     probes = problem.blind(problem.layout.probes_of(phrases.vectors)).numpy()
-    return ConceptBank(entries, unit(phrases.vectors), phrases.vectors.astype(np.float16), probes)
+    vectors = unit(phrases.vectors), phrases.vectors.astype(np.float16)
+    return ConceptBank(tuple(map(phrase_concept, phrases.texts, phrases.classes)), *vectors, probes)
 
 
 def name_bank(problem: Problem, labels: Sequence[int]) -> ConceptBank:
@@ -92,134 +164,45 @@ def name_bank(problem: Problem, labels: Sequence[int]) -> ConceptBank:
     return replace(phrase_bank(problem, names), entries=entries)
 
 
+def phrase_concept(text: str, classes: tuple[int, ...]) -> Concept:
+    return Concept(text, classes, id=concept_id("phrase", text))
+
+
 def name_concept(data: TrainingData, label: int) -> Concept:
-    text, id = f"looks like {data.class_names[label]}", concept_id("name", data.class_names[label])
-    return Concept(text, (label,), id=id, reach=_NAME_REACH)
+    """The class's name. It is about all of the subject, so it takes more regions than a part."""
+    name = data.class_names[label]
+    return Concept(f"looks like {name}", (label,), id=concept_id("name", name), reach=16)
 
 
-def assess(problem: Problem, label: int) -> Assessment:
-    variant = hash(problem.open_candidates[label].tobytes())
-    return problem.once(f"phrases {label}", lambda: _assess(problem, label), variant)
+def picked_phrases(candidates: Phrases, picks: Iterable[Iterable[int]]) -> Phrases:
+    """The rows that each class picked, once each, listed under the classes that picked them."""
+    owners = defaultdict(list)
+    for label, rows in enumerate(picks):
+        for row in rows:
+            owners[row].append(label)
+    return replace(candidates.take(list(owners)), classes=tuple(map(tuple, owners.values())))
 
 
-def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
-    """Whether each phrase only says the class again, as "huge grey mammal" does of an elephant."""
-    name = directions(problem.data.class_vectors[label : label + 1], problem.data.reference)[0]
-    return phrase_directions @ name.to(phrase_directions.device) > _RESTATES
-
-
-def telling(scores: Tensor, is_own: np.ndarray) -> Tensor:
-    """Each column's correlation with being of the class."""
-    wanted = tensor(is_own, scores)
-    return F.normalize(wanted - wanted.mean(), dim=0) @ F.normalize(scores - scores.mean(0), dim=0)
-
-
-def least_telling(pictures: int) -> float:
-    """The correlation over so many pictures that is unlikely to be chance."""
-    return float(np.clip(_STANDARD_ERRORS / np.sqrt(pictures), *_TELLING_BOUNDS))
-
-
-def pick(
-    merit: Tensor, likeness: Tensor, tiers: Sequence[Tensor], count: int, twin: float
-) -> list[int]:
-    """Indices, chosen greedily by merit less `likeness` to those already picked.
-
-    One that is a `twin` of those is never picked. Each of the `tiers` marks what may be picked
-    once those before it have run out.
-    """
-    picks: list[int] = []
-    nearest, is_free = torch.zeros(len(merit)), torch.ones(len(merit), dtype=torch.bool)
-    for tier in tiers:
-        while len(picks) < count and (is_open := tier & is_free).any():
-            value = (merit - _VARIETY * nearest).masked_fill(~is_open, -torch.inf)
-            picks.append(best := int(value.argmax()))
-            nearest = nearest.maximum(likeness[best])
-            is_free &= nearest < twin
-            is_free[best] = False
-    return picks
-
-
-def _may_have_its_name(problem: Problem, label: int) -> bool:
-    """Not if the user removed it or renamed it, nor in the control of random phrases."""
-    if _has_only_a_table(problem, label) or name_skill(problem) < _LEAST_SKILL:
-        return False
-    name, decisions = name_concept(problem.data, label), problem.decisions
-    is_barred = key_of_words(name.text) in decisions.barred(problem.data.class_ids[label])
-    return not (is_barred or decisions.kept_as(name.id) or problem.config.selection == "random")
-
-
-def _has_only_a_table(problem: Problem, label: int) -> bool:
-    """A table of concept labels takes the place of the phrases that the user did not give."""
-    return label in problem.data.suggested and any(e.family for e in problem.decisions.lessons)
-
-
-def _chosen(problem: Problem, label: int, count: int) -> list[int]:
-    """Rows of the candidates: parts and marks, then what restates the class, then the doubtful."""
-    config = problem.config
-    if count <= 0 or _has_only_a_table(problem, label):
-        return []
-    if config.selection == "random":
-        rng = np.random.default_rng([config.seed, label])
-        return rng.permutation(np.flatnonzero(problem.open_candidates[label]))[:count].tolist()
-    assessed = assess(problem, label)
-    sound = assessed.earns_a_place & ~assessed.is_doubtful
-    tiers = [sound & ~assessed.restates, sound, assessed.earns_a_place]
-    # With no dynamic concept, a class takes the best phrases that there are.
-    if not config.dynamic_per_class:
-        tiers = [sound, assessed.earns_a_place, torch.ones_like(sound)]
-    likeness = assessed.directions @ assessed.directions.T
-    return assessed.rows[pick(assessed.telling, likeness, tiers, count, TWIN)].tolist()
-
-
-def _assess(problem: Problem, label: int) -> Assessment:
-    data, rows = problem.data, np.flatnonzero(problem.open_candidates[label])
-    if len(rows) > SMALL_SAMPLE:  # Only those that its whole pictures raise most are looked for.
-        every = problem.once(
-            "directions", lambda: directions(data.candidates.vectors, data.reference)
-        )
-        lift = every[rows] @ tensor(problem.class_means[label] - problem.class_means.mean(0))
-        rows = np.sort(rows[lift.topk(SMALL_SAMPLE).indices.numpy()])
-    phrases, (study, is_own) = data.candidates.take(rows.tolist()), problem.study_of(label)
-    how_telling = telling(tensor(problem.scores(phrase_bank(problem, phrases), study)), is_own)
-    is_found = how_telling > 0
-    # The user knows their subject. Nobody vouches for the vocabulary, so its phrases must be seen.
-    if label in data.suggested and problem.layout.has_places:
-        is_found &= _are_seen(problem, study.take(is_own), phrases)
-    own = directions(phrases.vectors, data.reference)
-    is_doubtful = torch.tensor(np.isin(phrases.texts, data.doubtful))
-    restating, least = restates(problem, label, own), least_telling(len(study))
-    return Assessment(rows, how_telling, is_found, restating, is_doubtful, own, least)
-
-
-def _are_seen(problem: Problem, pictures: FeatureSet, phrases: Phrases) -> Tensor:
-    """Whether each phrase is seen in most of the pictures."""
-    chances = stored_chances(
-        problem.data, pictures.sample(A_GLANCE), phrases.vectors, problem.device
-    )
-    return (chances * credit(phrases.texts)).median(0).values >= LIKELY
+# The paper's own selection is that of LaBo (Yang and others), with its published weights.
 
 
 def pick_by_class(
-    problem: Problem, eligible: np.ndarray, count: int, coverage: float = Labo.COVERAGE_WEIGHT
+    problem: Problem, eligible: np.ndarray, count: int, coverage: float = 0.1
 ) -> Phrases:
-    """LaBo's choice, or a random one. A phrase belongs to the classes that picked it."""
-    candidates, config = problem.data.candidates, problem.config
+    """LaBo's choice of `count` of the `eligible` candidates for each class, or a random one."""
+    candidates, rng = problem.data.candidates, np.random.default_rng(problem.config.seed)
     if count == 0 or len(candidates) == 0:
         return candidates.take([])
     vectors = unit(candidates.vectors)
-    similarity = (torch.tensor(problem.class_means) @ torch.tensor(vectors).T).numpy()
-    merit = Labo.DISCRIMINABILITY_WEIGHT / coverage * discriminability_scores(similarity)
-    rng = np.random.default_rng(config.seed)
-    owners: dict[int, list[int]] = {}
-    for label, row in enumerate(eligible):
-        own = np.flatnonzero(row)
-        if config.selection == "random":
-            picked = rng.permutation(own)[:count]
-        else:
-            picked = own[greedy_cover(merit[own], vectors[own] @ vectors[own].T, count)]
-        for index in picked:
-            owners.setdefault(int(index), []).append(label)
-    return replace(candidates.take(list(owners)), classes=tuple(map(tuple, owners.values())))
+    similarity = (tensor(problem.class_means) @ tensor(vectors).T).numpy()
+    merits = 1e7 / coverage * discriminability_scores(similarity)
+
+    def choose(rows: np.ndarray) -> np.ndarray:
+        if problem.config.selection == "random":
+            return rng.permutation(rows)[:count]
+        return rows[greedy_cover(merits[rows], vectors[rows] @ vectors[rows].T, count)]
+
+    return picked_phrases(candidates, (choose(np.flatnonzero(row)) for row in eligible))
 
 
 def discriminability_scores(similarity: np.ndarray) -> np.ndarray:
@@ -228,38 +211,16 @@ def discriminability_scores(similarity: np.ndarray) -> np.ndarray:
     # D takes logarithms. CLIP's similarities are positive, but SigLIP's lie around zero.
     if (lowest := similarity.min()) <= 0:
         similarity = similarity - lowest + 1e-6
-    count = len(similarity)
-    share = similarity / (count * similarity.sum(1, keepdims=True))
-    return (share * np.log(count * share / share.sum(0))).sum(0)
+    share = similarity / similarity.sum(1, keepdims=True)
+    return (share * np.log(share / share.mean(0))).mean(0)
 
 
-def greedy_cover(merit: np.ndarray, similarity: np.ndarray, count: int) -> list[int]:
-    """Greedily maximise the picks' merit plus how closely they cover all the candidates."""
+def greedy_cover(merits: np.ndarray, similarity: np.ndarray, count: int) -> list[int]:
+    """Indices that greedily maximise their merits plus how closely they cover all the rest."""
     picked: list[int] = []
-    covered = np.full(len(merit), -1.0, similarity.dtype)
-    for _ in range(min(count, len(merit))):
-        value = merit + np.maximum(similarity, covered).sum(1, dtype=float)
+    for _ in range(min(count, len(merits))):
+        covered = similarity[picked].max(0, initial=-1)
+        value = merits + np.maximum(similarity, covered).sum(1, dtype=float)
         value[picked] = -np.inf
         picked.append(int(value.argmax()))
-        covered = np.maximum(covered, similarity[picked[-1]])
     return picked
-
-
-def name_skill(problem: Problem) -> float:
-    """How well the classes' names alone sort the training pictures, from 0 (chance) to 1."""
-
-    def measure() -> float:
-        some, chance = problem.sample, 1 / problem.class_count
-        scores = problem.scores(name_bank(problem, range(problem.class_count)), some)
-        guesses = (scores - class_balanced_mean(scores, some.labels)).argmax(1)
-        # One more picture, guessed by chance, so that a lucky few prove little.
-        is_right = some.truth(problem.class_count)[np.arange(len(some)), guesses]
-        right = (is_right.sum() + chance) / (len(some) + 1)
-        return max(0.0, float(right - chance) / (1 - chance))
-
-    return problem.once("skill", measure)
-
-
-def class_balanced_mean(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The mean of the rows, with each class counting alike."""
-    return np.average(values, 0, 1 / np.bincount(labels)[labels]).astype(np.float32)

@@ -1,29 +1,28 @@
-"""A trained model: its concepts, its linear layer, and all that it came from."""
+"""A trained model: its concepts, its linear layer, all that it came from, and its folds."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch.nn.functional as F
 from scipy.special import expit
 from scipy.special import softmax as _softmax
 from torch import Tensor
 
 from hybridcbm.config import Config
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.space import Encoded, has_unit_length, tensor, unit
+from hybridcbm.encoders.space import Encoded, centred, has_unit_length, tensor, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.bank import ConceptBank
+from hybridcbm.method.bank import ConceptBank, combined
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.model import Fit, Head
+from hybridcbm.method.model import Fit, Head, scores_of
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.method.regions import Layout
-from hybridcbm.method.scope import Scope, unlike_every_class
+from hybridcbm.method.regions import Layout, without_directions
 
 Inputs = FeatureSet | Encoded | np.ndarray
 """Stored pictures, new ones from the encoder, or bare embeddings."""
-
-
 # Unless the model has a needed accuracy, an answer is sure from odds of four to one.
 SURE_FROM = 0.8
 
@@ -44,10 +43,27 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """`translator` says where its translator is. A model of class names alone has no `scope`.
+class Scope:
+    """What a model's training pictures were like, so that it can say "none of these".
 
-    One that learnt from embeddings of unit length `normalises` all others. An answer less sure than
+    A picture is in scope if, seen from `centre`, it is near enough to a class's mean. So is one
+    that fits a class's name well, which lets a sharp photo past a model of blurred ones. Either
+    way, its concepts must add more than `least_evidence` to its class's logit.
+    """
+
+    class_means: np.ndarray
+    least_to_mean: float
+    least_to_name: float | None
+    centre: np.ndarray
+    least_evidence: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fit, with its data, its settings, the user's decisions and its thresholds.
+
+    `translator` says where its translator is. A model of class names alone has no `scope`. One
+    that learnt from embeddings of unit length `normalises` all others. An answer less sure than
     `review_below` is for a person. `measured` keeps figures that are slow to work out, or that
     need pictures which the model no longer holds.
     """
@@ -107,7 +123,7 @@ class Model:
         return self.head.logits(self.scores(pictures))
 
     def chances(self, logits: np.ndarray) -> np.ndarray:
-        """They add up to 1, unless a picture may have several classes."""
+        """The classes' probabilities. They add up to 1, unless a picture may have several."""
         return expit(logits) if self.data.is_multi_label else softmax(logits)
 
     def found(self, logits: np.ndarray) -> np.ndarray:
@@ -117,7 +133,7 @@ class Model:
         return np.arange(logits.shape[-1]) == logits.argmax(-1)[..., None]
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
-        """For each picture: of its class, or of the least sure of its yeses and noes."""
+        """For each picture, the chance of its class, or of its least sure yes or no."""
         if self.data.is_multi_label:
             return expit(np.abs(logits)).min(1)
         return softmax(logits).max(1, initial=0)
@@ -143,27 +159,42 @@ class Model:
         """Whether each picture is unlike every class, or has too little in favour of any."""
         if self.data.is_multi_label:
             return logits.amax(1) <= 0
-        is_unlike = unlike_every_class(
-            embeddings, self.scope, self.data, self.decisions.ignored("whole")
-        )
-        if self.scope is None or self.scope.least_evidence is None:
-            return is_unlike
-        return is_unlike | (self.evidence(logits) <= self.scope.least_evidence)
+        scope, is_blank = self.scope, self._is_blank(embeddings)
+        if scope is None:
+            return is_blank
+        seen = without_directions(F.normalize(embeddings), self.decisions.ignored("whole"))
+        to_a_class = _nearest(centred(seen, scope.centre), scope.class_means)
+        is_out = to_a_class < scope.least_to_mean
+        if scope.least_to_name is not None:
+            is_out = is_out & (_nearest(seen, self.data.class_vectors) < scope.least_to_name)
+        if scope.least_evidence is not None:
+            is_out = is_out | (self.head.evidence(logits) <= scope.least_evidence)
+        if self.data.blanks is not None:  # A class may be nearly blank itself, as a clear sky is.
+            blanks = centred(tensor(self.data.blanks), scope.centre)
+            is_blank = is_blank & (
+                (centred(embeddings, scope.centre) @ blanks.T).amax(1) > to_a_class
+            )
+        return is_out | is_blank
 
-    def evidence(self, logits: Tensor) -> Tensor:
-        """What the concepts add to each picture's highest logit."""
-        return logits.amax(1) - tensor(self.head.bias, logits)[logits.argmax(1)]
+    def _is_blank(self, embeddings: Tensor) -> Tensor:
+        blanks, reference = self.data.blanks, self.data.reference
+        # Tiles are for small things, whose picture may well look blank as a whole.
+        if blanks is None or self.data.tiles > 1:
+            return embeddings[:, 0].isnan()
+        # Some encoders find every picture much like a blank one. In NumPy, an export can trace it.
+        usual = float((unit(reference.photos) @ unit(blanks).T).max()) if reference else 0
+        return _nearest(embeddings, blanks) > max(0.86, (1 + usual) / 2)
 
     @property
     def sure_evidence(self) -> float:
         """What a sure answer needs: some, and twice what sets a class apart from no class."""
         return 2 * max(0.0, self.scope.least_evidence or 0) if self.scope else -np.inf
 
-    def judged(self, embeddings: np.ndarray, logits: np.ndarray) -> "Judged":
-        """An answer needs review if it has little evidence, or is too unsure for the user."""
+    def judged(self, embeddings: np.ndarray, logits: np.ndarray) -> Judged:
+        """Which pictures are out of scope, and which answers have little evidence or are unsure."""
         is_out = self.is_out_of_scope(tensor(embeddings), tensor(logits)).numpy()
         is_unsure = self.confidence(logits) < (self.review_below or 0)
-        is_unfounded = self.evidence(tensor(logits)).numpy() <= self.sure_evidence
+        is_unfounded = self.head.evidence(tensor(logits)).numpy() <= self.sure_evidence
         return Judged(is_out, is_out | is_unsure | is_unfounded)
 
     def out_of_scope(self, pictures: Inputs) -> np.ndarray:
@@ -173,7 +204,7 @@ class Model:
         return self.judged(embeddings_of(pictures), self.logits(pictures)).needs_review
 
     def require_usual_length(self, embeddings: np.ndarray) -> None:
-        """Scores grow with an embedding's length, and that cannot be restored once it is lost."""
+        """Refuse normalised embeddings: scores grow with the length, which cannot be restored."""
         if self.normalises or not (is_unit := has_unit_length(embeddings)).any():
             return
         usual = (
@@ -187,6 +218,11 @@ class Model:
             )
 
 
+def _nearest(rows: Tensor, vectors: np.ndarray) -> Tensor:
+    """Each row's greatest cosine with any of the vectors."""
+    return (F.normalize(rows) @ F.normalize(tensor(vectors, rows)).T).amax(1)
+
+
 def embeddings_of(pictures: Inputs) -> np.ndarray:
     if isinstance(pictures, np.ndarray):
         return pictures
@@ -195,3 +231,58 @@ def embeddings_of(pictures: Inputs) -> np.ndarray:
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     return _softmax(logits, axis=-1) if len(logits) else logits
+
+
+# Changes to a fit. An edit makes the same one in every fold, so that they measure the edited model.
+
+
+def in_every_fit(model: Model, change: Callable[[Fit], Fit]) -> Model:
+    folds = tuple(Fold(held_out, change(fit)) for held_out, fit in model.folds)
+    return replace(model, **change(model.fit)._asdict(), folds=folds)
+
+
+def without_concepts(fit: Fit, ids: Collection[str]) -> Fit:
+    return fit.take(np.flatnonzero(fit.bank.where(lambda concept: concept.id not in ids)))
+
+
+def taken_from_class(fit: Fit, ids: Collection[str], label: int) -> Fit:
+    """The fit in which the class no longer has these concepts. One that is then nobody's goes."""
+    fit, weights = _with_classes(fit, ids, lambda own: own - {label}), fit.head.weights.copy()
+    weights[label, fit.bank.where(lambda concept: concept.id in ids)] = 0
+    stays = fit.bank.where(lambda concept: concept.classes or concept.id not in ids)
+    return fit._replace(head=replace(fit.head, weights=weights)).take(np.flatnonzero(stays))
+
+
+def given_to_classes(fit: Fit, id: str, labels: Collection[int]) -> Fit:
+    """The fit in which these classes have the concept too, with no weight yet."""
+    return _with_classes(fit, [id], set(labels).union)
+
+
+def _with_classes(fit: Fit, ids: Collection[str], change: Callable[[set[int]], set[int]]) -> Fit:
+    entries = tuple(
+        replace(old, classes=tuple(sorted(change(set(old.classes))))) if old.id in ids else old
+        for old in fit.bank.entries
+    )
+    return fit._replace(bank=replace(fit.bank, entries=entries))
+
+
+def with_one_more(fit: Fit, new: ConceptBank, train: FeatureSet) -> Fit:
+    """The fit with the concept of `new`, which has no weight yet. It replaces any with its id."""
+    if not new:
+        return fit
+    bank, head, layout = without_concepts(fit, new.ids)
+    weights = np.pad(head.weights, ((0, 0), (0, 1)))
+    means = np.append(head.score_means, scores_of(new, layout, train).mean(0))
+    return static_first(Fit(combined([bank, new]), Head(weights, head.bias, means), layout))
+
+
+def static_first(fit: Fit) -> Fit:
+    return fit.take(np.argsort(fit.bank.is_dynamic, kind="stable"))
+
+
+def compact(fold: Fit) -> Fit:
+    """The fit with only what scoring needs. Meanings and names take most of the room."""
+    bank, nothing = fold.bank, fold.bank.vectors[:, :0].copy()
+    return fold._replace(
+        bank=ConceptBank(bank.entries, nothing, nothing, bank.probes.astype(np.float16))
+    )

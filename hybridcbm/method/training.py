@@ -1,53 +1,143 @@
 """Learning the dynamic bank and the head: one objective, under two sets of settings.
 
-The objective is the paper's: the classification loss of Equation 1, plus the discriminability,
-orthogonality and alignment of `losses.py`. A `Recipe` holds what the `paper` and `fast` solvers
-set differently. docs/method.md says why.
+The objective is the paper's: the classification loss of Equation 1's logits, plus the
+discriminability, orthogonality and alignment of `losses.py`. A `Recipe` holds what the `paper` and
+`fast` solvers set differently, and the `fast` one's head is sparse. docs/method.md says why.
 """
 
 import hashlib
 import math
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, zip_longest
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from sklearn.utils import compute_sample_weight
 from torch import Tensor, nn
 
-from hybridcbm.budgets import PICTURES_AT_ONCE, ROWS_AT_ONCE, WIDE_ROWS_AT_ONCE
-from hybridcbm.encoders.places import GRID
-from hybridcbm.encoders.space import tensor
+from hybridcbm.config import PAPER_BACKBONE, PAPER_BACKBONES, Config
+from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.method import losses
-from hybridcbm.method.bank import ConceptBank, combined, learned_bank, with_levels
+from hybridcbm.method.bank import Concept, ConceptBank, combined, concept_id, with_levels
+from hybridcbm.method.boxes import GRID
 from hybridcbm.method.decisions import UNKNOWN
-from hybridcbm.method.discovery import barred_directions, merged
-from hybridcbm.method.lessons import answers_about, scores_for
-from hybridcbm.method.model import Bottleneck, Fit, Head, batch_size, best_match, weighted_matches
+from hybridcbm.method.discovery import barred_directions, merge_twins
+from hybridcbm.method.lessons import answers_about, scores_for, was_learnt
+from hybridcbm.method.model import Bottleneck, Fit, Head, batch_size, best_match
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
-from hybridcbm.method.problem import Problem
-from hybridcbm.method.recipes import Recipe, fast_recipe, paper_recipe, rows_of_an_epoch
-from hybridcbm.method.selection import class_balanced_mean
-from hybridcbm.method.sparsity import allowed_signs, say_of_names
+from hybridcbm.method.problem import Problem, means_by_class
+from hybridcbm.method.selection import name_skill
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.training_loop import Run, Task, train
 
-# Orthogonality and alignment take most of a step's time, and their gradient changes slowly.
-_STEPS_A_PENALTY = 20
-# The most values of regions, or of static scores, that are worked out once and then kept.
-_KEPT_VALUES = 50_000_000
-_NOISE_ROWS = 4093
 
-
-def trained(problem: Problem, static: ConceptBank, start: Tensor, runtime: Runtime) -> Fit:
+def train_fit(problem: Problem, static: ConceptBank, start: Tensor, runtime: Runtime) -> Fit:
     """The fit that is learnt from `start`, beside the `static` concepts, which are held still."""
-    recipe = (paper_recipe if problem.config.solver == "paper" else fast_recipe)(problem)
-    objective = Objective(problem, recipe, static, start).to(problem.device)
-    key = hashlib.sha256(repr((problem.config, static.ids)).encode())
+    objective = Objective(problem, static, start).to(problem.device)
+    key, recipe = hashlib.sha256(repr((problem.config, static.ids)).encode()), objective.recipe
     for array in (problem.train.ids, problem.train.labels, problem.held_out.ids, start.numpy()):
-        key.update(np.ascontiguousarray(array).data)
-    seed, count = problem.config.seed, len(objective.rows)
-    train(objective, Run(count, recipe.batch_size, recipe.epochs, seed, key.hexdigest()), runtime)
+        key.update(array.tobytes())
+    run = Run(
+        len(recipe.rows), recipe.batch_size, recipe.epochs, problem.config.seed, key.hexdigest()
+    )
+    train(objective, run, runtime)
     return runtime.processes.on_main(objective.fit)._replace(layout=problem.layout)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one fit learns. An epoch has these `rows` of the pictures, each of this `importance`.
+
+    A dense head sees the scores times `scale`. `noise` is added to a sparse one's, in standard
+    deviations, and `name_noise` to those of the classes' names. `hold` pulls a dynamic concept
+    towards where it started. `one_against_rest` weighs a second classification loss, on the same
+    logits. `discriminability` multiplies the weight that `Config` gives to that loss.
+    """
+
+    rows: np.ndarray
+    importance: np.ndarray
+    batch_size: int
+    epochs: int
+    concept_rate: float
+    head_rate: float
+    scale: float = 0
+    noise: float = 0
+    name_noise: float = 0
+    hold: float = 0
+    one_against_rest: float = 0
+    discriminability: float = 1
+    head_penalty: float = 0
+    alpha: float = 0
+    margin: float = 0
+    patience: int | None = None
+
+
+def fast_recipe(problem: Problem) -> Recipe:
+    """The default: a short run from good proposals, under noise, that no validation split stops.
+
+    Concepts fit the pictures that they were found in far better than they will fit new ones. The
+    noise makes a class rest on several of them. The best of many regions matches by chance more
+    often than one does, so it gets more. There a name gets most, so that parts lead.
+    """
+    labels, has_places = problem.train.labels, problem.layout.has_places
+    # The pictures of small classes are repeated, so that most batches have some.
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    rows = np.repeat(range(len(labels)), np.sqrt(counts.max() / counts).astype(int)[classes])
+    size = min(max(2 * problem.class_count, 128), 1024)
+    steps = math.ceil(len(rows) / size)
+    # A pass over regions is dear, and a large set's first has all the steps that it needs.
+    least_epochs = min(3, math.ceil(120 / steps)) if has_places else 3
+    # With several classes a picture, each must pass its own threshold, and not only a rival.
+    calm = 2 / 3 if problem.data.is_multi_label else 1
+    return Recipe(
+        rows=rows,
+        importance=compute_sample_weight("balanced", labels[rows]),
+        batch_size=size,
+        epochs=max(least_epochs, math.ceil(60 / steps)),
+        concept_rate=0.56 / problem.layout.learnt.stop,
+        head_rate=0.04,
+        noise=calm * (1.8 if has_places else 1.2),
+        name_noise=calm * (2.35 if has_places else 0.7),
+        hold=0.05,
+        one_against_rest=2,
+        discriminability=0.3,
+    )
+
+
+def paper_recipe(problem: Problem) -> Recipe:
+    """The paper's settings, with a quicker schedule unless they are wanted `as_published`."""
+    config, data, count = problem.config, problem.data, len(problem.train)
+    names, is_papers = unit(data.class_vectors), data.space.encoder in PAPER_BACKBONES
+    margin = 0.85
+    if data.candidates and not is_papers:  # As near to a name as its nearest candidates get.
+        margin = float(np.median((names @ unit(data.candidates.vectors).T).max(1)))
+    # RN50's embeddings are so short that at the paper's scale the head's penalty stifles the fit.
+    spread = (tensor(problem.sample.vectors) @ tensor(names).T).std(0, correction=0).mean()
+    usual = 0.05 / max(float(spread), 1e-9)
+    is_fixed = data.space.encoder == PAPER_BACKBONE or (config.as_published and is_papers)
+    scale = config.score_scale or (0.1 if is_fixed else usual)
+    concept_rate, head_rate, patience = config.concept_lr, config.head_lr, None
+    # Adam moves a weight by at most its rate a step, so the published rates need over 100,000
+    # steps. A rate that the user changed is taken as it is.
+    if not config.as_published:
+        concept_rate *= 5 if concept_rate == Config().concept_lr else 1
+        head_rate *= 1000 * usual / scale if head_rate == Config().head_lr else 1
+        patience = max(400, 8 * math.ceil(count / config.batch_size))
+    return Recipe(
+        rows=np.arange(count),
+        importance=np.ones(count),
+        batch_size=config.batch_size,
+        epochs=config.epochs,
+        concept_rate=concept_rate,
+        head_rate=head_rate,
+        scale=scale,
+        head_penalty=0.001,
+        alpha=config.alpha,
+        margin=margin if config.margin is None else config.margin,
+        patience=patience,
+    )
 
 
 class Objective(Task):
@@ -56,87 +146,144 @@ class Objective(Task):
     stage = "Learning concepts and weights"
     advice_on_nan = "Lower concept_lr, head_lr, score_scale or the loss weights."
 
-    def __init__(
-        self, problem: Problem, recipe: Recipe, static: ConceptBank, start: Tensor
-    ) -> None:
+    def __init__(self, problem: Problem, static: ConceptBank, start: Tensor) -> None:
         super().__init__()
-        self.problem, self.recipe, self.static = problem, recipe, static
-        self.is_sparse, self.patience = recipe.scale is None, recipe.patience
-        self.steps_between_checks = 1 if recipe.is_as_published else _STEPS_A_PENALTY
-        self.is_in_use, train, layout = start.any(2), problem.train, problem.layout
-        self.rows = rows_of_an_epoch(problem) if self.is_sparse else np.arange(len(train))
-        self.importance = _importance(train.labels[self.rows]) if self.is_sparse else None
-        self._shape = layout.to_learn_from(layout.regions(train.take(slice(1)))).shape[1:]
-        self._kept: tuple[Tensor, Tensor] | None = None
+        layout, self.problem, self.static = problem.layout, problem, static
+        self.is_sparse = problem.config.solver == "fast"
+        self.recipe = (fast_recipe if self.is_sparse else paper_recipe)(problem)
+        is_as_published = problem.config.as_published and not self.is_sparse
+        self.patience, self.steps_between_checks = (
+            self.recipe.patience,
+            1 if is_as_published else 20,
+        )
         self.model = Bottleneck(static, start, barred_directions(problem)).to(problem.device)
-        if len(train) * max(len(static), self._shape.numel()) <= _KEPT_VALUES:
-            self._kept = self._read(train)
         self.start = nn.Buffer(self.model.dynamic_probes().detach())
-        self._measure_scores()
-        self.noise = nn.Buffer(_lots(problem, 0, (_NOISE_ROWS, problem.class_count)))
+        self.has_start = start.any(2).flatten().numpy()
+        self.is_in_use = np.append(np.ones(len(static), bool), self.has_start)
+        self.names = nn.Buffer(layout.probes_of(problem.data.class_vectors)[:, layout.learnt])
+        self.noise = nn.Buffer(self._draw(0, (4093, problem.class_count)))
         # A parameter, so that it is saved with the others for a run that resumes.
         self.penalty_slope = nn.Parameter(torch.zeros_like(start), requires_grad=False)
 
+        # A small set's scores and regions are worked out once. A large one's are read by the batch.
+        values = max(part.numel() for part in self._read(problem.train.take(slice(1))))
+        self.cached = self._read(problem.train) if values * len(problem.train) <= 5e7 else None
+        if self.is_sparse:
+            self._start_sparse_head(self._centre_scores())
+            return
+        self.model.scale /= self.recipe.scale
+        if not is_as_published:  # Without centring, the head learns many times more slowly.
+            self._centre_scores()
+
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
-        model, recipe, config = self.model, self.recipe, self.problem.config
-        pictures = self.rows[rows]
+        model, recipe, pictures = self.model, self.recipe, self.recipe.rows[rows]
         static, regions = self._batch(pictures, step)
         labels = torch.tensor(self.problem.train.labels[pictures], device=regions.device).long()
-        probes = model.dynamic_probes()
-        regions = self._some_places(regions, step)
-        dynamic, places = best_match(regions, probes.flatten(0, 1))
-        logits = self._logits(static, dynamic, probes).float()
+        logits, places = model(static, regions)
         if recipe.noise:  # Independent noise on each score adds up to this much on a class's logit.
-            lots = self.noise[(pictures * 7919 + step * 104729) % _NOISE_ROWS]
+            lots = self.noise[(pictures * 7919 + step * 104729) % len(self.noise)]
             variance = (model.weights * self.noise_by_concept).square().sum(1)
             logits = logits + lots * (variance + 1e-12).sqrt()
 
-        errors = self._classification_errors(logits, labels, pictures)
+        errors = self._classification(logits, labels, pictures)
         penalty = recipe.head_penalty * losses.head_penalty(model.weights)
-        if probes.numel():
+        if model.dynamic.numel():
             with torch.autocast(regions.device.type, enabled=False):  # Sinkhorn needs float32.
-                shown = regions, places.unflatten(1, probes.shape[:2])
-                weight = config.discriminability * recipe.discriminability
-                errors = errors + weight * self._discriminability(*shown, labels, step)
-                if recipe.is_as_published or step % _STEPS_A_PENALTY == 0:
-                    self._measure_penalty(step)
-            straying = (probes - self.start).square().sum(2).mean()
+                errors = errors + self._discriminability(regions, places, labels, step)
+                if step % self.steps_between_checks == 0:
+                    self.penalty_slope.data = self._orthogonality_and_alignment(step)
+            straying = (model.dynamic_probes() - self.start).square().sum(1).mean()
             penalty = penalty + (model.dynamic * self.penalty_slope).sum() + recipe.hold * straying
-        if self.importance is not None:
-            errors = errors * tensor(self.importance[rows], errors)
-        return errors.mean() + penalty
+        return (errors * tensor(recipe.importance[rows], errors)).mean() + penalty
 
-    def _classification_errors(self, logits: Tensor, labels: Tensor, rows: np.ndarray) -> Tensor:
+    def _classification(self, logits: Tensor, labels: Tensor, rows: np.ndarray) -> Tensor:
         """For each picture: the loss of choosing among the classes, and of yes or no to each."""
-        if (targets := self.problem.train.targets) is not None:
-            wanted = tensor(targets[rows], logits)
-            return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(1)
-        errors = F.cross_entropy(logits, labels, reduction="none", ignore_index=NO_CLASS)
-        if not self.recipe.one_against_rest:
-            return errors
-        is_own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-        apart = F.binary_cross_entropy_with_logits(logits, is_own.float(), reduction="none")
-        return errors + self.recipe.one_against_rest * apart.mean(1)
+        truth = tensor(self.problem.train.take(rows).truth(logits.shape[1]), logits)
+        yes_or_no = F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
+        if self.problem.data.is_multi_label:
+            return yes_or_no.sum(1)
+        choice = F.cross_entropy(logits, labels, reduction="none", ignore_index=NO_CLASS)
+        return choice + self.recipe.one_against_rest * yes_or_no.mean(1)
 
-    def after_step(self) -> None:
-        self.model.keep_signs()
-        # Where classes compete, one bias serves them all, so that it favours none.
-        if self.is_sparse and not self.problem.data.is_multi_label:
-            self.model.bias.data.fill_(self.model.bias.data.mean())
+    def _discriminability(
+        self, regions: Tensor, places: Tensor, labels: Tensor, step: int
+    ) -> Tensor:
+        """For each picture. What stands for it is the regions that its class's concepts match."""
+        config, recipe, dynamic = self.problem.config, self.recipe, self.model.dynamic
+        own = labels.clamp(min=0)
+        own_places = places.unflatten(1, dynamic.shape[:2])[torch.arange(len(own)), own]
+        matched = regions.take_along_dim(own_places[..., None], 1).mean(1).float()
+        if self.is_sparse:
+            matched = matched - self.model.usual_match.mean(0)
+        noise = self._draw(step + 1, self.names.shape).to(dynamic.device)
+        errors = losses.discriminability(
+            F.normalize(matched),
+            own,
+            losses.sample_class_concepts(dynamic, noise),
+            self.names,
+            alpha=recipe.alpha,
+            beta=config.beta,
+            margin=recipe.margin,
+        )
+        return config.discriminability * recipe.discriminability * errors * (labels != NO_CLASS)
+
+    def _orthogonality_and_alignment(self, step: int) -> Tensor:
+        """Their gradient. It is slow to work out and changes slowly, so several steps use it."""
+        config, dynamic = self.problem.config, self.model.dynamic.detach().requires_grad_()
+        meanings, phrases = dynamic.flatten(0, 1)[self.has_start], self._phrases
+        if self.is_sparse:  # Among many classes, a share of each bank stands for it at each step.
+            every = math.ceil(max(len(meanings), len(phrases), 1) / 512)
+            share = slice(step // self.steps_between_checks % every, None, every)
+            meanings, phrases = F.normalize(meanings[share] @ self._to_text), phrases[share]
+        overlap = losses.orthogonality_within(dynamic)
+        if self.static.name_vectors.any():
+            overlap = overlap + losses.orthogonality_between(meanings, phrases)
+        penalty = config.orthogonality * overlap
+        if config.alignment:
+            penalty = penalty + config.alignment * losses.alignment(meanings, phrases)
+        return torch.autograd.grad(penalty, dynamic)[0]
+
+    @cached_property
+    def _phrases(self) -> Tensor:
+        """What the dynamic concepts are aligned with: the static ones, or else the candidates."""
+        layout, names = self.problem.layout, self.static.name_vectors
+        names = names[names.any(1)] if names.any() else self.problem.data.candidates.vectors
+        if not self.is_sparse:  # As in the authors' code, a phrase is taken at its own length.
+            return tensor(names, self.start)
+        return F.normalize(layout.probes_of(names)[:, -layout.learnt.stop :]).to(layout.device)
+
+    @cached_property
+    def _to_text(self) -> Tensor:
+        """The least-squares map from the features in which concepts are learnt to those of text."""
+        problem = self.problem
+        identity = torch.eye(problem.layout.learnt.stop).to(problem.device)
+        if not problem.layout.has_places:
+            return identity
+        patches, blocks = problem.regions(problem.sample.sample(32)).flatten(0, 1).chunk(2, 1)
+        products = patches.T @ patches
+        ridge = 0.1 * products.diagonal().mean() + 1e-9
+        return torch.linalg.solve(products + ridge * identity, patches.T @ blocks)
 
     def optimizer(self) -> torch.optim.Optimizer:
         # Adam keeps no state across parameters, so two groups are the paper's two optimisers.
-        groups = [self.model.dynamic], [self.model.weights, self.model.bias]
-        pairs = zip(groups, self.recipe.rates, strict=True)
-        return torch.optim.Adam([{"params": own, "lr": rate} for own, rate in pairs], fused=True)
+        concepts = {"params": [self.model.dynamic], "lr": self.recipe.concept_rate}
+        head = {"params": [self.model.weights, self.model.bias], "lr": self.recipe.head_rate}
+        return torch.optim.Adam([concepts, head], fused=True)
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        weights, bias = self.model.weights, self.model.bias
+        if self.is_sparse:
+            weights.masked_fill_(weights * self.signs <= 0, 0)
+            # Where classes compete, one bias serves them all, so that it favours none.
+            if not self.problem.data.is_multi_label:
+                bias.fill_(bias.mean())
 
     def validate(self) -> float:
         val = self.problem.data.splits["val"]
-        if self.is_sparse or len(val) == 0:
+        if self.is_sparse or not val:
             return math.nan
-        (static, regions), probes = self._read(val), self.model.dynamic_probes()
-        logits = self._logits(static, best_match(regions, probes.flatten(0, 1))[0], probes).float()
-        labels = torch.tensor(val.labels, device=logits.device).long()
+        logits, labels = self.model(*self._read(val))[0].cpu(), torch.tensor(val.labels).long()
         # On a small split the accuracy ties for thousands of epochs. The lower loss then wins.
         right = int((logits.argmax(1) == labels).sum())
         return right + 0.5 / (1 + float(F.cross_entropy(logits, labels)))
@@ -144,201 +291,151 @@ class Objective(Task):
     @torch.no_grad()
     def fit(self) -> Fit:
         """What was learnt, with weights that act on the scores as they are."""
-        problem, model, layout = self.problem, self.model, self.problem.layout
-        found = model.dynamic_probes()[self.is_in_use].cpu()
-        probes = F.pad(found, (0, layout.width - found.shape[1])).numpy()
-        learned = learned_bank(
-            self.is_in_use.nonzero()[:, 0].tolist(), probes, problem.data.space.width, layout.reach
-        )
-        bank, some = combined([self.static, learned]), problem.sample
-        is_kept = np.concatenate(
-            [np.ones(len(self.static), bool), self.is_in_use.flatten().numpy()]
-        )
-        weights = (model.weights / model.scale).cpu().numpy()[:, is_kept]
-        if not self.is_sparse:
-            scores = problem.scores(bank, some)
-            means, bank = scores.mean(0), with_levels(bank, scores, some.labels)
-            shift = means - self._centres(model.dynamic_probes()).cpu().numpy()
-            return Fit(
-                bank, Head(weights, model.bias.cpu().numpy() + weights @ shift, means), layout
+        problem, model, sample = self.problem, self.model, self.problem.sample
+        bank, weights = self._bank(), (model.weights / model.scale).cpu().numpy()
+        if self.is_sparse:
+            if (is_name := bank.where(lambda concept: concept.is_class_name)).any():
+                # One scale serves all the names, since a few pictures would measure each badly.
+                extra = (self.signs[:, is_name] > 0) / model.scale[is_name].mean()
+                weights[:, is_name] += _extra_weight_of_names(problem) * extra.cpu().numpy()
+            in_use = np.flatnonzero(self.is_in_use)
+            bank, weights = merge_twins(problem, bank.take(in_use), weights[:, in_use])
+        scores = problem.scores(bank, sample)
+        if self.is_sparse:  # Calibration gives the bias.
+            means, bias = (
+                means_by_class(scores, sample.labels).mean(0),
+                np.zeros_like(weights[:, 0]),
             )
-        if names := [at for at, each in enumerate(self.static.entries) if each.is_class_name]:
-            # One scale serves all the names, since a few pictures would measure each one badly.
-            assert model.signs is not None
-            say = say_of_names(problem) * (model.signs[:, names] > 0) / model.scale[names].mean()
-            weights[:, names] += say.cpu().numpy()
-        bank, weights = merged(problem, bank, weights)
-        scores = problem.scores(bank, some)
-        head = Head(
-            weights, np.zeros(len(weights), np.float32), class_balanced_mean(scores, some.labels)
+        else:
+            means = scores.mean(0)
+            shift = means - model.score_means(model.dynamic_probes()).cpu().numpy()
+            bias = model.bias.cpu().numpy() + weights @ shift
+        return Fit(
+            with_levels(bank, scores, sample.labels), Head(weights, bias, means), problem.layout
         )
-        return Fit(with_levels(bank, scores, some.labels), head, layout)
+
+    def _bank(self) -> ConceptBank:
+        """The concepts as they now are. The dynamic ones get their meanings when they are named."""
+        layout, learnt = self.problem.layout, self.model.dynamic_probes().detach().cpu()
+        probes = F.pad(learnt, (0, layout.width - learnt.shape[1])).numpy()
+        # Each id depends on those before it, so it is never that of one the user kept.
+        id, entries = concept_id("static", str(self.static.ids)), []
+        for index, probe in enumerate(probes):
+            id = concept_id("learned", id + probe.tobytes().hex())
+            label = index // self.problem.config.dynamic_per_class
+            entries.append(Concept("", (label,), "unnamed", id=id, reach=layout.reach))
+        blank = np.zeros((len(probes), self.problem.data.space.width), np.float16)
+        return combined([self.static, ConceptBank(tuple(entries), unit(blank), blank, probes)])
+
+    @torch.no_grad()
+    def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:
+        """The static concepts' scores, and the regions' features in which others are learnt."""
+        layout, scores, features = self.problem.layout, [], []
+        size = batch_size(pictures, max(len(self.static), layout.width), layout.device)
+        for regions in map(self.problem.regions, pictures.batches(size)):
+            scores.append(self.model.static(regions))
+            features.append(layout.to_learn_from(regions).contiguous())
+        return torch.cat(scores), torch.cat(features)
+
+    def _batch(self, rows: np.ndarray, step: int) -> tuple[Tensor, Tensor]:
+        """What `_read` gives of these training pictures, as this step sees it."""
+        train, decisions = self.problem.train, self.problem.decisions
+        static, regions = (
+            [own[rows] for own in self.cached] if self.cached else self._read(train.take(rows))
+        )
+        if decisions.lessons:  # In half of the steps, answers replace scores as a correction will.
+            answers = answers_about(self.static, train.ids[rows], decisions)
+            is_replaced = (answers != UNKNOWN) & ((rows + step) % 2 == 0)[:, None]
+            answered = tensor(scores_for(answers, self.static), static)
+            static = answered.where(tensor(is_replaced, static).bool(), static)
+        return static, self._some_places(regions, step)
 
     def _some_places(self, regions: Tensor, step: int) -> Tensor:
         """Every other row and column. Their best stands for the mean of a picture's best four."""
         side = math.isqrt(regions.shape[1])
         if side < GRID // 2 or self.problem.layout.is_tiled:
             return regions
-        grid = regions.unflatten(1, (side, side))
-        return grid[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(1, 2)
-
-    def _logits(self, static: Tensor, dynamic: Tensor, probes: Tensor) -> Tensor:
-        return self.model(torch.cat([static, dynamic], 1) - self._centres(probes))
-
-    def _centres(self, probes: Tensor) -> Tensor:
-        """The mean scores. Those of the dynamic concepts follow their probes."""
-        return torch.cat([self.static_centres, (probes.flatten(0, 1) * self.usual_match).sum(1)])
-
-    @torch.no_grad()
-    def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:
-        """The static concepts' scores, and the regions' features in which others are learnt."""
-        layout, device = self.problem.layout, self.problem.device
-        size = batch_size(pictures, max(len(self.static), layout.width), device)
-        scores = torch.empty(len(pictures), len(self.static), device=device)
-        learnt = torch.empty(len(pictures), *self._shape, device=device)
-        for start in range(0, len(pictures), size):
-            some = slice(start, start + size)
-            regions = self.problem.regions(pictures.take(some))
-            scores[some], learnt[some] = (
-                self.model.static(regions),
-                layout.to_learn_from(regions),
-            )
-        return scores, learnt
-
-    def _batch(self, rows: np.ndarray, step: int) -> tuple[Tensor, Tensor]:
-        train, decisions = self.problem.train, self.problem.decisions
-        static, regions = (
-            [e[rows] for e in self._kept] if self._kept else self._read(train.take(rows))
+        return regions.unflatten(1, (side, side))[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(
+            1, 2
         )
-        if decisions.lessons:  # In half of the steps, answers replace scores as a correction will.
-            answers = answers_about(self.static, train.ids[rows], decisions)
-            is_replaced = torch.tensor((answers != UNKNOWN) & ((rows + step) % 2 == 0)[:, None])
-            static = tensor(scores_for(answers, self.static), static).where(
-                is_replaced.to(static.device), static
-            )
-        return static, regions
 
-    @torch.no_grad()
-    def _measure_scores(self) -> None:
-        """Set the scores' centres and scale, and for a sparse head its signs and first weights."""
-        problem, model, recipe = self.problem, self.model, self.recipe
-        some, probes, scores = problem.sample, self.start.flatten(0, 1), []
-        shares = tensor(_importance(some.labels), probes) / len(some)
-        usual = torch.zeros_like(probes)
-        size = PICTURES_AT_ONCE if problem.layout.has_places else ROWS_AT_ONCE
-        for step, batch in enumerate(some.batches(size)):
+    @torch.enable_grad()
+    def _centre_scores(self) -> Tensor:
+        """Give the model its mean scores, with each class counting alike. Returns the sample's."""
+        sample, probes, scores = self.problem.sample, self.start.clone().requires_grad_(), []
+        shares = tensor(compute_sample_weight("balanced", sample.labels), probes) / len(sample)
+        size = 32 if self.problem.layout.has_places else 8192
+        for step, (batch, share) in enumerate(
+            zip(sample.batches(size), shares.split(size), strict=True)
+        ):
             static, regions = self._read(batch)
-            regions = self._some_places(regions, step)
-            dynamic, places = best_match(regions, probes)
-            own = shares[step * size :][: len(batch), None].expand_as(places)
-            usual += weighted_matches(regions, places, own)
-            scores.append(torch.cat([static, dynamic], 1))
-        every = torch.cat(scores)
-        centres = shares @ every
-        # Without centring, the head learns many times more slowly.
-        is_centred = not recipe.is_as_published
-        self.static_centres = nn.Buffer(centres[: len(self.static)] * is_centred)
-        self.usual_match = nn.Buffer(usual * is_centred)
-        if recipe.scale is not None:
-            model.scale.div_(recipe.scale)
-            return
-        spread = (shares @ (every - centres).square()).sqrt()
+            dynamic = best_match(self._some_places(regions, step), probes)[0]
+            self.model.static_means += share @ static
+            # A score's gradient is the region that gave it.
+            self.model.usual_match += torch.autograd.grad((share @ dynamic).sum(), probes)[0]
+            scores.append(torch.cat([static, dynamic.detach()], 1))
+        return torch.cat(scores) - self.model.score_means(self.start)
+
+    @torch.no_grad()
+    def _start_sparse_head(self, scores: Tensor) -> None:
+        """Standardise the sample's centred scores, and set the head's signs and first weights."""
+        model, bank, labels = self.model, self._bank(), self.problem.sample.labels
+        spread = tensor(means_by_class(scores.square().cpu().numpy(), labels).mean(0)).sqrt()
         model.scale.copy_(spread.clamp(min=max(1e-3 * float(spread.max()), 1e-9)))
-        standard = ((every - centres) / model.scale).cpu()
-        sums = torch.zeros(problem.class_count, every.shape[1]).index_add_(
-            0, torch.tensor(some.labels).long(), standard
-        )
-        lifts = sums.numpy() / np.bincount(some.labels)[:, None]
-        signs = tensor(allowed_signs(problem, self.static, self.is_in_use.numpy(), lifts), every)
-        is_dynamic = np.concatenate([self.static.is_dynamic, np.ones(len(probes), bool)])
-        is_name = np.array(
-            [each.is_class_name for each in self.static.entries] + [False] * len(probes), bool
-        )
-        noise = np.where(is_name, recipe.name_noise, recipe.noise)
+        lifts = means_by_class((scores / model.scale).cpu().numpy(), labels)
+        signs = allowed_signs(self.problem, bank, self.is_in_use, lifts)
+        self.signs = nn.Buffer(tensor(signs))
+        is_name = bank.where(lambda concept: concept.is_class_name)
+        noise = np.where(is_name, self.recipe.name_noise, self.recipe.noise)
         self.noise_by_concept = nn.Buffer(tensor(noise))
-        model.signs = signs
         # A weight starts low enough for a few steps to take it to zero, if its concept is false.
-        model.weights.copy_((signs > 0) * tensor(np.where(is_dynamic, 0.5, 0.25), every))
+        model.weights.copy_(tensor((signs > 0) * np.where(bank.is_dynamic, 0.5, 0.25)))
         model.bias.fill_(-1)
 
-    def _discriminability(
-        self, regions: Tensor, places: Tensor, labels: Tensor, step: int
-    ) -> Tensor:
-        """For each picture. What stands for it is the regions that its class's concepts match."""
-        problem, dynamic, own = self.problem, self.model.dynamic, labels.clamp(min=0)
-        matched = regions.take_along_dim(places[torch.arange(len(own)), own][..., None], 1).mean(1)
-        if self.is_sparse:
-            matched = matched - self.usual_match.mean(0)
-        noise = _lots(problem, step + 1, (len(dynamic), dynamic.shape[2])).to(dynamic.device)
-        names = problem.once(
-            "name probes",
-            lambda: problem.layout.probes_of(problem.data.class_vectors).to(problem.device),
+    def _draw(self, number: int, shape: tuple[int, ...]) -> Tensor:
+        """Normal noise. It is seeded, so that all processes, and a resumed run, draw the same."""
+        rng = np.random.default_rng([self.problem.config.seed, 1, number])
+        return tensor(rng.standard_normal(shape, np.float32))
+
+
+def allowed_signs(
+    problem: Problem, bank: ConceptBank, is_in_use: np.ndarray, lifts: np.ndarray
+) -> np.ndarray:
+    """Classes by concepts: the sign that a weight may have, or 0. A class has at most `nec`.
+
+    `lifts` are the classes' mean standardised scores. A class's own concepts count for it, and what
+    the user taught may count either way. Its neighbours' concepts count against it only where no
+    learned concept can tell look-alikes apart, for nobody can see an absence.
+    """
+    owners, nec = bank.owners(problem.class_count) & is_in_use, problem.config.nec
+    is_dynamic, is_name = bank.is_dynamic, bank.where(lambda concept: concept.is_class_name)
+    is_edited, is_taught = bank.where(lambda concept: concept.edit), bank.where(was_learnt)
+    signs = np.zeros_like(lifts)
+    for label, (own, lift) in enumerate(zip(owners, lifts, strict=True)):
+        # The two kinds take turns, so that a short head has both. The name leads the static ones.
+        static = _ranked(own & is_name, lift) + _ranked(own & ~is_dynamic & ~is_name, lift)
+        turns = chain(
+            _ranked(own & is_edited, lift), *zip_longest(_ranked(own & is_dynamic, lift), static)
         )
-        return (labels != NO_CLASS) * losses.discriminability(
-            F.normalize(matched.float()),
-            own,
-            losses.sample_class_concepts(dynamic, noise),
-            names[:, problem.layout.learnt],
-            alpha=self.recipe.alpha,
-            beta=problem.config.beta,
-            margin=self.recipe.margin,
-        )
-
-    def _measure_penalty(self, step: int) -> None:
-        """The slope of orthogonality and alignment, which are taken in the space of text."""
-        config = self.problem.config
-        dynamic = self.model.dynamic.detach().requires_grad_()
-        to_text, static, targets = (each.to(dynamic.device) for each in self._in_text)
-        meanings = dynamic[self.is_in_use]
-        if self.is_sparse:  # Among many classes, a share of each bank stands for it at each step.
-            every = math.ceil(max(len(meanings), len(targets), 1) / WIDE_ROWS_AT_ONCE)
-            some = slice(step // _STEPS_A_PENALTY % every, None, every)
-            meanings = F.normalize(meanings[some] @ to_text if to_text.numel() else meanings[some])
-            static, targets = static[some], targets[some]
-        overlap = losses.orthogonality_within(dynamic)
-        if len(meanings):
-            overlap = overlap + losses.orthogonality_between(meanings, static)
-        penalty = config.orthogonality * overlap
-        if config.alignment:
-            penalty = penalty + config.alignment * losses.alignment(meanings, targets)
-        self.penalty_slope.data = torch.autograd.grad(penalty, dynamic)[0]
-
-    @cached_property
-    def _in_text(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The map from learnt features to the space of text, the static bank, and the targets.
-
-        With no static concept, the dynamic ones are aligned with the candidates.
-        """
-        problem, layout = self.problem, self.problem.layout
-        static = self.static.name_vectors[self.static.name_vectors.any(1)]
-        banks = static, static if len(static) else problem.data.candidates.vectors
-        if not self.is_sparse:  # As in the authors' code, a phrase is taken at its own length.
-            return torch.empty(0), *map(tensor, banks)  # type: ignore[return-value]
-        text = slice(layout.width - layout.learnt.stop, None)
-        to_text = (
-            problem.once("to text", lambda: _map_to_text(problem))
-            if layout.has_places
-            else torch.empty(0)
-        )
-        return to_text, *(F.normalize(layout.probes_of(each)[:, text]) for each in banks)  # type: ignore[return-value]
+        in_favour = {index: 1 for index in turns if index is not None}
+        taught = _ranked(is_taught, abs(lift))[: max(nec - len(in_favour), nec // 3)]
+        wanted = {index: np.sign(lift[index]) for index in taught} | in_favour
+        if problem.config.grounded or not is_dynamic.any():
+            theirs = owners[problem.neighbours[label]].any(0) & ~own
+            wanted |= dict.fromkeys(_ranked(theirs, lift), -1)
+        signs[label, list(wanted)[:nec]] = list(wanted.values())[:nec]
+    return signs
 
 
-def _map_to_text(problem: Problem) -> Tensor:
-    """The least-squares map from a region's first half to its second."""
-    rows = problem.regions(problem.sample.sample(PICTURES_AT_ONCE)).flatten(0, 1)
-    looks, meanings = rows.chunk(2, 1)
-    products = looks.T @ looks
-    ridge = (0.1 * products.diagonal().mean() + 1e-9) * torch.eye(len(products)).to(products)
-    return torch.linalg.solve(products + ridge, looks.T @ meanings)
+def _ranked(is_marked: np.ndarray, merits: np.ndarray) -> list[int]:
+    return sorted(np.flatnonzero(is_marked).tolist(), key=lambda index: -merits[index])
 
 
-def _importance(labels: np.ndarray) -> np.ndarray:
-    """Weights with a mean of 1, under which each class counts alike."""
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return len(labels) / len(counts) / counts[classes]
+def _extra_weight_of_names(problem: Problem) -> float:
+    """More weight for each class's name, if classes have few pictures and names sort them well.
 
-
-def _lots(problem: Problem, number: int, shape: tuple[int, int]) -> Tensor:
-    """Seeded, so that all processes, and a resumed run, draw the same noise."""
-    rng = np.random.default_rng([problem.config.seed, 1, number])
-    return torch.from_numpy(rng.standard_normal(shape, np.float32))
+    Those few pictures cannot show that their own parts will mislead, so no loss would give it. It
+    is up to 20 with no picture, and half of that with four a class.
+    """
+    pictures_a_class = len(problem.data.splits["train"]) / problem.class_count
+    return 20 * name_skill(problem) ** 3 / (1 + (pictures_a_class / 4) ** 3)

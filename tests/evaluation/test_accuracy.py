@@ -43,7 +43,7 @@ def is_never_split(model, key_of):
     places = {
         (key_of(file), name, fold_of.get(id))
         for name, split in model.data.splits.items()
-        for id, file in zip(split.ids.tolist(), split.files, strict=True)
+        for id, file in zip(split.ids.tolist(), split.file_list, strict=True)
     }
     return len(places) == len({key for key, *_ in places})
 

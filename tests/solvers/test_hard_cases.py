@@ -9,7 +9,7 @@ from PIL import Image
 
 from hybridcbm import Config, HybridCBM
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.method.held_out import for_choosing, for_the_figure
+from hybridcbm.method.accuracy import for_choosing, for_the_figure
 from hybridcbm.store.loading import load_model
 
 

@@ -12,11 +12,13 @@ from hybridcbm import Config, HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.space import Phrases, unit
 from hybridcbm.method import losses
+from hybridcbm.method.decisions import Decisions, Kept
+from hybridcbm.method.discovery import starting_bank
 from hybridcbm.method.pictures import FeatureSet
+from hybridcbm.method.presence import stored_reference
 from hybridcbm.method.problem import Problem
-from hybridcbm.method.recipes import paper_recipe
-from hybridcbm.method.reference import stored_reference
 from hybridcbm.method.trained import softmax
+from hybridcbm.method.training import paper_recipe
 from hybridcbm.runtime.processes import Runtime
 
 CPU = torch.device("cpu")
@@ -57,6 +59,16 @@ def test_every_ratio_trains(data, solver, ratio, dynamic):
     assert 5 * (10 - dynamic) <= static <= 6 * (10 - dynamic)
     assert np.linalg.norm(model.bank.vectors, axis=1) == pytest.approx(1, abs=1e-5)
     assert score(model) > 80
+
+
+@both_solvers
+def test_each_bank_tells_the_classes_without_the_head(data, solver):
+    """A head can do well on any concepts, so here each class's own ones vote with equal weights."""
+    model, test = fit(data, **solver), data.splits["test"]
+    scores = model.scores(test) - model.head.score_means
+    for is_of_kind in (model.bank.is_dynamic, ~model.bank.is_dynamic):
+        votes = scores @ (model.bank.owners(6) & is_of_kind).T
+        assert (votes.argmax(1) == test.labels).mean() > 0.5
 
 
 @both_solvers
@@ -114,7 +126,7 @@ def test_the_paper_solver_takes_the_recipes_first_step(data):
     """From a zero head, Adam's first step has the size of the learning rate."""
     model = fit(data, solver="paper", epochs=1, score_scale=0.1, as_published=True)
     assert np.abs(model.head.weights) == pytest.approx(5e-5 * 0.1, rel=0.01)
-    start = np.random.default_rng(0).standard_normal((30, 48))
+    start = starting_bank(Pipeline().problem(model)).flatten(0, 1).numpy()
     assert model.bank.vectors[30:] == pytest.approx(unit(start), abs=1e-3)
 
 
@@ -142,6 +154,15 @@ def test_the_paper_solver_learns_a_small_set_and_stops_by_itself(data, model, ca
 def test_a_rate_that_the_user_gives_is_taken_as_it_is(data):
     model = fit(data, solver="paper", epochs=1, score_scale=0.1, head_lr=1e-3)
     assert np.abs(model.head.weights).max() == pytest.approx(1e-3 * 0.1, rel=0.01)
+
+
+def test_a_kept_concept_shares_its_id_with_no_other(data):
+    model = fit(data)
+    kept = Kept.of(model.bank, len(model.bank) - 1, data.class_ids, model.layout.width)
+    kept = replace(kept, concept=replace(kept.concept, edit="renamed"))
+    again = Pipeline().fit(model.data, Config(), Decisions(kept=(kept,)), cross_validate=False)
+    assert kept.concept.id in again.bank.ids
+    assert len(set(again.bank.ids)) == len(again.bank) == len(model.bank)
 
 
 @pytest.mark.slow

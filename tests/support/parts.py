@@ -23,8 +23,8 @@ def data_with_parts(count=12, words_for=PARTS, whole_says=0.0, part_says=2.0, se
     looks, meanings, wholes = unit(rng.standard_normal((3, 3, WIDTH)))
     shared, missing = unit(rng.standard_normal((2, WIDTH)))
 
-    def pictures(each):
-        labels = np.repeat(np.arange(3), each)
+    def pictures(per_class):
+        labels = np.repeat(np.arange(3), per_class)
         patches = unit(rng.standard_normal((len(labels), 14, 14, WIDTH)))
         blocks = unit(rng.standard_normal((len(labels), 7, 7, WIDTH)))
         places = rng.integers(1, 5, (len(labels), 2))
