@@ -355,9 +355,7 @@ def _probe_figures(held_out: HeldOut, strength: float) -> Any:
         train = trial.train.once_each()
         rows = train.vectors.astype(np.float32)
         mean, scale = rows.mean(0), 4 / max(np.sqrt(rows.var(0).sum()), 1e-12)
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # It warns of many classes, and of slow ends.
+        with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and slow ends.
             probe.fit((rows - mean) * scale, train.targets if data.is_multi_label else train.labels)
         chances.append(own := np.zeros((len(trial.pictures), len(data.class_names))))
         own[:, probe.classes_] = probe.predict_proba((trial.pictures.vectors - mean) * scale)

@@ -368,9 +368,8 @@ def crops(
     """
     train, concept, found = model.data.splits["train"], model.bank[index], []
     is_own = np.isin(train.labels, concept.classes) | (concept.kind == "taught")
-    pictures = train.take(
-        is_own & np.array([file is not None for file in train.file_list], bool)
-    ).sample(200)
+    has_file = np.array([file is not None for file in train.file_list], bool)
+    pictures = train.take(np.flatnonzero(is_own & has_file)).sample(200)
     order = np.argsort(-model.fit.take([index]).scores(pictures)[:, 0], kind="stable")
     firsts = order[np.sort(np.unique(pictures.groups[order], return_index=True)[1])]
     for row in islice((row for row in firsts if original(pictures, row) is not None), count):

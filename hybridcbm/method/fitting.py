@@ -189,10 +189,8 @@ class Fitter:
         )
 
     def _with_new_heads(self, model: Model, banks: Sequence[ConceptBank]) -> Model:
-        waiting, nothing = (
-            iter(banks),
-            torch.zeros(len(model.head.bias), 0, model.layout.learnt.stop),
-        )
+        waiting = iter(banks)
+        nothing = torch.zeros(len(model.head.bias), 0, model.layout.learnt.stop)
         fit, *fold_fits = self._train(self.problems(model), lambda _: (next(waiting), nothing))
         model = replace(model, bank=fit.bank, head=fit.head)
         return _with_thresholds(model, [fold.held_out for fold in model.folds], fold_fits)
@@ -279,11 +277,8 @@ def _with_ids_of(bank: ConceptBank, fold: Fit) -> Fit:
     for (label, is_dynamic), theirs in unmatched.items():
         of_kind = owners[label] & (kinds == is_dynamic)
         # Partners are of its kind and still free. Failing those, any of the class's will do.
-        if len(
-            ours := np.flatnonzero(
-                next(filter(np.any, (of_kind & is_unmatched, of_kind)), owners[label])
-            )
-        ):
+        choices = filter(np.any, (of_kind & is_unmatched, of_kind))
+        if len(ours := np.flatnonzero(next(choices, owners[label]))):
             likeness = unit(fold.bank.probes[theirs]) @ unit(bank.probes[ours]).T
             # They are paired off as far as they go, and any left over share a partner.
             partners = likeness.argmax(1)

@@ -1,10 +1,10 @@
-"""The model: two banks of concepts, and a linear head over their scores (the paper's Equation 1).
+"""The model: two banks of concepts, and a linear head over their scores.
 
     score[concept] = the mean of the best few of (region @ probe[concept]), over a picture's regions
     logit[class]   = weights[class] @ (scores - score_means) + bias[class]
 
 `ConceptLayer` is the first line, `Head` is the second, and a `Fit` is both. `Bottleneck` is the
-same model while it learns.
+same model while it learns, by the paper's Equation 1 in `training.py`.
 """
 
 from collections import defaultdict
@@ -32,9 +32,8 @@ class ConceptLayer(nn.Module):
         super().__init__()
         # A probe fills only some of the features, so those that are alike are multiplied together.
         members = defaultdict(list)
-        for index, (concept, is_used) in enumerate(
-            zip(bank.entries, bank.probes != 0, strict=True)
-        ):
+        for index, concept in enumerate(bank.entries):
+            is_used = bank.probes[index] != 0
             start, end = is_used.argmax(), len(is_used) - is_used[::-1].argmax()
             members[int(start), int(end), concept.reach].append(index)
         self.kinds = list(members)

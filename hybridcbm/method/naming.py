@@ -44,20 +44,15 @@ def name_concepts(
     """
     data, variant = problem.data, (translator and translator._source, problem.data.proposals.texts)
     pool, meanings, is_open = problem.once("names", lambda: _pool(problem, translator), variant)
-    entries, vectors, name_vectors = (
-        list(bank.entries),
-        bank.vectors.copy(),
-        bank.name_vectors.copy(),
-    )
+    entries = list(bank.entries)
+    vectors, name_vectors = bank.vectors.copy(), bank.name_vectors.copy()
     texts, of_class = np.array(pool.texts, object), bank.names.membership(problem.class_count)
     users_own = set(data.without_suggestions().candidates.texts)
     for label, own in learned_by_class(bank).items():
         rows = np.flatnonzero(is_open[label])
         rows = rows[problem.allows(label, texts[rows])]
         names, costs = meanings[rows], _costs(texts[rows], users_own)
-        taken = [
-            bank[index].phrase for index in np.flatnonzero(of_class[label]) if index not in own
-        ]
+        taken = [bank[other].phrase for other in set(np.flatnonzero(of_class[label])) - set(own)]
         pictures = problem.pictures_of(label)
         regions = problem.regions(pictures)
         views = _best_regions(problem, pictures, regions, bank.probes[own])
@@ -70,10 +65,8 @@ def name_concepts(
                 text = f"mark {own.index(index) + 1} of {data.class_names[label]}"
                 entries[index] = replace(bank[index], text=text)
                 continue
-            merits = _merits(shown, around, names).cpu() - costs
-            best = pool.take(
-                _first_untaken(rows[merits.argsort(descending=True).numpy()], texts, taken)
-            )
+            order = (costs - _merits(shown, around, names).cpu()).argsort()
+            best = pool.take(_first_untaken(rows[order.numpy()], texts, taken))
             fidelity = _fidelity(problem, regions, probe, best.vectors[0])
             is_loose = fidelity < (problem.config.min_fidelity or -1)
             is_doubtful = is_loose or not _is_plausible(problem, shown, best.take([0]))
@@ -97,15 +90,12 @@ def _pool(problem: Problem, translator: Translator | None) -> tuple[Phrases, Ten
     A class gets its own candidates, their twins, plain words, and the phrases on its subject, so
     that a rose's petals are no "folded ears". With no translator, only candidates can be names.
     """
-    data = problem.data
-    pool = data.candidates
+    data, pool = problem.data, problem.data.candidates
     if translator:
         for more in (translator._memory, vocabulary.names(data.space), data.proposals):
             pool = pool.plus(more) if more else pool
-    meanings, texts = (
-        directions(pool.vectors, data.reference).to(problem.device),
-        pd.Index(pool.texts),
-    )
+    meanings = directions(pool.vectors, data.reference).to(problem.device)
+    texts = pd.Index(pool.texts)
     topics = {topic: texts.isin(own) for topic, own in vocabulary.names_by_topic().items()}
     has_no_topic = ~np.any(list(topics.values()), 0) & ~texts.isin(data.candidates.texts)
     is_plain = topics.pop(vocabulary.PLAIN)

@@ -67,9 +67,8 @@ class Problem:
         """
         train, others, problems = self.data.splits["train"], self.data.others, list[Problem]()
         # A third as many pictures say how sure the model may be, but not which answers need review.
-        if len(self.data.splits["val"]) >= ENOUGH_HELD_OUT / (
-            1 if self.config.needed_accuracy else 3
-        ):
+        enough = ENOUGH_HELD_OUT if self.config.needed_accuracy else ENOUGH_HELD_OUT / 3
+        if len(self.data.splits["val"]) >= enough:
             return problems
         fold_of = train.folds(FOLDS, self.config.seed)
         wanted = ENOUGH_HELD_OUT if has_own_figure else 2000
@@ -160,10 +159,8 @@ class Problem:
         labels = train.labels[order]
         is_own = labels == label if train.targets is None else train.targets[order, label]
         is_near = np.isin(labels, [*self.neighbours[label], NO_CLASS])
-        own, near = (
-            order[labels == label][:STUDIED],
-            order[is_near & ~is_own][: _OTHERS_STUDIED // 2],
-        )
+        own = order[labels == label][:STUDIED]
+        near = order[is_near & ~is_own][: _OTHERS_STUDIED // 2]
         rest = order[~is_own & ~np.isin(order, near)][: _OTHERS_STUDIED - len(near)]
         rows = np.concatenate([own, near, rest])
         return train.take(rows), np.arange(len(rows)) < len(own)

@@ -1,8 +1,11 @@
-"""Learning the dynamic bank and the head: one objective, under two sets of settings.
+"""Learning the dynamic bank and the head, by the paper's Equation 1:
 
-The objective is the paper's: the classification loss of Equation 1's logits, plus the
-discriminability, orthogonality and alignment of `losses.py`. A `Recipe` holds what the `paper` and
-`fast` solvers set differently, and the `fast` one's head is sparse. docs/method.md says why.
+    minimise  classification(head(static scores, dynamic scores), labels) + head penalty
+              + discriminability + orthogonality + alignment
+
+`Objective.forward` is that sum, with the model of `model.py` and the terms of `losses.py`. A
+`Recipe` holds what the `paper` and `fast` solvers set differently, and the `fast` one's head is
+sparse. docs/method.md says why.
 """
 
 import hashlib
@@ -152,10 +155,8 @@ class Objective(Task):
         self.is_sparse = problem.config.solver == "fast"
         self.recipe = (fast_recipe if self.is_sparse else paper_recipe)(problem)
         is_as_published = problem.config.as_published and not self.is_sparse
-        self.patience, self.steps_between_checks = (
-            self.recipe.patience,
-            1 if is_as_published else 20,
-        )
+        self.patience = self.recipe.patience
+        self.steps_between_checks = 1 if is_as_published else 20
         self.model = Bottleneck(static, start, barred_directions(problem)).to(problem.device)
         self.start = nn.Buffer(self.model.dynamic_probes().detach())
         self.has_start = start.any(2).flatten().numpy()
@@ -176,6 +177,7 @@ class Objective(Task):
             self._centre_scores()
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
+        """Equation 1, on one batch."""
         model, recipe, pictures = self.model, self.recipe, self.recipe.rows[rows]
         static, regions = self._batch(pictures, step)
         labels = torch.tensor(self.problem.train.labels[pictures], device=regions.device).long()
@@ -208,7 +210,7 @@ class Objective(Task):
     def _discriminability(
         self, regions: Tensor, places: Tensor, labels: Tensor, step: int
     ) -> Tensor:
-        """For each picture. What stands for it is the regions that its class's concepts match."""
+        """That loss for each picture, which is seen where its class's concepts match it best."""
         config, recipe, dynamic = self.problem.config, self.recipe, self.model.dynamic
         own = labels.clamp(min=0)
         own_places = places.unflatten(1, dynamic.shape[:2])[torch.arange(len(own)), own]
@@ -228,7 +230,7 @@ class Objective(Task):
         return config.discriminability * recipe.discriminability * errors * (labels != NO_CLASS)
 
     def _orthogonality_and_alignment(self, step: int) -> Tensor:
-        """Their gradient. It is slow to work out and changes slowly, so several steps use it."""
+        """The gradient of those losses. It is dear and changes slowly, so several steps use it."""
         config, dynamic = self.problem.config, self.model.dynamic.detach().requires_grad_()
         meanings, phrases = dynamic.flatten(0, 1)[self.has_start], self._phrases
         if self.is_sparse:  # Among many classes, a share of each bank stands for it at each step.
@@ -302,17 +304,14 @@ class Objective(Task):
             bank, weights = merge_twins(problem, bank.take(in_use), weights[:, in_use])
         scores = problem.scores(bank, sample)
         if self.is_sparse:  # Calibration gives the bias.
-            means, bias = (
-                means_by_class(scores, sample.labels).mean(0),
-                np.zeros_like(weights[:, 0]),
-            )
+            means = means_by_class(scores, sample.labels).mean(0)
+            bias = np.zeros_like(weights[:, 0])
         else:
             means = scores.mean(0)
             shift = means - model.score_means(model.dynamic_probes()).cpu().numpy()
             bias = model.bias.cpu().numpy() + weights @ shift
-        return Fit(
-            with_levels(bank, scores, sample.labels), Head(weights, bias, means), problem.layout
-        )
+        head = Head(weights, bias, means)
+        return Fit(with_levels(bank, scores, sample.labels), head, problem.layout)
 
     def _bank(self) -> ConceptBank:
         """The concepts as they now are. The dynamic ones get their meanings when they are named."""
@@ -355,20 +354,17 @@ class Objective(Task):
         side = math.isqrt(regions.shape[1])
         if side < GRID // 2 or self.problem.layout.is_tiled:
             return regions
-        return regions.unflatten(1, (side, side))[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(
-            1, 2
-        )
+        grid = regions.unflatten(1, (side, side))
+        return grid[:, step % 2 :: 2, step // 2 % 2 :: 2].flatten(1, 2)
 
     @torch.enable_grad()
     def _centre_scores(self) -> Tensor:
-        """Give the model its mean scores, with each class counting alike. Returns the sample's."""
+        """The sample's centred scores. The model keeps the means, in which classes count alike."""
         sample, probes, scores = self.problem.sample, self.start.clone().requires_grad_(), []
         shares = tensor(compute_sample_weight("balanced", sample.labels), probes) / len(sample)
         size = 32 if self.problem.layout.has_places else 8192
-        for step, (batch, share) in enumerate(
-            zip(sample.batches(size), shares.split(size), strict=True)
-        ):
-            static, regions = self._read(batch)
+        for step, share in enumerate(shares.split(size)):
+            static, regions = self._read(sample.take(slice(step * size, (step + 1) * size)))
             dynamic = best_match(self._some_places(regions, step), probes)[0]
             self.model.static_means += share @ static
             # A score's gradient is the region that gave it.
