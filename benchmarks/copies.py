@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 
 from hybridcbm.data.copies import copy_pairs
-from hybridcbm.encoders.sketch import sketch
+from hybridcbm.encoders.pictures import sketch
 from hybridcbm.encoders.space import tensor
 from hybridcbm.method.regions import Projection, to_bytes
 

@@ -1,42 +1,23 @@
-"""The encoders against plain library calls, the fast mode against the exact one, and exports."""
+"""The encoder's modes against a plain loop, and exports against the package."""
 
 import argparse
 import json
-import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-import onnx
-import open_clip
 import torch
-from fields import field, pipeline
 from PIL import Image
-from timing import timed
 from transformers import AutoModel, AutoProcessor
 
-from hybridcbm import Config, HybridCBM, load_backbone
-from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
-from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.fast import graph_path, in_fast_mode
-from hybridcbm.encoders.space import unit
-from hybridcbm.language import vocabulary
-from hybridcbm.method.accuracy import accuracy_of
-
-SEEDS = range(3)
-
-
-def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (unit(first) * unit(second)).sum(1)
+from hybridcbm import HybridCBM, load_backbone
+from hybridcbm.config import DEFAULT_BACKBONE
 
 
 def in_turns(works: list[Callable[[], object]], turns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -83,120 +64,6 @@ def pictures(arguments: argparse.Namespace) -> None:
         )
 
 
-def without_regions(fast: Encoder, exact: Encoder) -> Encoder:
-    """The fast graph always computes regions, so a fair baseline needs them cut out of it."""
-    whole_graph = graph_path(fast)
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, HYBRIDCBM_CACHE=folder):
-        onnx.utils.extract_model(whole_graph, graph_path(fast), ["pixels"], ["embedding"])
-        return in_fast_mode(exact)
-
-
-def regions(arguments: argparse.Namespace) -> None:
-    """What regions add to encoding, with empty caches and their writes."""
-    paths = sorted(Path(arguments.data[0]).rglob("*.jpg"))[: arguments.pictures]
-    exact = load_backbone(arguments.backbone)
-    fast = in_fast_mode(exact)
-
-    def embed(encoder: Encoder, regions: bool) -> int:
-        with tempfile.TemporaryDirectory() as folder:
-            Embedder(encoder, folder=Path(folder)).readable_pictures(paths, regions=regions)
-            return sum(path.stat().st_size for path in Path(folder).iterdir())
-
-    pairs = {"exact": (exact, exact), "fast": (without_regions(fast, exact), fast)}
-    for mode, (baseline, encoder) in pairs.items():
-        kilobytes = (embed(encoder, True) - embed(baseline, False)) / len(paths) / 1000
-        times = in_turns([partial(embed, baseline, False), partial(embed, encoder, True)], 5)
-        cpu, elapsed = (np.median(each[:, 1] / each[:, 0]) for each in times)
-        print(
-            f"{mode}: with regions, {cpu:.3f} times the CPU time and {elapsed:.3f} times the "
-            f"elapsed time; {kilobytes:.0f} KB a picture in the cache",
-            flush=True,
-        )
-
-
-def blocks(arguments: argparse.Namespace) -> None:
-    """How often a name's best block lies on the thing, in a folder of COCO's pictures."""
-    folder, encoder = Path(arguments.data[0]), load_backbone(arguments.backbone)
-    labels = sorted(json.loads((folder / "labels.json").read_bytes()).items())[: arguments.pictures]
-    names = {thing["id"]: thing["name"] for _, things in labels for thing in things}
-    plain = [re.sub("-other|-merged|-stuff", "", name).replace("-", " ") for name in names.values()]
-    prompts = unit(encoder.encode_text([f"a photo of {name}." for name in plain]))
-    directions = dict(zip(names, prompts - prompts.mean(0), strict=True))
-    on_thing = []
-    for file, things in labels:
-        encoded = encoder.encode_regions(folder / "pictures" / file)
-        mask = np.asarray(Image.open(folder / "masks" / Path(file).with_suffix(".png")))
-        side, size = round(encoded.blocks.shape[1] ** 0.5), np.array(mask.shape)
-        for number in {thing["id"] for thing in things}:
-            if np.mean(mask == number) >= 0.01:
-                best = divmod((unit(encoded.blocks[0]) @ directions[number]).argmax(), side)
-                place = 0.5 + encoded.frames[0, ::-1] * ((np.array(best) + 0.5) / side - 0.5)
-                points = (place * size).astype(int), size // 2
-                on_thing.append([mask[tuple(point)] == number for point in points])
-    block, centre = np.mean(on_thing, 0)
-    print(f"{len(on_thing)} things: the best block is on {block:.0%}, the centre on {centre:.0%}")
-
-
-def operators(arguments: argparse.Namespace) -> None:
-    """Where the fast graph's time goes, on one thread. Other graph files may be named."""
-    graphs = arguments.data or [graph_path(load_backbone(arguments.backbone, mode="fast"))]
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-    import onnxruntime
-
-    for graph in graphs:
-        with tempfile.TemporaryDirectory() as folder:
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.enable_profiling = 1, True
-            options.profile_file_prefix = f"{folder}/profile"
-            session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-            pixels = torch.randn(1, *session.get_inputs()[0].shape[1:]).numpy()
-            for _ in range(20):
-                session.run(None, {"pixels": pixels})
-            events = json.loads(Path(session.end_profiling()).read_bytes())
-        durations, totals = defaultdict(list), Counter()
-        for event in events:
-            if event["name"].endswith("kernel_time"):
-                durations[event["args"]["op_name"], event["name"]].append(event["dur"] / 1000)
-        for (operator, _), each in durations.items():
-            totals[operator] += min(each)  # The run that other programs disturbed least.
-        integer = totals["MatMulInteger"] + totals["MatMulIntegerToFloat"]
-        floating = sum(totals[name] for name in ("MatMul", "FusedMatMul", "Gemm", "Conv"))
-        print(
-            f"{Path(graph).name}: {totals.total():.0f} ms, {1 - integer / totals.total():.0%} "
-            f"outside the integer products: {floating:.0f} ms in float products, and "
-            f"{totals.total() - integer - floating:.0f} ms in all else"
-        )
-        print("  " + ", ".join(f"{name} {spent:.1f}" for name, spent in totals.most_common(12)))
-
-
-def phrases(arguments: argparse.Namespace) -> None:
-    encoder, texts = load_backbone("RN50"), vocabulary.texts()[::24]
-    tokenizer = open_clip.get_tokenizer(SHORT_NAMES["RN50"].partition(":")[0])
-
-    @torch.inference_mode()
-    def plain() -> np.ndarray:
-        batches = tokenizer(texts).to(encoder.device).split(32)
-        return torch.cat(list(map(encoder.model.encode_text, batches))).cpu().numpy()
-
-    (theirs, wanted), (ours, found) = timed(plain, 1), timed(lambda: encoder.encode_text(texts))
-    print(f"RN50: {len(texts) / ours:.0f} phrases a second, {theirs / ours:.1f} times open_clip's")
-    print(f"lowest cosine {cosines(found, wanted).min():.6f}")
-
-
-def accuracy(arguments: argparse.Namespace) -> None:
-    """Cross-validated models of the same pictures, encoded in each mode."""
-    for folder in map(Path, arguments.data):
-        figures, embeddings = {}, []
-        for mode in ("exact", "fast"):
-            data = field(folder, mode)
-            models = (pipeline(mode).fit(data, Config(seed=seed)) for seed in SEEDS)
-            figures[mode] = np.mean([accuracy_of(model).accuracy for model in models])
-            embeddings.append(data.splits["train"].vectors)
-        alike = cosines(*embeddings)
-        print(f"{folder.name}: exact {figures['exact']:.1f}, fast {figures['fast']:.1f}")
-        print(f"  cosine: mean {alike.mean():.4f}, lowest {alike.min():.4f}", flush=True)
-
-
 def export(arguments: argparse.Namespace) -> None:
     """How closely an export's script agrees with the package, on a spread of pictures."""
     folder, *sources = arguments.data
@@ -230,18 +97,14 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = (pictures, regions, blocks, operators, phrases, accuracy, export)
+    parts = (pictures, export)
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=by_name)
     parser.add_argument(
         "data",
         nargs="*",
-        help="pictures, regions: a folder of JPEGs; blocks: COCO's folder; accuracy: folders of "
-        "classes; export: a folder of JPEGs, then models",
-    )
-    parser.add_argument(
-        "--backbone", default=DEFAULT_BACKBONE, help="for regions, blocks, operators"
+        help="a folder of JPEGs and, for export, the models",
     )
     parser.add_argument("--pictures", type=int, default=32, help="how many are used")
     parser.add_argument("--python", default=sys.executable, help="for exports: one without torch")

@@ -30,7 +30,7 @@ from hybridcbm.config import DEFAULT_BACKBONE
 from hybridcbm.data.embedding import embedded, fit_projection, unembedded
 from hybridcbm.encoders.base import Encoder, PicturePass
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.fast import in_half_mode, resized_bytes
+from hybridcbm.encoders.modes import in_half_mode, resized_bytes
 from hybridcbm.method.reference import reference_for
 from hybridcbm.method.regions import Projection
 
@@ -48,11 +48,11 @@ def encode(encoder: Encoder, files: list[Path], projection=None) -> None:
     """From files to cached regions, as training does it, with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
         embedder = Embedder(encoder, folder=Path(folder))
-        identified = embedder.identify(files)
+        keys = embedder.identify(files)
         projection = projection or fit_projection(
-            unembedded(files, identified.digests), embedder, reference_for(embedder)
+            unembedded(files, keys), embedder, reference_for(embedder)
         )
-        embedder.readable_pictures(files, reduction=projection, identified=identified)
+        embedder.readable_pictures(files, reduction=projection, keys=keys)
 
 
 def ceiling(exact: Encoder, files: list[Path]) -> None:
@@ -64,8 +64,7 @@ def ceiling(exact: Encoder, files: list[Path]) -> None:
     free.device = torch.device("cpu")
     free.shortcut = PicturePass(
         partial(resized_bytes, exact.preprocessing()),
-        lambda pixels: outputs[0][: len(pixels)],
-        lambda pixels: [own[: len(pixels)] for own in outputs],
+        lambda pixels, regions: [own[: len(pixels)] for own in outputs[: 4 if regions else 1]],
         side=448,
     )
 

@@ -22,8 +22,8 @@ from hybridcbm.data.dataset import Dataset
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.encoders.embedder import Embedded, Embedder, Identified
-from hybridcbm.encoders.sketch import SKETCH_BYTES
+from hybridcbm.encoders.embedder import Embedded, Embedder
+from hybridcbm.encoders.pictures import SKETCH_BYTES
 from hybridcbm.encoders.space import Encoded, tensor
 from hybridcbm.method.accuracy import accuracy_lines, with_figures
 from hybridcbm.method.regions import WIDTH, to_bytes
@@ -43,9 +43,9 @@ class StandIn(Embedder):
     def identify(self, pictures):
         if not isinstance(pictures[0], str):
             return super().identify(pictures)
-        return Identified([picture.encode() for picture in pictures], {})
+        return [picture.encode() for picture in pictures]
 
-    def readable_pictures(self, pictures, stage="", regions=False, reduction=None, identified=None):
+    def readable_pictures(self, pictures, stage="", regions=False, reduction=None, keys=None):
         if not isinstance(pictures[0], str):
             return super().readable_pictures(pictures)
         rng, labels = np.random.default_rng(0), np.array(pictures, int) % self.classes
@@ -53,32 +53,32 @@ class StandIn(Embedder):
         means = rng.standard_normal((self.classes, EMBEDDING), np.float32)
         vectors = np.empty((len(pictures), EMBEDDING), np.float16)
         sketches = rng.integers(1, 256, (len(pictures), SKETCH_BYTES), np.uint8)
-        digests, fields = self.identify(pictures).digests, {}
+        digests, fields = self.identify(pictures), {}
         if reduction:
             record = reduction.record(PATCHES, BLOCKS)
             file = reduced_regions("made-up", len(pictures), record, None)
-            fields = {name: file.field(name) for name in record.names}
+            fields = file.read()
         for rows in np.array_split(np.arange(len(pictures)), len(pictures) // 256 + 1):
             noise = rng.standard_normal((len(rows), EMBEDDING), np.float32)
             vectors[rows] = 0.3 + 0.2 * means[labels[rows]] + noise
             # Any regions at all, and in a tenth of the places the mark of the picture's class.
             kinds = rng.integers(self.classes, KINDS_OF_REGION, (len(rows), PATCHES + BLOCKS))
             kinds = np.where(rng.random(kinds.shape) < 0.1, labels[rows, None], kinds)
-            made = {"patches": looks[kinds[:, :PATCHES]], "blocks": looks[kinds[:, PATCHES:]]}
-            if reduction:
-                file.write(rows.tolist(), made | {"detail": np.ones((len(rows), PATCHES), "f2")})
+            for row, made in zip(rows.tolist(), looks[kinds], strict=True) if reduction else ():
+                grids = {"patches": made[:PATCHES], "blocks": made[PATCHES:]}
+                file.write(row, grids | {"detail": np.ones(PATCHES, "f2")})
         return Embedded(vectors, sketches, digests, {}, 0, fields)
 
-    def _embed_phrases(self, phrases, stage):
+    def _embed_phrases(self, stage, phrases):
         rng = np.random.default_rng(len(phrases))
-        return rng.standard_normal((len(phrases), EMBEDDING)).astype(np.float16), 0
+        return 0, rng.standard_normal((len(phrases), EMBEDDING)).astype(np.float16)
 
     def regions(self, pictures, stage="", keys=None, tiles=1):
         """Only the projection is fitted to these."""
         rng = np.random.default_rng(0)
         for _ in pictures:
             grids = (rng.standard_normal((1, count, EMBEDDING)) for count in (PATCHES, BLOCKS))
-            yield Encoded(np.zeros((1, EMBEDDING)), *grids)
+            yield Encoded(np.zeros((1, EMBEDDING)), *grids, np.ones((1, PATCHES)))
 
 
 def measure(count: int, classes: int) -> float:

@@ -1,4 +1,4 @@
-"""The most that one input may hold. docs/reference.md lists these."""
+"""The most that one input may hold, which docs/reference.md lists, and that a message names."""
 
 from hybridcbm.errors import HybridCBMError
 
@@ -19,6 +19,8 @@ SAMPLE_PICTURES = 9
 CATEGORIES = 30
 # Of a phrase, or of the name of a class or a project.
 LETTERS = 200
+# A message names this many of the things that it is about.
+LISTED = 10
 
 
 def require_at_most(count: int, most: int, what: str, where: object) -> None:

@@ -15,6 +15,7 @@ from hybridcbm import Config, HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders import embedder as embedder_module
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.modes import in_half_mode
 from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.encoders.space import unit
 from hybridcbm.runtime.processes import Runtime
@@ -43,7 +44,7 @@ def test_a_model_is_trained_on_the_gpu_and_agrees_on_a_cpu(
     gpu, tiny_encoder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(embedder_module, "_HELD_IN_MEMORY", 10)
-    monkeypatch.setattr("hybridcbm.data.embedding.SMALL_SAMPLE", 10)
+    monkeypatch.setattr("hybridcbm.data.embedding._PROJECTION_PICTURES", 10)
     files, labels = labelled_files(save_textured(tmp_path / "photos", COLOURS, 12))
     with gpu:
         model = HybridCBM(backbone=tiny_encoder, device=CUDA, encoder_mode="half").fit(
@@ -103,7 +104,6 @@ def test_the_default_encoder_agrees_with_itself_in_half_precision(siglip):
 
 
 def test_an_encoder_that_overflows_in_half_precision_is_refused(tiny_encoder):
-    from hybridcbm.encoders.fast import in_half_mode
 
     exact = load_backbone(tiny_encoder)
     exact.model.visual.conv1.weight.mul_(1e6)

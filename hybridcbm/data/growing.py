@@ -10,12 +10,12 @@ from pathlib import PurePath
 
 import numpy as np
 
-from hybridcbm.budgets import LISTED
 from hybridcbm.config import Config
 from hybridcbm.data.readers.listing import Example
 from hybridcbm.data.splits import UNPLACED, Pool
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.language.classes import Class
+from hybridcbm.limits import LISTED
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.pictures import FeatureSet, joined
@@ -62,7 +62,7 @@ class Twins:
 
 
 def settings_to_grow(model: Model) -> Config:
-    """Those of the model, if more pictures can be added to it."""
+    """The settings with which pictures are added to a model. It is refused if none can be."""
     if model.is_untested:  # With no picture it could have no dynamic concept, but now it can.
         return replace(model.config, ratio=Config().ratio)
     model.data.require_pictures("adding to them needs them")
@@ -72,8 +72,8 @@ def settings_to_grow(model: Model) -> Config:
 def with_relabels(
     listed: FeatureSet, examples: Sequence[Example], classes: Sequence[Class], decisions: Decisions
 ) -> tuple[FeatureSet, Decisions]:
-    """A label that the user corrected stays so, unless they have since moved the file."""
-    class_ids, id_of_name = [each.id for each in classes], {each.name: each.id for each in classes}
+    """The pictures and decisions with corrected labels kept, unless the file has since moved."""
+    class_ids, id_of_name = [c.id for c in classes], {c.name: c.id for c in classes}
     labels, relabels = listed.labels.copy(), dict(decisions.relabels)
     for row in np.flatnonzero(np.isin(listed.ids, list(relabels)) & listed.is_confirmed).tolist():
         id, given = int(listed.ids[row]), class_ids[labels[row]]
@@ -119,7 +119,7 @@ def joined_to(earlier: TrainingData, listed: Pool, twins: Twins, names: Sequence
 
 
 def _twins_by_embedding(old: FeatureSet, listed: FeatureSet) -> np.ndarray:
-    """Rows of `old`, or -1. Without a sketch, a picture was never known by its file."""
+    """Each listed picture's row in `old` or -1, among those that were never known by a file."""
     candidates = np.arange(len(old))
     if old.sketches is not None and listed.sketches is not None:
         candidates = np.flatnonzero(~old.sketches.any(1))
@@ -156,7 +156,7 @@ def _report_moves(listed: FeatureSet, twins: Twins, names: Sequence[str]) -> Non
 
 
 def _with_earlier_tags(listed: FeatureSet, twins: Twins) -> FeatureSet:
-    """A picture's group outlasts a run that names none."""
+    """The pictures with their twins' tags, so that a group outlasts a run that names none."""
     assert listed.tags is not None
     old, tags = twins.old, listed.tags.copy()
     old_tags = np.zeros((len(old), tags.shape[1]), np.int64) if old.tags is None else old.tags
@@ -172,7 +172,7 @@ def _with_earlier_tags(listed: FeatureSet, twins: Twins) -> FeatureSet:
 
 
 def _no_later_than_before(sides: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """A known picture may move towards the training split, and never away from it."""
+    """The splits, in which a known picture may move towards training, and never away from it."""
     sides, held_back = sides.copy(), 0
     for row, was in zip(rows.tolist(), before.tolist(), strict=True):
         if sides[row] == UNPLACED or SPLITS.index(sides[row]) > SPLITS.index(was):

@@ -1,4 +1,4 @@
-"""The interface that every frozen encoder offers."""
+"""The interface that every frozen encoder offers. docs/architecture.md shows how to add one."""
 
 import hashlib
 import threading
@@ -12,19 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
-from hybridcbm.budgets import AMPLE_SIDE, PICTURES_AT_ONCE
-from hybridcbm.encoders.eight_bits import pack, unpack
-from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, UnreadablePicture, load_picture
-from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.region_tower import RegionTower, joined_tiles, mosaic_side
-from hybridcbm.encoders.sketch import sketch
+from hybridcbm.encoders.pictures import (
+    AMPLE_SIDE,
+    PICTURE_TYPES,
+    Picture,
+    Preprocessing,
+    UnreadablePicture,
+    load_picture,
+    load_tiles,
+    sketch,
+)
+from hybridcbm.encoders.region_tower import RegionTower, joined_tiles, mosaic_side, pack, unpack
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
-from hybridcbm.encoders.tiles import side_for, tile_boxes, tiles_of
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.runtime.loader import load_batches
+from hybridcbm.runtime.processes import load_batches
 
+# What one mode has cached is never served to another.
+CACHE_PREFIXES = {"exact": "", "fast": "fast1-", "half": "half1-"}
+PICTURES_AT_ONCE = 32
 _SIGNATURE_VALUES = 24
 _SHORT_PHRASES_A_BATCH = 64
 # Two threads that use Apple's GPU at once kill the process, even through different encoders.
@@ -32,13 +39,11 @@ _apple_gpu = threading.RLock()
 
 
 class PicturePass(NamedTuple):
-    """How pictures become embeddings, or those and regions. `side` is as for `load_picture`."""
+    """One mode's way with pictures. `run` is for `Encoder.embed`, `side` for `load_picture`."""
 
-    preprocess: Callable[[Image.Image], torch.Tensor]
-    embed: Callable[[torch.Tensor], torch.Tensor]
-    embed_regions: Callable[[torch.Tensor], Sequence[torch.Tensor]]
+    preprocess: Callable[[Image.Image], Tensor]
+    run: Callable[[Tensor, bool], Sequence[Tensor]]
     side: int = AMPLE_SIDE
-    cache_prefix: str = ""
 
 
 class Decoded(NamedTuple):
@@ -53,11 +58,10 @@ class Decoded(NamedTuple):
 class Encoder(ABC):
     """A frozen picture and text encoder. Embeddings are float32 and not normalised.
 
-    A new kind of encoder implements the five abstract methods. The four that follow them are
-    optional, and the rest is built on those.
+    A new kind of encoder writes the five abstract methods, and is listed in `registry.ENCODERS`.
     """
 
-    preprocess: Callable[[Image.Image], torch.Tensor]
+    preprocess: Callable[[Image.Image], Tensor]
     """From a picture to its pixels. It holds no weights, and can be pickled."""
     settings: str
     """Whatever shapes an embedding besides the weights. The cache's name depends on it."""
@@ -76,36 +80,40 @@ class Encoder(ABC):
         with exclusive_use(device):
             self.model: Any = model.to(device).eval().requires_grad_(False)
 
+    # What a new encoder must write.
+
     @classmethod
     @abstractmethod
     def recognises(cls, name: str) -> bool:
         """Whether this class loads the encoder of that name. A folder's name is absolute."""
 
     @abstractmethod
-    def _load(self) -> torch.nn.Module:
+    def _load(self) -> nn.Module:
         """Return one module with both towers, and set `preprocess` and `settings`."""
 
     @abstractmethod
-    def picture_tower(self) -> torch.nn.Module:
+    def picture_tower(self) -> nn.Module:
         """From a batch of pixels to embeddings. It shares this encoder's weights."""
 
     @abstractmethod
-    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
+    def _tokens(self, phrases: Sequence[str]) -> Tensor:
         """One row of token numbers for each phrase."""
 
     @abstractmethod
-    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+    def _embed_tokens(self, tokens: Tensor) -> Tensor:
         """From a batch of `_tokens`, on this encoder's device, to embeddings."""
 
+    # What it may write.
+
     def _region_tower(self) -> RegionTower | None:
-        """Without one, the encoder sees each picture as a single region."""
+        """What divides a picture into regions. Without it, a picture is a single region."""
         return None
 
     def preprocessing(self) -> Preprocessing:
         """What `preprocess` does, for use without torch. The fast mode and exports need it."""
         raise HybridCBMError("its way of resizing pictures is not supported")
 
-    def unprojected_tower(self) -> torch.nn.Module | None:
+    def unprojected_tower(self) -> nn.Module | None:
         """The picture tower without its last projection, if that is a layer of its own."""
         return None
 
@@ -113,18 +121,20 @@ class Encoder(ABC):
         """The phrase in the form that the encoder learnt from."""
         return phrase
 
+    # What is built on those.
+
     @cached_property
     def has_regions(self) -> bool:
         return self._region_tower() is not None
 
-    def region_tower(self) -> torch.nn.Module:
+    def region_tower(self) -> nn.Module:
         """From a batch of pixels to (whole, patches, blocks, detail). It shares the weights."""
         if (tower := self._region_tower()) is None:
             raise HybridCBMError(f"The encoder {self.name} cannot divide a picture into regions.")
         return tower
 
     def encode_images(self, pictures: Picture | Sequence[Picture]) -> np.ndarray:
-        """Embed PIL images or paths, one row each."""
+        """The embeddings of PIL images or paths, one row each."""
         return self.encode_packed(_listed(pictures), regions=False)[0]
 
     def encode_regions(self, pictures: Picture | Sequence[Picture], tiles: int = 1) -> Encoded:
@@ -150,42 +160,35 @@ class Encoder(ABC):
 
     def decode(self, pictures: Sequence[Picture], workers: int = 0) -> Iterator[Decoded]:
         """Batches of pixels. The next ones are decoded while the caller works on one."""
-        way = self.picture_pass
+        preprocess, _, side = self.picture_pass
 
         def decode_one(picture: Picture) -> Decoded:
             try:
-                image, failure = load_picture(picture, way.side), ""
+                image, failure = load_picture(picture, side), ""
             except UnreadablePicture as error:
                 image, failure = Image.new("RGB", (8, 8)), error.cause
             frame = torch.tensor(self.seen_box(image.size), dtype=torch.float32)
-            return Decoded(way.preprocess(image), frame, torch.tensor(sketch(image)), failure)
+            return Decoded(preprocess(image), frame, torch.tensor(sketch(image)), failure)
 
         return load_batches(decode_one, pictures, max(self.batch_size, PICTURES_AT_ONCE), workers)
 
     @torch.no_grad()
     def embed(self, pixels: Tensor, regions: bool) -> list[Tensor]:
         """A batch's embeddings, and perhaps its patches, blocks and detail. They stay on CUDA."""
-        way = self.picture_pass
         with exclusive_use(self.device):
-            parts = [
-                way.embed_regions(some) if regions else [way.embed(some)]
-                for some in pixels.split(self.batch_size)
-            ]
-            outputs = [torch.cat(own) if own[1:] else own[0] for own in zip(*parts, strict=True)]
-            return outputs if self.device.type == "cuda" else [own.cpu() for own in outputs]
+            parts = [self.picture_pass.run(part, regions) for part in pixels.split(self.batch_size)]
+            outputs = list(map(torch.cat, zip(*parts, strict=True)))
+            return outputs if self.device.type == "cuda" else [part.cpu() for part in outputs]
 
     def _encode_tiles(self, picture: Picture, count: int) -> bytes:
         """One picture's packed regions, from `count` tiles along its longer side."""
-        image = load_picture(picture, side_for(count))
-        boxes = tile_boxes(image.size, count)
-        tiles = self.encode_regions(tiles_of(image, boxes))
-        grids = [torch.from_numpy(each) for each in (tiles.patches, tiles.blocks, tiles.detail)]
-        joined = joined_tiles(grids, torch.from_numpy(boxes), count)
+        tiles, boxes = load_tiles(picture, count)
+        joined = joined_tiles(self.encode_regions(tiles).grids, torch.from_numpy(boxes), count)
         return pack(*(grid[None] for grid in joined), frames=torch.ones(1, 2))[0]
 
     @torch.no_grad()
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:
-        """Embed phrases, one row each."""
+        """The embeddings of phrases, one row each."""
         phrases = [phrases] if isinstance(phrases, str) else phrases
         # Phrases of like length share a batch, so that little of it is padding.
         order = np.argsort([len(phrase) for phrase in phrases], kind="stable")
@@ -208,11 +211,11 @@ class Encoder(ABC):
 
     @property
     def picture_pass(self) -> PicturePass:
-        return self.shortcut or PicturePass(
-            self.preprocess,
-            lambda pixels: self.picture_tower()(pixels.to(self.device)),
-            lambda pixels: self.region_tower()(pixels.to(self.device)),
-        )
+        return self.shortcut or PicturePass(self.preprocess, self._run_towers)
+
+    def _run_towers(self, pixels: Tensor, regions: bool) -> Sequence[Tensor]:
+        pixels = pixels.to(self.device)
+        return self.region_tower()(pixels) if regions else [self.picture_tower()(pixels)]
 
     @property
     def batch_size(self) -> int:
@@ -243,7 +246,7 @@ class Encoder(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names this encoder's cache: it changes with the weights and the preprocessing."""
+        """The name of its cache, which changes with the weights and the preprocessing."""
         digest = hashlib.sha256(self.settings.encode())
         with exclusive_use(self.device):
             for parameter in self.model.parameters():
@@ -257,7 +260,7 @@ class Encoder(ABC):
 
 @contextmanager
 def exclusive_use(device: torch.device) -> Iterator[None]:
-    """Wrap all work on an encoder's device in this. Only on Apple's GPU do others then wait."""
+    """A context for all work on an encoder's device. Only on Apple's GPU do others then wait."""
     with _apple_gpu if device.type == "mps" else nullcontext():
         yield
 

@@ -6,45 +6,42 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import compress, islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from hybridcbm.budgets import PICTURES_AT_ONCE, WIDE_ROWS_AT_ONCE
-from hybridcbm.encoders.base import Decoded, Encoder
-from hybridcbm.encoders.cached_rows import CachedRows
-from hybridcbm.encoders.eight_bits import pack, unpack
+from hybridcbm.encoders.base import CACHE_PREFIXES, PICTURES_AT_ONCE, Encoder
 from hybridcbm.encoders.pictures import (
+    SKETCH_BYTES,
     Picture,
     UnreadablePicture,
     holds_deep_grey,
     load_picture,
     open_picture,
 )
-from hybridcbm.encoders.sketch import SKETCH_BYTES, SKETCH_VERSION
+from hybridcbm.encoders.region_tower import pack, unpack
 from hybridcbm.encoders.space import Encoded, Phrases
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.runtime.cache import Cache, most_bytes, reduced_regions
-from hybridcbm.runtime.loader import load_batches, worker_count
-from hybridcbm.runtime.processes import ALONE, CPU, Processes
+from hybridcbm.runtime.processes import ALONE, CPU, Processes, load_batches, worker_count
 from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.runtime.rows import RowFile, Rows
 
 log = logging.getLogger(__name__)
-Item = TypeVar("Item")
 # What the default encoder's full regions take in the cache.
 _BYTES_OF_FULL_REGIONS = 200_000
 # The reduced regions of more pictures than this stay on disk.
 _HELD_IN_MEMORY = 1000
+_KEYS_AT_ONCE = 512
 
 
 class Reduction(Protocol):
@@ -62,13 +59,6 @@ class Reduction(Protocol):
     def reduce(self, patches: Tensor, blocks: Tensor, detail: Tensor) -> dict[str, np.ndarray]: ...
 
 
-class Identified(NamedTuple):
-    """Digests of pictures' contents. One that cannot be opened has an empty one, and a cause."""
-
-    digests: list[bytes]
-    failures: dict[int, str]
-
-
 @dataclass(eq=False)
 class Embedded:
     """Pictures as the `Embedder` gives them. The rows in `failures` hold nothing.
@@ -78,28 +68,43 @@ class Embedded:
 
     vectors: np.ndarray
     sketches: np.ndarray
-    digests: list[bytes]
+    digests: Sequence[bytes]
     failures: dict[int, str]
     encoded: int
     regions: dict[str, Rows]
 
     def require_all(self, pictures: Sequence[Picture]) -> Self:
-        for row, cause in sorted(self.failures.items()):
+        for row, cause in self.failures.items():
             raise UnreadablePicture(pictures[row], cause)
         return self
 
 
-class _Share(NamedTuple):
-    """One process's part of an `Embedded`, with causes of failure by digest."""
+class _CachedRows:
+    """An `array` with a row for each key, from a cache. `missing` are the empty rows, by key."""
 
-    vectors: np.ndarray
-    sketches: np.ndarray
-    failures: dict[bytes, str]
-    encoded: int
+    def __init__(self, cache: Cache, keys: Sequence[bytes], width: int, dtype: str) -> None:
+        self._cache = cache
+        self.array = np.zeros((len(keys), width), dtype)
+        self.missing: dict[bytes, list[int]] = {}
+        for row, key in enumerate(keys):
+            if row % _KEYS_AT_ONCE == 0:
+                stored = cache.read(keys[row : row + _KEYS_AT_ONCE])
+            if key in stored:
+                self.array[row] = np.frombuffer(stored[key], dtype)
+            else:
+                self.missing.setdefault(key, []).append(row)
+
+    def write(self, values: Mapping[bytes, np.ndarray]) -> None:
+        """Fill missing rows. A cached value stays, since a model may have learnt from it."""
+        new = {key: values[key] for key in values if key in self.missing}
+        self._cache.write({key: value.tobytes() for key, value in new.items()})
+        for key, value in new.items():
+            self.array[self.missing.pop(key)] = value
 
 
-class _Reduced(NamedTuple):
-    """Where reduced regions go: into the `rows` of this file, by digest."""
+@dataclass(frozen=True)
+class _ReducedRegions:
+    """A set of pictures' reduced regions, which lie in the `rows` of this file, by key."""
 
     reduction: Reduction
     file: RowFile
@@ -108,6 +113,15 @@ class _Reduced(NamedTuple):
     def missing(self, keys: Iterable[bytes]) -> list[bytes]:
         is_written = self.file.is_written()
         return [key for key in keys if not is_written[self.rows[key]]]
+
+    def reduce(self, grids: Sequence[Tensor]) -> list[dict[str, np.ndarray]]:
+        """The fields of each picture in a batch."""
+        fields = self.reduction.reduce(*grids)
+        return [{name: fields[name][row] for name in fields} for row in range(len(grids[0]))]
+
+    def write(self, values: Mapping[bytes, Any]) -> None:
+        for key, fields in values.items():
+            self.file.write(self.rows[key], fields)
 
 
 @dataclass(frozen=True)
@@ -133,18 +147,14 @@ class Embedder:
     def pictures(
         self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
     ) -> np.ndarray:
-        """Only the embeddings. A picture that cannot be read is an error."""
+        """The pictures' embeddings. One that cannot be read is an error."""
         return self.readable_pictures(pictures, stage).require_all(pictures).vectors
 
-    def identify(self, pictures: Sequence[Picture]) -> Identified:
-        def of_share() -> list[tuple[bytes, str]]:
-            own = self._own(pictures)
-            batches = load_batches(_key_or_cause, own, WIDE_ROWS_AT_ONCE, self._workers(own))
-            return [pair for batch in batches for pair in zip(*batch, strict=True)]
-
-        pairs = [pair for share in self.processes.each(of_share) for pair in share]
-        failures = {row: cause for row, (_, cause) in enumerate(pairs) if cause}
-        return Identified([key for key, _ in pairs], failures)
+    def identify(self, pictures: Sequence[Picture]) -> list[bytes]:
+        """Each picture's key in the caches."""
+        own = self._own(pictures)
+        batches = load_batches(_key_or_name, own, _KEYS_AT_ONCE, self._workers(own))
+        return list(chain(*self.processes.each(lambda: list(chain(*batches)))))
 
     def readable_pictures(
         self,
@@ -152,45 +162,33 @@ class Embedder:
         stage: str = "Embedding pictures",
         regions: bool = False,
         reduction: Reduction | None = None,
-        identified: Identified | None = None,
+        keys: Sequence[bytes] | None = None,
     ) -> Embedded:
         """Embeddings, sketches and, with a `reduction`, reduced regions, all from one pass.
 
-        With `regions`, that pass puts the full regions in their cache. It also does so beside
-        reduced ones, where they fit and are slow to make again.
+        With `regions`, that pass puts the full regions in their cache. `keys` are what `identify`
+        gives, if they are known.
         """
-        digests, failures = identified or self.identify(pictures)
-        by_key = {key: picture for key, picture in zip(digests, pictures, strict=True) if key}
-        reduced = self._reduced(reduction, list(by_key)) if reduction else None
-        is_small = len(by_key) <= _HELD_IN_MEMORY
-        if reduction and reduction.tiles == 1:
-            do_fit = len(by_key) * _BYTES_OF_FULL_REGIONS < most_bytes() / 2
-            regions |= is_small or (do_fit and not self.encoder.outruns_the_disk)
-        regions &= self.encoder.has_regions
+        keys = keys or self.identify(pictures)
+        by_key = dict(zip(keys, pictures, strict=True))
+        reduced = self._reduced_regions(reduction, list(by_key)) if reduction else None
+        # Where the pass puts regions. Tiles are read after it, one picture at a time.
+        store: Cache | _ReducedRegions | None = None
+        if reduced and reduced.reduction.tiles == 1:
+            store = self._cache("regions") if self._keeps_full_regions(len(by_key)) else reduced
+        if regions and self.encoder.has_regions:
+            store = self._cache("regions")
 
-        own = self._own(digests)
-        shares = self.processes.each(lambda: self._embed(own, by_key, regions, reduced, stage))
-        self._report(stage, [share.encoded for share in shares])
-        causes = {key: cause for share in shares for key, cause in share.failures.items()}
-        failures = failures | {row: causes[key] for row, key in enumerate(digests) if key in causes}
+        embed = partial(self._embed_pictures, by_key, store, reduced, stage)
+        encoded, vectors, sketches, causes = self._shared_out(embed, keys, stage)
+        failures = {row: cause for row, cause in enumerate(causes) if cause}
         fields = {}
         if reduced:
-            readable = [key for key in by_key if key not in causes]
-            # The second round finds work only where the processes do not share the file.
-            for keys in (self._own(readable), readable):
-                self.processes.each(partial(self._reduce_cached, keys, by_key, reduced))
-            rows = np.array([reduced.rows.get(key, 0) for key in digests], int)
-            fields = {name: reduced.file.field(name)[rows] for name in reduced.file.names}
-            fields = deepcopy(fields) if is_small else fields
-        vectors, sketches, _, counts = zip(*shares, strict=True)
-        return Embedded(
-            np.concatenate(vectors),
-            np.concatenate(sketches),
-            digests,
-            failures,
-            sum(counts),
-            fields,
-        )
+            self._reduce_the_rest(reduced, by_key, {keys[row] for row in failures})
+            rows = np.array([reduced.rows[key] for key in keys], int)
+            fields = {name: field[rows] for name, field in reduced.file.read().items()}
+            fields = deepcopy(fields) if len(by_key) <= _HELD_IN_MEMORY else fields
+        return Embedded(vectors, sketches, keys, failures, encoded, fields)
 
     def regions(
         self,
@@ -201,198 +199,206 @@ class Embedder:
     ) -> Iterator[Encoded]:
         """The pictures' full regions, in order and in batches. What the cache lacks is encoded.
 
-        `keys` are their digests, if known. No other process takes part. An encoder that has no
-        regions gives only the embeddings. So many `tiles` lie along a picture's longer side.
+        No other process takes part. An encoder that has no regions gives only the embeddings. So
+        many `tiles` lie along a picture's longer side.
         """
-        has_regions, cache = self.encoder.has_regions, self._region_cache
+        has_regions, cache = self.encoder.has_regions, self._cache("regions")
         size, suffix = (PICTURES_AT_ONCE, b"") if tiles == 1 else (1, b"%d tiles" % tiles)
         for start in range(0, len(pictures), size):
             self.progress(stage, start, len(pictures))
             rows = slice(start, start + size)
-            digests = list(map(picture_key, pictures[rows]) if keys is None else keys[rows])
+            digests = keys[rows] if keys else list(map(picture_key, pictures[rows]))
             by_key = dict(zip(digests, pictures[rows], strict=True))
-            vectors = self._cached_vectors(self._picture_cache_name, digests)
+            vectors = self._embeddings(self._cache("embeddings"), digests)
             wanted = [key + suffix for key in digests if has_regions]
             packed = cache.read(wanted)
             lacking = set(wanted) - packed.keys()
             if new := [key for key in by_key if key in vectors.missing or key + suffix in lacking]:
                 files = [by_key[key] for key in new]
                 embeddings, regions = self.encoder.encode_packed(files, has_regions, tiles)
-                vectors.add(_finite(dict(zip(new, embeddings, strict=True)), by_key))
-                fresh = {key + suffix: own for key, own in zip(new, regions, strict=False)}
+                vectors.write(dict(zip(new, _finite(embeddings, files), strict=True)))
+                fresh = {key + suffix: value for key, value in zip(new, regions, strict=False)}
                 cache.write(fresh)
                 packed |= fresh
             yield unpack(vectors.array, [packed[key] for key in wanted])
         self.progress(stage, len(pictures), len(pictures))
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:
-        is_new = np.array([text not in self._known_rows for text in phrases], bool)
-        new = [self.encoder.as_trained(text) for text in compress(phrases, is_new)]
-        shares = self.processes.each(lambda: self._embed_phrases(self._own(new), stage))
-        self._report(stage, [count for _, count in shares])
+        """The phrases' embeddings."""
+        rows = np.array([self._known_rows.get(text, -1) for text in phrases], int)
+        new = [self.encoder.as_trained(text) for text in phrases if text not in self._known_rows]
         vectors = np.empty((len(phrases), self.encoder.space.width), np.float16)
-        vectors[is_new] = np.concatenate([share for share, _ in shares])
+        _, vectors[rows < 0] = self._shared_out(partial(self._embed_phrases, stage), new, stage)
         if self.known:
-            rows = [self._known_rows[text] for text in compress(phrases, ~is_new)]
-            vectors[~is_new] = self.known.vectors[np.array(rows, int)]
+            vectors[rows >= 0] = self.known.vectors[rows[rows >= 0]]
         return vectors
 
-    @cached_property
-    def _known_rows(self) -> dict[str, int]:
-        """Not those that an earlier release may have embedded with their capitals."""
-        rows = enumerate(self.known.texts if self.known else ())
-        return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
+    # One process's share of the work.
 
-    @property
-    def _picture_cache_name(self) -> str:
-        return self.encoder.picture_pass.cache_prefix + self.encoder.fingerprint
+    def _shared_out(self, embed: Callable, items: Sequence, stage: str) -> tuple:
+        """What `embed` gives for all the items: how many it encoded, and then its arrays."""
+        shares = self.processes.each(lambda: embed(self._own(items)))
+        counts, *arrays = zip(*shares, strict=True)
+        if len(shares) > 1 and any(counts):
+            for process, (count, rows, *_) in enumerate(shares):
+                message = "%s: process %d took %d of %d, and encoded %d."
+                log.info(message, stage, process, len(rows), len(items), count)
+        return sum(counts), *map(np.concatenate, arrays)
 
-    @property
-    def _region_cache(self) -> Cache:
-        return Cache.of_regions(self._picture_cache_name, self.folder)
-
-    def _cached_vectors(self, cache_name: str, keys: Sequence[bytes]) -> CachedRows:
-        cache = Cache.of_embeddings(cache_name, self.folder)
-        return CachedRows(cache, keys, self.encoder.space.width, "<f2")
-
-    def _reduced(self, reduction: Reduction, keys: list[bytes]) -> _Reduced:
-        """A large set of pictures has one file in the cache, for one encoder and one reduction."""
-        record = reduction.record(*self.encoder.region_counts(reduction.tiles))
-        maker = f"{self._picture_cache_name} {reduction.digest}".encode()
-        name = hashlib.sha256(maker + b"".join(keys)).hexdigest()[:24]
-        if len(keys) <= _HELD_IN_MEMORY:
-            file = RowFile(tempfile.TemporaryFile(buffering=0), max(1, len(keys)), record)  # noqa: SIM115
-        else:
-            file = self.processes.each_locally(
-                partial(reduced_regions, name, len(keys), record, self.folder)
-            )
-        return _Reduced(reduction, file, {key: row for row, key in enumerate(keys)})
-
-    def _own(self, items: Sequence[Item]) -> Sequence[Item]:
-        """This process's share of the items."""
+    def _own(self, items: Sequence) -> Sequence:
         size = math.ceil(len(items) / self.processes.count)
         return items[self.processes.index * size :][:size]
 
-    def _workers(self, pictures: Iterable[Picture]) -> int:
-        """None for pictures in a zip or a table, whose open file processes cannot share."""
-        are_files = all(isinstance(picture, str | os.PathLike) for picture in pictures)
-        return worker_count(self.processes.count) * (are_files and self.encoder.outruns_the_disk)
-
-    def _report(self, stage: str, counts: Sequence[int]) -> None:
-        for process, count in enumerate(counts if len(counts) > 1 and any(counts) else ()):
-            log.info("%s: process %d encoded %d.", stage, process, count)
-
-    def _embed(
+    def _embed_pictures(
         self,
-        digests: Sequence[bytes],
         pictures: Mapping[bytes, Picture],
-        keeps_regions: bool,
-        reduced: _Reduced | None,
+        store: Cache | _ReducedRegions | None,
+        reduced: _ReducedRegions | None,
         stage: str,
-    ) -> _Share:
-        """Decode and encode what the caches lack. A killed run loses two batches at most."""
-        vectors = self._cached_vectors(self._picture_cache_name, digests)
-        sketch_cache = Cache.of_sketches(
-            SKETCH_VERSION, self.encoder.picture_pass.side, self.folder
-        )
-        sketches = CachedRows(sketch_cache, digests, SKETCH_BYTES, "u1")
-        keys, failures = list(filter(None, dict.fromkeys(digests))), {}
-        reduces = (
-            reduced if reduced and reduced.reduction.tiles == 1 and not keeps_regions else None
-        )
-        lacking = reduced.missing(keys) if reduced else keys
-        to_encode = set(lacking if keeps_regions or reduces else ())
-        to_encode = (to_encode - self._region_cache.holds(to_encode)).union(vectors.missing)
-        only_sketched = [key for key in sketches.missing if key not in to_encode]
-        done = len(digests) - len(to_encode) - len(only_sketched)
+        keys: Sequence[bytes],
+    ) -> tuple:
+        """How many were encoded, and the embeddings, the sketches and the causes of failure.
 
-        def writes_of(keys: list[bytes], batch: Decoded) -> Iterator[Callable[[], None]]:
-            good = {key: row for row, key in enumerate(keys) if not batch.failures[row]}
-            failures.update(
-                (key, why) for key, why in zip(keys, batch.failures, strict=True) if why
-            )
-            yield partial(sketches.add, _at(batch.sketches.numpy(), good))
-            if keys[0] not in to_encode:
-                return
-            whole, *grids = self.encoder.embed(batch.pixels, keeps_regions or bool(reduces))
-            yield partial(vectors.add, _finite(_at(whole.cpu().numpy(), good), pictures))
-            if keeps_regions:
-                yield partial(
-                    self._region_cache.write, _at(pack(*grids, frames=batch.frames), good)
-                )
-            elif reduces:
-                fields = reduces.reduction.reduce(*grids)
-                fields = {name: own[list(good.values())] for name, own in fields.items()}
-                yield partial(reduces.file.write, [reduces.rows[key] for key in good], fields)
+        Only what the caches lack is worked out. New regions go into `store`.
+        """
+        vectors = self._embeddings(self._cache("embeddings"), keys)
+        # A sketch faintly shows the size at which its picture was decoded.
+        sketch_cache = Cache("sketches", str(self.encoder.picture_pass.side), self.folder)
+        sketches = _CachedRows(sketch_cache, keys, SKETCH_BYTES, "u1")
+        lacking = set(vectors.missing)
+        if store:
+            wanted = set(reduced.missing(keys) if reduced else keys)
+            lacking |= wanted - self._cache("regions").holds(wanted)
+        # Those that lack only a sketch come last, and are decoded but not encoded.
+        waiting = [key for key in dict.fromkeys(keys) if key in lacking]
+        waiting += [key for key in sketches.missing if key not in lacking]
+        files, count, done, causes = [pictures[key] for key in waiting], len(lacking), 0, {}
 
-        writing: list[Future] = []
-        with ThreadPoolExecutor(1) as writer:  # One batch is written while the next is encoded.
-            for waiting in (only_sketched, [key for key in keys if key in to_encode]):
-                files, upcoming = [pictures[key] for key in waiting], iter(waiting)
-                for batch in self.encoder.decode(files, self._workers(files)):
-                    self.progress(stage, done, len(digests))
-                    writes = list(writes_of(list(islice(upcoming, len(batch.pixels))), batch))
-                    _wait_for(writing)
-                    writing, done = list(map(writer.submit, writes)), done + len(batch.pixels)
-            _wait_for(writing)
-        self.progress(stage, len(digests), len(digests))
-        return _Share(vectors.array, sketches.array, failures, len(to_encode))
+        # One batch is written while the next is encoded, so a killed run loses two at most.
+        with ThreadPoolExecutor(1) as writer:
+            writing = writer.submit(_write, [], [])
+            for batch in self.encoder.decode(files, self._workers(files)):
+                self.progress(stage, len(keys) - len(waiting) + done, len(keys))
+                rows = slice(done, done + len(batch.pixels))
+                results: list[tuple] = [(sketches, batch.sketches.numpy())]
+                if done < count:
+                    whole, *grids = self.encoder.embed(batch.pixels[: count - done], bool(store))
+                    results.append((vectors, _finite(whole.cpu().numpy(), files[rows])))
+                    if isinstance(store, Cache):
+                        results.append((store, pack(*grids, frames=batch.frames)))
+                    elif store:
+                        results.append((store, store.reduce(grids)))
+                causes |= dict(zip(waiting[rows], batch.failures, strict=True))
+                writing.result()
+                readable = [None if causes[key] else key for key in waiting[rows]]
+                writing, done = writer.submit(_write, readable, results), rows.stop
+            writing.result()
+        self.progress(stage, len(keys), len(keys))
+        encoded = sum(not causes[key] for key in waiting[:count])
+        return encoded, vectors.array, sketches.array, np.array(list(map(causes.get, keys)), object)
 
-    def _reduce_cached(
-        self, keys: Sequence[bytes], pictures: Mapping[bytes, Picture], reduced: _Reduced
+    def _reduce_the_rest(
+        self, reduced: _ReducedRegions, pictures: Mapping[bytes, Picture], unreadable: set[bytes]
     ) -> None:
         """Fill the rows that are still missing from full regions, which are mostly cached."""
-        keys, reduction = reduced.missing(keys), reduced.reduction
-        rows = (reduced.rows[key] for key in keys)
-        stage = "Reading tiles" if reduction.tiles > 1 else "Reading regions"
-        for batch in self.regions([pictures[key] for key in keys], stage, keys, reduction.tiles):
-            grids = map(torch.from_numpy, (batch.patches, batch.blocks, batch.detail))
-            reduced.file.write(list(islice(rows, len(batch))), reduction.reduce(*grids))
+        tiles = reduced.reduction.tiles
+        stage = "Reading tiles" if tiles > 1 else "Reading regions"
 
-    def _embed_phrases(self, phrases: Sequence[str], stage: str) -> tuple[np.ndarray, int]:
-        """Their embeddings, and how many of them went through the encoder."""
-        digests = list(map(_phrase_key, phrases))
-        by_key = dict(zip(digests, phrases, strict=True))
-        vectors = self._cached_vectors(self.encoder.fingerprint, digests)
+        def fill(keys: Sequence[bytes]) -> None:
+            upcoming = iter(keys := reduced.missing(keys))
+            for batch in self.regions([pictures[key] for key in keys], stage, keys, tiles):
+                its_keys = islice(upcoming, len(batch))
+                reduced.write(dict(zip(its_keys, reduced.reduce(batch.grids), strict=True)))
+
+        readable = [key for key in pictures if key not in unreadable]
+        # The second round finds work only where the processes do not share the file.
+        for keys in (self._own(readable), readable):
+            self.processes.each(partial(fill, keys))
+
+    def _embed_phrases(self, stage: str, phrases: Sequence[str]) -> tuple[int, np.ndarray]:
+        """How many went through the encoder, and the embeddings of all."""
+        keys = list(map(_phrase_key, phrases))
+        by_key = dict(zip(keys, phrases, strict=True))
+        # Text is the same in every mode.
+        vectors = self._embeddings(Cache("embeddings", self.encoder.fingerprint, self.folder), keys)
         waiting = sorted(vectors.missing, key=lambda key: len(by_key[key]))
         size = max(self.encoder.batch_size, 2 * PICTURES_AT_ONCE)
         for start in range(0, len(waiting), size):
             self.progress(stage, len(phrases) - len(waiting) + start, len(phrases))
-            keys = waiting[start : start + size]
-            encoded = self.encoder.encode_text([by_key[key] for key in keys])
-            vectors.add(_finite(dict(zip(keys, encoded, strict=True)), by_key))
+            its_keys = waiting[start : start + size]
+            texts = [by_key[key] for key in its_keys]
+            embeddings = _finite(self.encoder.encode_text(texts), texts)
+            vectors.write(dict(zip(its_keys, embeddings, strict=True)))
         self.progress(stage, len(phrases), len(phrases))
-        return vectors.array, len(waiting)
+        return len(waiting), vectors.array
+
+    def _workers(self, pictures: Iterable[Picture]) -> int:
+        """How many processes read these. An open zip or table cannot be shared with any."""
+        are_files = all(isinstance(picture, str | os.PathLike) for picture in pictures)
+        do_help = are_files and self.encoder.outruns_the_disk
+        return worker_count(self.processes.count) if do_help else 0
+
+    # Where results are kept.
+
+    @cached_property
+    def _known_rows(self) -> dict[str, int]:
+        """Rows of `known`, but for phrases that an earlier release embedded with their capitals."""
+        rows = enumerate(self.known.texts if self.known else ())
+        return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
+
+    @property
+    def _cache_name(self) -> str:
+        return CACHE_PREFIXES[self.encoder.space.mode] + self.encoder.fingerprint
+
+    def _cache(self, table: str) -> Cache:
+        """A cache of pictures, for this encoder in its mode."""
+        return Cache(table, self._cache_name, self.folder)
+
+    def _embeddings(self, cache: Cache, keys: Sequence[bytes]) -> _CachedRows:
+        return _CachedRows(cache, keys, self.encoder.space.width, "<f2")
+
+    def _keeps_full_regions(self, count: int) -> bool:
+        """Whether so many pictures' full regions are few, or else fit and are slow to make."""
+        do_fit = count * _BYTES_OF_FULL_REGIONS < most_bytes() / 2
+        return count <= _HELD_IN_MEMORY or (do_fit and not self.encoder.outruns_the_disk)
+
+    def _reduced_regions(self, reduction: Reduction, keys: list[bytes]) -> _ReducedRegions:
+        """A large set's file in the cache, for this encoder and reduction, or a temporary one."""
+        record = reduction.record(*self.encoder.region_counts(reduction.tiles))
+        if len(keys) <= _HELD_IN_MEMORY:
+            file = RowFile(tempfile.TemporaryFile(buffering=0), max(1, len(keys)), record)  # noqa: SIM115
+        else:
+            maker = f"{self._cache_name} {reduction.digest}".encode()
+            name = hashlib.sha256(maker + b"".join(keys)).hexdigest()[:24]
+            opening = partial(reduced_regions, name, len(keys), record, self.folder)
+            file = self.processes.each_locally(opening)
+        return _ReducedRegions(reduction, file, {key: row for row, key in enumerate(keys)})
 
 
-def _at(values: Any, rows: Mapping[bytes, int]) -> dict[bytes, Any]:
-    return {key: values[row] for key, row in rows.items()}
+def _write(keys: Sequence[bytes | None], results: Iterable[tuple]) -> None:
+    """Give each store its values, for the rows that have a key."""
+    for store, values in results:
+        store.write({key: value for key, value in zip(keys, values, strict=False) if key})
 
 
-def _wait_for(writes: Iterable[Future]) -> None:
-    for write in writes:
-        write.result()
-
-
-def _finite(
-    embeddings: Mapping[bytes, np.ndarray], items: Mapping[bytes, object]
-) -> dict[bytes, np.ndarray]:
+def _finite(embeddings: np.ndarray, items: Sequence) -> np.ndarray:
     """The embeddings as float16. One that is not finite then must never reach the cache."""
-    rounded = {key: embedding.astype(np.float16) for key, embedding in embeddings.items()}
-    for key, embedding in rounded.items():
-        if not np.isfinite(embedding).all():
-            raise HybridCBMError(f"The encoder gave NaN or infinity for {items[key]}.")
+    rounded = embeddings.astype("<f2")
+    for row in np.flatnonzero(~np.isfinite(rounded).all(1)):
+        raise HybridCBMError(f"The encoder gave NaN or infinity for {items[row]}.")
     return rounded
 
 
-def _key_or_cause(picture: Picture) -> tuple[bytes, str]:
+def _key_or_name(picture: Picture) -> bytes:
+    """A picture that cannot be opened goes by its name, and decoding it then gives the cause."""
     try:
-        return picture_key(picture), ""
-    except UnreadablePicture as error:
-        return b"", error.cause
+        return picture_key(picture)
+    except UnreadablePicture:
+        return b"?" + str(picture).encode(errors="replace")
 
 
 def picture_key(picture: Picture) -> bytes:
+    """A digest of the picture's content."""
     if isinstance(picture, Image.Image):
         image = load_picture(picture)
         return b"i" + hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()

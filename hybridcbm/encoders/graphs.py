@@ -1,4 +1,4 @@
-"""Torch modules as ONNX graphs."""
+"""Torch modules as ONNX graphs, with their weights in 32, 16 or 8 bits."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ def traced(
     """
     from onnx.checker import MAXIMUM_PROTOBUF
 
-    if sum(each.nbytes for each in module.state_dict().values()) >= MAXIMUM_PROTOBUF:
+    if sum(values.nbytes for values in module.state_dict().values()) >= MAXIMUM_PROTOBUF:
         raise HybridCBMError("The encoder is larger than the 2 GB that an ONNX file holds.")
     # Unlike the standard library's, this process does not run the user's script a second time.
     exporter = get_reusable_executor(max_workers=1)
@@ -53,12 +53,15 @@ def _export(
     from onnx_ir.passes import common as passes
     from onnxscript import optimizer
 
+    shapes = torch.export.ShapesCollection()
+    for number, batch in enumerate(batches.values()):
+        shapes[batch] = {0: torch.export.Dim.DYNAMIC if number else "pictures"}
     program = torch.onnx.export(
         module.eval(),
         tuple(batches.values()),
         input_names=list(batches),
         output_names=list(gives),
-        dynamic_shapes=({0: "pictures"}, *[{0: torch.export.Dim.DYNAMIC}] * (len(batches) - 1)),
+        dynamic_shapes=shapes.dynamic_shapes(module, tuple(batches.values())),
         opset_version=_OPSET,
         optimize=False,
         verbose=False,
@@ -80,14 +83,15 @@ def _export(
 
 
 def _keep_weights_in_16_bits(graph: Any) -> None:
-    """Integers with a step for each row, which lose several times less than float16 would."""
+    """Store integers with a step for each row, which lose several times less than float16 would."""
     import onnx_ir as ir
 
     for name, value in list(graph.initializers.items()):
         weights = value.const_value.numpy()
         if weights.dtype != np.float32 or weights.size < _LARGE_WEIGHTS:
             continue
-        steps = np.abs(weights).max(-1, keepdims=True).clip(min=1e-12) / np.iinfo(np.int16).max
+        largest = np.abs(weights).max(tuple(range(1, weights.ndim)), keepdims=True)
+        steps = largest.clip(min=1e-12) / np.iinfo(np.int16).max
         parts = {"levels": (weights / steps).round().astype(np.int16), "steps": steps}
         levels, scale = (ir.val(f"{name}.{k}", const_value=ir.tensor(v)) for k, v in parts.items())
         cast = ir.node("Cast", [levels], {"to": ir.DataType.FLOAT})
@@ -97,3 +101,68 @@ def _keep_weights_in_16_bits(graph: Any) -> None:
         del graph.initializers[name]
         graph.register_initializer(levels)
         graph.register_initializer(scale)
+
+
+# Linear layers in 8-bit integers. A few channels and a few tokens are far larger than the rest, and
+# one scale for all would lose the others. So half of each channel's size moves into the weights (as
+# in SmoothQuant), and each token gets a scale of its own. No result then depends on its batch.
+
+
+# With larger weights, sums overflow on x86 processors that lack VNNI.
+_WEIGHT_LEVELS = 64
+# Later layers magnify the errors of the first ones, which thus stay as they are.
+_EXACT_SHARE = 1 / 12
+TOP_LEVEL = torch.iinfo(torch.int8).max
+
+
+def quantise(tower: nn.Module, pixels: Tensor) -> None:
+    """Replace the layers that work on every patch. `pixels` show how large their channels get."""
+    sizes: dict[nn.Module, Tensor] = {}
+
+    def measure(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].ndim == 3 and len(inputs[0][0]) > 1:
+            sizes[layer] = inputs[0].abs().amax((0, 1))
+
+    names = {layer: name for name, layer in tower.named_modules() if type(layer) is nn.Linear}
+    hooks = [layer.register_forward_pre_hook(measure) for layer in names]
+    with torch.no_grad():
+        tower(pixels)
+    for hook in hooks:
+        hook.remove()
+    for layer in list(sizes)[round(_EXACT_SHARE * len(sizes)) :]:
+        tower.set_submodule(names[layer], _Linear(layer, sizes[layer]))
+
+
+class _Linear(nn.Module):
+    """It gives ONNX operators, so it computes nothing outside the exporter."""
+
+    def __init__(self, layer: Any, sizes: Tensor) -> None:
+        super().__init__()
+        moved = (sizes / sizes.mean()).clamp(min=0.01).sqrt()
+        weights = (layer.weight * moved).T
+        steps = weights.abs().amax(0).clamp(min=1e-12) / _WEIGHT_LEVELS
+        self.shrink = nn.Buffer(1 / moved)
+        self.levels = nn.Buffer((weights / steps).round().to(torch.int8).contiguous())
+        self.steps = nn.Buffer(steps)
+        self.one = nn.Buffer(torch.tensor(1.0))
+        # Tokens are unsigned bytes about the middle level, as the quickest kernels want them.
+        self.zero = nn.Buffer(torch.tensor(TOP_LEVEL + 1, dtype=torch.uint8))
+        self.bias = nn.Buffer(torch.zeros_like(steps) if layer.bias is None else layer.bias.data)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = (tokens * self.shrink).flatten(0, 1)
+        # Two passes that only read are quicker than one that writes the absolute values.
+        scales = (torch.maximum(rows.amax(1), -rows.amin(1)) + 1e-12) / TOP_LEVEL
+        zeros = self.zero.expand_as(scales)
+        levels = _operator("QuantizeLinear", [rows, scales, zeros], torch.uint8, axis=0)
+        # ONNX Runtime fuses these three into one integer product, which also applies the steps.
+        left = _operator("DequantizeLinear", [levels, self.one, self.zero], torch.float32)
+        right = _operator("DequantizeLinear", [self.levels, self.steps], torch.float32, axis=1)
+        products = left @ right
+        # The bias comes last, where the runtime can fuse it into the next GELU or norm.
+        return (products * scales[:, None]).unflatten(0, tokens.shape[:2]) + self.bias
+
+
+def _operator(name: str, inputs: list[Tensor], dtype: torch.dtype, **attributes: int) -> Tensor:
+    """An ONNX operator whose result has the shape of its first input."""
+    return torch.onnx.ops.symbolic(name, inputs, {**attributes}, dtype=dtype, shape=inputs[0].shape)

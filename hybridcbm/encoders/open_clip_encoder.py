@@ -1,19 +1,30 @@
 """Any open_clip model, by architecture and tag, Hub id or folder."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from PIL import Image
+from torch import Tensor
 
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.open_clip_towers import region_tower_of
-from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.region_tower import RegionTower
+from hybridcbm.encoders.pictures import Preprocessing
+from hybridcbm.encoders.places import GRID
+from hybridcbm.encoders.region_tower import (
+    BLOCK_GRID,
+    RegionTower,
+    mixed_patches,
+    pooled,
+    run_layers,
+    values_in_place,
+)
 from hybridcbm.errors import HybridCBMError
 
 _WEIGHTS = "open_clip_model.safetensors"
@@ -71,7 +82,7 @@ class OpenClipEncoder(Encoder):
         # A grid of regions is square, and covers the picture or its middle, with no padding.
         if height != width or self._preprocessing["resize_mode"] == "longest":
             return None
-        return region_tower_of(self.model.visual)
+        return _region_tower_of(self.model.visual)
 
     def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
         return self._tokenizer(list(phrases))
@@ -88,7 +99,7 @@ class OpenClipEncoder(Encoder):
 
 
 def _with_safetensors(name: str) -> tuple[str, str | None]:
-    """Fetch the safetensors file first: without one, open_clip would fall back on a pickle."""
+    """The architecture and the tag. Weights are fetched here, or open_clip might load a pickle."""
     import open_clip
 
     name = SHORT_NAMES.get(name, name)
@@ -112,3 +123,80 @@ def _with_safetensors(name: str) -> tuple[str, str | None]:
     if published.get("quick_gelu") and not prefix.endswith("-quickgelu"):
         prefix += "-quickgelu"
     return prefix, rest
+
+
+# Regions from open_clip's transformers, its ResNets, and timm's.
+
+
+# That of RN50's third stage. The larger ResNets' patches would only swell the cache.
+_WIDEST_PATCH = 1024
+
+
+def _region_tower_of(visual: Any) -> RegionTower | None:
+    """Its regions. None for a tower that pools in another way, such as ConvNeXt's or CoCa's."""
+    from open_clip.modified_resnet import ModifiedResNet
+    from open_clip.transformer import VisionTransformer
+    from timm.layers import AttentionPoolLatent
+    from timm.models import VisionTransformer as TimmTransformer
+
+    if isinstance(visual, ModifiedResNet):
+        return ResNetRegions(visual)
+    if isinstance(visual, VisionTransformer) and visual.attn_pool is None:
+        return TransformerRegions(visual)
+    trunk = getattr(visual, "trunk", None)
+    if isinstance(trunk, TimmTransformer) and isinstance(trunk.attn_pool, AttentionPoolLatent):
+        return TimmRegions(visual)
+    return None
+
+
+class TransformerRegions(RegionTower):
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        visual = self.visual
+        states = run_layers(visual.transformer.resblocks, visual._embeds(pixels))
+        whole = visual._pool(states[-1])[0] @ visual.proj
+        layer = visual.transformer.resblocks[-1]
+        attention, normed = layer.attn, layer.ln_1(states[-2])
+        projected = F.linear(normed, attention.in_proj_weight, attention.in_proj_bias)
+        queries, keys, values = projected.chunk(3, dim=-1)
+        values = values_in_place(queries, keys, values, attention.num_heads)
+        attended = attention.out_proj(pooled(values[:, 1:], BLOCK_GRID))
+        blocks = visual.ln_post(attended) @ visual.proj
+        return whole, mixed_patches(states, visual.ln_post(states[-1]), skipped=1), blocks
+
+
+class ResNetRegions(RegionTower):
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        visual, pool = self.visual, self.visual.attnpool
+        third = visual.layer3(visual.layer2(visual.layer1(visual.stem(pixels))))
+        fourth = visual.layer4(third)
+        blocks = pool.c_proj(pool.v_proj(pooled(_as_tokens(fourth), BLOCK_GRID)))
+        # The fourth stage has half as many places along a side, and twice as many features.
+        merged = math.ceil(third.shape[1] / _WIDEST_PATCH)
+        fine = _unit_means(third, merged)
+        coarse = F.interpolate(_unit_means(fourth, 2 * merged), scale_factor=2)
+        return pool(fourth), pooled(_as_tokens(fine + coarse), GRID), blocks
+
+
+class TimmRegions(RegionTower):
+    """SigLIP, as open_clip loads it."""
+
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        trunk, head = self.visual.trunk, self.visual.head
+        tokens = trunk.norm_pre(trunk._pos_embed(trunk.patch_embed(pixels)))
+        states = run_layers(trunk.blocks, tokens)
+        last, skipped = trunk.norm(states[-1]), trunk.num_prefix_tokens
+        # Attention to a single token is only the value and output projections.
+        pool = trunk.attn_pool
+        values = pool.kv(pooled(last[:, skipped:], BLOCK_GRID)).chunk(2, dim=-1)[1]
+        attended = pool.proj(values)
+        blocks = head(trunk.head(trunk.fc_norm(attended + pool.mlp(pool.norm(attended)))))
+        return head(trunk.forward_head(last)), mixed_patches(states, last, skipped), blocks
+
+
+def _as_tokens(maps: Tensor) -> Tensor:
+    return maps.flatten(2).transpose(1, 2)
+
+
+def _unit_means(maps: Tensor, merged: int) -> Tensor:
+    """The means of each `merged` neighbouring features, at unit length in every place."""
+    return F.normalize(maps.unflatten(1, (-1, merged)).mean(2), dim=1)

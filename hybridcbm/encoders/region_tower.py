@@ -1,15 +1,18 @@
-"""What the region towers of all encoders share: their grids, and their precision."""
+"""What the regions of all encoders share: their grids, the joining of tiles, and their 8 bits."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.numpy import load, save
 from torch import Tensor, nn
 
-from hybridcbm.encoders.eight_bits import rounded
 from hybridcbm.encoders.places import GRID
+from hybridcbm.encoders.space import Encoded
 
 # The most blocks along a side. A phrase is found best in 2 by 2 of the default encoder's patches.
 BLOCK_GRID = 7
@@ -22,12 +25,17 @@ class RegionTower(nn.Module, ABC):
     """From a batch of pixels to the whole pictures' embeddings, patches, blocks and detail.
 
     Patches and blocks are pictures by regions by features. They are rounded to 8 bits, as the
-    cache keeps them, so a picture gets the same scores wherever it is encoded.
+    cache keeps them, so a picture gets the same scores wherever it is encoded. `visual` is
+    the encoder's own picture tower, whose layers `describe` runs.
     """
+
+    def __init__(self, visual: Any = None) -> None:
+        super().__init__()
+        self.visual = visual
 
     @abstractmethod
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The first three, before rounding."""
+        """The embeddings, patches and blocks, before rounding."""
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         described = self.describe(pixels.to(next(self.parameters()).dtype))
@@ -59,7 +67,7 @@ def run_layers(layers: Sequence[Callable[[Tensor], Tensor]], tokens: Tensor) -> 
 
 
 def mixed_patches(states: Sequence[Tensor], last: Tensor, skipped: int = 0) -> Tensor:
-    """Adds up the unit tokens at a half, three quarters and all of a transformer's depth.
+    """The sum of the unit tokens at a half, three quarters and all of a transformer's depth.
 
     Middle layers know textures best, and the last one kinds of thing. `states` come from
     `run_layers`, and `last` from the final norm. The first `skipped` tokens are not places.
@@ -71,7 +79,7 @@ def mixed_patches(states: Sequence[Tensor], last: Tensor, skipped: int = 0) -> T
 
 
 def pooled(tokens: Tensor, most: int) -> Tensor:
-    """Averages a square grid of tokens down to at most `most` along a side."""
+    """A square grid of tokens, averaged down to at most `most` along a side."""
     side = math.isqrt(tokens.shape[1])
     if side <= most:
         return tokens
@@ -119,12 +127,12 @@ def joined_tiles(grids: Sequence[Tensor], boxes: Tensor, count: int) -> tuple[Te
 
 
 def values_in_place(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
-    """Stands in for the last attention of a CLIP transformer, which mixes up the places.
+    """The values of a CLIP transformer's last attention, without its mixing of the places.
 
     Each token attends to those that are like itself (as in SCLIP and ClearCLIP).
     """
     queries, keys, values = (
-        each.unflatten(-1, (heads, -1)).transpose(1, 2) for each in (queries, keys, values)
+        part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values)
     )
     by_queries = F.scaled_dot_product_attention(queries, queries, values)
     by_keys = F.scaled_dot_product_attention(keys, keys, values)
@@ -136,3 +144,47 @@ def _overlaps(fine: int, coarse: int, like: Tensor) -> Tensor:
     edges = torch.arange(coarse + 1, device=like.device)[:, None] * (fine / coarse)
     covered = (edges - torch.arange(fine, device=like.device)).clamp(0, 1)
     return ((covered[1:] - covered[:-1]) * (coarse / fine)).to(like.dtype)
+
+
+# Regions in one byte a value, with an offset and a step for each picture and feature.
+
+
+def rounded(regions: Tensor) -> Tensor:
+    """The nearest values that `pack` keeps. Gradients pass as if nothing were rounded."""
+    fixed = regions.detach()
+    levels, offsets, steps = _to_levels(fixed)
+    return offsets + steps * levels + (regions - fixed)
+
+
+def pack(patches: Tensor, blocks: Tensor, detail: Tensor, frames: Tensor) -> list[bytes]:
+    """Each picture's regions, as the cache keeps them."""
+    tensors = {"frame": frames, "detail": detail}
+    for name, regions in (("patches", patches), ("blocks", blocks)):
+        levels, tensors[f"{name}.offsets"], tensors[f"{name}.steps"] = _to_levels(regions)
+        tensors[f"{name}.levels"] = levels.to(torch.uint8)
+    arrays = {name: batch.contiguous().cpu().numpy() for name, batch in tensors.items()}
+    return [save({name: arrays[name][row] for name in arrays}) for row in range(len(detail))]
+
+
+def unpack(whole: np.ndarray, packed: list[bytes]) -> Encoded:
+    """Pictures' embeddings with their packed regions, if they have any, all as float32."""
+    whole, pictures = whole.astype(np.float32), list(map(load, packed))
+    if not pictures:
+        return Encoded(whole)
+
+    def stacked(key: str) -> np.ndarray:
+        return np.stack([picture[key] for picture in pictures])
+
+    patches, blocks = (
+        stacked(f"{name}.offsets") + stacked(f"{name}.steps") * stacked(f"{name}.levels")
+        for name in ("patches", "blocks")
+    )
+    return Encoded(whole, patches, blocks, stacked("detail"), stacked("frame"))
+
+
+def _to_levels(regions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    offsets = regions.amin(-2, keepdim=True)
+    # A feature that is the same all over the picture has no range to divide by.
+    ranges = regions.amax(-2, keepdim=True) - offsets
+    steps = (ranges / torch.iinfo(torch.uint8).max).clamp(min=1e-12)
+    return ((regions - offsets) / steps).round(), offsets, steps

@@ -2,19 +2,17 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.fast import in_fast_mode, in_half_mode
+from hybridcbm.encoders.modes import in_fast_mode, in_half_mode
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
-from hybridcbm.encoders.pictures import Picture
+from hybridcbm.encoders.pictures import Picture, are_thumbnails
 from hybridcbm.encoders.space import EmbeddingSpace, require_mode
-from hybridcbm.encoders.thumbnails import are_thumbnails
 from hybridcbm.encoders.transformers_encoder import TransformersEncoder
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.processes import Device, encoder_device
@@ -30,7 +28,7 @@ _PAYS_FROM = 100
 def load_backbone(
     name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, device: Device = None, mode: str = "exact"
 ) -> Encoder:
-    """Load `RN50`, `ViT-L/14`, an open_clip `ARCHITECTURE:TAG`, a Hub id or a folder."""
+    """The encoder of that name: `RN50`, `ViT-L/14`, `ARCHITECTURE:TAG`, a Hub id or a folder."""
     require_mode(mode)
     if mode != "exact":
         return _QUICKER[mode](load_backbone(name, device=device))
@@ -62,7 +60,7 @@ def usual_mode(name: str, pictures: Sequence[Picture], device: Device = None) ->
     return "fast" if name == DEFAULT_BACKBONE and not are_thumbnails(pictures) else "exact"
 
 
-def _kind_of(name: str) -> Callable[[str, torch.device], Encoder]:
+def _kind_of(name: str) -> type[Encoder]:
     if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).is_dir():
         raise HybridCBMError("there is no such folder")
     if kind := next((kind for kind in ENCODERS if kind.recognises(name)), None):
@@ -96,7 +94,7 @@ class EncoderCache:
     def for_new_model(
         self, name: str, device: Device, mode: str | None, pictures: Sequence[Picture]
     ) -> Encoder:
-        """A mode that the user chose must work. With None, the usual one is taken if it does."""
+        """The encoder in the mode that the user chose, or else in the usual one, if that works."""
         if mode is not None:
             return self.get(name, device, mode)
         return self._preferably(name, device, usual_mode(name, pictures, device))

@@ -38,7 +38,7 @@ class EmbeddingSpace:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """For files that serve every mode."""
+        """The fields without the mode, for files that serve every mode."""
         return {"encoder": self.encoder, "width": self.width, "signature": self.signature}
 
     def matches(self, other: "EmbeddingSpace") -> bool:
@@ -64,6 +64,7 @@ def require_mode(mode: str) -> None:
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """The vectors at unit length, in float32."""
     vectors = vectors.astype(np.float32)
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
@@ -73,7 +74,7 @@ def has_unit_length(vectors: np.ndarray) -> np.ndarray:
 
 
 def as_embeddings(vectors: Any, space: EmbeddingSpace) -> np.ndarray:
-    """Check a caller's array or tensor, and return it as float32 rows."""
+    """A caller's array or tensor as float32 rows, once it is checked."""
     if hasattr(vectors, "detach"):
         vectors = vectors.detach().float().cpu()
     try:
@@ -154,6 +155,11 @@ class Encoded:
 
     def __len__(self) -> int:
         return len(self.whole)
+
+    @property
+    def grids(self) -> list[Tensor]:
+        """The patches, blocks and detail as tensors."""
+        return list(map(torch.from_numpy, (self.patches, self.blocks, self.detail)))
 
     def take(self, rows: slice | Sequence[int]) -> "Encoded":
         parts = (self.patches, self.blocks, self.detail, self.frames)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 from PIL import Image
@@ -15,12 +16,16 @@ from torch import Tensor, nn
 
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.pixels import Preprocessing
-from hybridcbm.encoders.region_tower import RegionTower
-from hybridcbm.encoders.transformers_towers import ClipRegions, SiglipRegions
+from hybridcbm.encoders.pictures import Preprocessing
+from hybridcbm.encoders.region_tower import (
+    BLOCK_GRID,
+    RegionTower,
+    mixed_patches,
+    pooled,
+    run_layers,
+    values_in_place,
+)
 from hybridcbm.errors import HybridCBMError
-
-_MODEL_TYPES = ("siglip", "clip")
 
 
 class TransformersEncoder(Encoder):
@@ -39,9 +44,9 @@ class TransformersEncoder(Encoder):
                 "it is a NaFlex model, whose grid of patches changes with each picture. Take a "
                 "SigLIP 2 of one resolution, such as google/siglip2-base-patch16-224"
             )
-        return kind in _MODEL_TYPES
+        return kind in ("siglip", "clip")
 
-    def _load(self) -> torch.nn.Module:
+    def _load(self) -> nn.Module:
         from transformers import AutoModel, AutoProcessor
         from transformers.utils import logging
 
@@ -79,18 +84,18 @@ class TransformersEncoder(Encoder):
             size["width"], size["height"], shortest, False, given["resample"], True, *levels
         )
 
-    def picture_tower(self) -> torch.nn.Module:
+    def picture_tower(self) -> nn.Module:
         projection = getattr(self.model, "visual_projection", nn.Identity())  # SigLIP has none.
         return nn.Sequential(_Pooled(self.model.vision_model), projection)
 
     def as_trained(self, phrase: str) -> str:
         return phrase.lower() if self._needs_lower_case else phrase
 
-    def unprojected_tower(self) -> torch.nn.Module | None:
+    def unprojected_tower(self) -> nn.Module | None:
         has_projection = hasattr(self.model, "visual_projection")
         return _Pooled(self.model.vision_model) if has_projection else None
 
-    def _tokens(self, phrases: Sequence[str]) -> torch.Tensor:
+    def _tokens(self, phrases: Sequence[str]) -> Tensor:
         # SigLIP pools the last position, so it needs the full padding that it was trained with.
         length = self.model.config.text_config.max_position_embeddings
         return self._tokenizer(
@@ -101,13 +106,13 @@ class TransformersEncoder(Encoder):
             return_tensors="pt",
         )["input_ids"]
 
-    def _embed_tokens(self, tokens: torch.Tensor) -> torch.Tensor:
+    def _embed_tokens(self, tokens: Tensor) -> Tensor:
         return self.model.get_text_features(input_ids=tokens).pooler_output
 
     def _region_tower(self) -> RegionTower:
         if self.model.config.model_type == "siglip":
             return SiglipRegions(self.model.vision_model)
-        return ClipRegions(self.model.vision_model, self.model.visual_projection)
+        return ClipRegions(self.picture_tower())
 
 
 class _Pooled(nn.Module):
@@ -121,3 +126,34 @@ class _Pooled(nn.Module):
 
 def _pixels(processor: Any, picture: Image.Image) -> Tensor:
     return processor(picture, return_tensors="pt")["pixel_values"][0]
+
+
+class SiglipRegions(RegionTower):
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        vision, head = self.visual, self.visual.head
+        states = _run_encoder(vision, vision.embeddings(pixels))
+        last = vision.post_layernorm(states[-1])
+        # Attention to a single token is only the value and output projections.
+        attention, width = head.attention, last.shape[-1]
+        weight, bias = attention.in_proj_weight[-width:], attention.in_proj_bias[-width:]
+        attended = attention.out_proj(F.linear(pooled(last, BLOCK_GRID), weight, bias))
+        blocks = attended + head.mlp(head.layernorm(attended))
+        return head(last), mixed_patches(states, last), blocks
+
+
+class ClipRegions(RegionTower):
+    def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        vision, projection = self.visual[0].vision, self.visual[1]
+        states = _run_encoder(vision, vision.pre_layrnorm(vision.embeddings(pixels)))
+        last = vision.post_layernorm(states[-1])
+        layer = vision.encoder.layers[-1]
+        attention, normed = layer.self_attn, layer.layer_norm1(states[-2])
+        projected = attention.q_proj(normed), attention.k_proj(normed), attention.v_proj(normed)
+        values = pooled(values_in_place(*projected, attention.num_heads)[:, 1:], BLOCK_GRID)
+        blocks = projection(vision.post_layernorm(attention.out_proj(values)))
+        return projection(last[:, 0]), mixed_patches(states, last, skipped=1), blocks
+
+
+def _run_encoder(vision: Any, tokens: Tensor) -> list[Tensor]:
+    layers = [partial(layer, attention_mask=None) for layer in vision.encoder.layers]
+    return run_layers(layers, tokens)

@@ -1,5 +1,6 @@
-"""What encoders and language models gave, on disk, keyed by a hash of what was asked."""
+"""What encoders and language models gave, on disk by a hash of what was asked, or in memory."""
 
+import ctypes
 import hashlib
 import json
 import logging
@@ -7,12 +8,14 @@ import math
 import os
 import shutil
 import sqlite3
+import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -21,46 +24,41 @@ from hybridcbm.runtime.files import cache_dir
 from hybridcbm.runtime.rows import RowFile
 
 log = logging.getLogger(__name__)
-# Raise one when the same key would now get another value, so that no old row is served.
-_EMBEDDINGS_VERSION, _REGIONS_VERSION, _REPLIES_VERSION = 1, 2, 1
+# Each table's version and column. Raise a version when the same key would now get another value.
+_TABLES = {
+    "embeddings": (1, "vector"),
+    "regions": (2, "packed"),
+    "sketches": (1, "sketch"),
+    "replies": (1, "reply"),
+    "outputs": (1, "note"),
+}
 # What an encoder can make again. Replies cost money, and the record of outputs guards files.
 _ENCODED = ("embeddings", "regions", "sketches")
 _GIGABYTES, _IN_USE_SECONDS = 10, 600
 _REDUCED = "reduced-v1-{}.bin"
 
 
-@dataclass(frozen=True)
 class Cache:
     """One SQLite table. Every write is a transaction, so runs can be killed, and can share it."""
 
-    path: Path
-    table: str
-    column: str
+    def __init__(self, table: str, name: str = "", folder: Path | None = None) -> None:
+        """`name` tells apart the files of one kind of table, such as two encoders'."""
+        self.table, (version, self.column) = table, _TABLES[table]
+        stem = f"{table}-v{version}-{name}".removesuffix("-")
+        self.path = (folder or cache_dir()) / f"{stem}.sqlite"
 
     @classmethod
-    def of_embeddings(cls, fingerprint: str, folder: Path | None = None) -> Self:
-        name = f"embeddings-v{_EMBEDDINGS_VERSION}-{fingerprint}.sqlite"
-        return cls((folder or cache_dir()) / name, "embeddings", "vector")
-
-    @classmethod
-    def of_regions(cls, fingerprint: str, folder: Path | None = None) -> Self:
-        name = f"regions-v{_REGIONS_VERSION}-{fingerprint}.sqlite"
-        return cls((folder or cache_dir()) / name, "regions", "packed")
-
-    @classmethod
-    def of_sketches(cls, version: int, side: int, folder: Path | None = None) -> Self:
-        """`side` is the size at which pictures were decoded, which a sketch shows faintly."""
-        name = f"sketches-v{version}-{side}.sqlite"
-        return cls((folder or cache_dir()) / name, "sketches", "sketch")
+    def of_embeddings(cls, fingerprint: str) -> Self:
+        return cls("embeddings", fingerprint)
 
     @classmethod
     def of_replies(cls) -> Self:
-        return cls(cache_dir() / f"replies-v{_REPLIES_VERSION}.sqlite", "replies", "reply")
+        return cls("replies")
 
     @classmethod
     def of_outputs(cls) -> Self:
         """The digests of the files that commands have written for the user."""
-        return cls(cache_dir() / "outputs-v1.sqlite", "outputs", "note")
+        return cls("outputs")
 
     def read(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
         """The values of those keys that are stored."""
@@ -82,7 +80,7 @@ class Cache:
                 self._drop_the_oldest(database)
 
     def _drop_the_oldest(self, database: sqlite3.Connection) -> None:
-        """First the files of other encoders, by age, and then this table's earliest rows."""
+        """Delete the files of other encoders, by age, and then this table's earliest rows."""
         pages, free, page_size = (
             database.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("page_count", "freelist_count", "page_size")
@@ -136,7 +134,7 @@ def reduced_regions(name: str, count: int, record: np.dtype, folder: Path | None
 
 
 def _drop_old_files(in_use: Path, its_size: int) -> tuple[float, int]:
-    """Delete idle files by age. Returns the bytes that are still too many, and the largest file's.
+    """The bytes that are too many once idle files are deleted by age, and the largest file's.
 
     The latest large set's regions do not count, or a killed run on ImageNet could not go on.
     """
@@ -167,3 +165,41 @@ def most_bytes() -> float:
         return float(given) * 1e9
     except ValueError:
         raise HybridCBMError(f"HYBRIDCBM_CACHE_GB must be a number, not {given!r}.") from None
+
+
+# Results that are worked out once, and kept in memory.
+
+
+Value = TypeVar("Value")
+
+
+class Memo:
+    """The `most` latest results. Threads may share it, and a copy starts empty."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Memo, (self._most,)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key]
+        value = compute()
+        with self._lock:
+            self._kept[key] = value
+            if len(self._kept) > self._most:
+                self._kept.popitem(last=False)
+        return value
+
+
+def release_freed_memory() -> None:
+    """Make glibc give back freed arrays, which it holds on to while kept results lie among them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,13 +1,20 @@
-"""The processes of one `accelerate launch`, and how they share work and failures."""
+"""Where work runs: on which device, in which launched processes, and in which loaders."""
 
 import os
+import shutil
+import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import torch
+from loky import cpu_count
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.progress import Progress, silent
@@ -21,7 +28,7 @@ _COUNT_VARIABLES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_
 
 
 class Processes:
-    """Without an accelerator, this is the one process of a plain Python call."""
+    """Those of one `accelerate launch`, which share work and failures, or else this one alone."""
 
     def __init__(self, accelerator: "Accelerator | None" = None) -> None:
         self.accelerator = accelerator
@@ -31,8 +38,6 @@ class Processes:
 
     @classmethod
     def launched(cls) -> "Processes":
-        from datetime import timedelta
-
         from accelerate import Accelerator, InitProcessGroupKwargs
         from accelerate.utils import get_int_from_env
 
@@ -43,7 +48,7 @@ class Processes:
         expected = get_int_from_env(_COUNT_VARIABLES, 1)
         processes = cls(Accelerator(cpu=cpu, kwargs_handlers=[patience] if expected > 1 else []))
         if processes.count != expected:
-            raise HybridCBMError("The launched processes did not join. Use `accelerate launch`.")
+            raise HybridCBMError("The launched processes did not join.", "Use `accelerate launch`.")
         return processes
 
     @property
@@ -60,7 +65,7 @@ class Processes:
         return self.index == 0
 
     def each(self, work: Callable[[], Result]) -> list[Result]:
-        """Run `work` everywhere and give all results to all. If one fails, all raise its error."""
+        """Every process's result of `work`. If one fails, all raise its error."""
         if self.count == 1:
             return [work()]
         from accelerate.utils import gather_object
@@ -80,13 +85,13 @@ class Processes:
         return outcomes
 
     def each_locally(self, work: Callable[[], Result]) -> Result:
-        """Like `each`, for a result that stays in its own process."""
+        """This process's result of `work`. If any fails, all raise its error."""
         kept: list[Result] = []
         self.each(lambda: kept.append(work()))
         return kept[0]
 
     def on_main(self, work: Callable[[], Result]) -> Result:
-        """Run `work` on the main process, and give its result or its error to all."""
+        """The main process's result of `work`, or its error, in all processes."""
         return self.each(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
 
     def __enter__(self) -> Self:
@@ -123,7 +128,7 @@ def room_on(device: torch.device) -> int:
 
 
 def encoder_device(device: Device) -> torch.device:
-    """Apple's GPU serves encoders only: it lacks float64 and linear algebra that fits need."""
+    """The device for an encoder. It may be Apple's GPU, which lacks the float64 that fits need."""
     if device is None and not torch.cuda.is_available() and torch.backends.mps.is_available():
         return torch.device("mps")
     return as_device(device)
@@ -146,3 +151,50 @@ class Runtime:
     processes: Processes = ALONE
     device: torch.device = field(default_factory=default_device)
     resume_dir: Path | None = None
+
+
+# Preparing batches ahead of the model that takes them.
+
+
+# A worker has up to two batches of pixels in shared memory, and a container may have little of it.
+_SHARED_BYTES_A_WORKER = 400_000_000
+
+
+def worker_count(processes: int) -> int:
+    """How many workers each of these `processes` may start. Only Linux forks them cheaply."""
+    if sys.platform != "linux" or not os.access("/dev/shm", os.W_OK):
+        return 0
+    room = shutil.disk_usage("/dev/shm").free // _SHARED_BYTES_A_WORKER
+    return min(cpu_count(), room) // processes
+
+
+def load_batches(load: Callable, items: Sequence, size: int, workers: int = 0) -> Iterator:
+    """What `load` gives for each item, collated in batches. Without `workers`, threads do it.
+
+    Threads share Python's lock, which caps them below what a GPU takes.
+    """
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    if workers and len(batches) > 2:
+        yield from DataLoader(
+            _Loading(load),
+            batch_sampler=batches,  # type: ignore[arg-type]
+            num_workers=min(workers, len(batches)),
+            multiprocessing_context="fork",
+            pin_memory=torch.cuda.is_available(),
+            generator=torch.Generator(),  # The caller's random numbers stay as they were.
+        )
+        return
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        # Each batch is started before the one ahead of it is given out.
+        for batch, _ in pairwise(threads.map(load, batch) for batch in [*batches, ()]):
+            yield default_collate(list(batch))
+
+
+class _Loading(Dataset):
+    """A data set that is indexed by the items themselves."""
+
+    def __init__(self, load: Callable) -> None:
+        self._load = load
+
+    def __getitem__(self, item: object) -> object:
+        return self._load(item)

@@ -56,17 +56,16 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class _Column:
-    """One array within an open file."""
+class _Field:
+    """One array within a `RowFile`, which stays open while this refers to it."""
 
-    file: IO[bytes]
+    owner: "RowFile"
     offset: int
     dtype: np.dtype
     shape: tuple[int, ...]
-    owner: object  # The file is closed when nothing refers to this any more.
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.memmap(self.file, self.dtype, "r", self.offset, self.shape)[rows]
+        return np.memmap(self.owner.file, self.dtype, "r", self.offset, self.shape)[rows]
 
 
 class RowFile:
@@ -78,37 +77,36 @@ class RowFile:
 
     def __init__(self, file: IO[bytes], count: int, record: np.dtype) -> None:
         """`file` is open for reading and writing, with no buffer. This object closes it."""
-        self._file, self._count, self._record = file, count, record
-        self.names = record.names or ()
-        weakref.finalize(self, self._file.close)
+        self.file, self._count, self._record = file, count, record
+        weakref.finalize(self, file.close)
         file.truncate(count * (1 + record.itemsize))
+        assert record.fields
+        self._offsets = {name: count * (1 + field[1]) for name, field in record.fields.items()}
 
     def is_written(self) -> np.ndarray:
-        self._file.seek(0)
-        return np.fromfile(self._file, bool, self._count)
+        self.file.seek(0)
+        return np.fromfile(self.file, bool, self._count)
 
-    def write(self, rows: Sequence[int], fields: Mapping[str, np.ndarray]) -> None:
+    def write(self, row: int, fields: Mapping[str, np.ndarray]) -> None:
         # Not through a mapping, where a full disk would kill the process without a word.
         try:
-            for name, values in fields.items():
-                self._write(self._offset(name), rows, np.ascontiguousarray(values))
-            self._write(0, rows, np.ones((len(rows), 1), bool))
+            for name, offset in self._offsets.items():
+                self._write(offset, row, fields[name].tobytes())
+            self._write(0, row, b"\1")
         except OSError as error:
             raise HybridCBMError(
-                f"Cannot write to {self._file.name}: {first_line(error)}."
+                f"Cannot write to {self.file.name}: {first_line(error)}."
             ) from error
 
-    def field(self, name: str) -> Rows:
-        row = self._record[name]
-        shape = (self._count, *row.shape)
-        return Rows([_Column(self._file, self._offset(name), row.base, shape, self)])
+    def read(self) -> dict[str, Rows]:
+        """Each field's rows, which stay on disk."""
+        fields = {}
+        for name, offset in self._offsets.items():
+            row = self._record[name]
+            fields[name] = Rows([_Field(self, offset, row.base, (self._count, *row.shape))])
+        return fields
 
-    def _offset(self, name: str) -> int:
-        assert self._record.fields
-        return self._count * (1 + self._record.fields[name][1])
-
-    def _write(self, offset: int, rows: Sequence[int], values: np.ndarray) -> None:
-        for row, value in zip(rows, values, strict=True):
-            self._file.seek(offset + row * value.nbytes)
-            if self._file.write(value) != value.nbytes:
-                raise OSError("the disk is full")
+    def _write(self, offset: int, row: int, content: bytes) -> None:
+        self.file.seek(offset + row * len(content))
+        if self.file.write(content) != len(content):
+            raise OSError("the disk is full")

@@ -51,17 +51,17 @@ class Task(torch.nn.Module):
         """Bring the parameters back within their bounds."""
 
     def rate_factor(self, done: float) -> float:
-        """Scales the learning rates when this share of the steps is done."""
+        """The factor on the learning rates when this share of the steps is done."""
         return 1.0
 
     def batches(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
-        """Cut one epoch's shuffled rows into global batches."""
+        """One epoch's shuffled rows, cut into global batches."""
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 @dataclass(frozen=True)
 class Run:
-    """`key` identifies the data and the settings: only a run with the same key is resumed."""
+    """How long to train. Only a run with the same `key`, of its data and settings, is resumed."""
 
     examples: int
     batch_size: int
@@ -124,9 +124,7 @@ def train(task: Task, run: Run, runtime: Runtime) -> None:
     if processes.count > 1:
         for process, count in enumerate(processes.each(lambda: seen)):
             log.info("%s: process %d took %d examples.", task.stage, process, count)
-    with torch.no_grad():
-        for name, parameter in task.named_parameters():
-            parameter.copy_(state.best[name])
+    task.load_state_dict(state.best, strict=False)
 
 
 def _descend(task: Task, loss: Tensor, optimizer: Any, processes: Processes) -> None:
@@ -134,7 +132,7 @@ def _descend(task: Task, loss: Tensor, optimizer: Any, processes: Processes) -> 
     # All processes must agree to stop, or the others would wait for this one.
     shared = accelerator.reduce(loss.detach()) if accelerator else loss
     if not shared.isfinite():
-        raise HybridCBMError(f"The training loss became NaN or infinite. {task.advice_on_nan}")
+        raise HybridCBMError("The training loss became NaN or infinite.", task.advice_on_nan)
     optimizer.zero_grad()
     if accelerator:
         accelerator.backward(loss)
@@ -163,8 +161,7 @@ def _save(task: Task, optimizer: Any, state: _State, key: str, folder: Path) -> 
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
     arrays = {name: value.detach().cpu().numpy() for name, value in tensors.items()}
-    fields = {"key": key, "step": state.step, "best_score": state.best_score}
-    fields |= {"waiting_since": state.waiting_since, "cuts": state.cuts}
+    fields = {name: value for name, value in vars(state).items() if name != "best"} | {"key": key}
     RESUME.write(folder, fields, {"resume": arrays})
 
 
@@ -184,14 +181,13 @@ def _restore(task: Task, optimizer: Any, key: str, runtime: Runtime) -> _State:
     state, arrays = found
     parameters, saved = dict(task.named_parameters()), optimizer.state_dict()
     for path, array in arrays.items():
-        part, name = path.split("/", 1)
+        (part, name), value = path.split("/", 1), torch.tensor(array)
         if part == "now":
-            parameters[name].data.copy_(torch.tensor(array))
+            parameters[name].data.copy_(value)
         elif part == "best":
-            state.best[name] = torch.tensor(array)
+            state.best[name] = value
         else:
             index, moment = name.split("/")
-            value = torch.tensor(array)
             saved["state"].setdefault(int(index), {})[moment] = (
                 value.squeeze() if moment == "step" else value
             )

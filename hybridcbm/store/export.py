@@ -1,50 +1,46 @@
 """A model as a folder that runs without torch, and without this package."""
 
-import hashlib
 import io
 import json
 import logging
 import re
-import shutil
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.fast import preprocessing_of
+from hybridcbm.encoders.graphs import traced
+from hybridcbm.encoders.modes import graph_for_export, outputs_of, preprocessing_of
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method import wording
 from hybridcbm.method.crops import crops as crops_of
 from hybridcbm.method.presence import SEEN_FROM, UNSEEN_BELOW
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
-from hybridcbm.runtime.files import commit, digest_of_file, locked, require_writable
+from hybridcbm.runtime.files import digest_of_file, locked, replacing, require_writable
 from hybridcbm.runtime.progress import Progress, silent
 from hybridcbm.store.gate import outgoing
-from hybridcbm.store.graph import STAGE, STEPS, onnx_graph
+from hybridcbm.store.torch_module import Answering
 
 log = logging.getLogger(__name__)
 _FORMAT = {"format": "HybridCBM export", "version": 3}
 _SETTINGS, _GRAPH = "model.json", "model.onnx"
-# The package's own files, which an export carries side by side. They need no torch.
-_CARRIED = (
-    "budgets.py",
-    "errors.py",
-    "limits.py",
-    "encoders/pixels.py",
-    "encoders/pictures.py",
-    "encoders/thumbnails.py",
-    "encoders/places.py",
-    "encoders/tiles.py",
-    "store/predict.py",
-)
-_REQUIREMENTS = {"requirements.txt": b"numpy>=1.24\nonnxruntime>=1.22\npillow>=10.1\n"}
-_PROGRAM = (_GRAPH, *_REQUIREMENTS, *(Path(path).name for path in _CARRIED))
+# The script's share of this package. It goes under another name, so that it never hides this one.
+_PACKAGE = "hybridcbm_export"
+_CARRIED = ("errors.py", "limits.py", "encoders/pictures.py", "encoders/places.py")
 _FILES_OF_VERSION_1 = (_GRAPH, "pixels.py", "predict.py")
-_CROP = re.compile(r"crops/\d+-\d+\.jpg")
+# No other name is ever deleted, whatever a folder's settings list. Earlier exports were flat.
+_OWN_NAME = re.compile(
+    rf"model\.onnx|requirements\.txt|crops/\d+-\d+\.jpg|{_PACKAGE}(/\w+)+\.py"
+    r"|(predict|budgets|errors|limits|pixels|pictures|thumbnails|places|tiles)\.py"
+)
+# The steps are of about equal length, the first time that an encoder is exported.
+_STAGE, _STEPS = "Exporting", 10
 
 
 def export(
@@ -54,19 +50,14 @@ def export(
 
     Only with `crops` does it hold anything that shows a training picture.
     """
+    files = _program()
     require_writable(folder)
-    _earlier_files(folder, _PROGRAM)  # Refuse now, and not after the slow part.
+    _earlier_files(folder, [*files, _GRAPH])  # Refuse now, and not after the slow part.
     model, source, notes = outgoing(model, embeddings=False)
     for note in notes:
         log.warning("%s", note)
-    graph = onnx_graph(model, encoder, progress)
-    # By this, predict.py knows that the settings are those of the graph.
-    stamp = hashlib.sha256(graph.SerializeToString()).hexdigest()
-    graph.metadata_props.add(key="stamp", value=stamp)
-    files = {_GRAPH: graph.SerializeToString(), **_scripts(), **_REQUIREMENTS}
-
-    settings = _settings(model, encoder)
-    settings["stamp"] = stamp
+    files[_GRAPH], stamp = _graph(model, encoder, progress)
+    settings = _settings(model, encoder) | {"stamp": stamp}
     if crops:
         for index, concept in enumerate(settings["concepts"]):
             found = _crop_files(source, encoder, index)
@@ -78,17 +69,42 @@ def export(
         _write(folder, files, settings)
     except OSError as error:
         raise HybridCBMError(f"Cannot write to {folder}: {first_line(error)}.") from error
-    progress(STAGE, STEPS, STEPS)
+    progress(_STAGE, _STEPS, _STEPS)
 
 
-def _scripts() -> dict[str, bytes]:
-    """The carried files by name, importing from each other in place of the package."""
-    scripts = {}
-    for path in _CARRIED:
-        source = (Path(__file__).parents[1] / path).read_bytes()
-        source = source.replace(b"from hybridcbm import ", b"import ")
-        scripts[Path(path).name] = re.sub(rb"from hybridcbm\.(\w+\.)*", b"from ", source)
-    return scripts
+def _program() -> dict[str, bytes]:
+    """The script and what it needs, by file name."""
+    sources = {"predict.py": "store/predict.py"} | {f"{_PACKAGE}/{path}": path for path in _CARRIED}
+    root, renamed = Path(__file__).parents[1], f"from {_PACKAGE}".encode()
+    return {
+        name: (root / path).read_bytes().replace(b"from hybridcbm", renamed)
+        for name, path in sources.items()
+    } | {"requirements.txt": b"numpy>=1.24\nonnxruntime>=1.22\npillow>=10.1\n"}
+
+
+def _graph(model: Model, encoder: Encoder, progress: Progress) -> tuple[bytes, str]:
+    """The graph from `pixels` to the outputs of `Answering`, and the stamp that it bears."""
+    import onnx
+
+    progress(_STAGE, 1, _STEPS)
+    first = onnx.load(graph_for_export(encoder))
+    progress(_STAGE, _STEPS - 4, _STEPS)
+    encoded = encoder.embed(
+        next(encoder.decode([Image.new("RGB", (8, 8))])).pixels, encoder.has_regions
+    )
+    inputs = {name: part[0].cpu() for name, part in zip(outputs_of(encoder), encoded, strict=True)}
+    answering, links = Answering(model), [(name, f"head/{name}") for name in inputs]
+    if model.tiles > 1:
+        inputs["tiles"] = torch.tensor([0.0, 0, 1, 1])
+    outputs = list(answering(*(row[None] for row in inputs.values())))
+    second = onnx.load_from_string(traced(answering, inputs, outputs))
+    second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
+    progress(_STAGE, _STEPS - 2, _STEPS)
+    graph = onnx.compose.merge_models(first, second, links)
+    # By the stamp, predict.py knows that the settings are those of the graph.
+    stamp = guard.digest_of(graph.SerializeToString())
+    graph.metadata_props.add(key="stamp", value=stamp)
+    return graph.SerializeToString(), stamp
 
 
 def _settings(model: Model, encoder: Encoder) -> dict[str, Any]:
@@ -150,32 +166,23 @@ def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> N
     the settings hold only the list of files, by which the next export knows what it may replace.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    aside = folder / ".export.staging"  # It has one name, so the next export clears a killed one's.
     with locked(folder):
-        earlier = _earlier_files(folder, list(files))
+        earlier = _earlier_files(folder, files)
         digests = {name: [guard.digest_of(content)] for name, content in files.items()}
         either = {name: earlier.get(name, []) + digests.get(name, []) for name in earlier | digests}
-        unfinished = _sealed({"files": sorted(either), "digests": either})
-        finished = _sealed({"files": list(files), "digests": digests} | settings)
-        contents = files | {
-            "unfinished.json": unfinished,
-            _SETTINGS: finished,
-        }
-        shutil.rmtree(aside, ignore_errors=True)
-        try:
-            for name, content in contents.items():
-                (aside / name).parent.mkdir(exist_ok=True)
-                (aside / name).write_bytes(content)
-            commit(aside / "unfinished.json", folder / _SETTINGS)
+        for path in map(folder.joinpath, [_SETTINGS, *either]):
+            for left_by_a_kill in path.parent.glob(f".{path.name}.*.partial"):
+                left_by_a_kill.unlink()
+        with replacing(folder / _SETTINGS) as finished:
+            finished.write_bytes(_sealed({"files": list(files), "digests": digests} | settings))
+            unfinished = {_SETTINGS: _sealed({"files": list(either), "digests": either})}
+            with ExitStack() as stack:  # The last to be written is the first to take its place.
+                for name, content in (files | unfinished).items():
+                    stack.enter_context(replacing(folder / name)).write_bytes(content)
             for name in earlier.keys() - files.keys():
                 (folder / name).unlink(missing_ok=True)
             with suppress(OSError):  # It stays if it is not empty.
                 (folder / "crops").rmdir()
-            for name in (*files, _SETTINGS):
-                (folder / name).parent.mkdir(exist_ok=True)
-                commit(aside / name, folder / name)
-        finally:
-            shutil.rmtree(aside, ignore_errors=True)
 
 
 def _sealed(settings: dict[str, Any]) -> bytes:
@@ -192,7 +199,7 @@ def _earlier_files(folder: Path, wanted: Iterable[str]) -> dict[str, list[str]]:
         if settings["format"] == _FORMAT["format"]:
             is_sealed = "seal" in settings  # Up to version 2, an export listed no digests.
             for name in settings.get("files", _FILES_OF_VERSION_1):
-                if (name in _PROGRAM or _CROP.fullmatch(name)) and (folder / name).is_file():
+                if _OWN_NAME.fullmatch(name) and (folder / name).is_file():
                     own[name] = (
                         settings["digests"][name] if is_sealed else [digest_of_file(folder / name)]
                     )

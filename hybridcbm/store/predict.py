@@ -18,18 +18,21 @@ if sys.version_info < (3, 10):  # noqa: UP036 (an export runs where the package 
 if __name__ == "__main__":
     for line in Path(__file__).with_name("requirements.txt").read_text().split():
         name, _, least = line.partition(">=")
-        version = next((each.version for each in metadata.distributions(name=name)), least)
-        have, need = ([*map(int, re.findall(r"\d+", each))] for each in (version, least))
+        version = next((found.version for found in metadata.distributions(name=name)), least)
+        have, need = ([*map(int, re.findall(r"\d+", text))] for text in (version, least))
         if have < need:
             sys.exit(f"error: This export needs {line}. Run `pip install -r requirements.txt`.")
 
 import numpy as np
 
-from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
-from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.pictures import (
+    Preprocessing,
+    UnreadablePicture,
+    is_thumbnail,
+    load_picture,
+    load_tiles,
+)
 from hybridcbm.encoders.places import box_of_best
-from hybridcbm.encoders.thumbnails import is_thumbnail
-from hybridcbm.encoders.tiles import side_for, tile_boxes, tiles_of
 from hybridcbm.errors import HybridCBMError, first_line
 
 FOLDER, MOST_REASONS = Path(__file__).resolve().parent, 10
@@ -68,7 +71,7 @@ class Model:
         return answer | {
             **dict.fromkeys(["class_name", "probability"] if out_of_scope else []),
             "nearest_class": answer["class_name"],
-            "class_names": [each["class_name"] for each in (answer, *more) if not out_of_scope],
+            "class_names": [found["class_name"] for found in (answer, *more) if not out_of_scope],
             "also_found": more,
             "out_of_scope": out_of_scope,
             "needs_review": out_of_scope
@@ -98,11 +101,11 @@ class Model:
         picture = load_picture(path, self.settings["jpeg_side"])
         parts, inputs = [picture], {}
         if (count := self.settings["tiles"]) > 1:
-            large = load_picture(path, side_for(count))
-            parts += tiles_of(large, boxes := tile_boxes(large.size, count))
+            tiles, boxes = load_tiles(path, count)
+            parts += tiles
             inputs["head/tiles"] = np.pad(boxes, ((1, 0), (0, 0)))  # The picture itself is no tile.
-        pixels = np.stack([Preprocessing(**self.settings["preprocessing"])(e) for e in parts])
-        names = [each.name for each in self.session.get_outputs()]
+        pixels = np.stack(list(map(Preprocessing(**self.settings["preprocessing"]), parts)))
+        names = [output.name for output in self.session.get_outputs()]
         batches = self.session.run(names, inputs | {"pixels": np.ascontiguousarray(pixels)})
         outputs = {name: batch[0] for name, batch in zip(names, batches, strict=True)}
         if "thumbnail_presence" in outputs and is_thumbnail(path):  # It has no places to look at.

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from hybridcbm.data.copies import copy_pairs, family
-from hybridcbm.encoders.sketch import SKETCH_BYTES, sketch
+from hybridcbm.encoders.pictures import SKETCH_BYTES, sketch
 
 SMOOTH = Image.Resampling.BICUBIC
 

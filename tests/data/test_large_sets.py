@@ -70,12 +70,12 @@ def test_a_killed_run_goes_on_and_gets_the_regions_of_a_small_set(
     with pytest.raises(KeyboardInterrupt):
         run(progress=stop)
     found = run()
-    assert found.encoded == len(files) + 1 - 64 and list(found.failures) == [len(files)]
+    assert found.encoded == len(files) - 64 and list(found.failures) == [len(files)]
     for name in ("patches", "blocks"):
         gaps = np.asarray(found.regions[name][:-1], int) - getattr(wanted, name)
         assert np.abs(gaps).max() <= 1 and gaps.mean() == pytest.approx(0, abs=1e-3)
     assert np.array_equal(found.sketches[:-1], wanted.sketches)
-    assert run().encoded == 1
+    assert run().encoded == 0
     (stored,) = tmp_path.glob("reduced-*")
     full = sum(path.stat().st_size for path in tmp_path.glob("regions-*"))
     assert full < stored.stat().st_size / 10

@@ -10,7 +10,7 @@ from PIL import Image
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE, SHORT_NAMES
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.fast import graph_path, in_fast_mode
+from hybridcbm.encoders.modes import graph_path, in_fast_mode
 from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.encoders.space import unit
 from hybridcbm.runtime.processes import default_device, encoder_device

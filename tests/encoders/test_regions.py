@@ -16,8 +16,7 @@ from safetensors.torch import save_file
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.graphs import own_copy, traced
-from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
-from hybridcbm.encoders.sketch import sketch
+from hybridcbm.encoders.pictures import UnreadablePicture, load_picture, sketch
 from hybridcbm.encoders.space import unit
 
 EXAMPLES = Path(__file__).parents[2] / "assets" / "examples"

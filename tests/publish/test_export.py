@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from helpers import COLOURS, ROOT, refusal, run_cli, save_textured
 from PIL import Image
 from scenes import is_inside, save_scenes, street
 from small_models import small_model
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
+from hybridcbm.encoders.graphs import traced
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.store.gate import outgoing
@@ -168,7 +170,7 @@ def test_without_crops_nothing_shows_a_picture_or_a_path(exported, tmp_path):
     (out / "crops" / "mine.txt").write_text("mine")
     model = small_model(tmp_path, count=1)
     model.export(out)
-    assert {name for name in files_in(out) if "/" in name} == {"crops/mine.txt"}
+    assert {name for name in files_in(out) if name.startswith("crops/")} == {"crops/mine.txt"}
     assert all("crops" not in reason for reason in reasons_in(predict(out, *PHOTOS)[1]))
     for name in files_in(out):
         for place in (tmp_path, ROOT, Path(sys.prefix)):
@@ -242,19 +244,42 @@ def test_the_pixels_are_the_encoders_own(kind, size, request):
 def test_an_export_of_version_1_is_replaced_but_nobody_elses_file(
     stripes, trained_with_regions, tmp_path
 ):
-    for name in ("model.onnx", "pixels.py", "predict.py", "limits.py"):
+    for name in ("model.onnx", "pixels.py", "predict.py", "requirements.txt"):
         (tmp_path / name).write_text("earlier")
-    assert "model.onnx is not an earlier export" in refusal(
+    assert "predict.py is not an earlier export" in refusal(
         "export", trained_with_regions, "--out", tmp_path
     )
     (tmp_path / "model.json").write_text(json.dumps({"format": "HybridCBM export", "version": 1}))
-    assert "limits.py is not an earlier export" in refusal(
+    assert "requirements.txt is not an earlier export" in refusal(
         "export", trained_with_regions, "--out", tmp_path
     )
     assert {path.read_text() for path in tmp_path.glob("*.py")} == {"earlier"}
-    (tmp_path / "limits.py").unlink()
+    (tmp_path / "requirements.txt").unlink()
     stripes.export(tmp_path)
     assert predict(tmp_path, PHOTOS[0])[0] == 0
+
+
+def test_an_export_of_version_2_loses_its_own_files_and_no_other(stripes, tmp_path):
+    modules = "budgets errors limits pixels pictures thumbnails places predict".split()
+    files = ["model.onnx", "crops/0-1.jpg", *(f"{name}.py" for name in modules)]
+    (tmp_path / "crops").mkdir()
+    for name in (*files, "mine.py"):
+        (tmp_path / name).write_text("earlier")
+    settings = {"format": "HybridCBM export", "version": 2, "files": [*files, "mine.py"]}
+    (tmp_path / "model.json").write_text(json.dumps(settings))
+    stripes.export(tmp_path)
+    listed = json.loads((tmp_path / "model.json").read_bytes())["files"]
+    assert files_in(tmp_path) == {*listed, "model.json", "mine.py"}
+
+
+def test_large_weights_take_16_bits_and_give_the_same_answers():
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(400, 400, 1), torch.nn.Flatten(), torch.nn.Linear(400, 400)
+    module, pixels = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(3, 400, 1, 1)
+    graph = traced(module, {"pixels": pixels[0]}, ["embedding"], compact=True)
+    assert len(graph) < 0.55 * sum(weights.nbytes for weights in module.parameters())
+    (found,) = onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels.numpy()})
+    assert found == pytest.approx(module(pixels).numpy(), abs=2e-4)
 
 
 def test_a_file_that_the_user_changed_in_an_export_stays(trained_with_regions, exported, tmp_path):

@@ -9,7 +9,7 @@ from hybridcbm.runtime.cache import Cache, key_of, reduced_regions
 
 def test_the_oldest_rows_and_files_go_when_the_cache_is_full(tmp_path, monkeypatch):
     monkeypatch.setenv("HYBRIDCBM_CACHE_GB", "0.001")
-    idle, cache = (Cache.of_regions(encoder, tmp_path) for encoder in ("idle", "busy"))
+    idle, cache = (Cache("regions", encoder, tmp_path) for encoder in ("idle", "busy"))
     idle.write({key_of(0): bytes(200_000)})
     os.utime(idle.path, (0, 0))
     for number in range(40):
@@ -24,6 +24,6 @@ def test_the_latest_large_set_outlasts_a_full_cache(tmp_path, monkeypatch):
     for age, name in enumerate(("earlier", "latest")):
         reduced_regions(name, 20, np.dtype([("patches", "i1", (100_000,))]), tmp_path)
         os.utime(tmp_path / f"reduced-v1-{name}.bin", (age, age))
-    (cache := Cache.of_embeddings("any", tmp_path)).write({key_of(0): b"kept"})
+    (cache := Cache("embeddings", "any", tmp_path)).write({key_of(0): b"kept"})
     assert [path.name for path in tmp_path.glob("*.bin")] == ["reduced-v1-latest.bin"]
     assert cache.holds([key_of(0)])

@@ -6,7 +6,7 @@ mode, which is for CUDA, they travel as bytes and are encoded in float16.
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -20,27 +20,24 @@ from filelock import FileLock
 from PIL import Image
 from torch import Tensor
 
-from hybridcbm.encoders.base import Encoder, PicturePass, exclusive_use
-from hybridcbm.encoders.graphs import own_copy, traced
-from hybridcbm.encoders.int8 import quantise
-from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.encoders.pixels import Preprocessing
+from hybridcbm.encoders.base import CACHE_PREFIXES, Encoder, PicturePass, exclusive_use
+from hybridcbm.encoders.graphs import own_copy, quantise, traced
+from hybridcbm.encoders.pictures import Preprocessing, load_picture
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.files import assets_dir, cache_dir, example_photos, replacing
 
 log = logging.getLogger(__name__)
-# Stored models rely on this mode's arithmetic and photos. Other ones need a new mode.
-_PREFIX = "fast1-"
 # Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
 _GRAPH_VERSION = 4
 # The least cosine between the float16 and the float32 embedding of a photo.
 _SAME_IN_HALF = 0.998
+# Stored models rely on the fast mode's arithmetic and on these photos. Others need a new mode.
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 
 
 def in_fast_mode(exact: Encoder) -> Encoder:
-    """It shares the exact encoder's weights, for text."""
+    """The encoder with an 8-bit graph for pictures. Text goes through the exact one's weights."""
     try:
         preprocessing, path = preprocessing_of(exact), graph_path(exact)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,10 +49,7 @@ def in_fast_mode(exact: Encoder) -> Encoder:
         raise HybridCBMError(
             f"The encoder {exact.name} cannot run in the fast mode here: {first_line(error)}."
         ) from error
-    way = PicturePass(
-        lambda image: torch.tensor(preprocessing(image)), lambda pixels: run(pixels)[0], run
-    )
-    return _in_mode(exact, "fast", way, _PREFIX)
+    return _in_mode(exact, "fast", lambda image: torch.tensor(preprocessing(image)), run)
 
 
 def in_half_mode(exact: Encoder) -> Encoder:
@@ -66,17 +60,15 @@ def in_half_mode(exact: Encoder) -> Encoder:
         raise HybridCBMError(f"The encoder {exact.name} has no half mode: {error}.") from error
     with exclusive_use(exact.device):
         towers = deepcopy(_towers(exact)).half()
-        mean, std = (255 * torch.tensor(own, device=exact.device) for own in sizing[-2:])
+        mean, std = (
+            255 * torch.tensor(levels, device=exact.device) for levels in (sizing.mean, sizing.std)
+        )
 
-    def pixels_of(levels: Tensor) -> Tensor:
-        return ((levels.to(exact.device, non_blocking=True) - mean) / std).permute(0, 3, 1, 2)
+    def run(levels: Tensor, regions: bool) -> Sequence[Tensor]:
+        pixels = ((levels.to(exact.device, non_blocking=True) - mean) / std).permute(0, 3, 1, 2)
+        return towers[1](pixels) if regions else [towers[0](pixels.half()).float()]
 
-    way = PicturePass(
-        partial(resized_bytes, sizing),
-        lambda levels: towers[0](pixels_of(levels).half()).float(),
-        lambda levels: towers[1](pixels_of(levels)),
-    )
-    half = _in_mode(exact, "half", way, "half1-")
+    half = _in_mode(exact, "half", partial(resized_bytes, sizing), run)
     found, wanted = (encoder.encode_images(example_photos()) for encoder in (half, exact))
     if not (cosine := (unit(found) * unit(wanted)).sum(1).min()) >= _SAME_IN_HALF:
         raise HybridCBMError(f"In float16, {exact.name} strays to a cosine of {cosine:.3f}.")
@@ -91,12 +83,11 @@ def resized_bytes(sizing: Preprocessing, image: Image.Image) -> Tensor:
     return torch.from_numpy(sizing.middle(scaled[0].permute(1, 2, 0).numpy()))
 
 
-def _in_mode(exact: Encoder, mode: str, way: PicturePass, cache_prefix: str) -> Encoder:
-    """A large JPEG is then decoded at only twice the size that the encoder sees."""
+def _in_mode(exact: Encoder, mode: str, preprocess: Callable, run: Callable) -> Encoder:
+    """A copy of the encoder, which decodes a large JPEG at only twice the size that it sees."""
     encoder, sizing = copy(exact), exact.preprocessing()
     encoder.space, encoder.fingerprint = replace(exact.space, mode=mode), exact.fingerprint
-    side = 2 * max(sizing.width, sizing.height)
-    encoder.shortcut = way._replace(side=side, cache_prefix=cache_prefix)
+    encoder.shortcut = PicturePass(preprocess, run, 2 * max(sizing.width, sizing.height))
     return encoder
 
 
@@ -107,17 +98,18 @@ def _towers(exact: Encoder) -> torch.nn.ModuleList:
 
 
 def preprocessing_of(encoder: Encoder) -> Preprocessing:
-    """Pillow's own filter is quicker, and the same on every processor."""
+    """The fast mode's resizing. Pillow's filter is quicker, and the same on every processor."""
     return encoder.preprocessing()._replace(like_torchvision=False)
 
 
-def graph_path(encoder: Encoder, prefix: str = _PREFIX) -> Path:
-    return cache_dir() / f"encoder-v{_GRAPH_VERSION}-{prefix}{encoder.fingerprint}.onnx"
+def graph_path(encoder: Encoder, mode: str = "fast") -> Path:
+    name = CACHE_PREFIXES[mode] + encoder.fingerprint
+    return cache_dir() / f"encoder-v{_GRAPH_VERSION}-{name}.onnx"
 
 
 def graph_for_export(encoder: Encoder) -> Path:
     """The encoder's ONNX file, which is made once. A fast one's is the very graph that it runs."""
-    path = graph_path(encoder, _PREFIX if encoder.space.mode == "fast" else "")
+    path = graph_path(encoder, "fast" if encoder.space.mode == "fast" else "exact")
     if not path.is_file():
         sizing, tower = encoder.preprocessing(), own_copy(_towers(encoder)[-1])
         blank = torch.zeros(3, sizing.height, sizing.width)
@@ -144,12 +136,12 @@ def _prepare(exact: Encoder, path: Path) -> None:
     with replacing(path) as unfinished:
         unfinished.write_bytes(traced(copies[-1], {"pixels": pixels[0]}, outputs_of(exact)))
         wanted = torch.tensor(exact.encode_images(mirrored))
-        cosine = float(F.cosine_similarity(_runner(unfinished)(pixels[:1])[0], wanted))
+        cosine = float(F.cosine_similarity(_runner(unfinished)(pixels[:1], False)[0], wanted))
         if not cosine >= SAME_IN_ANOTHER_MODE:
             raise HybridCBMError(f"its embeddings stray too far, to a cosine of {cosine:.3f}")
 
 
-def _runner(path: Path) -> Callable[[Tensor], list[Tensor]]:
+def _runner(path: Path) -> Callable[[Tensor, bool], list[Tensor]]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
 
@@ -165,11 +157,12 @@ def _runner(path: Path) -> Callable[[Tensor], list[Tensor]]:
             f"{path} does not load (delete it to make it anew): {error}"
         ) from error
 
-    def run(pixels: Tensor) -> list[Tensor]:
+    def run(pixels: Tensor, regions: bool) -> list[Tensor]:
         # A picture to each thread stays in its core's caches, and no thread waits for another.
-        inputs = ({"pixels": each[None]} for each in pixels.numpy())
+        inputs = ({"pixels": picture[None]} for picture in pixels.numpy())
+        wanted = None if regions else ["embedding"]
         with ThreadPoolExecutor(options.intra_op_num_threads) as threads:
-            results = list(threads.map(lambda each: session.run(None, each), inputs))
+            results = threads.map(partial(session.run, wanted), inputs)
         return [torch.from_numpy(np.concatenate(output)) for output in zip(*results, strict=True)]
 
     return run
