@@ -84,7 +84,7 @@ class StandIn(Embedder):
 def measure(count: int, classes: int) -> float:
     names = [f"{KINDS[label % len(KINDS)]} {label}" for label in range(classes)]
     listing = Listing("made up", [Example(str(n), names[n % classes]) for n in range(count)])
-    embedder, config = StandIn(load_backbone(), classes=classes), Config()
+    embedder, config = StandIn(load_backbone(), classes=classes), Config(tiles=1)
     pipeline = Pipeline(Translator.from_pretrained(), load_embedder=lambda: embedder)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HYBRIDCBM_CACHE"], started = folder, time.process_time()

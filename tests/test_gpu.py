@@ -14,6 +14,7 @@ from stand_in_gpu import CUDA, StandInGpu
 from hybridcbm import Config, HybridCBM, HybridCBMError, load_backbone
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders import embedder as embedder_module
+from hybridcbm.encoders import open_clip_encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.modes import in_half_mode
 from hybridcbm.encoders.registry import usual_mode
@@ -103,9 +104,14 @@ def test_the_default_encoder_agrees_with_itself_in_half_precision(siglip):
         assert cosines.mean() > 0.999, part
 
 
-def test_an_encoder_that_overflows_in_half_precision_is_refused(tiny_encoder):
-
+@pytest.mark.parametrize("part", ["embedding", "regions"])
+def test_an_encoder_that_overflows_in_half_precision_is_refused(part, tiny_encoder, monkeypatch):
     exact = load_backbone(tiny_encoder)
-    exact.model.visual.conv1.weight.mul_(1e6)
+    if part == "embedding":
+        exact.model.visual.conv1.weight.mul_(1e6)
+    else:
+        monkeypatch.setattr(
+            open_clip_encoder, "mixed_patches", lambda _, last, **__: 1e6 * last[:, 1:]
+        )
     with pytest.raises(HybridCBMError, match="In float16"):
         in_half_mode(exact)

@@ -177,8 +177,8 @@ class Encoder(ABC):
         """A batch's embeddings, and perhaps its patches, blocks and detail. They stay on CUDA."""
         with exclusive_use(self.device):
             parts = [self.picture_pass.run(part, regions) for part in pixels.split(self.batch_size)]
-            outputs = list(map(torch.cat, zip(*parts, strict=True)))
-            return outputs if self.device.type == "cuda" else [part.cpu() for part in outputs]
+            outputs = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+            return [output if self.device.type == "cuda" else output.cpu() for output in outputs]
 
     def _encode_tiles(self, picture: Picture, count: int) -> bytes:
         """One picture's packed regions, from `count` tiles along its longer side."""

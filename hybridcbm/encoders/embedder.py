@@ -42,6 +42,8 @@ _BYTES_OF_FULL_REGIONS = 200_000
 # The reduced regions of more pictures than this stay on disk.
 _HELD_IN_MEMORY = 1000
 _KEYS_AT_ONCE = 512
+# In place of a key, a picture that cannot be opened has this, and then the cause.
+_UNOPENED = b"?"
 
 
 class Reduction(Protocol):
@@ -153,7 +155,7 @@ class Embedder:
     def identify(self, pictures: Sequence[Picture]) -> list[bytes]:
         """Each picture's key in the caches."""
         own = self._own(pictures)
-        batches = load_batches(_key_or_name, own, _KEYS_AT_ONCE, self._workers(own))
+        batches = load_batches(_key_or_cause, own, _KEYS_AT_ONCE, self._workers(own))
         return list(chain(*self.processes.each(lambda: list(chain(*batches)))))
 
     def readable_pictures(
@@ -169,7 +171,7 @@ class Embedder:
         With `regions`, that pass puts the full regions in their cache. `keys` are what `identify`
         gives, if they are known.
         """
-        keys = keys or self.identify(pictures)
+        keys = self.identify(pictures) if keys is None else keys
         by_key = dict(zip(keys, pictures, strict=True))
         reduced = self._reduced_regions(reduction, list(by_key)) if reduction else None
         # Where the pass puts regions. Tiles are read after it, one picture at a time.
@@ -207,7 +209,7 @@ class Embedder:
         for start in range(0, len(pictures), size):
             self.progress(stage, start, len(pictures))
             rows = slice(start, start + size)
-            digests = keys[rows] if keys else list(map(picture_key, pictures[rows]))
+            digests = list(map(picture_key, pictures[rows])) if keys is None else keys[rows]
             by_key = dict(zip(digests, pictures[rows], strict=True))
             vectors = self._embeddings(self._cache("embeddings"), digests)
             wanted = [key + suffix for key in digests if has_regions]
@@ -269,10 +271,14 @@ class Embedder:
         if store:
             wanted = set(reduced.missing(keys) if reduced else keys)
             lacking |= wanted - self._cache("regions").holds(wanted)
+        causes = {key: key[1:].decode() for key in keys if key.startswith(_UNOPENED)}
+        opened = [key for key in dict.fromkeys(keys) if key not in causes]
+        to_encode = [key for key in opened if key in lacking]
         # Those that lack only a sketch come last, and are decoded but not encoded.
-        waiting = [key for key in dict.fromkeys(keys) if key in lacking]
-        waiting += [key for key in sketches.missing if key not in lacking]
-        files, count, done, causes = [pictures[key] for key in waiting], len(lacking), 0, {}
+        waiting = to_encode + [
+            key for key in opened if key in sketches.missing and key not in lacking
+        ]
+        files, done = [pictures[key] for key in waiting], 0
 
         # One batch is written while the next is encoded, so a killed run loses two at most.
         with ThreadPoolExecutor(1) as writer:
@@ -281,8 +287,8 @@ class Embedder:
                 self.progress(stage, len(keys) - len(waiting) + done, len(keys))
                 rows = slice(done, done + len(batch.pixels))
                 results: list[tuple] = [(sketches, batch.sketches.numpy())]
-                if done < count:
-                    whole, *grids = self.encoder.embed(batch.pixels[: count - done], bool(store))
+                if count := len(to_encode[rows]):
+                    whole, *grids = self.encoder.embed(batch.pixels[:count], bool(store))
                     results.append((vectors, _finite(whole.cpu().numpy(), files[rows])))
                     if isinstance(store, Cache):
                         results.append((store, pack(*grids, frames=batch.frames)))
@@ -294,7 +300,7 @@ class Embedder:
                 writing, done = writer.submit(_write, readable, results), rows.stop
             writing.result()
         self.progress(stage, len(keys), len(keys))
-        encoded = sum(not causes[key] for key in waiting[:count])
+        encoded = sum(not causes[key] for key in to_encode)
         return encoded, vectors.array, sketches.array, np.array(list(map(causes.get, keys)), object)
 
     def _reduce_the_rest(
@@ -389,12 +395,11 @@ def _finite(embeddings: np.ndarray, items: Sequence) -> np.ndarray:
     return rounded
 
 
-def _key_or_name(picture: Picture) -> bytes:
-    """A picture that cannot be opened goes by its name, and decoding it then gives the cause."""
+def _key_or_cause(picture: Picture) -> bytes:
     try:
         return picture_key(picture)
-    except UnreadablePicture:
-        return b"?" + str(picture).encode(errors="replace")
+    except UnreadablePicture as error:
+        return _UNOPENED + error.cause.encode(errors="replace")
 
 
 def picture_key(picture: Picture) -> bytes:

@@ -23,15 +23,15 @@ from torch import Tensor
 from hybridcbm.encoders.base import CACHE_PREFIXES, Encoder, PicturePass, exclusive_use
 from hybridcbm.encoders.graphs import own_copy, quantise, traced
 from hybridcbm.encoders.pictures import Preprocessing, load_picture
-from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, unit
+from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.files import assets_dir, cache_dir, example_photos, replacing
 
 log = logging.getLogger(__name__)
 # Raise it when the same arithmetic gets another graph, so that the graph is prepared again.
 _GRAPH_VERSION = 4
-# The least cosine between the float16 and the float32 embedding of a photo.
-_SAME_IN_HALF = 0.998
+# Between float16 and float32, for a photo's embedding, its patches and its blocks.
+_LEAST_COSINES_IN_HALF = (0.998, SAME_IN_ANOTHER_MODE, SAME_IN_ANOTHER_MODE)
 # Stored models rely on the fast mode's arithmetic and on these photos. Others need a new mode.
 _PHOTOS, _BLURRED = ("astronaut", "cup", "lion", "rocket"), (32, 32)
 
@@ -69,9 +69,14 @@ def in_half_mode(exact: Encoder) -> Encoder:
         return towers[1](pixels) if regions else [towers[0](pixels.half()).float()]
 
     half = _in_mode(exact, "half", partial(resized_bytes, sizing), run)
-    found, wanted = (encoder.encode_images(example_photos()) for encoder in (half, exact))
-    if not (cosine := (unit(found) * unit(wanted)).sum(1).min()) >= _SAME_IN_HALF:
-        raise HybridCBMError(f"In float16, {exact.name} strays to a cosine of {cosine:.3f}.")
+    found, wanted = (
+        encoder.embed(next(encoder.decode(example_photos())).pixels, exact.has_regions)
+        for encoder in (half, exact)
+    )
+    for ours, theirs, least in zip(found, wanted, _LEAST_COSINES_IN_HALF, strict=False):
+        cosine = float(F.cosine_similarity(ours.flatten(1), theirs.flatten(1)).min())
+        if not cosine >= least:  # NaN fails too.
+            raise HybridCBMError(f"In float16, {exact.name} strays to a cosine of {cosine:.3f}.")
     return half
 
 

@@ -16,9 +16,9 @@ from torch import Tensor
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Preprocessing
-from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.region_tower import (
     BLOCK_GRID,
+    GRID,
     RegionTower,
     mixed_patches,
     pooled,

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from safetensors.numpy import load, save
 from torch import Tensor, nn
 
-from hybridcbm.encoders.places import GRID
 from hybridcbm.encoders.space import Encoded
 
+# The most patches along a side, which is what the default encoder has.
+GRID = 14
 # The most blocks along a side. A phrase is found best in 2 by 2 of the default encoder's patches.
 BLOCK_GRID = 7
 _SAMPLES_A_PATCH = 4

@@ -29,10 +29,9 @@ def load_backbone(
     name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, device: Device = None, mode: str = "exact"
 ) -> Encoder:
     """The encoder of that name: `RN50`, `ViT-L/14`, `ARCHITECTURE:TAG`, a Hub id or a folder."""
-    require_mode(mode)
-    if mode != "exact":
-        return _QUICKER[mode](load_backbone(name, device=device))
     name = os.fspath(name)
+    if mode != "exact":
+        return EncoderCache().get(name, device, mode)
     if name not in SHORT_NAMES and Path(name).is_dir():
         name = str(Path(name).resolve())
     target = encoder_device(device)
@@ -84,11 +83,10 @@ class EncoderCache:
     def get(self, name: str, device: Device = None, mode: str = "exact") -> Encoder:
         require_mode(mode)
         if (key := (name, str(device), mode)) not in self._loaded:
-            self._loaded[key] = (
-                _QUICKER[mode](self.get(name, device))
-                if mode != "exact"
-                else load_backbone(name, device=device)
-            )
+            if mode == "exact":
+                self._loaded[key] = load_backbone(name, device=device)
+            else:
+                self._loaded[key] = _QUICKER[mode](self.get(name, device))
         return self._loaded[key]
 
     def for_new_model(

@@ -62,22 +62,22 @@ class Cache:
 
     def read(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
         """The values of those keys that are stored."""
-        query = f"SELECT {self.column} FROM {self.table} WHERE key = ?"
-        with self._open() as database:
-            rows = ((key, database.execute(query, (key,)).fetchone()) for key in keys)
-            return {key: row[0] for key, row in rows if row}
+        return self._select(self.column, keys)
 
     def holds(self, keys: Iterable[bytes]) -> set[bytes]:
         """Those keys that are stored. No value is read."""
-        query = f"SELECT 1 FROM {self.table} WHERE key = ?"
-        with self._open() as database:
-            return {key for key in keys if database.execute(query, (key,)).fetchone()}
+        return set(self._select("1", keys))
 
     def write(self, rows: Mapping[bytes, bytes | str]) -> None:
         with self._open() as database:
             database.executemany(f"INSERT OR REPLACE INTO {self.table} VALUES (?, ?)", rows.items())
             if self.table in _ENCODED:
                 self._drop_the_oldest(database)
+
+    def _select(self, column: str, keys: Iterable[bytes]) -> dict[bytes, Any]:
+        query = f"SELECT {column} FROM {self.table} WHERE key = ?"
+        with self._open() as database:
+            return {key: value for key in keys for (value,) in database.execute(query, (key,))}
 
     def _drop_the_oldest(self, database: sqlite3.Connection) -> None:
         """Delete the files of other encoders, by age, and then this table's earliest rows."""

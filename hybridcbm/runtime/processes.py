@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import pairwise
+from multiprocessing import current_process
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import torch
 from loky import cpu_count
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, default_collate
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.progress import Progress, silent
@@ -162,7 +163,7 @@ _SHARED_BYTES_A_WORKER = 400_000_000
 
 def worker_count(processes: int) -> int:
     """How many workers each of these `processes` may start. Only Linux forks them cheaply."""
-    if sys.platform != "linux" or not os.access("/dev/shm", os.W_OK):
+    if sys.platform != "linux" or not os.access("/dev/shm", os.W_OK) or current_process().daemon:
         return 0
     room = shutil.disk_usage("/dev/shm").free // _SHARED_BYTES_A_WORKER
     return min(cpu_count(), room) // processes
@@ -176,8 +177,9 @@ def load_batches(load: Callable, items: Sequence, size: int, workers: int = 0) -
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     if workers and len(batches) > 2:
         yield from DataLoader(
-            _Loading(load),
-            batch_sampler=batches,  # type: ignore[arg-type]
+            items,  # type: ignore[arg-type]
+            batch_size=size,
+            collate_fn=lambda batch: default_collate(list(map(load, batch))),
             num_workers=min(workers, len(batches)),
             multiprocessing_context="fork",
             pin_memory=torch.cuda.is_available(),
@@ -188,13 +190,3 @@ def load_batches(load: Callable, items: Sequence, size: int, workers: int = 0) -
         # Each batch is started before the one ahead of it is given out.
         for batch, _ in pairwise(threads.map(load, batch) for batch in [*batches, ()]):
             yield default_collate(list(batch))
-
-
-class _Loading(Dataset):
-    """A data set that is indexed by the items themselves."""
-
-    def __init__(self, load: Callable) -> None:
-        self._load = load
-
-    def __getitem__(self, item: object) -> object:
-        return self._load(item)

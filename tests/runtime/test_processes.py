@@ -113,14 +113,14 @@ def test_mixed_precision_trains(training_flags, tmp_path, device):
 
 ONE_FAILS = """import os, sys
 from hybridcbm import cli
-from hybridcbm.cli import train
+from hybridcbm.cli import data
 from hybridcbm.encoders.embedder import Embedder
 if os.environ["RANK"] == "1":
     {} = lambda *arguments, **options: 1 / 0
 sys.exit(cli.main())"""
 
 
-@pytest.mark.parametrize("step", ["Embedder._embed_pictures", "train.reporting_to"])
+@pytest.mark.parametrize("step", ["Embedder._embed_pictures", "data.reporting_to"])
 def test_when_one_process_crashes_both_end_with_its_traceback(training_flags, tmp_path, step):
     """Started by hand, as on two machines, so that no launcher stops the survivor."""
     command = [
