@@ -153,7 +153,7 @@ class Encoder(ABC):
                     raise UnreadablePicture(picture, cause)
             whole, *grids = self.embed(batch.pixels, regions and tiles == 1)
             embeddings.append(whole.cpu().numpy())
-            packed += pack(*grids, frames=batch.frames) if grids else []
+            packed += pack(grids, batch.frames) if grids else []
         if regions and tiles > 1:
             packed = [self._encode_tiles(picture, tiles) for picture in pictures]
         return self._stacked(embeddings), packed
@@ -184,7 +184,7 @@ class Encoder(ABC):
         """One picture's packed regions, from `count` tiles along its longer side."""
         tiles, boxes = load_tiles(picture, count)
         joined = joined_tiles(self.encode_regions(tiles).grids, torch.from_numpy(boxes), count)
-        return pack(*(grid[None] for grid in joined), frames=torch.ones(1, 2))[0]
+        return pack([grid[None] for grid in joined], torch.ones(1, 2))[0]
 
     @torch.no_grad()
     def encode_text(self, phrases: Sequence[str]) -> np.ndarray:

@@ -291,7 +291,7 @@ class Embedder:
                     whole, *grids = self.encoder.embed(batch.pixels[:count], bool(store))
                     results.append((vectors, _finite(whole.cpu().numpy(), files[rows])))
                     if isinstance(store, Cache):
-                        results.append((store, pack(*grids, frames=batch.frames)))
+                        results.append((store, pack(grids, batch.frames)))
                     elif store:
                         results.append((store, store.reduce(grids)))
                 causes |= dict(zip(waiting[rows], batch.failures, strict=True))
@@ -390,7 +390,7 @@ def _write(keys: Sequence[bytes | None], results: Iterable[tuple]) -> None:
 def _finite(embeddings: np.ndarray, items: Sequence) -> np.ndarray:
     """The embeddings as float16. One that is not finite then must never reach the cache."""
     rounded = embeddings.astype("<f2")
-    for row in np.flatnonzero(~np.isfinite(rounded).all(1)):
+    for row in np.flatnonzero(~np.isfinite(rounded).all(1)).tolist():
         raise HybridCBMError(f"The encoder gave NaN or infinity for {items[row]}.")
     return rounded
 

@@ -117,9 +117,9 @@ TOP_LEVEL = torch.iinfo(torch.int8).max
 
 def quantise(tower: nn.Module, pixels: Tensor) -> None:
     """Replace the layers that work on every patch. `pixels` show how large their channels get."""
-    sizes: dict[nn.Module, Tensor] = {}
+    sizes: dict[nn.Linear, Tensor] = {}
 
-    def measure(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def measure(layer: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
         if inputs[0].ndim == 3 and len(inputs[0][0]) > 1:
             sizes[layer] = inputs[0].abs().amax((0, 1))
 
@@ -136,7 +136,7 @@ def quantise(tower: nn.Module, pixels: Tensor) -> None:
 class _Linear(nn.Module):
     """It gives ONNX operators, so it computes nothing outside the exporter."""
 
-    def __init__(self, layer: Any, sizes: Tensor) -> None:
+    def __init__(self, layer: nn.Linear, sizes: Tensor) -> None:
         super().__init__()
         moved = (sizes / sizes.mean()).clamp(min=0.01).sqrt()
         weights = (layer.weight * moved).T

@@ -157,8 +157,9 @@ def rounded(regions: Tensor) -> Tensor:
     return offsets + steps * levels + (regions - fixed)
 
 
-def pack(patches: Tensor, blocks: Tensor, detail: Tensor, frames: Tensor) -> list[bytes]:
-    """Each picture's regions, as the cache keeps them."""
+def pack(grids: Sequence[Tensor], frames: Tensor) -> list[bytes]:
+    """Each picture's patches, blocks and detail, as the cache keeps them."""
+    patches, blocks, detail = grids
     tensors = {"frame": frames, "detail": detail}
     for name, regions in (("patches", patches), ("blocks", blocks)):
         levels, tensors[f"{name}.offsets"], tensors[f"{name}.steps"] = _to_levels(regions)

@@ -57,7 +57,8 @@ def export(
     for note in notes:
         log.warning("%s", note)
     files[_GRAPH], stamp = _graph(model, encoder, progress)
-    settings = _settings(model, encoder) | {"stamp": stamp}
+    settings = _settings(model, encoder)
+    settings["stamp"] = stamp
     if crops:
         for index, concept in enumerate(settings["concepts"]):
             found = _crop_files(source, encoder, index)

@@ -104,7 +104,8 @@ class Model:
             tiles, boxes = load_tiles(path, count)
             parts += tiles
             inputs["head/tiles"] = np.pad(boxes, ((1, 0), (0, 0)))  # The picture itself is no tile.
-        pixels = np.stack(list(map(Preprocessing(**self.settings["preprocessing"]), parts)))
+        preprocess = Preprocessing(**self.settings["preprocessing"])
+        pixels = np.stack([preprocess(part) for part in parts])
         names = [output.name for output in self.session.get_outputs()]
         batches = self.session.run(names, inputs | {"pixels": np.ascontiguousarray(pixels)})
         outputs = {name: batch[0] for name, batch in zip(names, batches, strict=True)}

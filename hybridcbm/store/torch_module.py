@@ -23,7 +23,7 @@ class _Bottleneck(nn.Module):
         self._layout, self._normalises = model.layout, model.normalises
         self.concepts = ConceptLayer(model.bank)
         self.means = nn.Buffer(tensor(model.head.score_means))
-        self.head = nn.Linear(*model.head.weights.T.shape, device="meta")
+        self.head = nn.Linear(len(model.bank), len(model.head.bias), device="meta")
         self.head.weight = nn.Parameter(tensor(model.head.weights))
         self.head.bias = nn.Parameter(tensor(model.head.bias))
 
@@ -87,9 +87,9 @@ class Answering(_Bottleneck):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.model, bank, reference = model, model.bank, model.data.reference
-        self.check = reference and PresenceCheck(
-            reference, bank.name_vectors, model.ordinary_region
-        )
+        self.check: PresenceCheck | None = None
+        if reference:
+            self.check = PresenceCheck(reference, bank.name_vectors, model.ordinary_region)
         self.block_centre = reference.block_centre if reference else None
         calibrations = [concept.calibration for concept in bank.entries]
         self.is_taught = nn.Buffer(torch.tensor(list(map(bool, calibrations))))
