@@ -1,6 +1,5 @@
 """What encoders and language models gave, on disk by a hash of what was asked, or in memory."""
 
-import ctypes
 import hashlib
 import json
 import logging
@@ -8,7 +7,6 @@ import math
 import os
 import shutil
 import sqlite3
-import sys
 import threading
 import time
 from collections import OrderedDict
@@ -197,9 +195,3 @@ class Memo:
             if len(self._kept) > self._most:
                 self._kept.popitem(last=False)
         return value
-
-
-def release_freed_memory() -> None:
-    """Make glibc give back freed arrays, which it holds on to while kept results lie among them."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -32,7 +32,7 @@ _FORMAT = {"format": "HybridCBM export", "version": 3}
 _SETTINGS, _GRAPH = "model.json", "model.onnx"
 # The script's share of this package. It goes under another name, so that it never hides this one.
 _PACKAGE = "hybridcbm_export"
-_CARRIED = ("errors.py", "limits.py", "encoders/pictures.py", "encoders/places.py")
+_CARRIED = ("errors.py", "limits.py", "encoders/pictures.py", "method/boxes.py")
 _FILES_OF_VERSION_1 = (_GRAPH, "pixels.py", "predict.py")
 # No other name is ever deleted, whatever a folder's settings list. Earlier exports were flat.
 _OWN_NAME = re.compile(

@@ -32,8 +32,8 @@ from hybridcbm.encoders.pictures import (
     load_picture,
     load_tiles,
 )
-from hybridcbm.encoders.places import box_of_best
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.method.boxes import box_of_best
 
 FOLDER, MOST_REASONS = Path(__file__).resolve().parent, 10
 Outputs = dict[str, np.ndarray]
