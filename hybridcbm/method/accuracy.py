@@ -253,10 +253,7 @@ def set_figures(truth: np.ndarray, chances: np.ndarray) -> dict[str, Any]:
     return {
         "accuracy": 100 * float((truth == found).all(1).mean()),
         "mean_average_precision": 100 * float(np.nanmean(averages)) if truth.any() else 0.0,
-        **{
-            name: np.where(np.isnan(own), None, 100 * own).tolist()
-            for name, own in by_class.items()
-        },
+        **{name: np.ma.masked_invalid(100 * own).tolist() for name, own in by_class.items()},
     }
 
 

@@ -63,8 +63,8 @@ class TrainingData:
             raise HybridCBMError(f"Training needs at least two classes, and there is {count}.")
         object.__setattr__(self, "class_codes", self.class_codes or self.class_names)
         object.__setattr__(self, "class_ids", self.class_ids or self.class_codes)
-        parts = self.candidates, self.proposals, *self.splits.values()
-        arrays = self.class_vectors, *(part.vectors for part in parts)
+        arrays = [self.candidates.vectors, self.proposals.vectors, self.class_vectors]
+        arrays += [split.vectors for split in self.splits.values()]
         if any(array.shape[1:] != (self.space.width,) for array in arrays):
             raise HybridCBMError(f"Embeddings of {self.space.encoder} are {self.space.width} wide.")
         labels = np.concatenate([split.labels for split in self.splits.values()])

@@ -223,5 +223,5 @@ def _kept_probes(problem: Problem, label: int) -> np.ndarray:
 
 def _learnt_parts(layout: Layout, probes: Iterable[np.ndarray | None]) -> np.ndarray:
     """The features in which concepts are learnt, of those probes that were made for this layout."""
-    rows = [probe for probe in probes if np.shape(probe) == (layout.width,)]
+    rows = [probe for probe in probes if probe is not None and len(probe) == layout.width]
     return np.reshape(rows, (-1, layout.width))[:, layout.learnt]

@@ -332,8 +332,8 @@ def with_opinion(chances: np.ndarray, texts: Sequence[str], opinion: Opinion) ->
 def decision_heat(sight: Sight, label: int, among: np.ndarray | bool = True) -> np.ndarray:
     """Where the evidence for a class lies: its concepts' maps, each times its weight."""
     weights = sight.model.head.weights[label]
-    maps = (weights[index] * sight.heat(index) for index in np.flatnonzero((weights > 0) & among))
-    return sum(maps, 0 * sight.heat(0))
+    in_favour = np.flatnonzero((weights > 0) & among).tolist()
+    return sum((weights[index] * sight.heat(index) for index in in_favour), 0 * sight.heat(0))
 
 
 def _second_subject(sight: Sight, label: int) -> str | None:

@@ -24,6 +24,8 @@ from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import Layout
 from hybridcbm.runtime.processes import CPU, room_on
 
+_SCORED_AT_ONCE = 4096
+
 
 class ConceptLayer(nn.Module):
     """From regions to the scores of a bank's concepts. Fits, predictions and exports all use it."""
@@ -86,7 +88,10 @@ class Fit(NamedTuple):
         return scores_of(self.bank, self.layout, pictures)
 
     def logits(self, pictures: FeatureSet | Encoded) -> np.ndarray:
-        return self.head.logits(self.scores(pictures))
+        """Pictures by classes. Only a batch's scores are held, since concepts may be many."""
+        starts = range(0, len(pictures) or 1, _SCORED_AT_ONCE)
+        batches = (pictures.take(slice(start, start + _SCORED_AT_ONCE)) for start in starts)
+        return np.concatenate([self.head.logits(self.scores(batch)) for batch in batches])
 
     def take(self, indices: np.ndarray | list[int]) -> "Fit":
         weights, means = self.head.weights[:, indices], self.head.score_means[indices]

@@ -187,7 +187,7 @@ def _fidelity(problem: Problem, regions: Tensor, probe: np.ndarray, name: np.nda
     probes = torch.stack([tensor(probe), layout.probes_of(name[None])[0]], 1)
     maps = regions @ probes.to(regions.device)
     maps = (maps - maps.mean(int(layout.has_places), keepdim=True)).flatten(0, 1)
-    return round(float(F.cosine_similarity(*maps.T, dim=0)), 4)
+    return round(float(F.cosine_similarity(maps[:, 0], maps[:, 1], dim=0)), 4)
 
 
 def fidelity_of(problem: Problem, bank: ConceptBank, index: int) -> float | None:

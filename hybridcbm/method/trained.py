@@ -120,7 +120,7 @@ class Model:
         return self.fit.scores(self.prepared(pictures))
 
     def logits(self, pictures: Inputs) -> np.ndarray:
-        return self.head.logits(self.scores(pictures))
+        return self.fit.logits(self.prepared(pictures))
 
     def chances(self, logits: np.ndarray) -> np.ndarray:
         """The classes' probabilities. They add up to 1, unless a picture may have several."""

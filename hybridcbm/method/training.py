@@ -172,7 +172,7 @@ class Objective(Task):
         if self.is_sparse:
             self._start_sparse_head(self._centre_scores())
             return
-        self.model.scale /= self.recipe.scale
+        self.model.scale.div_(self.recipe.scale)
         if not is_as_published:  # Without centring, the head learns many times more slowly.
             self._centre_scores()
 
@@ -366,9 +366,9 @@ class Objective(Task):
         for step, share in enumerate(shares.split(size)):
             static, regions = self._read(sample.take(slice(step * size, (step + 1) * size)))
             dynamic = best_match(self._some_places(regions, step), probes)[0]
-            self.model.static_means += share @ static
+            self.model.static_means.add_(share @ static)
             # A score's gradient is the region that gave it.
-            self.model.usual_match += torch.autograd.grad((share @ dynamic).sum(), probes)[0]
+            self.model.usual_match.add_(torch.autograd.grad((share @ dynamic).sum(), probes)[0])
             scores.append(torch.cat([static, dynamic.detach()], 1))
         return torch.cat(scores) - self.model.score_means(self.start)
 
