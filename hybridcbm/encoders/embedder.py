@@ -2,90 +2,137 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from hybridcbm.budgets import PICTURES_AT_ONCE
-from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.cached_rows import CachedRows
-from hybridcbm.encoders.eight_bits import unpack
+from hybridcbm.encoders.base import CACHE_PREFIXES, PICTURES_AT_ONCE, Encoder
 from hybridcbm.encoders.pictures import (
+    SKETCH_BYTES,
     Picture,
     UnreadablePicture,
     holds_deep_grey,
     load_picture,
     open_picture,
 )
-from hybridcbm.encoders.sketch import SKETCH_BYTES, SKETCH_VERSION, sketch
+from hybridcbm.encoders.region_tower import pack, unpack
 from hybridcbm.encoders.space import Encoded, Phrases
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.runtime.cache import Cache
-from hybridcbm.runtime.processes import ALONE, Processes
+from hybridcbm.runtime.cache import Cache, most_bytes, reduced_regions
+from hybridcbm.runtime.processes import ALONE, CPU, Processes, load_batches, worker_count
 from hybridcbm.runtime.progress import Progress, silent
+from hybridcbm.runtime.rows import RowFile, Rows
 
 log = logging.getLogger(__name__)
-Item = TypeVar("Item")
+# What the default encoder's full regions take in the cache.
+_BYTES_OF_FULL_REGIONS = 200_000
+# The reduced regions of more pictures than this stay on disk.
+_HELD_IN_MEMORY = 1000
+_KEYS_AT_ONCE = 512
+# In place of a key, a picture that cannot be opened has this, and then the cause.
+_UNOPENED = b"?"
+
+
+class Reduction(Protocol):
+    """What shrinks an encoder's regions to those that a model keeps."""
+
+    @property
+    def tiles(self) -> int: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def record(self, patches: int, blocks: int) -> np.dtype:
+        """The fields that `reduce` gives for a picture of so many regions."""
+
+    def reduce(self, patches: Tensor, blocks: Tensor, detail: Tensor) -> dict[str, np.ndarray]: ...
 
 
 @dataclass(eq=False)
 class Embedded:
-    """`digests` identify the files' contents. The rows in `failures` hold nothing.
+    """Pictures as the `Embedder` gives them. The rows in `failures` hold nothing.
 
-    `encoded` counts those that went through the encoder. Only pictures have `sketches`.
+    `encoded` counts those that went through the encoder. `regions` are the reduced ones, by field.
     """
 
     vectors: np.ndarray
-    digests: list[bytes]
-    failures: dict[int, str] = field(default_factory=dict)
-    encoded: int = 0
-    sketches: np.ndarray | None = None
+    sketches: np.ndarray
+    digests: Sequence[bytes]
+    failures: dict[int, str]
+    encoded: int
+    regions: dict[str, Rows]
+
+    def require_all(self, pictures: Sequence[Picture]) -> Self:
+        for row, cause in self.failures.items():
+            raise UnreadablePicture(pictures[row], cause)
+        return self
 
 
-@dataclass(eq=False)
-class _Decoder:
-    """Loads pictures by their keys. It notes why one fails, and sketches those that it is to."""
+class _CachedRows:
+    """An `array` with a row for each key, from a cache. `missing` are the empty rows, by key."""
 
-    pictures: Mapping[bytes, Picture]
-    side: int
-    sketched: CachedRows | None = None
-    failures: dict[bytes, str] = field(default_factory=dict)
-    _sketches: dict[bytes, np.ndarray] = field(default_factory=dict)
+    def __init__(self, cache: Cache, keys: Sequence[bytes], width: int, dtype: str) -> None:
+        self._cache = cache
+        self.array = np.zeros((len(keys), width), dtype)
+        self.missing: dict[bytes, list[int]] = {}
+        for row, key in enumerate(keys):
+            if row % _KEYS_AT_ONCE == 0:
+                stored = cache.read(keys[row : row + _KEYS_AT_ONCE])
+            if key in stored:
+                self.array[row] = np.frombuffer(stored[key], dtype)
+            else:
+                self.missing.setdefault(key, []).append(row)
 
-    def load(self, key: bytes) -> Image.Image:
-        try:
-            picture = load_picture(self.pictures[key], self.side)
-        except UnreadablePicture as error:
-            self.failures[key] = error.cause
-            return Image.new("RGB", (8, 8))  # It keeps the place in the batch.
-        if self.sketched and key in self.sketched.missing:
-            self._sketches[key] = sketch(picture)
-        return picture
+    def write(self, values: Mapping[bytes, np.ndarray]) -> None:
+        """Fill missing rows. A cached value stays, since a model may have learnt from it."""
+        new = {key: values[key] for key in values if key in self.missing}
+        self._cache.write({key: value.tobytes() for key, value in new.items()})
+        for key, value in new.items():
+            self.array[self.missing.pop(key)] = value
 
-    def only_sketch(self, keys: Sequence[bytes]) -> None:
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            for _ in threads.map(self.load, keys):
-                pass
 
-    def store_sketches(self) -> None:
-        if self.sketched:
-            self.sketched.add(self._sketches)
-            self._sketches.clear()
+@dataclass(frozen=True)
+class _ReducedRegions:
+    """A set of pictures' reduced regions, which lie in the `rows` of this file, by key."""
+
+    reduction: Reduction
+    file: RowFile
+    rows: dict[bytes, int]
+
+    def missing(self, keys: Iterable[bytes]) -> list[bytes]:
+        is_written = self.file.is_written()
+        return [key for key in keys if not is_written[self.rows[key]]]
+
+    def reduce(self, grids: Sequence[Tensor]) -> list[dict[str, np.ndarray]]:
+        """The fields of each picture in a batch."""
+        fields = self.reduction.reduce(*grids)
+        return [{name: fields[name][row] for name in fields} for row in range(len(grids[0]))]
+
+    def write(self, values: Mapping[bytes, Any]) -> None:
+        for key, fields in values.items():
+            self.file.write(self.rows[key], fields)
 
 
 @dataclass(frozen=True)
 class Embedder:
-    """Embeddings are float16, as checkpoints store them, so a refit sees what the first fit saw.
+    """An encoder behind its caches, whose work the `processes` share.
 
-    `known` are phrases that this encoder embedded ahead of time. `folder` holds the caches, if the
-    user's own folder is not to.
+    Embeddings are float16, as models store them, so a refit sees what the first fit saw. `known`
+    are phrases that this encoder embedded ahead of time. `folder` holds the caches, if the user's
+    own folder is not to.
     """
 
     encoder: Encoder
@@ -94,23 +141,56 @@ class Embedder:
     known: Phrases | None = None
     folder: Path | None = None
 
+    @property
+    def device(self) -> torch.device:
+        """Where work on the embeddings goes. Apple's GPU serves only the encoder."""
+        return self.encoder.device if self.encoder.device.type == "cuda" else CPU
+
     def pictures(
         self, pictures: Sequence[Picture], stage: str = "Embedding pictures"
     ) -> np.ndarray:
-        """Only the embeddings. A picture that cannot be read is an error."""
-        embed = partial(self._embed_pictures, stage=stage, sketches=False, regions=False)
-        found = self._shared_out(pictures, embed, stage)
-        for row, cause in sorted(found.failures.items()):
-            raise UnreadablePicture(pictures[row], cause)
-        return found.vectors
+        """The pictures' embeddings. One that cannot be read is an error."""
+        return self.readable_pictures(pictures, stage).require_all(pictures).vectors
+
+    def identify(self, pictures: Sequence[Picture]) -> list[bytes]:
+        """Each picture's key in the caches."""
+        own = self._own(pictures)
+        batches = load_batches(_key_or_cause, own, _KEYS_AT_ONCE, self._workers(own))
+        return list(chain(*self.processes.each(lambda: list(chain(*batches)))))
 
     def readable_pictures(
-        self, pictures: Sequence[Picture], stage: str = "Embedding pictures", regions: bool = False
+        self,
+        pictures: Sequence[Picture],
+        stage: str = "Embedding pictures",
+        regions: bool = False,
+        reduction: Reduction | None = None,
+        keys: Sequence[bytes] | None = None,
     ) -> Embedded:
-        """Embeddings and sketches. With `regions`, the same pass puts those in their cache."""
-        regions = regions and self.encoder.has_regions
-        embed = partial(self._embed_pictures, stage=stage, sketches=True, regions=regions)
-        return self._shared_out(pictures, embed, stage)
+        """Embeddings, sketches and, with a `reduction`, reduced regions, all from one pass.
+
+        With `regions`, that pass puts the full regions in their cache. `keys` are what `identify`
+        gives, if they are known.
+        """
+        keys = self.identify(pictures) if keys is None else keys
+        by_key = dict(zip(keys, pictures, strict=True))
+        reduced = self._reduced_regions(reduction, list(by_key)) if reduction else None
+        # Where the pass puts regions. Tiles are read after it, one picture at a time.
+        store: Cache | _ReducedRegions | None = None
+        if reduced and reduced.reduction.tiles == 1:
+            store = self._cache("regions") if self._keeps_full_regions(len(by_key)) else reduced
+        if regions and self.encoder.has_regions:
+            store = self._cache("regions")
+
+        embed = partial(self._embed_pictures, by_key, store, reduced, stage)
+        encoded, vectors, sketches, causes = self._shared_out(embed, keys, stage)
+        failures = {row: cause for row, cause in enumerate(causes) if cause}
+        fields = {}
+        if reduced:
+            self._reduce_the_rest(reduced, by_key, {keys[row] for row in failures})
+            rows = np.array([reduced.rows[key] for key in keys], int)
+            fields = {name: field[rows] for name, field in reduced.file.read().items()}
+            fields = deepcopy(fields) if len(by_key) <= _HELD_IN_MEMORY else fields
+        return Embedded(vectors, sketches, keys, failures, encoded, fields)
 
     def regions(
         self,
@@ -119,191 +199,211 @@ class Embedder:
         keys: Sequence[bytes] | None = None,
         tiles: int = 1,
     ) -> Iterator[Encoded]:
-        """The pictures in order, in batches of bounded size. What the cache lacks is encoded.
+        """The pictures' full regions, in order and in batches. What the cache lacks is encoded.
 
-        `keys` are their `digests`, if known. No other process takes part. An encoder that has no
-        regions gives only the embeddings. So many `tiles` lie along a picture's longer side.
+        No other process takes part. An encoder that has no regions gives only the embeddings. So
+        many `tiles` lie along a picture's longer side.
         """
-        if tiles > 1:
-            yield from self._tiled_regions(pictures, tiles)
-            return
-        has_regions = self.encoder.has_regions
-        for start in range(0, len(pictures), PICTURES_AT_ONCE):
+        has_regions, cache = self.encoder.has_regions, self._cache("regions")
+        size, suffix = (PICTURES_AT_ONCE, b"") if tiles == 1 else (1, b"%d tiles" % tiles)
+        for start in range(0, len(pictures), size):
             self.progress(stage, start, len(pictures))
-            rows = slice(start, start + PICTURES_AT_ONCE)
-            digests = list(map(picture_key, pictures[rows]) if keys is None else keys[rows])
+            rows = slice(start, start + size)
+            digests = list(map(picture_key, pictures[rows])) if keys is None else keys[rows]
             by_key = dict(zip(digests, pictures[rows], strict=True))
-            vectors = self._cached_vectors(self._picture_cache_name, digests)
-            packed = self._region_cache.read(digests) if has_regions else {}
-            waiting = [
-                key
-                for key in by_key
-                if key in vectors.missing or (has_regions and key not in packed)
-            ]
-            if waiting:
-                decoder = _Decoder(by_key, self.encoder.picture_pass.side)
-                packed |= self._encode_pictures(waiting, decoder, vectors, has_regions)
-                for key in waiting:
-                    if key in decoder.failures:
-                        raise UnreadablePicture(by_key[key], decoder.failures[key])
-            whole = vectors.array.astype(np.float32)
-            yield unpack(whole, [packed[key] for key in digests]) if has_regions else Encoded(whole)
-        self.progress(stage, len(pictures), len(pictures))
-
-    def _tiled_regions(self, pictures: Sequence[Picture], count: int) -> Iterator[Encoded]:
-        """One by one, since each is large."""
-        stage = "Reading tiles"
-        quiet = replace(self, processes=ALONE, progress=silent)
-        for done, picture in enumerate(pictures):
-            self.progress(stage, done, len(pictures))
-            key = picture_key(picture) + b"%d tiles" % count
-            if not (packed := self._region_cache.read([key])):
-                self._region_cache.write(packed := {key: self.encoder.encode_tiles(picture, count)})
-            yield unpack(quiet.pictures([picture]), [packed[key]])
+            vectors = self._embeddings(self._cache("embeddings"), digests)
+            wanted = [key + suffix for key in digests if has_regions]
+            packed = cache.read(wanted)
+            lacking = set(wanted) - packed.keys()
+            if new := [key for key in by_key if key in vectors.missing or key + suffix in lacking]:
+                files = [by_key[key] for key in new]
+                embeddings, regions = self.encoder.encode_packed(files, has_regions, tiles)
+                vectors.write(dict(zip(new, _finite(embeddings, files), strict=True)))
+                fresh = {key + suffix: value for key, value in zip(new, regions, strict=False)}
+                cache.write(fresh)
+                packed |= fresh
+            yield unpack(vectors.array, [packed[key] for key in wanted])
         self.progress(stage, len(pictures), len(pictures))
 
     def phrases(self, phrases: Sequence[str], stage: str = "Embedding phrases") -> np.ndarray:
-        is_new = np.array([text not in self._known_rows for text in phrases], bool)
-        # Phrases of like length share a batch, so that little of it is padding.
-        order = sorted(np.flatnonzero(is_new).tolist(), key=lambda row: len(phrases[row]))
-        new = [self.encoder.as_trained(phrases[row]) for row in order]
-        embed = partial(self._embed_phrases, stage=stage)
+        """The phrases' embeddings."""
+        rows = np.array([self._known_rows.get(text, -1) for text in phrases], int)
+        new = [self.encoder.as_trained(text) for text in phrases if text not in self._known_rows]
         vectors = np.empty((len(phrases), self.encoder.space.width), np.float16)
-        vectors[order] = self._shared_out(new, embed, stage).vectors
+        _, vectors[rows < 0] = self._shared_out(partial(self._embed_phrases, stage), new, stage)
         if self.known:
-            rows = [self._known_rows[text] for text in phrases if text in self._known_rows]
-            vectors[~is_new] = self.known.vectors[np.array(rows, int)]
+            vectors[rows >= 0] = self.known.vectors[rows[rows >= 0]]
         return vectors
+
+    # One process's share of the work.
+
+    def _shared_out(self, embed: Callable, items: Sequence, stage: str) -> tuple:
+        """What `embed` gives for all the items: how many it encoded, and then its arrays."""
+        shares = self.processes.each(lambda: embed(self._own(items)))
+        counts, *arrays = zip(*shares, strict=True)
+        if len(shares) > 1 and any(counts):
+            for process, (count, rows, *_) in enumerate(shares):
+                message = "%s: process %d took %d of %d, and encoded %d."
+                log.info(message, stage, process, len(rows), len(items), count)
+        return sum(counts), *map(np.concatenate, arrays)
+
+    def _own(self, items: Sequence) -> Sequence:
+        size = math.ceil(len(items) / self.processes.count)
+        return items[self.processes.index * size :][:size]
+
+    def _embed_pictures(
+        self,
+        pictures: Mapping[bytes, Picture],
+        store: Cache | _ReducedRegions | None,
+        reduced: _ReducedRegions | None,
+        stage: str,
+        keys: Sequence[bytes],
+    ) -> tuple:
+        """How many were encoded, and the embeddings, the sketches and the causes of failure.
+
+        Only what the caches lack is worked out. New regions go into `store`.
+        """
+        vectors = self._embeddings(self._cache("embeddings"), keys)
+        # A sketch faintly shows the size at which its picture was decoded.
+        sketch_cache = Cache("sketches", str(self.encoder.picture_pass.side), self.folder)
+        sketches = _CachedRows(sketch_cache, keys, SKETCH_BYTES, "u1")
+        lacking = set(vectors.missing)
+        if store:
+            wanted = set(reduced.missing(keys) if reduced else keys)
+            lacking |= wanted - self._cache("regions").holds(wanted)
+        causes = {key: key[1:].decode() for key in keys if key.startswith(_UNOPENED)}
+        opened = [key for key in dict.fromkeys(keys) if key not in causes]
+        to_encode = [key for key in opened if key in lacking]
+        # Those that lack only a sketch come last, and are decoded but not encoded.
+        waiting = to_encode + [
+            key for key in opened if key in sketches.missing and key not in lacking
+        ]
+        files, done = [pictures[key] for key in waiting], 0
+
+        # One batch is written while the next is encoded, so a killed run loses two at most.
+        with ThreadPoolExecutor(1) as writer:
+            writing = writer.submit(_write, [], [])
+            for batch in self.encoder.decode(files, self._workers(files)):
+                self.progress(stage, len(keys) - len(waiting) + done, len(keys))
+                rows = slice(done, done + len(batch.pixels))
+                results: list[tuple] = [(sketches, batch.sketches.numpy())]
+                if count := len(to_encode[rows]):
+                    whole, *grids = self.encoder.embed(batch.pixels[:count], bool(store))
+                    results.append((vectors, _finite(whole.cpu().numpy(), files[rows])))
+                    if isinstance(store, Cache):
+                        results.append((store, pack(grids, batch.frames)))
+                    elif store:
+                        results.append((store, store.reduce(grids)))
+                causes |= dict(zip(waiting[rows], batch.failures, strict=True))
+                writing.result()
+                readable = [None if causes[key] else key for key in waiting[rows]]
+                writing, done = writer.submit(_write, readable, results), rows.stop
+            writing.result()
+        self.progress(stage, len(keys), len(keys))
+        encoded = sum(not causes[key] for key in to_encode)
+        return encoded, vectors.array, sketches.array, np.array(list(map(causes.get, keys)), object)
+
+    def _reduce_the_rest(
+        self, reduced: _ReducedRegions, pictures: Mapping[bytes, Picture], unreadable: set[bytes]
+    ) -> None:
+        """Fill the rows that are still missing from full regions, which are mostly cached."""
+        tiles = reduced.reduction.tiles
+        stage = "Reading tiles" if tiles > 1 else "Reading regions"
+
+        def fill(keys: Sequence[bytes]) -> None:
+            upcoming = iter(keys := reduced.missing(keys))
+            for batch in self.regions([pictures[key] for key in keys], stage, keys, tiles):
+                its_keys = islice(upcoming, len(batch))
+                reduced.write(dict(zip(its_keys, reduced.reduce(batch.grids), strict=True)))
+
+        readable = [key for key in pictures if key not in unreadable]
+        # The second round finds work only where the processes do not share the file.
+        for keys in (self._own(readable), readable):
+            self.processes.each(partial(fill, keys))
+
+    def _embed_phrases(self, stage: str, phrases: Sequence[str]) -> tuple[int, np.ndarray]:
+        """How many went through the encoder, and the embeddings of all."""
+        keys = list(map(_phrase_key, phrases))
+        by_key = dict(zip(keys, phrases, strict=True))
+        # Text is the same in every mode.
+        vectors = self._embeddings(Cache("embeddings", self.encoder.fingerprint, self.folder), keys)
+        waiting = sorted(vectors.missing, key=lambda key: len(by_key[key]))
+        size = max(self.encoder.batch_size, 2 * PICTURES_AT_ONCE)
+        for start in range(0, len(waiting), size):
+            self.progress(stage, len(phrases) - len(waiting) + start, len(phrases))
+            its_keys = waiting[start : start + size]
+            texts = [by_key[key] for key in its_keys]
+            embeddings = _finite(self.encoder.encode_text(texts), texts)
+            vectors.write(dict(zip(its_keys, embeddings, strict=True)))
+        self.progress(stage, len(phrases), len(phrases))
+        return len(waiting), vectors.array
+
+    def _workers(self, pictures: Iterable[Picture]) -> int:
+        """How many processes read these. An open zip or table cannot be shared with any."""
+        are_files = all(isinstance(picture, str | os.PathLike) for picture in pictures)
+        do_help = are_files and self.encoder.outruns_the_disk
+        return worker_count(self.processes.count) if do_help else 0
+
+    # Where results are kept.
 
     @cached_property
     def _known_rows(self) -> dict[str, int]:
-        """Not those that an earlier release may have embedded with their capitals."""
+        """Rows of `known`, but for phrases that an earlier release embedded with their capitals."""
         rows = enumerate(self.known.texts if self.known else ())
         return {text: row for row, text in rows if self.encoder.as_trained(text) == text}
 
     @property
-    def _picture_cache_name(self) -> str:
-        return self.encoder.picture_pass.cache_prefix + self.encoder.fingerprint
+    def _cache_name(self) -> str:
+        return CACHE_PREFIXES[self.encoder.space.mode] + self.encoder.fingerprint
 
-    @property
-    def _region_cache(self) -> Cache:
-        return Cache.of_regions(self._picture_cache_name, self.folder)
+    def _cache(self, table: str) -> Cache:
+        """A cache of pictures, for this encoder in its mode."""
+        return Cache(table, self._cache_name, self.folder)
 
-    def _cached_vectors(self, cache_name: str, keys: Sequence[bytes]) -> CachedRows:
-        cache = Cache.of_embeddings(cache_name, self.folder)
-        return CachedRows(cache, keys, self.encoder.space.width, "<f2")
+    def _embeddings(self, cache: Cache, keys: Sequence[bytes]) -> _CachedRows:
+        return _CachedRows(cache, keys, self.encoder.space.width, "<f2")
 
-    def _cached_sketches(self, keys: Sequence[bytes]) -> CachedRows:
-        cache = Cache.of_sketches(SKETCH_VERSION, self.encoder.picture_pass.side, self.folder)
-        return CachedRows(cache, keys, SKETCH_BYTES, "u1")
+    def _keeps_full_regions(self, count: int) -> bool:
+        """Whether so many pictures' full regions are few, or else fit and are slow to make."""
+        do_fit = count * _BYTES_OF_FULL_REGIONS < most_bytes() / 2
+        return count <= _HELD_IN_MEMORY or (do_fit and not self.encoder.outruns_the_disk)
 
-    def _shared_out(
-        self, items: Sequence[Item], embed: Callable[[Sequence[Item]], Embedded], stage: str
-    ) -> Embedded:
-        """Each process embeds its share of the items, and all get the whole result."""
-        index, count = self.processes.index, self.processes.count
-        shares = self.processes.each(lambda: embed(items[index::count]))
-        if count == 1:
-            return shares[0]
-        whole = Embedded(_interleaved([share.vectors for share in shares]), [b""] * len(items))
-        if sketches := [share.sketches for share in shares if share.sketches is not None]:
-            whole.sketches = _interleaved(sketches)
-        for process, share in enumerate(shares):
-            whole.digests[process::count] = share.digests
-            whole.failures |= {process + count * row: why for row, why in share.failures.items()}
-            whole.encoded += share.encoded
-            if share.encoded:
-                message = "%s: process %d took %d of %d, and encoded %d."
-                log.info(message, stage, process, len(share.vectors), len(items), share.encoded)
-        return whole
-
-    def _embed_phrases(self, phrases: Sequence[str], stage: str) -> Embedded:
-        digests = list(map(_phrase_key, phrases))
-        by_key = dict(zip(digests, phrases, strict=True))
-        vectors = self._cached_vectors(self.encoder.fingerprint, digests)
-        waiting = list(vectors.missing)
-        for keys in self._in_steps(waiting, stage, len(phrases)):
-            encoded = self.encoder.encode_text([by_key[key] for key in keys])
-            vectors.add(_finite(dict(zip(keys, encoded, strict=True)), by_key))
-        return Embedded(vectors.array, digests, encoded=len(waiting))
-
-    def _embed_pictures(
-        self, pictures: Sequence[Picture], stage: str, sketches: bool, regions: bool
-    ) -> Embedded:
-        digests, failures = _picture_keys(pictures)
-        by_key = {key: picture for key, picture in zip(digests, pictures, strict=True) if key}
-        vectors = self._cached_vectors(self._picture_cache_name, digests)
-        sketched = self._cached_sketches(digests) if sketches else None
-        to_encode = set(vectors.missing)
-        if regions:
-            to_encode |= by_key.keys() - self._region_cache.holds(by_key)
-        to_decode = to_encode.union(sketched.missing if sketched else ())
-        decoder = _Decoder(by_key, self.encoder.picture_pass.side, sketched)
-        waiting = [key for key in by_key if key in to_decode]
-        for keys in self._in_steps(waiting, stage, len(pictures)):
-            decoder.only_sketch([key for key in keys if key not in to_encode])
-            if unencoded := [key for key in keys if key in to_encode]:
-                self._encode_pictures(unencoded, decoder, vectors, regions)
-            decoder.store_sketches()
-        for row, key in enumerate(digests):
-            if key in decoder.failures:
-                failures[row] = decoder.failures[key]
-        return Embedded(
-            vectors.array, digests, failures, len(to_encode), sketched.array if sketched else None
-        )
-
-    def _encode_pictures(
-        self, keys: Sequence[bytes], decoder: _Decoder, vectors: CachedRows, regions: bool
-    ) -> dict[bytes, bytes]:
-        """Caches what the readable ones give, and returns their packed regions."""
-        encoded, packed = self.encoder.encode_loaded(keys, decoder.load, regions)
-        readable = {key: row for row, key in enumerate(keys) if key not in decoder.failures}
-        vectors.add(_finite({key: encoded[row] for key, row in readable.items()}, decoder.pictures))
-        if not regions:
-            return {}
-        new = {key: packed[row] for key, row in readable.items()}
-        self._region_cache.write(new)
-        return new
-
-    def _in_steps(self, waiting: list[bytes], stage: str, total: int) -> Iterator[list[bytes]]:
-        """A killed run loses one step at most. The progress counts all others as done."""
-        size = max(self.encoder.batch_size, PICTURES_AT_ONCE)
-        for start in range(0, len(waiting), size):
-            self.progress(stage, total - len(waiting) + start, total)
-            yield waiting[start : start + size]
-        self.progress(stage, total, total)
+    def _reduced_regions(self, reduction: Reduction, keys: list[bytes]) -> _ReducedRegions:
+        """A large set's file in the cache, for this encoder and reduction, or a temporary one."""
+        record = reduction.record(*self.encoder.region_counts(reduction.tiles))
+        if len(keys) <= _HELD_IN_MEMORY:
+            file = RowFile(tempfile.TemporaryFile(buffering=0), max(1, len(keys)), record)  # noqa: SIM115
+        else:
+            maker = f"{self._cache_name} {reduction.digest}".encode()
+            name = hashlib.sha256(maker + b"".join(keys)).hexdigest()[:24]
+            opening = partial(reduced_regions, name, len(keys), record, self.folder)
+            file = self.processes.each_locally(opening)
+        return _ReducedRegions(reduction, file, {key: row for row, key in enumerate(keys)})
 
 
-def _finite(
-    embeddings: Mapping[bytes, np.ndarray], items: Mapping[bytes, object]
-) -> dict[bytes, np.ndarray]:
+def _write(keys: Sequence[bytes | None], results: Iterable[tuple]) -> None:
+    """Give each store its values, for the rows that have a key."""
+    for store, values in results:
+        store.write({key: value for key, value in zip(keys, values, strict=False) if key})
+
+
+def _finite(embeddings: np.ndarray, items: Sequence) -> np.ndarray:
     """The embeddings as float16. One that is not finite then must never reach the cache."""
-    rounded = {key: embedding.astype(np.float16) for key, embedding in embeddings.items()}
-    for key, embedding in rounded.items():
-        if not np.isfinite(embedding).all():
-            raise HybridCBMError(f"The encoder gave NaN or infinity for {items[key]}.")
+    rounded = embeddings.astype("<f2")
+    for row in np.flatnonzero(~np.isfinite(rounded).all(1)).tolist():
+        raise HybridCBMError(f"The encoder gave NaN or infinity for {items[row]}.")
     return rounded
 
 
-def _interleaved(shares: Sequence[np.ndarray]) -> np.ndarray:
-    whole = np.empty((sum(map(len, shares)), shares[0].shape[1]), shares[0].dtype)
-    for process, share in enumerate(shares):
-        whole[process :: len(shares)] = share
-    return whole
-
-
-def _picture_keys(pictures: Sequence[Picture]) -> tuple[list[bytes], dict[int, str]]:
-    """A picture that cannot be opened gets an empty key, and its cause is given by its row."""
-    keys, failures = [b""] * len(pictures), {}
-    for row, picture in enumerate(pictures):
-        try:
-            keys[row] = picture_key(picture)
-        except UnreadablePicture as error:
-            failures[row] = error.cause
-    return keys, failures
+def _key_or_cause(picture: Picture) -> bytes:
+    try:
+        return picture_key(picture)
+    except UnreadablePicture as error:
+        return _UNOPENED + error.cause.encode(errors="replace")
 
 
 def picture_key(picture: Picture) -> bytes:
+    """A digest of the picture's content."""
     if isinstance(picture, Image.Image):
         image = load_picture(picture)
         return b"i" + hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()

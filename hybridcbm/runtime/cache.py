@@ -1,72 +1,70 @@
-"""What encoders and language models gave, on disk, keyed by a hash of what was asked."""
+"""What encoders and language models gave, on disk by a hash of what was asked, or in memory."""
 
 import hashlib
 import json
+import logging
 import math
 import os
+import shutil
 import sqlite3
+import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.runtime.files import cache_dir
+from hybridcbm.runtime.rows import RowFile
 
-# Raise one when the same key would now get another value, so that no old row is served.
-_EMBEDDINGS_VERSION, _REGIONS_VERSION, _REPLIES_VERSION = 1, 2, 1
+log = logging.getLogger(__name__)
+# Each table's version and column. Raise a version when the same key would now get another value.
+_TABLES = {
+    "embeddings": (1, "vector"),
+    "regions": (2, "packed"),
+    "sketches": (1, "sketch"),
+    "replies": (1, "reply"),
+    "outputs": (1, "note"),
+}
 # What an encoder can make again. Replies cost money, and the record of outputs guards files.
 _ENCODED = ("embeddings", "regions", "sketches")
 _GIGABYTES, _IN_USE_SECONDS = 10, 600
+_REDUCED = "reduced-v1-{}.bin"
 
 
-@dataclass(frozen=True)
 class Cache:
     """One SQLite table. Every write is a transaction, so runs can be killed, and can share it."""
 
-    path: Path
-    table: str
-    column: str
+    def __init__(self, table: str, name: str = "", folder: Path | None = None) -> None:
+        """`name` tells apart the files of one kind of table, such as two encoders'."""
+        self.table, (version, self.column) = table, _TABLES[table]
+        stem = f"{table}-v{version}-{name}".removesuffix("-")
+        self.path = (folder or cache_dir()) / f"{stem}.sqlite"
 
     @classmethod
-    def of_embeddings(cls, fingerprint: str, folder: Path | None = None) -> Self:
-        name = f"embeddings-v{_EMBEDDINGS_VERSION}-{fingerprint}.sqlite"
-        return cls((folder or cache_dir()) / name, "embeddings", "vector")
-
-    @classmethod
-    def of_regions(cls, fingerprint: str, folder: Path | None = None) -> Self:
-        name = f"regions-v{_REGIONS_VERSION}-{fingerprint}.sqlite"
-        return cls((folder or cache_dir()) / name, "regions", "packed")
-
-    @classmethod
-    def of_sketches(cls, version: int, side: int, folder: Path | None = None) -> Self:
-        """`side` is the size at which pictures were decoded, which a sketch shows faintly."""
-        name = f"sketches-v{version}-{side}.sqlite"
-        return cls((folder or cache_dir()) / name, "sketches", "sketch")
+    def of_embeddings(cls, fingerprint: str) -> Self:
+        return cls("embeddings", fingerprint)
 
     @classmethod
     def of_replies(cls) -> Self:
-        return cls(cache_dir() / f"replies-v{_REPLIES_VERSION}.sqlite", "replies", "reply")
+        return cls("replies")
 
     @classmethod
     def of_outputs(cls) -> Self:
         """The digests of the files that commands have written for the user."""
-        return cls(cache_dir() / "outputs-v1.sqlite", "outputs", "note")
+        return cls("outputs")
 
     def read(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
         """The values of those keys that are stored."""
-        query = f"SELECT {self.column} FROM {self.table} WHERE key = ?"
-        with self._open() as database:
-            rows = ((key, database.execute(query, (key,)).fetchone()) for key in keys)
-            return {key: row[0] for key, row in rows if row}
+        return self._select(self.column, keys)
 
     def holds(self, keys: Iterable[bytes]) -> set[bytes]:
         """Those keys that are stored. No value is read."""
-        query = f"SELECT 1 FROM {self.table} WHERE key = ?"
-        with self._open() as database:
-            return {key for key in keys if database.execute(query, (key,)).fetchone()}
+        return set(self._select("1", keys))
 
     def write(self, rows: Mapping[bytes, bytes | str]) -> None:
         with self._open() as database:
@@ -74,21 +72,20 @@ class Cache:
             if self.table in _ENCODED:
                 self._drop_the_oldest(database)
 
+    def _select(self, column: str, keys: Iterable[bytes]) -> dict[bytes, Any]:
+        query = f"SELECT {column} FROM {self.table} WHERE key = ?"
+        with self._open() as database:
+            return {key: value for key in keys for (value,) in database.execute(query, (key,))}
+
     def _drop_the_oldest(self, database: sqlite3.Connection) -> None:
-        """First the files of other encoders, by age, and then this table's earliest rows."""
+        """Delete the files of other encoders, by age, and then this table's earliest rows."""
         pages, free, page_size = (
             database.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("page_count", "freelist_count", "page_size")
         )
-        files = (path for name in _ENCODED for path in self.path.parent.glob(f"{name}-v*.sqlite"))
-        others = {path: path.stat() for path in files if path != self.path}
         own = (pages - free) * page_size  # Free pages are used again before the file grows.
-        excess = own + sum(each.st_size for each in others.values()) - most_bytes()
-        for path in sorted(others, key=lambda path: others[path].st_mtime):
-            if excess > 0 and others[path].st_mtime < time.time() - _IN_USE_SECONDS:
-                path.unlink(missing_ok=True)
-                excess -= others[path].st_size
-        if excess > 0 and all(own >= each.st_size for each in others.values()):
+        excess, largest = _drop_old_files(self.path, own)
+        if excess > 0 and own >= largest:
             (count,) = database.execute(f"SELECT count(*) FROM {self.table}").fetchone()
             oldest = f"SELECT rowid FROM {self.table} ORDER BY rowid LIMIT ?"
             query = f"DELETE FROM {self.table} WHERE rowid IN ({oldest})"
@@ -106,8 +103,54 @@ class Cache:
         except (OSError, sqlite3.Error) as error:
             raise HybridCBMError(
                 f"Cannot use the cache of {self.table} {self.path}: {first_line(error)}. "
-                "If you delete it, it is filled again. HYBRIDCBM_CACHE moves it."
+                "If you delete it, it is filled again.",
+                "HYBRIDCBM_CACHE moves it.",
             ) from error
+
+
+def reduced_regions(name: str, count: int, record: np.dtype, folder: Path | None) -> RowFile:
+    """The file for one set of pictures' reduced regions. It refuses if the disk has no room."""
+    path = (folder or cache_dir()) / _REDUCED.format(name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        file = RowFile(path.open("r+b", buffering=0), count, record)
+    except OSError as error:
+        raise HybridCBMError(f"Cannot write to {path}: {first_line(error)}.") from error
+    _drop_old_files(path, 0)
+    needed = (~file.is_written()).sum() * record.itemsize / 1e9
+    free = shutil.disk_usage(path.parent).free / 1e9
+    need = f"The regions of {count:,} pictures need {needed:.1f} GB more in {path.parent}"
+    if needed > free:
+        raise HybridCBMError(
+            f"{need}, which has {free:.1f} GB free.",
+            "HYBRIDCBM_CACHE moves the cache, and --no-regions trains without them.",
+        )
+    if needed > 0.1:
+        log.info("%s, which has %.0f GB free.", need, free)
+    return file
+
+
+def _drop_old_files(in_use: Path, its_size: int) -> tuple[float, int]:
+    """The bytes that are too many once idle files are deleted by age, and the largest file's.
+
+    The latest large set's regions do not count, or a killed run on ImageNet could not go on.
+    """
+    patterns = [_REDUCED.format("*"), *(f"{name}-v*.sqlite" for name in _ENCODED)]
+    files = {}
+    for path in (path for pattern in patterns for path in in_use.parent.glob(pattern)):
+        with suppress(FileNotFoundError):  # Another run has just deleted it.
+            files[path] = path.stat()
+    by_age = sorted(files, key=lambda path: files[path].st_mtime)
+    large = [p for p in by_age if p.suffix == ".bin" and files[p].st_size > most_bytes() / 2]
+    others = [path for path in by_age if path not in (in_use, *large[-1:])]
+    excess = its_size + sum(files[path].st_size for path in others) - most_bytes()
+    for path in others:
+        if excess > 0 and files[path].st_mtime < time.time() - _IN_USE_SECONDS:
+            with suppress(OSError):  # Windows keeps a file that is open.
+                path.unlink()
+                excess -= files[path].st_size
+    return excess, max((files[path].st_size for path in others), default=0)
 
 
 def key_of(*asked: object) -> bytes:
@@ -120,3 +163,35 @@ def most_bytes() -> float:
         return float(given) * 1e9
     except ValueError:
         raise HybridCBMError(f"HYBRIDCBM_CACHE_GB must be a number, not {given!r}.") from None
+
+
+# Results that are worked out once, and kept in memory.
+
+
+Value = TypeVar("Value")
+
+
+class Memo:
+    """The `most` latest results. Threads may share it, and a copy starts empty."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Memo, (self._most,)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key]
+        value = compute()
+        with self._lock:
+            self._kept[key] = value
+            if len(self._kept) > self._most:
+                self._kept.popitem(last=False)
+        return value

@@ -16,8 +16,7 @@ from safetensors.torch import save_file
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.graphs import own_copy, traced
-from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
-from hybridcbm.encoders.sketch import sketch
+from hybridcbm.encoders.pictures import UnreadablePicture, load_picture, sketch
 from hybridcbm.encoders.space import unit
 
 EXAMPLES = Path(__file__).parents[2] / "assets" / "examples"
@@ -67,7 +66,7 @@ def assert_same(batches, expected):
 
 
 def refuse_to_encode(encoder, monkeypatch):
-    monkeypatch.setattr(encoder, "encode_loaded", lambda *_: pytest.fail("It was encoded again."))
+    monkeypatch.setattr(encoder, "embed", lambda *_: pytest.fail("It was encoded again."))
 
 
 @pytest.mark.parametrize(
