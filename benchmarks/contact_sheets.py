@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from hybridcbm import Config
 from hybridcbm.method.bank import LIKE
-from hybridcbm.method.crops import crops
+from hybridcbm.method.explanation import crops
 from hybridcbm.method.trained import Model
 
 CONCEPTS, CROPS, SIDE = 20, 7, 100

@@ -31,7 +31,7 @@ from hybridcbm.data.embedding import embedded, fit_projection, unembedded
 from hybridcbm.encoders.base import Encoder, PicturePass
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.modes import in_half_mode, resized_bytes
-from hybridcbm.method.reference import reference_for
+from hybridcbm.method.presence import reference_for
 from hybridcbm.method.regions import Projection
 
 

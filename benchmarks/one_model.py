@@ -19,14 +19,13 @@ from places import ON_THE_THING, hiding_counts
 from hybridcbm import Config
 from hybridcbm.data.embedding import embedded
 from hybridcbm.encoders.space import directions, unit
-from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.accuracy import accuracy_of, for_the_figure
 from hybridcbm.method.explanation import Evidence, explain, sights
-from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.method.problem import FOLDS
 from hybridcbm.method.selection import restates
 from hybridcbm.method.trained import SURE_FROM, Fold, Model, softmax
-from hybridcbm.runtime.memo import Memo
-from hybridcbm.store.loading import load_model
+from hybridcbm.runtime.cache import Memo
+from hybridcbm.store.checkpoint import load_model
 
 HIDDEN_A_SET = 40
 STRANGERS = ("animals", "birds", "coffee", "coco/pictures", "grocery", "tiles/pictures")

@@ -15,9 +15,8 @@ import pandas as pd
 from fields import field, pipeline, print_rows
 
 from hybridcbm import Config
-from hybridcbm.method.accuracy import accuracy_of
+from hybridcbm.method.accuracy import accuracy_of, for_the_figure
 from hybridcbm.method.explanation import explain, sights
-from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.method.trained import Model
 
 NEAR = 0.04

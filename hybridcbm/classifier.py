@@ -17,30 +17,30 @@ from sklearn.exceptions import NotFittedError
 
 from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.config import DEFAULT_BACKBONE, Config, Selection, Solver
-from hybridcbm.data.adding_regions import with_regions_added
 from hybridcbm.data.arrays import as_pictures, dataset_of, label_sets, listing_of, settled
 from hybridcbm.data.concept_labels import read_concept_labels
 from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.embedding import embedded
+from hybridcbm.data.embedding import embedded, with_regions_added
 from hybridcbm.data.growing import settings_to_grow
 from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
-from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.encoders.space import Phrases, as_embeddings
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import match, prompt, some
 from hybridcbm.language.translator.model import find_translator
 from hybridcbm.method.bank import ConceptBank
-from hybridcbm.method.crops import CROPS, crops
+from hybridcbm.method.boxes import over_the_whole
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import as_box
 from hybridcbm.method.explanation import (
+    CROPS,
     Explanation,
     Opinion,
     Sight,
+    crops,
     decision_heat,
     encoded_batches,
     explain,
@@ -48,10 +48,10 @@ from hybridcbm.method.explanation import (
     sights_of,
     with_opinion,
 )
-from hybridcbm.method.notices import own_verdicts
 from hybridcbm.method.pictures import original
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.method.wording import own_verdicts
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device
 from hybridcbm.runtime.sources import Source, with_revision
 from hybridcbm.store import checkpoint

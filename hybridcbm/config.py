@@ -20,7 +20,9 @@ SHORT_NAMES = {
     name: f"{name.replace('/', '-').replace('@336px', '-336')}-quickgelu:openai"
     for name in _OPENAI.split()
 }
-ENCODER_MODES = ("exact", "fast")
+ENCODER_MODES = ("exact", "fast", "half")
+# The dynamic ratios that the paper compares.
+RATIOS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 Selection = Literal["submodular", "random"]
 Solver = Literal["fast", "paper"]

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm.method.accuracy import with_figures
-from hybridcbm.method.held_out import reviewed
+from hybridcbm.method.calibration import reviewed
 from hybridcbm.runtime.files import assets_dir
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

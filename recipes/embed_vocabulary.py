@@ -18,5 +18,5 @@ if __name__ == "__main__":
     vocabulary.STORED.write(
         vocabulary.FOLDER,
         {"space": encoder.space.identity, "phrases": phrases},
-        {"vocabulary": {"vectors": vocabulary.knowing_it(Embedder(encoder)).phrases(phrases)}},
+        {"vocabulary": {"vectors": vocabulary.with_vocabulary(Embedder(encoder)).phrases(phrases)}},
     )

@@ -15,7 +15,7 @@ from hybridcbm.language.classes import words
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.method.trained import softmax
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 ASSETS = ROOT / "assets"
 

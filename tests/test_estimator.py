@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.data.name_check import warn_of_contradicted_names
+from hybridcbm.data.dataset import warn_of_contradicted_names
 from hybridcbm.encoders.space import unit
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.store import checkpoint

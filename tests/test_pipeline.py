@@ -9,8 +9,8 @@ from hybridcbm import HybridCBM, load_backbone
 from hybridcbm.encoders import registry
 from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.method.accuracy import accuracy_of
-from hybridcbm.store.loading import load_model
-from hybridcbm.ui.actions import training
+from hybridcbm.store.checkpoint import load_model
+from hybridcbm.ui.places import training
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def edit(arguments: Namespace) -> None:
 
     from hybridcbm.cli.data import open_classifier, report_skipped
     from hybridcbm.method.accuracy import accuracy_of, change_line
-    from hybridcbm.method.notices import verdict_line
+    from hybridcbm.method.wording import verdict_line
     from hybridcbm.store import checkpoint
     from hybridcbm.workbench import reporting
     from hybridcbm.workbench.sorting import pictures_under

@@ -16,11 +16,11 @@ from hybridcbm.cli.data import (
     read_data,
     reporting_to,
 )
-from hybridcbm.cli.flags.reproducing import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
+from hybridcbm.cli.reproduce_flags import DEFAULT_DATA, EXPERIMENTS, PICTURE_JUDGE, TEXT_JUDGE
 from hybridcbm.config import Config
-from hybridcbm.data.datasets.catalogue import named_set, paper_settings
+from hybridcbm.data.catalogue import named_set, paper_settings
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.llm.registry import language_model
+from hybridcbm.language.llm import language_model
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.research.baselines import METHODS
 from hybridcbm.research.experiments import Plan, run_experiment

@@ -146,7 +146,7 @@ def _fit(
     from hybridcbm.cli import data
     from hybridcbm.data.dataset import warn_of_unequal_classes
     from hybridcbm.data.growing import settings_to_grow
-    from hybridcbm.method.notices import report_on_phrases
+    from hybridcbm.method.wording import report_on_phrases
     from hybridcbm.workbench.sharing import public_encoder
 
     model = dataset = None

@@ -17,13 +17,12 @@ from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture, side_for, tile_boxes
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, Reference, as_embeddings, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.accuracy import paired_change
+from hybridcbm.method.accuracy import for_choosing, paired_change
 from hybridcbm.method.data import FEW_PICTURES, SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.fitting import Fitter
-from hybridcbm.method.held_out import for_choosing
 from hybridcbm.method.pictures import FeatureSet, id_of, objects
-from hybridcbm.method.reference import reference_for
+from hybridcbm.method.presence import reference_for
 from hybridcbm.method.regions import Projection
 from hybridcbm.runtime.processes import Runtime
 

@@ -52,7 +52,7 @@ def with_candidates(
     counts = [len(set(candidates.by_code.get(known.code, ()))) for known in classes]
     bare = [] if candidates.general else [label for label, n in enumerate(counts) if n == 0]
     _describe(data, counts, [*bare, *suggested_before], len(candidates.general), config)
-    embedder = vocabulary.knowing_it(embedder)
+    embedder = vocabulary.with_vocabulary(embedder)
     # Processes may round otherwise, and all must go on with the same phrases.
     agreed, suggested = embedder.processes.on_main, {}
     if bare:

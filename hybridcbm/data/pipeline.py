@@ -12,7 +12,7 @@ from hybridcbm.config import Config
 from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.class_matching import merged_classes, report_on_classes
 from hybridcbm.data.concept_labels import with_lessons
-from hybridcbm.data.dataset import Dataset, trainable
+from hybridcbm.data.dataset import Dataset, trainable, warn_of_contradicted_names
 from hybridcbm.data.embedding import (
     fit_projection,
     labelled,
@@ -23,7 +23,6 @@ from hybridcbm.data.embedding import (
 )
 from hybridcbm.data.gathering import with_candidates, with_earlier_phrases
 from hybridcbm.data.growing import Twins, joined_to, with_relabels
-from hybridcbm.data.name_check import warn_of_contradicted_names
 from hybridcbm.data.readers.groups import NO_RULE, with_remembered_groups
 from hybridcbm.data.readers.listing import Listing, Skipped
 from hybridcbm.data.splits import UNPLACED, Pool, placed, report_copies
@@ -36,13 +35,12 @@ from hybridcbm.language.translator.model import Translator, find_translator
 from hybridcbm.method.accuracy import with_figures
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.fitting import Fitter, warn_of_pictures_left_behind
-from hybridcbm.method.notices import report_on_phrases
+from hybridcbm.method.fitting import Fitter, warn_of_pictures_left_behind, zero_shot_model
 from hybridcbm.method.pictures import FeatureSet, joined
-from hybridcbm.method.reference import reference_for
+from hybridcbm.method.presence import reference_for
 from hybridcbm.method.regions import Projection
 from hybridcbm.method.trained import Model
-from hybridcbm.method.zero_shot import zero_shot_model
+from hybridcbm.method.wording import report_on_phrases
 from hybridcbm.runtime.progress import silent
 
 log = logging.getLogger(__name__)

@@ -59,7 +59,7 @@ class EmbeddingSpace:
 
 
 def require_mode(mode: str) -> None:
-    if mode not in (*ENCODER_MODES, "half"):  # FORWARD (it belongs in config.py)
+    if mode not in ENCODER_MODES:
         raise HybridCBMError(f"The encoder's mode must be exact, fast or half, not {mode!r}.")
 
 

@@ -92,7 +92,7 @@ def embedded_ahead(space: EmbeddingSpace) -> Phrases | None:
     return phrases if space.matches(its_space) else None
 
 
-def knowing_it(embedder: Embedder) -> Embedder:
+def with_vocabulary(embedder: Embedder) -> Embedder:
     """The same embedder, which need not embed the vocabulary if that was done ahead."""
     if (ahead := embedded_ahead(embedder.encoder.space)) is None:
         return embedder

@@ -18,7 +18,7 @@ from hybridcbm.method.data import ENOUGH_HELD_OUT, digest_of_data
 from hybridcbm.method.model import Fit
 from hybridcbm.method.pictures import FeatureSet, joined
 from hybridcbm.method.trained import Judged, Model
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 
 NOT_MEASURED = (
     "Accuracy: not measured, since no picture could be held out. That takes a class with two "

@@ -20,10 +20,14 @@ from torch import Tensor
 from hybridcbm.budgets import AMPLE_SIDE, LISTED, PICTURES_AT_ONCE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import (
+    Picture,
+    UnreadablePicture,
+    is_thumbnail,
+    load_picture,
+    side_for,
+)
 from hybridcbm.encoders.space import Encoded, centred, tensor
-from hybridcbm.encoders.thumbnails import is_thumbnail
-from hybridcbm.encoders.tiles import side_for
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import Concept
 from hybridcbm.method.boxes import GRID, box_of_best

@@ -29,8 +29,8 @@ from hybridcbm.method.regions import Layout
 from hybridcbm.method.selection import name_concept, phrase_concept, picked_phrases, static_bank
 from hybridcbm.method.trained import Fold, Model, compact, in_every_fit, static_first
 from hybridcbm.method.training import train_fit
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.runtime.memo import Memo
 from hybridcbm.runtime.processes import Runtime
 
 log = logging.getLogger(__name__)

@@ -145,7 +145,7 @@ def stored_reference(data: TrainingData) -> Reference | None:
 
 def rival_phrases(embedder: Embedder) -> np.ndarray:
     """Unit embeddings of phrases from all over the vocabulary."""
-    embedder = vocabulary.knowing_it(embedder)
+    embedder = vocabulary.with_vocabulary(embedder)
     return unit(embedder.phrases(_rival_texts(), "Embedding the vocabulary")).astype(np.float16)
 
 

@@ -18,7 +18,7 @@ from hybridcbm.method.decisions import Decisions, Kept, key_of_words
 from hybridcbm.method.model import scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
 from hybridcbm.method.regions import Layout, without_directions
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 
 FOLDS = 5
 # A class is studied on this many of its pictures, beside this many others.

@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hybridcbm.encoders.int8 import TOP_LEVEL
+from hybridcbm.encoders.graphs import TOP_LEVEL
 from hybridcbm.encoders.space import Encoded, Reference, centred, directions, tensor
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import REACH

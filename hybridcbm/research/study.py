@@ -21,9 +21,9 @@ from hybridcbm.encoders.base import before_projection
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError, first_line
+from hybridcbm.method.accuracy import for_the_figure
 from hybridcbm.method.data import SPLIT_NAMES, SPLITS, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.held_out import for_the_figure
 from hybridcbm.method.pictures import FeatureSet, objects
 from hybridcbm.method.trained import Model
 from hybridcbm.research.baselines import METHODS
@@ -31,7 +31,7 @@ from hybridcbm.research.tuning import Fitted, Readout, Task
 from hybridcbm.runtime.formats import Format
 from hybridcbm.runtime.training_loop import RESUME
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 from hybridcbm.workbench.evaluation.nec import effective_concepts, predictions_by_nec
 

@@ -15,7 +15,7 @@ from scipy.stats import bootstrap
 from hybridcbm.config import Config
 from hybridcbm.language.classes import spelling
 from hybridcbm.research.study import NotMeasured, Study
-from hybridcbm.runtime import cards
+from hybridcbm.runtime import hub
 
 log = logging.getLogger(__name__)
 # From a data set, and a config with a solver and a seed, to a number, a text, some settings, or
@@ -104,7 +104,7 @@ class Table:
         return [
             f"## {plain(self.name)}, {self.solver} solver",
             plain(" ".join(self._about())),
-            cards.table(["", *map(plain, columns)], lines),
+            hub.table(["", *map(plain, columns)], lines),
             *(f"{number}. {plain(why_not)}" for why_not, number in notes.items()),
             *(f"![{name}]({name})" for name in self.pictures),
         ]

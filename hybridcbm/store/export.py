@@ -18,7 +18,7 @@ from hybridcbm.encoders.graphs import traced
 from hybridcbm.encoders.modes import graph_for_export, outputs_of, preprocessing_of
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method import wording
-from hybridcbm.method.crops import crops as crops_of
+from hybridcbm.method.explanation import crops as crops_of
 from hybridcbm.method.presence import SEEN_FROM, UNSEEN_BELOW
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard

@@ -21,15 +21,21 @@ from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.language.classes import some, spelling
 from hybridcbm.method.accuracy import accuracy_of, as_stored, with_figures
 from hybridcbm.method.bank import Concept, ConceptBank
+from hybridcbm.method.calibration import fit_scope
 from hybridcbm.method.data import FEW_PICTURES, SPLITS, TrainingData
 from hybridcbm.method.decisions import Answers, Decisions, Relabel, Retired, key_of_words
 from hybridcbm.method.fitting import Fitter
-from hybridcbm.method.folds import in_every_fit, with_one_more, without_concepts
 from hybridcbm.method.model import batch_size
 from hybridcbm.method.pictures import FeatureSet, joined
-from hybridcbm.method.scope import Scope, fit_scope
 from hybridcbm.method.selection import name_bank
-from hybridcbm.method.trained import Fold, Model
+from hybridcbm.method.trained import (
+    Fold,
+    Model,
+    Scope,
+    in_every_fit,
+    with_one_more,
+    without_concepts,
+)
 from hybridcbm.runtime.sources import is_path
 from hybridcbm.store.migrations import EarlierGrid
 

@@ -17,7 +17,7 @@ from hybridcbm.method.bank import Concept, ConceptBank, concept_id, with_levels
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.decisions import Kept, Relabel, Retired
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.method.reference import stored_reference
+from hybridcbm.method.presence import stored_reference
 from hybridcbm.method.regions import WIDTH, Grid
 from hybridcbm.method.trained import Model
 

@@ -13,9 +13,9 @@ from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.runtime import hub
-from hybridcbm.runtime.cards import card
 from hybridcbm.runtime.files import assets_dir, digest_of_file, example_photos
 from hybridcbm.runtime.guard import digest_of
+from hybridcbm.runtime.hub import card
 from hybridcbm.store.checkpoint import PICTURE_LIST
 
 EXAMPLES_FOLDER, EXAMPLES_VARIABLE = "examples", "HYBRIDCBM_EXAMPLES"

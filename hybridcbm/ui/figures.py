@@ -15,12 +15,11 @@ from PIL import Image
 from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
-from hybridcbm.method.accuracy import Accuracy, accuracy_of
-from hybridcbm.method.crops import crops
-from hybridcbm.method.held_out import HeldOut, for_the_figure
+from hybridcbm.method.accuracy import Accuracy, HeldOut, accuracy_of, for_the_figure
+from hybridcbm.method.explanation import crops
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.workbench.reporting import data_url
 
 Value = TypeVar("Value")

@@ -15,7 +15,7 @@ from PIL import Image
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.trees import example_pictures
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.eight_bits import unpack
+from hybridcbm.encoders.region_tower import unpack
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.errors import HybridCBMError, first_line

@@ -16,7 +16,7 @@ import gradio as gr
 from pydantic import BaseModel, Json, ValidationError
 
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.ui.jobs import MOMENT
 from hybridcbm.ui.parts import ACTIONS, READ_ONLY_ACTIONS, Drawing, panels, render
 from hybridcbm.ui.places import check, concepts, explain, header, pictures

@@ -13,13 +13,13 @@ from typing import Any
 from hybridcbm.config import Config
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
+from hybridcbm.encoders.pictures import is_thumbnail
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
-from hybridcbm.encoders.thumbnails import is_thumbnail
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method.explanation import Sight, sights
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.processes import Device, Runtime, as_device, encoder_device
 from hybridcbm.runtime.progress import silent
 from hybridcbm.ui.jobs import (

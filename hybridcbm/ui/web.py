@@ -19,7 +19,7 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.accuracy import is_measurable_change
 from hybridcbm.method.explanation import explain
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Cancelled, Job
 from hybridcbm.ui.page import MOST_TABS, Page

@@ -16,9 +16,15 @@ from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import match
 from hybridcbm.limits import LETTERS
 from hybridcbm.method.bank import Concept, ConceptBank, concept_id, with_levels
+from hybridcbm.method.calibration import reviewed
 from hybridcbm.method.data import named_pictures
 from hybridcbm.method.decisions import Kept, Relabel, Removal, Retired
-from hybridcbm.method.folds import (
+from hybridcbm.method.model import scores_of
+from hybridcbm.method.naming import fidelity_of
+from hybridcbm.method.selection import phrase_bank
+from hybridcbm.method.trained import (
+    Fold,
+    Model,
     compact,
     given_to_classes,
     in_every_fit,
@@ -26,12 +32,7 @@ from hybridcbm.method.folds import (
     with_one_more,
     without_concepts,
 )
-from hybridcbm.method.held_out import reviewed
-from hybridcbm.method.model import scores_of
-from hybridcbm.method.naming import fidelity_of
-from hybridcbm.method.notices import warn_of_idle_phrases
-from hybridcbm.method.selection import phrase_bank
-from hybridcbm.method.trained import Fold, Model
+from hybridcbm.method.wording import warn_of_idle_phrases
 
 
 def tidy_phrase(text: str) -> str:

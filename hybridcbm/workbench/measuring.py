@@ -24,8 +24,11 @@ from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, some
 from hybridcbm.method.accuracy import (
+    HeldOut,
     ProbeFigures,
+    Trial,
     accuracy_on,
+    for_the_figure,
     own_probe_accuracy,
     probe_accuracy,
     set_figures,
@@ -34,7 +37,6 @@ from hybridcbm.method.accuracy import (
 from hybridcbm.method.data import SPLITS, picture_names
 from hybridcbm.method.decisions import UNKNOWN, YES, Answers
 from hybridcbm.method.explanation import explain, sights
-from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
 from hybridcbm.method.lessons import chance_of
 from hybridcbm.method.model import Fit, scores_of
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined

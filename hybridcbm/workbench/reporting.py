@@ -20,10 +20,8 @@ from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method import wording
-from hybridcbm.method.accuracy import accuracy_lines
-from hybridcbm.method.crops import crops, cut
-from hybridcbm.method.explanation import Evidence, Explanation
-from hybridcbm.method.held_out import HeldOut, for_the_figure
+from hybridcbm.method.accuracy import HeldOut, accuracy_lines, for_the_figure
+from hybridcbm.method.explanation import Evidence, Explanation, crops, cut
 from hybridcbm.method.pictures import original
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard

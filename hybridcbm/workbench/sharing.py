@@ -13,8 +13,7 @@ from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import BUNDLED, TRANSLATOR, Translator
-from hybridcbm.method.accuracy import NOT_MEASURED, accuracy_of, with_figures
-from hybridcbm.method.held_out import for_the_figure
+from hybridcbm.method.accuracy import NOT_MEASURED, accuracy_of, for_the_figure, with_figures
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.runtime.hub import Repository, card, is_repo, plain, table

@@ -17,8 +17,7 @@ from scipy.stats import rankdata
 from hybridcbm.budgets import LISTED, SAMPLE
 from hybridcbm.data.readers import sorted_folders as layout
 from hybridcbm.data.readers.listing import Skipped
-from hybridcbm.data.readers.sidecars import sidecars
-from hybridcbm.data.readers.trees import is_litter, is_zip, read_tree
+from hybridcbm.data.readers.trees import is_litter, is_zip, read_tree, sidecars
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import SUFFIXES, Packed, Picture, load_picture
 from hybridcbm.encoders.space import unit

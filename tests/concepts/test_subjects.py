@@ -13,8 +13,8 @@ from hybridcbm.data.gathering import find_topics, unseeable
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.language import vocabulary
-from hybridcbm.method.reference import reference_for
-from hybridcbm.store.loading import load_model
+from hybridcbm.method.presence import reference_for
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from hybridcbm.data.readers.source import DataSource
 from hybridcbm.data.splits import grouped
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.store import checkpoint
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 ANIMALS, OWNERS = ("cat", "dog"), ("Ann", "Bo")
 BY_OWNER = {(animal, owner.lower()) for animal in ANIMALS for owner in OWNERS}

@@ -10,7 +10,7 @@ import pytest
 from helpers import COLOURS, labelled_files, refusal, save_textured, succeeds
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench import editing
 
 pytestmark = pytest.mark.slow

@@ -16,9 +16,9 @@ from hybridcbm.data.embedding import embedded, fit_projection
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.method.accuracy import accuracy_of
-from hybridcbm.method.reference import reference_for
+from hybridcbm.method.presence import reference_for
 from hybridcbm.runtime.rows import Rows
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 
 @pytest.fixture(scope="module")

@@ -22,8 +22,8 @@ from hybridcbm import Config, HybridCBM, HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.accuracy import accuracy_of, wilson_interval
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.store.loading import load_model
-from hybridcbm.workbench.model_card import model_card
+from hybridcbm.store.checkpoint import load_model
+from hybridcbm.workbench.sharing import model_card
 
 slow = pytest.mark.slow
 

@@ -13,8 +13,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from hybridcbm import Config, HybridCBMError
 from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.language.llm import language_model
 from hybridcbm.language.llm.base import INSTRUCTION
-from hybridcbm.language.llm.registry import language_model
 from hybridcbm.language.translator.corpus import Corpus
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.model import Head

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from hybridcbm.method.accuracy import HeldOut, Trial, for_the_figure
 from hybridcbm.method.bank import Concept, ConceptBank
-from hybridcbm.method.held_out import HeldOut, Trial, for_the_figure
 from hybridcbm.method.model import Head
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.workbench.evaluation import nec

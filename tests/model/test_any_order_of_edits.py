@@ -10,8 +10,9 @@ from helpers import COLOURS, labelled_files, save_textured, succeeds
 from hybridcbm import HybridCBM, Translator, load_backbone
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.space import unit
+from hybridcbm.method.accuracy import for_choosing
+from hybridcbm.method.calibration import threshold
 from hybridcbm.method.data import named_pictures
-from hybridcbm.method.held_out import for_choosing, threshold
 
 pytestmark = pytest.mark.slow
 NEEDED = 0.8

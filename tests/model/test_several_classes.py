@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from sklearn.model_selection import cross_val_score
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 pytestmark = pytest.mark.slow
 NAMES = sorted(COLOURS)

@@ -12,9 +12,9 @@ from PIL import Image
 from scenes import is_inside, save_streets, street
 
 from hybridcbm import HybridCBM
+from hybridcbm.encoders.pictures import tile_boxes
 from hybridcbm.encoders.region_tower import MOST_SIDE, joined_tiles, mosaic
-from hybridcbm.encoders.tiles import tile_boxes
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

@@ -17,7 +17,7 @@ from hybridcbm import HybridCBM
 from hybridcbm.encoders.space import unit
 from hybridcbm.store import checkpoint
 from hybridcbm.store.checkpoint import load_model
-from hybridcbm.ui.actions import downloads
+from hybridcbm.ui.places import downloads
 
 pytestmark = pytest.mark.slow
 SHADES = COLOURS | {"amber": (230, 180, 20)}

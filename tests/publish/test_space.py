@@ -15,11 +15,10 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 from hybridcbm import HybridCBMError
-from hybridcbm.cli import app
-from hybridcbm.cli.arguments import parser
+from hybridcbm.cli import app, parser
 from hybridcbm.runtime.files import example_photos
 from hybridcbm.store import checkpoint, space_files
-from hybridcbm.ui.examples import encoded_ahead, shown_examples
+from hybridcbm.ui.library import encoded_ahead, shown_examples
 
 
 def test_a_space_is_made_and_then_updated(hub, client, model, tmp_path):

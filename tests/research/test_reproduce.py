@@ -10,7 +10,7 @@ from helpers import COLOURS, ROOT, refusal, run_cli, save_textured, synthetic_da
 from PIL import Image
 
 from hybridcbm import Config
-from hybridcbm.cli.flags.reproducing import EXPERIMENTS
+from hybridcbm.cli.reproduce_flags import EXPERIMENTS
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.pictures import joined
 from hybridcbm.research.baselines import METHODS

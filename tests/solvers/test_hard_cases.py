@@ -10,7 +10,7 @@ from PIL import Image
 from hybridcbm import Config, HybridCBM
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.method.accuracy import for_choosing, for_the_figure
-from hybridcbm.store.loading import load_model
+from hybridcbm.store.checkpoint import load_model
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -108,7 +108,7 @@ def test_a_killed_run_cannot_be_trained_on_and_can_be_repeated(
 ):
     words = ["sort", str(trained_with_regions), str(pile), "--out", str(tmp_path)]
     die = "os.utime = lambda *_, **__: os.kill(os.getpid(), 9)"
-    code = f"import os, hybridcbm.cli.sort; {die}; hybridcbm.cli.main({words})"
+    code = f"import os, hybridcbm.cli, hybridcbm.classifier; {die}; hybridcbm.cli.main({words})"
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
     assert "did not finish" in refusal("train", "--data", tmp_path, "--dry-run")
     assert run_cli(*words).code == 0

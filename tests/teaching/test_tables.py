@@ -6,7 +6,7 @@ from helpers import refusal, run_cli
 from marked import save_labelled
 
 from hybridcbm import HybridCBM
-from hybridcbm.method.held_out import for_the_figure
+from hybridcbm.method.accuracy import for_the_figure
 from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 

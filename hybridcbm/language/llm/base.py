@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import Picture
-from hybridcbm.encoders.pictures import Picture as PictureFile  # noqa: F401  FORWARD
 from hybridcbm.runtime.cache import Cache, key_of
 
 Verdict = bool | None

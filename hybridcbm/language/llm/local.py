@@ -19,7 +19,7 @@ from hybridcbm.language.llm.base import (
     LanguageModel,
     picture_digest,
 )
-from hybridcbm.runtime.memo import Memo
+from hybridcbm.runtime.cache import Memo
 
 NEW_TOKENS = 160
 _BATCH = 16

@@ -15,10 +15,9 @@ from tokenizers import Tokenizer
 from hybridcbm.encoders.space import EmbeddingSpace, Phrases, as_embeddings, unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.decoder import Phrasing, PrefixDecoder, Shape, Speller
-from hybridcbm.runtime.cards import card, plain, table
 from hybridcbm.runtime.files import assets_dir
 from hybridcbm.runtime.formats import Arrays, Format
-from hybridcbm.runtime.hub import Repository
+from hybridcbm.runtime.hub import Repository, card, plain, table
 from hybridcbm.runtime.sources import is_path, lasting_name, locate, with_revision
 
 BUNDLED = "translator"

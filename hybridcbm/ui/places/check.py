@@ -13,8 +13,7 @@ import numpy as np
 
 from hybridcbm.budgets import A_PAGE, LISTED_IN_A_REPORT, PICTURES_SHOWN, THUMBNAIL_SIDE
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.accuracy import NOT_MEASURED, accuracy_of
-from hybridcbm.method.held_out import HeldOut
+from hybridcbm.method.accuracy import NOT_MEASURED, HeldOut, accuracy_of
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures

@@ -9,7 +9,7 @@ import numpy as np
 from hybridcbm.budgets import A_PAGE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import words
-from hybridcbm.method import notices
+from hybridcbm.method import wording
 from hybridcbm.method.accuracy import accuracy_of, change_line
 from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
@@ -46,7 +46,7 @@ def draw(visit: Visit) -> Drawing:
 
     def verdicts() -> list[str]:
         problem = visit.pipeline(None, needs_encoder=False).problem(model)
-        return list(map(notices.verdict_line, notices.own_verdicts(problem, model)))
+        return list(map(wording.verdict_line, wording.own_verdicts(problem, model)))
 
     return render(
         "concepts",

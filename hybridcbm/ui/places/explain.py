@@ -11,17 +11,16 @@ import numpy as np
 from hybridcbm.budgets import LEADING_REASONS, PICTURES_SHOWN
 from hybridcbm.data.readers.listing import Example, Skipped
 from hybridcbm.encoders.pictures import Packed, UnreadablePicture, load_picture
-from hybridcbm.encoders.places import over_the_whole
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import require_at_most
 from hybridcbm.method import wording
-from hybridcbm.method.crops import cut
-from hybridcbm.method.explanation import Evidence, Opinion, explain
+from hybridcbm.method.boxes import over_the_whole
+from hybridcbm.method.explanation import Evidence, Opinion, cut, explain
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.files import example_photos
-from hybridcbm.runtime.memo import Memo
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.library import mark_of

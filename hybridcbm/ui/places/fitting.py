@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hybridcbm.config import Config
+from hybridcbm.config import RATIOS, Config
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.accuracy import change_line
 from hybridcbm.method.trained import Model
-from hybridcbm.published_settings import RATIOS
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.parts import action

@@ -11,7 +11,7 @@ from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language import vocabulary
 from hybridcbm.limits import require_at_most
-from hybridcbm.method.crops import CROPS
+from hybridcbm.method.explanation import CROPS
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import duration
 from hybridcbm.ui.parts import Drawing, action, camera, counted, label_of, paged, panels, render
@@ -119,7 +119,7 @@ def _matches(visit: Visit, card: Card) -> list[tuple[str, list[Any]]] | None:
             [*paths.items()],
         )
         pictures = unit(embedder.readable_pictures(list(paths.values())).vectors)
-        phrases = unit(vocabulary.knowing_it(embedder).phrases(card.phrases))
+        phrases = unit(vocabulary.with_vocabulary(embedder).phrases(card.phrases))
         best = np.argsort(-(phrases @ pictures.T))[:, :CROPS]
         return [
             (text, [listed[at] for at in own]) for text, own in zip(card.phrases, best, strict=True)

@@ -25,8 +25,8 @@ from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.limits import MB
 from hybridcbm.method.pictures import objects
 from hybridcbm.method.trained import Model
+from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.files import replacing
-from hybridcbm.runtime.memo import Memo
 from hybridcbm.store import checkpoint
 from hybridcbm.store.checkpoint import load_model
 

@@ -16,7 +16,8 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.held_out import for_choosing, review_table
+from hybridcbm.method.accuracy import for_choosing
+from hybridcbm.method.calibration import review_table
 from hybridcbm.method.pictures import objects
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench.audit import wording

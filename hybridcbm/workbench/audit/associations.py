@@ -11,10 +11,10 @@ from scipy.stats import fisher_exact
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from hybridcbm.budgets import SAMPLE
-from hybridcbm.data.readers.labels import says_unlabelled
+from hybridcbm.data.readers.listing import is_placeholder
 from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.encoders.space import centred, tensor
-from hybridcbm.method.held_out import HeldOut
+from hybridcbm.method.accuracy import HeldOut
 from hybridcbm.method.model import batch_size, best_mean
 from hybridcbm.method.pictures import original
 from hybridcbm.method.presence import BLOCK_REACH, PresenceCheck, stored_blocks
@@ -167,7 +167,7 @@ def _association(values: pd.Series, held_out: HeldOut) -> tuple[dict[str, Any], 
 def _categories(cells: pd.Series) -> pd.Series:
     """The cells, with numbers and dates that seldom repeat in bands. No value is a value too."""
     values = cells.fillna("").str.strip()
-    values = values.mask(values.map(says_unlabelled), "")
+    values = values.mask(values.map(is_placeholder), "")
     if values.nunique() <= len(values) / 4:
         return values
     numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")

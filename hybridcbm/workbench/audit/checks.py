@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.method.accuracy import HeldOut, Trial, for_choosing
 from hybridcbm.method.decisions import Box
-from hybridcbm.method.held_out import HeldOut, Trial, for_choosing
 from hybridcbm.method.problem import FOLDS
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench.audit.study import Study, Suspect

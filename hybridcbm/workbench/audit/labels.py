@@ -10,8 +10,8 @@ from sklearn.metrics import confusion_matrix
 from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN, SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.encoders.space import unit
+from hybridcbm.method.accuracy import HeldOut, Trial
 from hybridcbm.method.data import FEW_PICTURES, SPLIT_NAMES, named_pictures, picture_names
-from hybridcbm.method.held_out import HeldOut, Trial
 from hybridcbm.method.pictures import original
 from hybridcbm.workbench.audit.checks import (
     Evidence,

@@ -19,9 +19,9 @@ from hybridcbm.config import Config
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.language import vocabulary
 from hybridcbm.method.bank import REACH
-from hybridcbm.method.crops import cut
 from hybridcbm.method.data import SPLITS
 from hybridcbm.method.discovery import starting_bank
+from hybridcbm.method.explanation import cut
 from hybridcbm.method.model import best_mean
 from hybridcbm.method.problem import STUDIED, Problem
 from hybridcbm.method.regions import WIDTH
@@ -263,7 +263,7 @@ def why_foreign(study: Study, suspect: Suspect) -> str | None:
         return "trait"
     if suspect.kind == "border":
         return "border"
-    embedder, photos = vocabulary.knowing_it(study.embedder), list(suspect.cells)
+    embedder, photos = vocabulary.with_vocabulary(study.embedder), list(suspect.cells)
     prompts = map(vocabulary.subject_prompt, [*_ADDITIONS, *vocabulary.subjects()])
     answers = np.concatenate([study.model.data.class_vectors, embedder.phrases(list(prompts))])
     crops = [

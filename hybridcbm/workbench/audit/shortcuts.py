@@ -14,8 +14,8 @@ from scipy import ndimage
 from scipy.stats import binom
 
 from hybridcbm.budgets import PICTURES_SHOWN
-from hybridcbm.encoders.places import box_of_best
 from hybridcbm.method.bank import REACH
+from hybridcbm.method.boxes import box_of_best
 from hybridcbm.method.data import picture_names
 from hybridcbm.method.regions import WIDTH
 from hybridcbm.method.trained import SURE_FROM, softmax

@@ -20,8 +20,8 @@ from hybridcbm.data.embedding import embedded, fit_projection, with_regions
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.method.accuracy import for_choosing
 from hybridcbm.method.decisions import Box
-from hybridcbm.method.held_out import for_choosing
 from hybridcbm.method.lessons import middle_and_rim
 from hybridcbm.method.pictures import FeatureSet, joined, original
 from hybridcbm.method.regions import WIDTH, Grid, Projection, from_bytes

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from hybridcbm.method.accuracy import HeldOut
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.decisions import UNKNOWN, Decisions
-from hybridcbm.method.held_out import HeldOut
 from hybridcbm.method.lessons import answers_about, chance_of, scores_for
 
 ORDERS = ("least sure", "random")

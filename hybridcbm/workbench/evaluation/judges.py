@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.llm.base import LanguageModel, PictureFile, Verdict
-from hybridcbm.language.llm.registry import language_model
+from hybridcbm.language.llm import language_model
+from hybridcbm.language.llm.base import LanguageModel, Verdict
 
 
 @dataclass(frozen=True)
 class PictureJudge:
     model: LanguageModel
 
-    def confirms(self, picture: PictureFile, phrases: Sequence[str]) -> list[Verdict]:
+    def confirms(self, picture: Picture, phrases: Sequence[str]) -> list[Verdict]:
         """Yes, no or None for each phrase."""
         # The phrase comes last, so that a local model reads the rest once for all phrases.
         questions = [f'Is this description of the picture correct: "{text}"?' for text in phrases]

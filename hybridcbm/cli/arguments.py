@@ -1,1 +1,0 @@
-from hybridcbm.cli import parser  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from hybridcbm.classifier import HybridCBM  # noqa: F401  FORWARD

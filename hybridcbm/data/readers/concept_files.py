@@ -1,1 +1,0 @@
-from hybridcbm.data.candidates import read_concept_file  # noqa: F401  FORWARD

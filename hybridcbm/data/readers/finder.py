@@ -1,1 +1,0 @@
-from hybridcbm.data.readers.trees import Finder  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from hybridcbm.data.readers.trees import sidecars  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from hybridcbm.data.gathering import samples_of  # noqa: F401  FORWARD

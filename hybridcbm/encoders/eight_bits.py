@@ -1,1 +1,0 @@
-from hybridcbm.encoders.region_tower import unpack  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from hybridcbm.method.fitting import zero_shot_model  # noqa: F401  FORWARD

@@ -1,1 +1,0 @@
-from hybridcbm.runtime.cache import Memo  # noqa: F401  FORWARD

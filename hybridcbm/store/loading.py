@@ -1,1 +1,0 @@
-from hybridcbm.store.checkpoint import load_model  # noqa: F401  FORWARD

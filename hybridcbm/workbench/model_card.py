@@ -1,1 +1,0 @@
-from hybridcbm.workbench.sharing import model_card  # noqa: F401  FORWARD
