@@ -16,7 +16,7 @@ from plantings import FAULTS, Fault
 
 from hybridcbm import Config, load_backbone
 from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.embedding import embedded
+from hybridcbm.data.embedding import embed_pictures
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
@@ -75,7 +75,7 @@ def shortcuts(folder: Path, pipeline: Pipeline, arguments: argparse.Namespace) -
     names, config = list(train), Config(regions=not arguments.no_regions)
 
     def answers(model: Model, pictures: list) -> np.ndarray:
-        logits = model.logits(embedded(pictures, pipeline.embedder, model.data.projection))
+        logits = model.logits(embed_pictures(pictures, pipeline.embedder, model.data.projection))
         return np.array(model.data.class_codes)[logits.argmax(1)]
 
     def accuracy(model: Model) -> float:

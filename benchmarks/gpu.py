@@ -27,7 +27,7 @@ from torchvision.datasets import ImageFolder
 
 from hybridcbm import HybridCBM, load_backbone
 from hybridcbm.config import DEFAULT_BACKBONE
-from hybridcbm.data.embedding import embedded, fit_projection, unembedded
+from hybridcbm.data.embedding import embed_pictures, fit_projection, rows_of_files
 from hybridcbm.encoders.base import Encoder, PicturePass
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.modes import in_half_mode, resized_bytes
@@ -50,7 +50,7 @@ def encode(encoder: Encoder, files: list[Path], projection=None) -> None:
         embedder = Embedder(encoder, folder=Path(folder))
         keys = embedder.identify(files)
         projection = projection or fit_projection(
-            unembedded(files, keys), embedder, reference_for(embedder)
+            rows_of_files(files, keys), embedder, reference_for(embedder)
         )
         embedder.readable_pictures(files, reduction=projection, keys=keys)
 
@@ -58,7 +58,9 @@ def encode(encoder: Encoder, files: list[Path], projection=None) -> None:
 def ceiling(exact: Encoder, files: list[Path]) -> None:
     """By the CPU time of this process and of its workers, so it holds for any number of cores."""
     embedder, some = Embedder(exact), files[:32]
-    projection = fit_projection(embedded(some, embedder, None), embedder, reference_for(embedder))
+    projection = fit_projection(
+        embed_pictures(some, embedder, None), embedder, reference_for(embedder)
+    )
     outputs = [own.cpu() for own in exact.embed(next(exact.decode(some)).pixels, True)]
     free = copy(exact)
     free.device = torch.device("cpu")

@@ -17,12 +17,12 @@ from fields import FIVE, field, in_folds, pipeline, print_rows
 from places import ON_THE_THING, hiding_counts
 
 from hybridcbm import Config
-from hybridcbm.data.embedding import embedded
+from hybridcbm.data.embedding import embed_pictures
 from hybridcbm.encoders.space import directions, unit
-from hybridcbm.method.accuracy import accuracy_of, for_the_figure
+from hybridcbm.method.accuracy import accuracy_of, held_out_for_accuracy
 from hybridcbm.method.explanation import Evidence, explain, sights
 from hybridcbm.method.problem import FOLDS
-from hybridcbm.method.selection import restates
+from hybridcbm.method.selection import restates_class
 from hybridcbm.method.trained import SURE_FROM, Fold, Model, softmax
 from hybridcbm.runtime.cache import Memo
 from hybridcbm.store.checkpoint import load_model
@@ -65,7 +65,9 @@ def on_the_thing(data: Path, config: Config, seeds: int) -> list[float]:
 def only_restates(model: Model, evidence: Evidence) -> bool:
     name = directions(model.bank.name_vectors[[evidence.index]], model.data.reference)
     label = evidence.concept.classes[0]
-    return evidence.concept.is_class_name or bool(restates(pipeline().problem(model), label, name))
+    return evidence.concept.is_class_name or bool(
+        restates_class(pipeline().problem(model), label, name)
+    )
 
 
 def accuracy(arguments: argparse.Namespace) -> None:
@@ -165,7 +167,7 @@ def strangers(arguments: argparse.Namespace) -> None:
     flowers, rng = data.splits["train"], np.random.default_rng(0)
     files = [sorted((arguments.data / name).rglob("*.jpg")) for name in STRANGERS]
     others = [
-        embedded(list(rng.choice(own, 40, False)), embedder, data.projection) for own in files
+        embed_pictures(list(rng.choice(own, 40, False)), embedder, data.projection) for own in files
     ]
     shares = []
     for seed in range(5 * arguments.seeds):
@@ -186,11 +188,11 @@ def empty_frames(arguments: argparse.Namespace) -> None:
         field(arguments.data / "traps"),
         sorted((arguments.data / "traps" / "empty").iterdir()),
     )
-    frames = embedded(files, pipeline().embedder, data.projection)
+    frames = embed_pictures(files, pipeline().embedder, data.projection)
 
     def row(title: str, given: np.ndarray) -> list[object]:
         model = pipeline().fit(replace(data, others=frames.take(given) or None), Config())
-        asked, held_out = frames.take(~given), for_the_figure(model)
+        asked, held_out = frames.take(~given), held_out_for_accuracy(model)
         is_sure = (softmax(model.logits(asked)).max(1) >= SURE_FROM) & ~model.needs_review(asked)
         refused = 100 * held_out.judged().out_of_scope.mean()
         return [

@@ -15,7 +15,7 @@ import pandas as pd
 from fields import field, pipeline, print_rows
 
 from hybridcbm import Config
-from hybridcbm.method.accuracy import accuracy_of, for_the_figure
+from hybridcbm.method.accuracy import accuracy_of, held_out_for_accuracy
 from hybridcbm.method.explanation import explain, sights
 from hybridcbm.method.trained import Model
 
@@ -27,7 +27,7 @@ def gaps_to_the_boxes(model: Model, folder: Path) -> Iterator[float]:
     table = pd.read_csv(folder / "boxes.csv")
     table["name"] = table["picture"].map(lambda path: Path(path).name)
     boxes = table.groupby(["name", "label"])[["left", "top", "right", "bottom"]]
-    for fit, _, pictures in for_the_figure(model).trials:
+    for fit, _, pictures in held_out_for_accuracy(model).trials:
         blank = np.zeros((len(fit.bank), model.data.space.width), np.float32)
         bank = replace(fit.bank, vectors=blank, name_vectors=blank)
         fold = replace(model, bank=bank, head=fit.head)

@@ -15,12 +15,11 @@ from PIL import Image
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.config import DEFAULT_BACKBONE, Config, Selection, Solver
-from hybridcbm.data.arrays import as_pictures, dataset_of, label_sets, listing_of, settled
+from hybridcbm.data.arrays import as_pictures, dataset_of, label_sets, listing_of, materialise
 from hybridcbm.data.concept_labels import read_concept_labels
 from hybridcbm.data.dataset import Dataset
-from hybridcbm.data.embedding import embedded, with_regions_added
+from hybridcbm.data.embedding import embed_pictures, with_regions_added
 from hybridcbm.data.growing import settings_to_grow
 from hybridcbm.data.pipeline import Pipeline, translator_of
 from hybridcbm.encoders.base import Encoder
@@ -29,7 +28,7 @@ from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.encoders.registry import EncoderCache
 from hybridcbm.encoders.space import Phrases, as_embeddings
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import match, prompt, some
+from hybridcbm.language.classes import first_few, match, prompt
 from hybridcbm.language.translator.model import find_translator
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.boxes import over_the_whole
@@ -48,7 +47,7 @@ from hybridcbm.method.explanation import (
     sights_of,
     with_opinion,
 )
-from hybridcbm.method.pictures import original
+from hybridcbm.method.pictures import ROWS_AT_ONCE, original_file
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import own_verdicts
 from hybridcbm.runtime.cache import Memo
@@ -59,7 +58,7 @@ from hybridcbm.store.checkpoint import load_model
 from hybridcbm.store.export import export
 from hybridcbm.store.torch_module import TorchModule
 from hybridcbm.workbench import editing, reporting, sorting, teaching
-from hybridcbm.workbench.audit import audit, dismissed
+from hybridcbm.workbench.audit import audit, dismiss_findings
 from hybridcbm.workbench.audit.repair import repair, repair_lines
 from hybridcbm.workbench.evaluation import judges
 from hybridcbm.workbench.measuring import Report, evaluate_held_out, evaluate_listing
@@ -100,7 +99,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     about : What the pictures are of, such as "coffee leaves". By default it is worked out.
     translator : The folder or Hub id of what names dynamic concepts, if not the bundled one.
     check_names : Whether the translator writes new names. By default it does, given pictures.
-    encoder_mode : "exact", or "fast" for 8-bit arithmetic on a CPU. By default the data decide.
+    encoder_mode : "exact", "fast" (8 bits, on a CPU) or "half" (on CUDA). By default it is chosen.
     device : Such as "cpu" or "cuda:1". By default it is the best there is.
     ratio : The share of a class's concepts that are dynamic.
     per_class : How many concepts a class gets.
@@ -165,7 +164,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         config = Config(**{field.name: getattr(self, field.name) for field in fields(Config)})
         dataset, labels = dataset_of(
-            settled(X), y, groups, self.classes, self.candidates, config, self._loaded
+            materialise(X), y, groups, self.classes, self.candidates, config, self._loaded
         )
         if self._fitted and (edits := self._fitted.decisions.count):
             log.warning(
@@ -210,7 +209,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         With `crops`, it also holds crops of the training pictures, which show each concept.
         """
-        export(self._model, self._encoder, Path(folder), crops)
+        export(self._model, self._encoder, Path(folder), crops, self._runtime.progress)
 
     def to_torch(self) -> TorchModule:
         """A frozen module with its own weights, from a batch of pixels to `(scores, logits)`."""
@@ -289,7 +288,9 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
             for given in label_sets(y, labels) or [[label] for label in y]
         ]
         if all(indices == {None} for indices in truth):
-            raise HybridCBMError(f"y has none of the model's classes, which are {some(labels)}.")
+            raise HybridCBMError(
+                f"y has none of the model's classes, which are {first_few(labels)}."
+            )
         pairs = zip(truth, self._model.found(self._logits(X)), strict=True)
         is_right = [indices == set(np.flatnonzero(found)) for indices, found in pairs]
         return float(np.average(is_right, weights=sample_weight))
@@ -383,7 +384,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def rename_concept(self, concept: Which, name: str) -> Self:
         """A model that predicts the same, and keeps the concept under this name in later fits."""
         index = self._concept(concept)
-        return self._with(editing.renamed(self._pipeline(), self._model, index, name))
+        return self._with(editing.rename_concept(self._pipeline(), self._model, index, name))
 
     def remove_concepts(self, *concepts: Which, of: Which | None = None) -> Self:
         """A model without these concepts, now or in later fits. Call `refit_head` next.
@@ -394,7 +395,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         indices = [at for name in concepts for at in _find_all(name, bank.texts, "concept")]
         if label is not None and not (indices := [i for i in indices if label in bank[i].classes]):
             raise HybridCBMError(f"{of!r} has none of these concepts.")
-        return self._with(editing.without(self._model, indices, label))
+        return self._with(editing.remove_concepts(self._model, indices, label))
 
     def add_concept(self, phrase: str, *classes: Which) -> Self:
         """A model with this static concept, which has no weight until you call `refit_head`.
@@ -402,7 +403,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         It belongs to these classes, or else to those whose pictures show it most.
         """
         labels = list(map(self._class, classes))
-        return self._with(editing.with_phrase(self._pipeline(), self._model, phrase, labels))
+        return self._with(editing.add_phrase(self._pipeline(), self._model, phrase, labels))
 
     def teach_concept(self, name: Which, present: Iterable[Shown], absent: Iterable[Shown]) -> Self:
         """A model with a concept that is learnt from pictures with it and pictures without it.
@@ -415,7 +416,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         sides = _as_list(present), _as_list(absent)
         for side in sides:
             self._pictures([shown[0] if isinstance(shown, tuple) else shown for shown in side])
-        return self._with(teaching.taught(self._pipeline(), self._model, concept, *sides))
+        return self._with(teaching.teach_concept(self._pipeline(), self._model, concept, *sides))
 
     def to_ask_about(
         self, concept: Which, X: Inputs | None = None, count: int = 8
@@ -424,13 +425,13 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         data, index = self._model.data, self._concept(concept)
         pictures = data.splits["train"]
         if X is not None:
-            pictures = embedded(self._pictures(X), self._embedder(), data.projection)
-        rows = teaching.worth_asking(self._model, index, pictures, count)
-        return [file for row in rows if (file := original(pictures, row)) is not None]
+            pictures = embed_pictures(self._pictures(X), self._embedder(), data.projection)
+        rows = teaching.most_uncertain(self._model, index, pictures, count)
+        return [file for row in rows if (file := original_file(pictures, row)) is not None]
 
     def refit_head(self) -> Self:
         """A model with the same concepts, whose weights are fitted again."""
-        return self._with(editing.with_new_weights(self._pipeline(), self._model))
+        return self._with(editing.refit_head(self._pipeline(), self._model))
 
     def refit(self, **settings: Any) -> Self:
         """A model trained afresh on the stored pictures, with your edits and these `Config` fields.
@@ -463,7 +464,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
         if out is not None:
             sorting.require_free(Path(out))
         pictures, others = sorting.pictures_under(self._pictures(X))
-        pile = sorting.look_at(self._model, pictures, self._embedder())
+        pile = sorting.score_pile(self._model, pictures, self._embedder())
         if out is None:
             return sorting.suggestions(pile)
         return sorting.write_folders(pile, Path(out), others, self._runtime.progress)
@@ -471,7 +472,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
     def to_label_next(self, X: Inputs, count: int = 10) -> list[Picture]:
         """A varied list of the pictures whose labels would teach the model most, the best first."""
         pictures, _ = sorting.pictures_under(self._pictures(X))
-        pile = sorting.look_at(self._model, pictures, self._embedder())
+        pile = sorting.score_pile(self._model, pictures, self._embedder())
         return [pictures[at] for at in sorting.to_label_next(pile, count)]
 
     # The audit
@@ -521,7 +522,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def dismiss(self, *findings: Finding) -> Self:
         """The same model, whose later audits neither report nor repair these findings or ids."""
-        return self._with(dismissed(self._model, map(_id_of, findings)))
+        return self._with(dismiss_findings(self._model, map(_id_of, findings)))
 
     # What follows is private to the package. The command line uses some of it.
 
@@ -591,7 +592,7 @@ class HybridCBM(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _inputs(self, X: Any) -> list[Picture] | np.ndarray:
         """A list of pictures, or else an array of embeddings that suit the model."""
-        X = settled(X)
+        X = materialise(X)
         if (pictures := as_pictures(X)) or (isinstance(X, Sized) and len(X) == 0):
             return pictures or []
         if self.has_regions:
@@ -687,7 +688,7 @@ def _as_list(values: Any) -> list[Any]:
 def _find_all(which: Which, names: Sequence[str], what: str) -> list[int]:
     """The indices with this text, or this one index."""
     if not (found := [index for index, name in enumerate(names) if which in (index, name)]):
-        raise HybridCBMError(f"The model has no {what} {which!r}. It has {some(names)}.")
+        raise HybridCBMError(f"The model has no {what} {which!r}. It has {first_few(names)}.")
     return found
 
 

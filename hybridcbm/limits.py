@@ -19,8 +19,10 @@ SAMPLE_PICTURES = 9
 CATEGORIES = 30
 # Of a phrase, or of the name of a class or a project.
 LETTERS = 200
-# A message names this many of the things that it is about.
-LISTED = 10
+# A message names this many of the things that it is about, and a report this many.
+LISTED, LISTED_IN_A_REPORT = 10, 50
+# The pictures that illustrate one thing.
+PICTURES_SHOWN = 8
 
 
 def require_at_most(count: int, most: int, what: str, where: object) -> None:

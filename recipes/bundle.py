@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm.method.accuracy import with_figures
-from hybridcbm.method.calibration import reviewed
+from hybridcbm.method.calibration import with_review_threshold
 from hybridcbm.runtime.files import assets_dir
 from hybridcbm.store import checkpoint
 from hybridcbm.store.checkpoint import load_model
@@ -24,5 +24,5 @@ if __name__ == "__main__":
     # To keep the assets small. The test split gives the accuracy, so the folds can go.
     halves = {name: getattr(model.bank, name).astype(np.float16) for name in ("probes", "vectors")}
     bank = replace(model.bank, **halves)
-    model = reviewed(replace(model, bank=bank, folds=()))
+    model = with_review_threshold(replace(model, bank=bank, folds=()))
     checkpoint.save(with_figures(model), assets_dir() / arguments.name)

@@ -35,7 +35,7 @@ def main() -> None:
         if cosine < LEAST_COSINE:
             raise SystemExit(f"{pack} was not embedded by this encoder.")
         rows = zip(map(picture_key, paths), map(bytes, vectors.astype("<f2")), strict=True)
-        Cache.of_embeddings(encoder.fingerprint).write(dict(rows))
+        Cache("embeddings", encoder.fingerprint).write(dict(rows))
 
 
 if __name__ == "__main__":

@@ -35,8 +35,7 @@ from hybridcbm.encoders.embedder import Embedder, picture_key
 from hybridcbm.language.translator.model import TRANSLATOR
 from hybridcbm.runtime import training_loop
 from hybridcbm.runtime.formats import Format
-from hybridcbm.store import checkpoint
-from hybridcbm.store.checkpoint import CHECKPOINT
+from hybridcbm.store import CHECKPOINT, checkpoint
 
 tqdm.monitor_interval = 0
 training_loop._SECONDS_BETWEEN_SAVES = 0.01  # These runs last about a second.
@@ -153,7 +152,7 @@ def is_partial(path: Path) -> bool:
 def embedding(encoder: Path, pictures: list[Path], times: int) -> str:
     embedder = Embedder(load_backbone(encoder))
     cache, keys = (
-        Cache.of_embeddings(embedder.encoder.fingerprint),
+        Cache("embeddings", embedder.encoder.fingerprint),
         list(map(picture_key, pictures)),
     )
     work = partial(embedder.pictures, pictures)
@@ -173,7 +172,7 @@ def embedding(encoder: Path, pictures: list[Path], times: int) -> str:
 
 
 def saving(folder: Path, times: int) -> str:
-    first = checkpoint.load("cifar10")
+    first = checkpoint.load_model("cifar10")
     models = [first, replace(first, head=replace(first.head, bias=first.head.bias + 1))]
     states = []
     for model in models:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1] / "hybridcbm"
-LEFT_OUT = ("limits.py", "config.py", "published_settings.py", "research/published_figures.py")
+LEFT_OUT = ("limits.py", "config.py")
 
 
 def is_numeric(value: ast.expr) -> bool:

@@ -97,7 +97,7 @@ def test_a_model_with_regions_answers_no_pictures_with_nothing(trained_with_regi
 
 def test_an_encoder_whose_weights_changed_is_refused(trained, other_encoder, photos, tmp_path):
     copy = shutil.copytree(trained, tmp_path / "model")
-    manifest, encoder = copy / "hybridcbm.json", checkpoint.load(copy).data.space.encoder
+    manifest, encoder = copy / "hybridcbm.json", checkpoint.load_model(copy).data.space.encoder
     manifest.write_text(manifest.read_text().replace(encoder, str(other_encoder)))
     with pytest.raises(HybridCBMError, match="same name, other weights"):
         HybridCBM.from_pretrained(copy).explain(next(photos.rglob("*.png")))

@@ -157,7 +157,7 @@ def test_embeddings_of_unit_length_are_refused_unless_it_learnt_from_such(estima
 
 
 def test_class_names_that_contradict_their_pictures_get_a_warning(caplog):
-    data = checkpoint.load("cifar10").data
+    data = checkpoint.load_model("cifar10").data
     warn_of_contradicted_names(data)
     assert not caplog.text
     swap = [1, 0, *range(2, 10)]

@@ -58,7 +58,7 @@ def _serve(arguments: Namespace, folder: Path) -> None:
     from hybridcbm.workbench.evaluation.judges import checker
 
     quota, judge = Quota.of_this_server(), checker(arguments.checker, arguments.server)
-    library = Library(offered(arguments), arguments.translator, quota, arguments.device)
+    library = Library(model_names(arguments), arguments.translator, quota, arguments.device)
     server = Server(library, folder, quota, judge, arguments.read_only, arguments.device)
     if not quota.is_public and (arguments.model or arguments.translator):
         server.start_with_first_model()
@@ -77,7 +77,7 @@ def _serve(arguments: Namespace, folder: Path) -> None:
         server.workspaces.cancel_jobs()
 
 
-def offered(arguments: Namespace) -> list[str]:
+def model_names(arguments: Namespace) -> list[str]:
     """The names of the app's models. Visitors start with the first."""
     from hybridcbm.runtime.sources import with_revision
 
@@ -101,8 +101,7 @@ def space(arguments: Namespace) -> None:
     """Create or update a Space that serves the app."""
     from hybridcbm.runtime import hub
     from hybridcbm.runtime.sources import bundled
-    from hybridcbm.store import space_files
-    from hybridcbm.store.checkpoint import CHECKPOINT
+    from hybridcbm.store import CHECKPOINT, space_files
     from hybridcbm.ui.quota import PUBLIC
 
     on_hub = [name for name in arguments.model if name not in bundled(CHECKPOINT)]
@@ -136,7 +135,8 @@ def _lacking_on_a_space(name: str) -> Iterator[str]:
     """What visitors will not be able to do with this model of the Hub."""
     from hybridcbm.runtime.hub import is_public
     from hybridcbm.runtime.sources import from_hub, is_hub_id, is_path
-    from hybridcbm.store.checkpoint import CHECKPOINT, load_model
+    from hybridcbm.store import CHECKPOINT
+    from hybridcbm.store.checkpoint import load_model
 
     if not is_hub_id(name) or CHECKPOINT.is_in(Path(name)):
         raise HybridCBMError(

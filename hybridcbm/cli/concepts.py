@@ -113,7 +113,7 @@ def _list_concepts(name: str) -> None:
 
     from hybridcbm.method.bank import Concept
     from hybridcbm.runtime.sources import locate
-    from hybridcbm.store.checkpoint import CHECKPOINT
+    from hybridcbm.store import CHECKPOINT
 
     lines = ["number  kind     weight  name (classes)"]
     with CHECKPOINT.read(locate(name, CHECKPOINT), copy_only="model") as (manifest, groups):

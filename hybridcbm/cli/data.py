@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hybridcbm.budgets import LISTED
 from hybridcbm.classifier import HybridCBM, annotate
 from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
 from hybridcbm.data.candidates import ByClass, Candidates, read_concept_file
 from hybridcbm.data.dataset import Dataset, without_unreadable
+from hybridcbm.data.gathering import with_candidates
 from hybridcbm.data.named_sets import read_named_set
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of, from_entries, read_classes
@@ -20,11 +20,13 @@ from hybridcbm.encoders.registry import load_backbone
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class
 from hybridcbm.language.translator.model import TRANSLATOR, find_translator
+from hybridcbm.limits import LISTED
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.processes import Runtime
 from hybridcbm.runtime.sources import holds
-from hybridcbm.store.checkpoint import CHECKPOINT, load_model
+from hybridcbm.store import CHECKPOINT
+from hybridcbm.store.checkpoint import load_model
 
 log = logging.getLogger(__name__)
 SKIPPED = "skipped.csv"
@@ -155,7 +157,7 @@ def open_model(name: str, arguments: Namespace, runtime: Runtime) -> tuple[Model
     pipeline = HybridCBM._of(replace(model, data=data))._for_command(runtime)._pipeline()
     if phrases or arguments.about:
         candidates = replace(Candidates.match(phrases, data.classes), about=arguments.about)
-        data = pipeline.with_phrases(data, candidates, model.config)
+        data = with_candidates(data, candidates, pipeline.embedder, model.config)
     return replace(model, data=data), pipeline
 
 

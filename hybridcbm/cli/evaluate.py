@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from hybridcbm.budgets import LISTED
 from hybridcbm.cli.options import MODEL, PICTURES, REPEATS, add_reading, share
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED
 
 
 def _print_rows(title: str, line: str, rows: list[Any], most: int | None = LISTED) -> None:
@@ -153,7 +153,7 @@ def audit(arguments: Namespace) -> None:
     from hybridcbm.method.decisions import as_box
     from hybridcbm.store import checkpoint
     from hybridcbm.workbench import editing, reporting
-    from hybridcbm.workbench.audit import audit, dismissed, with_files
+    from hybridcbm.workbench.audit import audit, dismiss_findings, with_files
     from hybridcbm.workbench.audit.repair import repair, repair_lines
 
     out, page, needed = arguments.out, arguments.report, arguments.needed_accuracy
@@ -179,7 +179,7 @@ def audit(arguments: Namespace) -> None:
         model = with_files(model, files, pipeline.embedder, listing.source)
     editing.labels_by_id(model, relabel)  # A mistake shows before the audit, which is slow.
     found = audit(model, pipeline, arguments.suspect).without(arguments.dismiss)
-    changed = dismissed(model, arguments.dismiss)
+    changed = dismiss_findings(model, arguments.dismiss)
     if repairs:
         ids = arguments.repair + (found.to_fix() if arguments.fix else [])
         changed, figures = repair(changed, pipeline, found, ids, regions, relabel)

@@ -9,9 +9,9 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hybridcbm.budgets import LISTED
 from hybridcbm.cli.options import MODEL, add_checker
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED
 
 if TYPE_CHECKING:
     from hybridcbm.method.explanation import Explanation

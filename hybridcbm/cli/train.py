@@ -72,7 +72,7 @@ def train_flags(command: ArgumentParser) -> None:
     add(
         "--encoder-mode",
         choices=ENCODER_MODES,
-        help="default: fast for the default encoder on a CPU, from 100 pictures (not thumbnails)",
+        help="default: from 100 pictures, half on CUDA, and on a CPU fast where that is safe",
     )
     add("--translator", help="a translator's folder or Hub id (default: the bundled one)")
     add(
@@ -234,7 +234,8 @@ def _new_folder(title: str) -> Path:
 def _require_usable_folders(out: Path | None, start: str | None, sources: list[str]) -> None:
     """Refuse a folder of both pictures and a model, and an `out` whose edits would be lost."""
     from hybridcbm.data.readers.trees import read_tree
-    from hybridcbm.store.checkpoint import CHECKPOINT, load_model, require_replaceable
+    from hybridcbm.store import CHECKPOINT
+    from hybridcbm.store.checkpoint import load_model, require_replaceable
 
     for folder in filter(Path.is_dir, map(Path, sources)):
         if not CHECKPOINT.is_in(folder):

@@ -17,7 +17,7 @@ from hybridcbm.data.readers.listing import Example, Listing, is_placeholder
 from hybridcbm.data.readers.tables import as_code
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, Label, match, readable, some
+from hybridcbm.language.classes import Class, Label, first_few, match, readable_names
 from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def as_pictures(x: Any) -> list[Picture] | None:
     return list(x) if np.iterable(x) and isinstance(next(iter(x), None), PICTURE_TYPES) else None
 
 
-def settled(x: Any) -> Any:
+def materialise(x: Any) -> Any:
     """`x`, or its list if it is a generator, which could be looked at only once."""
     is_stream = isinstance(x, Iterable) and not hasattr(x, "__len__")
     return list(x) if is_stream and not isinstance(x, PICTURE_TYPES) else x
@@ -79,7 +79,7 @@ def dataset_of(
     except NoClassInCommon as error:
         raise HybridCBMError(error.message, advice) from error
     if advice:
-        shown = some([known.name for known in classes])
+        shown = first_few([known.name for known in classes])
         log.warning("The labels are numbers, so the classes are taken to be %s. %s", shown, advice)
     is_uniform = len(set(map(type, labels))) == 1
     return replace(dataset, embedded=embeddings), np.array(labels, None if is_uniform else object)
@@ -93,7 +93,9 @@ def listing_of(
     `y` holds the model's labels or its classes' names, or new ones.
     """
     columns = data.labels or data.class_names
-    listing, labels, embeddings = _read(settled(x), y, groups, data.is_multi_label, None, columns)
+    listing, labels, embeddings = _read(
+        materialise(x), y, groups, data.is_multi_label, None, columns
+    )
     label_of, codes = {str(label): label for label in labels}, listing.codes()
     return listing, _classes([label_of[code] for code in codes], codes), embeddings
 
@@ -182,7 +184,7 @@ def _classes(labels: list[Any], names: list[str], is_chosen: bool = False) -> li
     is_storable = all(isinstance(label, Label) for label in labels)
     return [
         Class(str(label), name, chosen=is_chosen, label=label if is_storable else None)
-        for label, name in zip(labels, readable(names), strict=True)
+        for label, name in zip(labels, readable_names(names), strict=True)
     ]
 
 

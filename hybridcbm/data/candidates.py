@@ -14,7 +14,7 @@ from hybridcbm.data.readers.tables import Table
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, match, readable, some, spelling
+from hybridcbm.language.classes import Class, first_few, match, readable_names, spelling
 
 log = logging.getLogger(__name__)
 ByClass = dict[str | None, list[str]]
@@ -133,13 +133,15 @@ class Candidates:
             if not used:
                 raise NoClassInCommon(
                     f"{where} has no phrases for the pictures' classes: it lists "
-                    f"{some(list(codes))}, and they are {some(names)}."
+                    f"{first_few(list(codes))}, and they are {first_few(names)}."
                 )
-            if not codes and set(map(spelling, names)) <= set(map(spelling, readable(used))):
+            if not codes and set(map(spelling, names)) <= set(map(spelling, readable_names(used))):
                 advice = {"advice": "Is it meant for --classes?"}
                 log.warning("%s lists the classes themselves.", where, extra=advice)
             if unused:
-                log.warning("%s: no pictures for %d classes: %s.", where, len(unused), some(unused))
+                log.warning(
+                    "%s: no pictures for %d classes: %s.", where, len(unused), first_few(unused)
+                )
         count = len(found.phrases())
         limits.require_at_most(count, limits.PHRASES, "phrases", "The set of concept files")
         return found
@@ -159,10 +161,12 @@ class Candidates:
         texts = tuple(owners)
         # Even the shortest context holds a few words.
         if cut := [f"{t[:60]}…" for t in texts if len(t) > 40 and embedder.encoder.cuts(t)]:
-            log.warning("Each of these is too long for the encoder, and was cut: %s.", some(cut))
+            log.warning(
+                "Each of these is too long for the encoder, and was cut: %s.", first_few(cut)
+            )
         if long := [f"{text[:60]}…" for text in texts if len(text.split()) > limits.PHRASE_WORDS]:
             message = "%d of the phrases ran to over %d words, and will read poorly as reasons: %s."
-            log.warning(message, len(long), limits.PHRASE_WORDS, some(long))
+            log.warning(message, len(long), limits.PHRASE_WORDS, first_few(long))
         by_text = tuple(tuple(sorted(labels)) for labels in owners.values())
         return Phrases(texts, embedder.phrases(texts), by_text)
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from hybridcbm.data.readers.listing import is_integer
-from hybridcbm.language.classes import Class, Label, match, readable, shown_names, some
+from hybridcbm.language.classes import Class, Label, first_few, match, readable_names, shown_names
 from hybridcbm.method.data import TrainingData
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ Shares = Mapping[str, np.ndarray]
 """By a listed code: for each earlier class, the share of its pictures that lie under this code."""
 
 
-def known_as(
+def match_classes(
     listed: Sequence[Class], earlier: TrainingData, where: str, shares: Shares | None = None
 ) -> dict[str, int]:
     """By code, the label in the earlier model of each listed class that it has."""
@@ -45,7 +45,7 @@ def merged_classes(
     if earlier is None:
         classes = [replace(entry, id=entry.id or entry.code) for entry in listed]
         return classes, {entry.code: place for place, entry in enumerate(listed)}
-    classes, places = earlier.classes, known_as(listed, earlier, where, shares)
+    classes, places = earlier.classes, match_classes(listed, earlier, where, shares)
     for place, old in enumerate(classes):
         now = next((entry for entry in listed if places.get(entry.code) == place), None)
         if now is None:  # Its code may now be another class's.
@@ -69,7 +69,7 @@ def report_on_classes(
         if entry.name != name:
             log.info("The class %r is now called %r.", name, entry.name)
     if new:
-        log.info("New classes (%d): %s.", len(new), some([entry.name for entry in new]))
+        log.info("New classes (%d): %s.", len(new), first_few([entry.name for entry in new]))
     for entry in new:
         if entry.label is not None and str(entry.label) != entry.code:
             log.info("The new class %r gets the label %r.", entry.name, entry.label)
@@ -85,7 +85,7 @@ def report_on_classes(
         log.warning(
             "The classes are only numbers, and are taken to mean what they did: %s. If they were "
             "renumbered, name them with --classes.",
-            some(assumed),
+            first_few(assumed),
         )
 
 
@@ -134,7 +134,9 @@ def _by_code(listed: Class, earlier: TrainingData, where: str) -> int | None:
     if _is_only_a_number(listed):
         if (label := match(listed.name, earlier.class_names, where)) is not None:
             return label
-    elif listed.name != readable([listed.code])[0] and (listed.chosen or is_integer(listed.code)):
+    elif listed.name != readable_names([listed.code])[0] and (
+        listed.chosen or is_integer(listed.code)
+    ):
         return None  # It was given a name, and the model has no class of that name.
     return earlier.class_codes.index(listed.code) if listed.code in earlier.class_codes else None
 

@@ -25,7 +25,7 @@ from hybridcbm.data.readers.trees import File, Finder, Tree
 from hybridcbm.encoders.embedder import Embedder, picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.language.classes import caseless, readable, some, spelling
+from hybridcbm.language.classes import caseless, first_few, readable_names, spelling
 from hybridcbm.method.bank import concept_id
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import NO, UNKNOWN, YES, Answers, Decisions, Lesson, key_of_words
@@ -118,7 +118,7 @@ def _attributes(
 ) -> list[Attribute]:
     """The columns of `cells` that are concepts. `rows` has each row's example."""
     names = list(map(listing.name, listing.codes()))
-    classes = set(map(spelling, [*listing.codes(), *names, *readable(names)]))
+    classes = set(map(spelling, [*listing.codes(), *names, *readable_names(names)]))
     attributes, unused = [], []
     for title, values in _values(cells).items():
         if cause := _why_no_concept(title, values, rows, classes):
@@ -129,7 +129,7 @@ def _attributes(
         if _is_yes_or_no(distinct):
             if odd := sorted(distinct - _MEANINGS.keys()):
                 message = "%s: the column %r says yes or no, so these count as no answer: %s."
-                log.warning(message, table.name, title, some(odd))
+                log.warning(message, table.name, title, first_few(odd))
             answers = values.map(_MEANINGS).fillna(UNKNOWN)
             attributes.append(Attribute(family, [family], answers.to_numpy(np.int8)[None]))
             values = answers.map({YES: "yes", NO: "no", UNKNOWN: ""})
@@ -292,7 +292,9 @@ def with_lessons(
 
     log.info("%s: %d concepts, for %d pictures.", labels.source, len(texts), len(set(ids)))
     if removed := [text for text, id in lesson_ids.items() if id is None]:
-        log.info("You removed %d of them, and they stay removed: %s.", len(removed), some(removed))
+        log.info(
+            "You removed %d of them, and they stay removed: %s.", len(removed), first_few(removed)
+        )
     _check_learnable(labels.source, [own for own in lessons.values() if own.family], data)
     return replace(decisions, lessons=tuple(lessons.values()))
 
@@ -363,4 +365,4 @@ def _check_learnable(source: str, lessons: Sequence[Lesson], data: TrainingData)
     if idle and len(idle) == len(lessons):
         raise HybridCBMError(f"No concept of {source} can be learnt. {need}.")
     if idle:
-        log.warning("%s, so %d are not learnt: %s.", need, len(idle), some(idle))
+        log.warning("%s, so %d are not learnt: %s.", need, len(idle), first_few(idle))

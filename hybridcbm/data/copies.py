@@ -88,7 +88,7 @@ def copy_pairs(
     )
     while len(rows) > 1:
         with device:  # Every tensor of the search is made there.
-            merged = _components(_matches(rows, embeddings, sketches, patches), len(rows))
+            merged = components(_matches(rows, embeddings, sketches, patches), len(rows))
         before = len(rows)
         rows, groups = rows[np.unique(merged, return_index=True)[1]], merged[groups]
         # Where copies abound they pass for the usual, so look again with one from each group.
@@ -201,8 +201,8 @@ def _islands(near: Neighbours, mirror_distances: np.ndarray) -> Tensor:
     total, found = len(near.rows), []
     for link in _ISLAND_LINKS:
         pairs = _pairs(near, near.distances < link)
-        groups = _components(pairs, total)
-        wider = _components(_pairs(near, near.distances < _ISLAND_GAP * link), total)
+        groups = components(pairs, total)
+        wider = components(_pairs(near, near.distances < _ISLAND_GAP * link), total)
         sizes = np.bincount(groups)[groups]
         isolated = sizes == np.bincount(wider)[wider]
         # A match that a picture's own mirror image nearly equals shows only a symmetrical subject.
@@ -246,7 +246,8 @@ def _pairs(near: Neighbours, chosen: Tensor) -> Tensor:
     return torch.stack([chosen.nonzero()[:, 0], near.rows[chosen]], 1)
 
 
-def _components(pairs: Tensor, total: int) -> np.ndarray:
+def components(pairs: Tensor, total: int) -> np.ndarray:
+    """For each of `total` rows, a number that it shares with all that these pairs join it to."""
     links = coo_array((np.ones(len(pairs), bool), tuple(pairs.T.cpu().numpy())), (total, total))
     return connected_components(links, directed=False)[1]
 

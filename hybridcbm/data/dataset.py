@@ -19,12 +19,12 @@ from hybridcbm.data.concept_labels import ConceptLabels
 from hybridcbm.data.readers.folders import paired_splits, plain_split, refuse_anomaly_layout
 from hybridcbm.data.readers.groups import require_groups_to_hold_out
 from hybridcbm.data.readers.listing import Listing, is_none_of_these
-from hybridcbm.data.splits import HELD_OUT_SHARE, KEPT_FOR_TRAINING, is_large, warn_of_two_classes
+from hybridcbm.data.splits import KEPT_FOR_TRAINING, held_out_share, is_large, warn_of_two_classes
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, shown_names, some, spelling
+from hybridcbm.language.classes import Class, first_few, shown_names, spelling
 from hybridcbm.method.data import ENOUGH_HELD_OUT, FEW_PICTURES, SPLIT_NAMES, SPLITS, TrainingData
 from hybridcbm.runtime.progress import Progress
 
@@ -59,7 +59,7 @@ class Dataset:
         listing, classes = _with_others_apart(listing, classes)
         limits.require_at_most(len(classes), limits.CLASSES, "classes", listing.source)
         require_groups_to_hold_out(listing)
-        listing, trained = trainable(listing, classes)
+        listing, trained = keep_trainable(listing, classes)
         candidates = Candidates.match(concept_files, classes)
         _check_names(listing.source, trained)
         summary = _headline(listing, trained)
@@ -83,7 +83,7 @@ class Dataset:
         return cls(listing, classes, candidates, _headline(listing, classes))
 
 
-def trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
+def keep_trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list[Class]]:
     """The listing and the classes, without the classes that have no training picture."""
     codes = {example.code for example in listing.examples if example.split in (None, "train")}
     if listing.examples and not codes:
@@ -96,7 +96,7 @@ def trainable(listing: Listing, classes: Sequence[Class]) -> tuple[Listing, list
             f"or more{listing.skipped_note()}. Each class needs a name, or a folder of its own."
         )
     if lost := [known.name for known in classes if codes and known.code not in codes]:
-        log.warning("Left out, for want of a readable training picture: %s.", some(lost))
+        log.warning("Left out, for want of a readable training picture: %s.", first_few(lost))
     cause = "its class has no training picture"
     return listing.skipping(None if e.code in codes else cause for e in listing.examples), kept
 
@@ -172,18 +172,18 @@ def _check_names(source: str, classes: Sequence[Class]) -> None:
     own = [known.name for known in classes if not known.chosen]
     if len(paired := paired_splits(own)) == len(classes):
         raise HybridCBMError(
-            f"{source}: the classes would be {some(own)}, which are the names of splits. Give each "
-            "picture its class.",
+            f"{source}: the classes would be {first_few(own)}, which are the names of splits. "
+            "Give each picture its class.",
             "If these are meant, list them with --classes.",
         )
     if odd := [name for name in own if name in paired or plain_split(name) in ("val", "test")]:
-        log.warning("These are named like splits, but are taken as classes: %s.", some(odd))
+        log.warning("These are named like splits, but are taken as classes: %s.", first_few(odd))
     if twice := [name for name, count in Counter(map(spelling, own)).items() if count > 1]:
         log.warning(
             "%d class names occur twice, such as in %s. They stay separate classes. If they are "
             "the same, merge their folders, or name the folders above them train and test.",
             len(twice),
-            some([known.code for known in classes if spelling(known.name) == twice[0]]),
+            first_few([known.code for known in classes if spelling(known.name) == twice[0]]),
         )
 
 
@@ -204,7 +204,7 @@ def _splits_and_classes(listing: Listing, classes: Sequence[Class], config: Conf
     tally = Counter((example.code, example.split or "train") for example in listing.examples)
     counts = pd.DataFrame({split: [tally[c.code, split] for c in classes] for split in SPLITS})
     # Copies are known only once they are encoded, so drawn splits have only about these sizes.
-    wanted = (HELD_OUT_SHARE * counts["train"]).round().clip(1).astype(int)
+    wanted = (held_out_share(counts["train"].sum()) * counts["train"]).round().clip(1).astype(int)
     for split in listing.wanted_splits if is_large(listing, counts["train"].sum()) else ():
         if split not in given:
             counts[split] = wanted.clip(upper=counts["train"] - KEPT_FOR_TRAINING).clip(0)
@@ -228,7 +228,7 @@ def _splits_and_classes(listing: Listing, classes: Sequence[Class], config: Conf
         least, how_many = (FEW_PICTURES, f"under {FEW_PICTURES}") if split == "train" else (1, "no")
         if thin := list(names[own < least]):
             message = "Classes with %s %s pictures (%d): %s."
-            log.warning(message, how_many, SPLIT_NAMES[split], len(thin), some(thin))
+            log.warning(message, how_many, SPLIT_NAMES[split], len(thin), first_few(thin))
     if is_cross_validated:
         lines.append("  None is set aside for a test: the accuracy will be cross-validated.")
     lines.append(f"Pictures by class ({' / '.join(SPLIT_NAMES[split] for split in counts)}):")

@@ -17,11 +17,11 @@ from hybridcbm.encoders.embedder import Embedded, Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture, side_for, tile_boxes
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE, Reference, as_embeddings, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.accuracy import for_choosing, paired_change
+from hybridcbm.method.accuracy import held_out_for_tuning, paired_change
 from hybridcbm.method.data import FEW_PICTURES, SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.fitting import Fitter
-from hybridcbm.method.pictures import FeatureSet, id_of, objects
+from hybridcbm.method.pictures import FeatureSet, id_of, object_array
 from hybridcbm.method.presence import reference_for
 from hybridcbm.method.regions import Projection
 from hybridcbm.runtime.processes import Runtime
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _PROJECTION_REGIONS, _PROJECTION_PICTURES = 10_000, 200
 
 
-def embedded(
+def embed_pictures(
     pictures: Sequence[Picture], embedder: Embedder, projection: Projection | None
 ) -> FeatureSet:
     """The pictures' rows, with regions if there is a projection. Raises `UnreadablePicture`."""
@@ -39,10 +39,10 @@ def embedded(
     return _rows_of(found.require_all(pictures), pictures)
 
 
-def unembedded(pictures: Sequence[Picture], keys: Sequence[bytes]) -> FeatureSet:
+def rows_of_files(pictures: Sequence[Picture], keys: Sequence[bytes]) -> FeatureSet:
     """A row for each picture, with only its file, its id and the label 0."""
     ids = np.array(list(map(id_of, keys)), np.int64)
-    return FeatureSet(np.empty((len(ids), 0)), np.zeros_like(ids), objects(pictures), ids)
+    return FeatureSet(np.empty((len(ids), 0)), np.zeros_like(ids), object_array(pictures), ids)
 
 
 def _rows_of(found: Embedded, pictures: Sequence[Picture]) -> FeatureSet:
@@ -50,11 +50,11 @@ def _rows_of(found: Embedded, pictures: Sequence[Picture]) -> FeatureSet:
     regions: dict[str, Any] = dict(found.regions)
     if regions:  # The detail is small, and is often looked at, so it stays in memory.
         regions["detail"] = np.asarray(regions["detail"])
-    rows = unembedded(pictures, found.digests)
+    rows = rows_of_files(pictures, found.digests)
     return replace(rows, vectors=found.vectors, sketches=found.sketches, **regions)
 
 
-def readable(
+def embed_listing(
     listing: Listing,
     embedder: Embedder,
     projection: Projection | None,
@@ -70,7 +70,6 @@ def readable(
         vectors = vectors[: len(listing.examples)]
         return listing, FeatureSet(vectors, np.zeros(len(vectors), np.int64))
     files = [example.picture for example in listing.examples]
-    projection = projection if isinstance(projection, Projection) else None  # FORWARD (was a bool)
     found = embedder.readable_pictures(files, reduction=projection, keys=keys)
     is_readable = ~np.isin(np.arange(len(files)), list(found.failures))
     examples = list(compress(listing.examples, is_readable))
@@ -78,19 +77,11 @@ def readable(
     for row, cause in found.failures.items():
         listing.skip(files[row], cause)
     if files and not examples:
-        raise HybridCBMError(f"{listing.source} has no readable picture.{first_skipped(listing)}")
+        raise HybridCBMError(f"{listing.source} has no readable picture{listing.skipped_note()}.")
     return listing, _rows_of(found, files).take(is_readable)
 
 
-def first_skipped(listing: Listing) -> str:
-    """A sentence to follow a refusal, or nothing."""
-    if not listing.skipped:
-        return ""
-    file, cause = listing.skipped[-1]
-    return f" {len(listing.skipped)} files were skipped, such as {file}: {cause}."
-
-
-def labelled(
+def with_labels(
     pictures: FeatureSet,
     examples: Sequence[Example],
     label_of: Mapping[str, int],
@@ -106,7 +97,7 @@ def labelled(
         pictures,
         labels=labels,
         tags=np.array(tags, np.int64).reshape(-1, 2),
-        notes=objects(notes) if any(notes) else None,
+        notes=object_array(notes) if any(notes) else None,
         guessed=np.array([example.is_guessed for example in examples], bool),
     )
 
@@ -135,7 +126,7 @@ def with_regions(
     pictures: FeatureSet, embedder: Embedder, projection: Projection | None
 ) -> FeatureSet:
     """The same rows, with regions from their files. Raises `UnreadablePicture`."""
-    new = embedded(pictures.file_list, embedder, projection)
+    new = embed_pictures(pictures.file_list, embedder, projection)
     return replace(pictures, patches=new.patches, blocks=new.blocks, detail=new.detail)
 
 
@@ -210,7 +201,7 @@ def with_tiles(data: TrainingData, config: Config, embedder: Embedder) -> Traini
         return data
     if config.tiles == 1:
         return data
-    some = data.splits["train"].without_regions().sample(_SIZES_LOOKED_AT)
+    some = data.splits["train"].sample(_SIZES_LOOKED_AT)
     sizes = [load_picture(file, side_for(_MOST_TILES)).size for file in some.file_list]
     size = sorted(sizes, key=max)[len(sizes) // 2]
     count = config.tiles or _helpful_count(data, size, config, embedder)
@@ -238,7 +229,9 @@ def _helpful_count(
     settings = Config(ratio=1, per_class=5, seed=config.seed)
 
     def is_right(data: TrainingData) -> np.ndarray:
-        held_out = for_choosing(Fitter(runtime=Runtime(device=embedder.device)).fit(data, settings))
+        held_out = held_out_for_tuning(
+            Fitter(runtime=Runtime(device=embedder.device)).fit(data, settings)
+        )
         return held_out.is_right if held_out else np.ones(1, bool)
 
     whole = embedder.processes.on_main(partial(is_right, trial))

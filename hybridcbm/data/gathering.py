@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from scipy.stats import zscore
+from sklearn.linear_model import LogisticRegression
 
 from hybridcbm.config import Config
 from hybridcbm.data.candidates import Candidates
@@ -21,7 +22,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import Picture, load_picture
 from hybridcbm.encoders.space import Phrases, Reference, directions, unit
 from hybridcbm.language import vocabulary
-from hybridcbm.language.classes import some
+from hybridcbm.language.classes import first_few
 from hybridcbm.language.vocabulary import PLAIN
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.presence import stored_chances
@@ -59,17 +60,17 @@ def with_candidates(
         found = find_topics(data, embedder, config, candidates.about)
         topics = agreed(lambda: {label: found[label] for label in bare})
         _describe_topics({data.class_names[label]: topic for label, topic in topics.items()})
-        own = suggest(data, topics, embedder, config)
+        own = suggest_phrases(data, topics, embedder, config)
         suggested = agreed(lambda: {classes[label].code: own[label] for label in bare})
     elif candidates.about:
         log.warning("Every class has phrases of its own, so the stated subject is not used.")
     candidates = replace(candidates, by_code=candidates.by_code | suggested)
     embedded = candidates.embed(classes, embedder)
     written = embedded.less(list(chain.from_iterable(suggested.values())))
-    judged = unseeable(written, data.reference, embedder) if data.reference else []
+    judged = find_unseeable(written, data.reference, embedder) if data.reference else []
     if hidden := agreed(lambda: judged):
         log.info(
-            "Used last, as perhaps not about looks (%d in all): %s.", len(hidden), some(hidden)
+            "Used last, as perhaps not about looks (%d in all): %s.", len(hidden), first_few(hidden)
         )
     return replace(
         data,
@@ -110,7 +111,7 @@ def _describe_topics(topic_of: Mapping[str, str]) -> None:
         log.warning(
             "The vocabulary has nothing on the subject of %s, so it offers only plain words "
             "of colour, shape and texture. For better ones, give phrases of your own.",
-            some(unknown),
+            first_few(unknown),
         )
 
 
@@ -132,15 +133,13 @@ def _describe(
     else:
         if suggested:
             message = "No phrases for %s: the bundled vocabulary fills in."
-            log.warning(message, some([names[label] for label in suggested]))
+            log.warning(message, first_few([names[label] for label in suggested]))
         if few := [names[k] for k, count in own.items() if count < max(1, config.static_per_class)]:
-            log.warning("Few or no phrases for %s: they get fewer static concepts.", some(few))
+            log.warning("Few or no phrases for %s: they get fewer static concepts.", first_few(few))
 
 
-def unseeable(phrases: Phrases, reference: Reference, embedder: Embedder) -> list[str]:
+def find_unseeable(phrases: Phrases, reference: Reference, embedder: Embedder) -> list[str]:
     """The phrases that seem not to be about looks, by the vocabulary's examples of such."""
-    from sklearn.linear_model import LogisticRegression
-
     if len(phrases) == 0:
         return []
     others = unit(embedder.phrases(vocabulary.unseeable(), "Embedding the vocabulary"))
@@ -184,7 +183,7 @@ def find_topics(
     return chosen
 
 
-def suggest(
+def suggest_phrases(
     data: TrainingData, topic_of: Mapping[int, str], embedder: Embedder, config: Config
 ) -> dict[int, list[str]]:
     """For these classes, the phrases of their topics that describe them best."""

@@ -18,7 +18,7 @@ from hybridcbm.language.classes import Class
 from hybridcbm.limits import LISTED
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.trained import Model
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Twins:
 
     @classmethod
     def of(cls, earlier: TrainingData, listed: FeatureSet) -> "Twins":
-        old = joined([earlier.splits[split].without_regions() for split in SPLITS])
+        old = earlier.pictures
         row_of = {id: row for row, id in reversed(list(enumerate(old.ids.tolist())))}
         twins = np.array([row_of.get(id, -1) for id in listed.ids.tolist()], int)
         twins[twins < 0] = _twins_by_embedding(old, listed.take(twins < 0))
@@ -111,7 +111,7 @@ def joined_to(earlier: TrainingData, listed: Pool, twins: Twins, names: Sequence
     stays = ~np.isin(old.ids, old.ids[twins.old_rows])
     staying = [earlier.splits[split].take(stays[old_sides == split]) for split in SPLITS]
     return Pool(
-        joined([*staying, pictures.take(is_wanted)]),
+        concatenate([*staying, pictures.take(is_wanted)]),
         np.concatenate([old_sides[stays], sides[is_wanted]]),
         np.concatenate([np.zeros(stays.sum(), bool), is_new[is_wanted]]),
         len(earlier.class_names),

@@ -21,7 +21,7 @@ from hybridcbm.data.readers.folders import read_class_folders
 from hybridcbm.data.readers.listing import Columns, Example, Listing
 from hybridcbm.data.readers.source import DataSource
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.language.classes import readable
+from hybridcbm.language.classes import readable_names
 from hybridcbm.method.data import SPLITS
 from hybridcbm.runtime.files import cache_dir
 
@@ -51,7 +51,7 @@ def read_named_set(name: str, root: Path | None = None, seed: int = 0) -> Listin
             *(listing.source, len(codes), len(listing.examples)),
             *(known.title, known.classes, known.pictures),
         )
-    names = dict(zip(codes, readable(list(map(listing.name, codes))), strict=True))
+    names = dict(zip(codes, readable_names(list(map(listing.name, codes))), strict=True))
     # "707-320" and "banded" mean little to an encoder until it is told what they are.
     parents = {} if known.super_class == ANYTHING else dict.fromkeys(codes, known.super_class)
     return replace(listing, names=names, parents=parents, wanted_splits=())

@@ -9,15 +9,14 @@ import numpy as np
 from PIL import Image
 
 from hybridcbm.config import Config
-from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.class_matching import merged_classes, report_on_classes
 from hybridcbm.data.concept_labels import with_lessons
-from hybridcbm.data.dataset import Dataset, trainable, warn_of_contradicted_names
+from hybridcbm.data.dataset import Dataset, keep_trainable, warn_of_contradicted_names
 from hybridcbm.data.embedding import (
+    embed_listing,
     fit_projection,
-    labelled,
-    readable,
-    unembedded,
+    rows_of_files,
+    with_labels,
     with_regions_added,
     with_tiles,
 )
@@ -25,18 +24,18 @@ from hybridcbm.data.gathering import with_candidates, with_earlier_phrases
 from hybridcbm.data.growing import Twins, joined_to, with_relabels
 from hybridcbm.data.readers.groups import NO_RULE, with_remembered_groups
 from hybridcbm.data.readers.listing import Listing, Skipped
-from hybridcbm.data.splits import UNPLACED, Pool, placed, report_copies
+from hybridcbm.data.splits import UNPLACED, Pool, assign_splits, report_copies
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import are_thumbnails
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, shown_names, some
+from hybridcbm.language.classes import Class, first_few, shown_names
 from hybridcbm.language.translator.model import Translator, find_translator
 from hybridcbm.method.accuracy import with_figures
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.fitting import Fitter, warn_of_pictures_left_behind, zero_shot_model
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.presence import reference_for
 from hybridcbm.method.regions import Projection
 from hybridcbm.method.trained import Model
@@ -103,14 +102,9 @@ class Pipeline(Fitter):
         if earlier and earlier.is_untested:  # Its suggestions were made without seeing a picture.
             known = earlier.data.without_suggestions()
         elif not (known and known.has_pictures):
-            return self.with_phrases(data, dataset.candidates, config), decisions
+            return with_candidates(data, dataset.candidates, self.embedder, config), decisions
         data = with_earlier_phrases(data, known, dataset.candidates, self.embedder, config)
         return data, decisions
-
-    def with_phrases(
-        self, data: TrainingData, candidates: Candidates, config: Config
-    ) -> TrainingData:
-        return with_candidates(data, candidates, self.embedder, config)
 
 
 def _with_fewer_pictures(model: Model) -> Model:
@@ -177,9 +171,9 @@ def assemble(
         files = [example.picture for example in listing.examples]
         keys = embedder.identify(files)
         is_seen = np.array([example.split != "test" for example in listing.examples])
-        seen = unembedded(files, keys).take(is_seen)
+        seen = rows_of_files(files, keys).take(is_seen)
         projection = fit_projection(seen, embedder, reference)
-    listing, pictures = readable(listing, embedder, projection, dataset.embedded, keys)
+    listing, pictures = embed_listing(listing, embedder, projection, dataset.embedded, keys)
     if not grown:
         listing, pictures = _of_trainable_classes(listing, pictures, dataset.classes)
     elif grown.is_normalised:
@@ -189,7 +183,7 @@ def assemble(
     class_ids = [str(class_.id) for class_ in classes]
     if twins:
         decisions = decisions.with_picture_ids(twins.new_ids(pictures))
-    pictures = labelled(pictures, listing.examples, places, class_ids)
+    pictures = with_labels(pictures, listing.examples, places, class_ids)
     pictures, decisions = with_relabels(pictures, listing.examples, classes, decisions)
     sides = np.array([example.split or UNPLACED for example in listing.examples], object)
     pool = Pool(pictures, sides, np.ones(len(sides), bool))
@@ -202,7 +196,7 @@ def assemble(
             pool.pictures.take(stays), pool.sides[stays], pool.is_new[stays], pool.earlier_classes
         )
     if len(pool.pictures):
-        pool = placed(pool, listing, config.seed, embedder.processes)
+        pool = assign_splits(pool, listing, config.seed, embedder)
         classes, pool = _without_untrained(classes, pool)
     elif earlier:
         classes = [classes[places[class_.code]] for class_ in dataset.classes]
@@ -281,12 +275,12 @@ def _others(
     if dataset.listing.others:
         listing = Listing(dataset.listing.source, dataset.listing.others)
         given = None if dataset.embedded is None else dataset.embedded[-len(listing.examples) :]
-        listing, pictures = readable(listing, embedder, projection, given)
+        listing, pictures = embed_listing(listing, embedder, projection, given)
         parts.append(pictures)
         skipped = listing.skipped
     if not any(parts):
         return None, skipped
-    others = joined(parts)
+    others = concatenate(parts)
     return others.take(np.unique(others.ids, return_index=True)[1]), skipped
 
 
@@ -294,7 +288,7 @@ def _of_trainable_classes(
     listing: Listing, pictures: FeatureSet, classes: Sequence[Class]
 ) -> tuple[Listing, FeatureSet]:
     """The listing and its rows, less any class whose training pictures were all unreadable."""
-    usable, kept = trainable(listing, classes)
+    usable, kept = keep_trainable(listing, classes)
     codes = {class_.code for class_ in kept}
     return usable, pictures.take(
         np.array([example.code in codes for example in listing.examples], bool)
@@ -324,7 +318,7 @@ def _without_untrained(classes: Sequence[Class], pool: Pool) -> tuple[list[Class
     labels = pool.pictures.labels
     is_trained = np.bincount(labels[pool.sides == "train"], minlength=len(classes)) > 0
     if lost := [class_.name for class_ in compress(classes, ~is_trained)]:
-        log.warning("Left out, for want of a training picture: %s.", some(lost))
+        log.warning("Left out, for want of a training picture: %s.", first_few(lost))
     pictures = replace(pool.pictures, labels=(is_trained.cumsum() - 1)[labels])
     sides = np.where(is_trained[labels], pool.sides, UNPLACED)
     return list(compress(classes, is_trained)), replace(pool, pictures=pictures, sides=sides)

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import torch
 
-from hybridcbm.data.copies import copy_pairs
+from hybridcbm.data.copies import components, copy_pairs
 from hybridcbm.data.readers.listing import Listing
+from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import unit
 from hybridcbm.method.data import ENOUGH_HELD_OUT, SPLIT_NAMES, SPLITS, TrainingData
 from hybridcbm.method.pictures import FeatureSet, id_of
-from hybridcbm.runtime.processes import Processes
+from hybridcbm.runtime.processes import CPU
 
 log = logging.getLogger(__name__)
 UNPLACED = ""
-# A drawn split takes this share of each class, but leaves it this many pictures to learn from.
-HELD_OUT_SHARE, KEPT_FOR_TRAINING = 0.15, 2
+# A drawn split leaves each class this many pictures to learn from.
+KEPT_FOR_TRAINING = 2
 # Versions of one photo are more alike than this share of the other pairs in their class.
 _ALIKE_AS_VERSIONS = 0.75
 
@@ -43,9 +43,12 @@ class Pool:
         return self.pictures.take(order[self.sides[order] == name])
 
 
-def placed(pool: Pool, listing: Listing, seed: int, processes: Processes) -> Pool:
+def assign_splits(pool: Pool, listing: Listing, seed: int, embedder: Embedder) -> Pool:
     """The pool with every picture in a group and in a split."""
-    groups = processes.on_main(lambda: grouped(pool.pictures, pool.sides == "test").groups)
+    is_test, device = pool.sides == "test", embedder.device
+    groups = embedder.processes.on_main(
+        lambda: with_copy_groups(pool.pictures, is_test, device).groups
+    )
     pool = replace(pool, pictures=replace(pool.pictures, groups=groups))
     sides, labels = _following_their_groups(pool), pool.pictures.labels
     is_free = pool.is_new & (sides == "train") & pool.pictures.is_confirmed
@@ -56,23 +59,30 @@ def placed(pool: Pool, listing: Listing, seed: int, processes: Processes) -> Poo
     return replace(pool, sides=sides)
 
 
-def grouped(pictures: FeatureSet, is_test: np.ndarray) -> FeatureSet:
+def with_copy_groups(
+    pictures: FeatureSet, is_test: np.ndarray, device: torch.device = CPU
+) -> FeatureSet:
     """The pictures with their groups. Copies, and those with a tag in common, share the least id.
 
     Test pictures have no say in how the others are grouped, so that no model depends on them.
     """
-    groups = _groups(pictures)
+    groups = _groups(pictures, device)
     if is_test.any():
-        own = _groups(pictures.take(~is_test))
+        own = _groups(pictures.take(~is_test), device)
         group_of = dict(zip(groups[~is_test].tolist(), own.tolist(), strict=True))
         groups[is_test] = [group_of.get(group, group) for group in groups[is_test].tolist()]
         groups[~is_test] = own
     return replace(pictures, groups=groups)
 
 
+def held_out_share(count: int) -> float:
+    """The share of each class that a drawn split takes. 10,000 pictures measure well enough."""
+    return min(0.15, 10_000 / max(count, 1))
+
+
 def is_large(listing: Listing, count: int) -> bool:
     """Whether splits are drawn from this many pictures. Fewer are cross-validated."""
-    return listing.is_split_at_any_size or HELD_OUT_SHARE * count >= ENOUGH_HELD_OUT
+    return listing.is_split_at_any_size or held_out_share(count) * count >= ENOUGH_HELD_OUT
 
 
 def draw_splits(
@@ -94,7 +104,8 @@ def draw_splits(
     units = [(members[group], Counter(labels[members[group]].tolist())) for group in in_order]
     left = Counter(labels[sides == "train"].tolist())
     free = Counter(labels[may_move].tolist())
-    wanted = {label: max(1, round(HELD_OUT_SHARE * count)) for label, count in free.items()}
+    share = held_out_share(left.total())
+    wanted = {label: max(1, round(share * count)) for label, count in free.items()}
     for split in splits:
         held: Counter[int] = Counter()
         # The second round takes an oversized group for a class that would otherwise get none.
@@ -119,7 +130,7 @@ def report_copies(data: TrainingData) -> None:
     first_in: dict[int, str] = {}
     labelled: list[tuple[int, int, str]] = []
     for split in SPLITS:
-        pictures = data.splits[split].without_regions().once_each()
+        pictures = data.splits[split].once_each()
         groups = pictures.groups.tolist()
         paths = [
             pictures.path(row) or f"a {SPLIT_NAMES[split]} picture" for row in range(len(groups))
@@ -186,17 +197,15 @@ def _may_be_drawn(pool: Pool, listing: Listing, split: str, count: int) -> np.nd
     return is_large(listing, count) or pool.pictures.labels >= pool.earlier_classes
 
 
-def _groups(pictures: FeatureSet) -> np.ndarray:
+def _groups(pictures: FeatureSet, device: torch.device) -> np.ndarray:
     """Each picture's group, which is the least id among those that it is joined to."""
-    pairs = [copy_pairs(pictures.vectors, pictures.sketches, pictures.patches).reshape(-1, 2)]
+    pairs = [copy_pairs(pictures.vectors, pictures.sketches, pictures.patches, device)]
     tags = () if pictures.tags is None else (pictures.tags[:, 0], _true_families(pictures))
     for keys in (pictures.ids, *tags):
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         pairs.append(np.stack([np.arange(len(keys)), firsts[inverse]], 1)[keys != 0])
-    edges = np.concatenate(pairs).T
-    graph = coo_array((np.ones(edges.shape[1], bool), tuple(edges)), (len(pictures),) * 2)
-    count, component = connected_components(graph, directed=False)
-    least = np.full(count, np.iinfo(np.int64).max)
+    component = components(torch.tensor(np.concatenate(pairs)), len(pictures))
+    least = np.full(len(pictures), np.iinfo(np.int64).max)
     np.minimum.at(least, component, pictures.ids)
     return least[component]
 

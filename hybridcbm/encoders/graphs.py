@@ -17,13 +17,13 @@ Module = TypeVar("Module", bound=nn.Module)
 _OPSET, _LARGE_WEIGHTS = 20, 100_000
 
 
-def own_copy(module: Module) -> Module:
+def cpu_copy(module: Module) -> Module:
     """A copy on the CPU, which can be changed while other threads use the original."""
     with exclusive_use(next(module.parameters()).device):
         return deepcopy(module).cpu().eval()
 
 
-def traced(
+def trace_to_onnx(
     module: nn.Module, takes: Mapping[str, Tensor], gives: Sequence[str], compact: bool = False
 ) -> bytes:
     """A graph for batches of any size, from a module on the CPU and one row of each input.

@@ -21,7 +21,7 @@ from PIL import Image
 from torch import Tensor
 
 from hybridcbm.encoders.base import CACHE_PREFIXES, Encoder, PicturePass, exclusive_use
-from hybridcbm.encoders.graphs import own_copy, quantise, traced
+from hybridcbm.encoders.graphs import cpu_copy, quantise, trace_to_onnx
 from hybridcbm.encoders.pictures import Preprocessing, load_picture
 from hybridcbm.encoders.space import SAME_IN_ANOTHER_MODE
 from hybridcbm.errors import HybridCBMError, first_line
@@ -116,10 +116,12 @@ def graph_for_export(encoder: Encoder) -> Path:
     """The encoder's ONNX file, which is made once. A fast one's is the very graph that it runs."""
     path = graph_path(encoder, "fast" if encoder.space.mode == "fast" else "exact")
     if not path.is_file():
-        sizing, tower = encoder.preprocessing(), own_copy(_towers(encoder)[-1])
+        sizing, tower = encoder.preprocessing(), cpu_copy(_towers(encoder)[-1])
         blank = torch.zeros(3, sizing.height, sizing.width)
         with replacing(path) as unfinished:
-            unfinished.write_bytes(traced(tower, {"pixels": blank}, outputs_of(encoder), True))
+            unfinished.write_bytes(
+                trace_to_onnx(tower, {"pixels": blank}, outputs_of(encoder), True)
+            )
     return path
 
 
@@ -135,11 +137,11 @@ def _prepare(exact: Encoder, path: Path) -> None:
     pictures = [mirrored, *photos, *(photo.resize(_BLURRED) for photo in photos)]
     preprocessing = preprocessing_of(exact)
     pixels = torch.stack([torch.tensor(preprocessing(picture)) for picture in pictures])
-    copies = own_copy(_towers(exact))
+    copies = cpu_copy(_towers(exact))
     # The layers that only regions use on many tokens stay as they are.
     quantise(copies[0], pixels[1:])
     with replacing(path) as unfinished:
-        unfinished.write_bytes(traced(copies[-1], {"pixels": pixels[0]}, outputs_of(exact)))
+        unfinished.write_bytes(trace_to_onnx(copies[-1], {"pixels": pixels[0]}, outputs_of(exact)))
         wanted = torch.tensor(exact.encode_images(mirrored))
         cosine = float(F.cosine_similarity(_runner(unfinished)(pixels[:1], False)[0], wanted))
         if not cosine >= SAME_IN_ANOTHER_MODE:

@@ -3,6 +3,7 @@
 Exports carry this file, so it needs no torch, and is valid in Python 3.10.
 """
 
+import base64
 import io
 import math
 import os
@@ -25,6 +26,8 @@ with suppress(ImportError):  # An exported model may run with Pillow alone.
     register_heif_opener()
 # Far more than any encoder sees. A larger JPEG is decoded at a fraction of its size.
 AMPLE_SIDE = 1024
+# A picture in a grid, and one that is looked at or altered: twice what the default encoder sees.
+THUMBNAIL_SIDE, PICTURE_SIDE = 160, 448
 # Pillow opens more, but some of those run other programs, and none comes from a camera.
 _FORMATS = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PPM", "JPEG2000")
 _DEEP_GREY_FORMATS = ("PNG", "HEIF", "TIFF", "PPM", "JPEG2000")
@@ -78,6 +81,20 @@ def open_picture(picture: str | os.PathLike[str] | Packed) -> BinaryIO:
         return Path(picture).open("rb")
     except (OSError, ValueError) as error:
         raise UnreadablePicture(picture, first_line(error)) from error
+
+
+def jpeg_bytes(picture: Image.Image, side: int = AMPLE_SIDE, quality: int = 90) -> bytes:
+    """The picture as a JPEG of at most this `side`, without a camera's notes of time and place."""
+    small, file = picture.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.info.clear()
+    small.save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def data_url(picture: Image.Image, side: int = PICTURE_SIDE) -> str:
+    """The picture as an address that holds it."""
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg_bytes(picture, side, 85)).decode()}"
 
 
 def holds_deep_grey(file: BinaryIO) -> bool:

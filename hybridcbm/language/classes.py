@@ -20,7 +20,7 @@ Label = str | int | float | bool
 _WORD = re.compile(r"[^\W_]+")
 
 
-def readable(names: Sequence[str]) -> list[str]:
+def readable_names(names: Sequence[str]) -> list[str]:
     """Drop underscores, and the numbers in front if they are an index and not `10 mm bolt`'s."""
     found = [each for each in map(_NUMBERED.fullmatch, names) if each]
     numbers = sorted(int(each[1]) for each in found)
@@ -99,7 +99,7 @@ def _spoken(name: str) -> str:
     return re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])|(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:3])) + (" and more" if len(names) > 3 else "")
 
 

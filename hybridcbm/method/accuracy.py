@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 from sklearn.multiclass import OneVsRestClassifier
 
-from hybridcbm.language.classes import some
+from hybridcbm.language.classes import first_few
 from hybridcbm.method.data import ENOUGH_HELD_OUT, digest_of_data
 from hybridcbm.method.model import Fit
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.trained import Judged, Model
 from hybridcbm.runtime.cache import Memo
 
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
 
     @property
     def train(self) -> FeatureSet:
-        """Those that this fit learnt from. For a fold this is a copy, so ask only when need be."""
+        """Those that this fit learnt from."""
         return self.all_train.take(~np.isin(self.all_train.groups, self.pictures.groups))
 
 
@@ -63,7 +63,7 @@ class HeldOut:
 
     @cached_property
     def pictures(self) -> FeatureSet:
-        return joined([trial.pictures for trial in self.trials])
+        return concatenate([trial.pictures for trial in self.trials])
 
     @property
     def distinct(self) -> int:
@@ -104,7 +104,7 @@ class HeldOut:
         return given or "no class", found or "no class"
 
 
-def for_the_figure(model: Model) -> HeldOut | None:
+def held_out_for_accuracy(model: Model) -> HeldOut | None:
     """The test split, or else the validation pictures and the folds. None if there are none."""
     test, left_out = _never_seen(model, "test", model.data.unseen("test"))
     if test:
@@ -112,7 +112,7 @@ def for_the_figure(model: Model) -> HeldOut | None:
     return _without_test(model, with_val=True, left_out=left_out)
 
 
-def for_choosing(model: Model) -> HeldOut | None:
+def held_out_for_tuning(model: Model) -> HeldOut | None:
     """The pictures on which settings may be chosen: no test picture, nor one that stands for it."""
     return _without_test(model, with_val=bool(model.data.splits["test"] or not model.folds))
 
@@ -199,7 +199,9 @@ class Accuracy:
                 f"Pictures that no fold held out, and that do not count: {self.in_no_fold}."
             )
         if names := self.unmeasured_classes:
-            which = f"{len(names)} classes: {some(names)}" if len(names) > 1 else some(names)
+            which = (
+                f"{len(names)} classes: {first_few(names)}" if len(names) > 1 else first_few(names)
+            )
             lines.append(f"With no held-out picture, the figure says nothing of {which}.")
         if self.to_review is not None:
             lines.append(f"Marked for a person to review: {self.to_review:.0f}% of the pictures.")
@@ -211,7 +213,7 @@ def accuracy_of(model: Model, with_probe: bool = True) -> Accuracy | None:
     if not model.data.has_pictures:
         stored = model.measured.get("accuracy")
         return Accuracy.from_json(stored) if stored else None
-    if (held_out := for_the_figure(model)) is None:
+    if (held_out := held_out_for_accuracy(model)) is None:
         return None
     probe = own_probe_accuracy(model, held_out) if with_probe else None
     return accuracy_on(model, held_out).beside(probe)
@@ -281,7 +283,7 @@ def paired_change(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
 
 def is_measurable_change(before: Model, after: Model) -> bool:
     """Whether the accuracies differ by more than chance, on the held-out pictures of both."""
-    old, new = for_the_figure(before), for_the_figure(after)
+    old, new = held_out_for_accuracy(before), held_out_for_accuracy(after)
     if old is None or new is None:
         return False
     shared, in_old, in_new = np.intersect1d(old.pictures.ids, new.pictures.ids, return_indices=True)
@@ -308,7 +310,7 @@ def probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
     # Beyond this, the probe would take many times as long as the model.
     if len(model.training_pictures) * len(model.data.class_names) > 8_000_000:
         return None
-    if (chooser := for_choosing(model)) is None:
+    if (chooser := held_out_for_tuning(model)) is None:
         return _probe_figures(held_out, 10)
     tried = {strength: _probe_figures(chooser, strength) for strength in (1, 10, 100)}
     is_multi_label = model.data.is_multi_label
@@ -325,7 +327,7 @@ def own_probe_accuracy(model: Model, held_out: HeldOut) -> ProbeFigures:
 
 def with_figures(model: Model) -> Model:
     """The model, ready to be stored so that the probe is not fitted again."""
-    if model.data.has_pictures and (held_out := for_the_figure(model)):
+    if model.data.has_pictures and (held_out := held_out_for_accuracy(model)):
         return replace(model, measured={"probe": _keyed_probe_accuracy(model, held_out)})
     return model
 

@@ -158,7 +158,7 @@ class ConceptBank:
         return replace(self, entries=(*self.entries[:index], concept, *self.entries[index + 1 :]))
 
 
-def combined(banks: Sequence[ConceptBank]) -> ConceptBank:
+def concatenate_banks(banks: Sequence[ConceptBank]) -> ConceptBank:
     """The banks, one after another. If any lacks `vectors`, as a fold's does, the result does."""
     width = min(bank.vectors.shape[1] for bank in banks)
     return ConceptBank(

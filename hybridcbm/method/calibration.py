@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import betaincinv, expit
 
 from hybridcbm.encoders.space import centred, tensor
-from hybridcbm.method.accuracy import HeldOut, for_choosing
+from hybridcbm.method.accuracy import HeldOut, held_out_for_tuning
 from hybridcbm.method.data import ENOUGH_HELD_OUT, TrainingData
 from hybridcbm.method.model import Fit
 from hybridcbm.method.pictures import FeatureSet
@@ -140,7 +140,7 @@ def least_evidence(model: Model) -> float:
     def evidence(fit: Fit, pictures: FeatureSet) -> np.ndarray:
         return fit.head.evidence(tensor(fit.logits(pictures))).numpy()
 
-    if held_out := for_choosing(model):
+    if held_out := held_out_for_tuning(model):
         own = np.concatenate([evidence(t.fit, t.pictures.sample(10_000)) for t in held_out.trials])
     else:
         own = evidence(model.fit, model.training_pictures.sample(2000))
@@ -151,12 +151,12 @@ def least_evidence(model: Model) -> float:
     return max(0.0, float(np.quantile(others, 0.9) + np.quantile(own, 0.1)) / 2)
 
 
-def reviewed(model: Model) -> Model:
+def with_review_threshold(model: Model) -> Model:
     """The model with the `review_below` that suits it now. Every fit and edit ends here."""
     if (needed := model.config.needed_accuracy) is None:
         return replace(model, review_below=None)
-    held_out = for_choosing(model)
-    below = threshold(held_out, needed) if held_out else _REVIEW_ALL
+    held_out = held_out_for_tuning(model)
+    below = review_threshold(held_out, needed) if held_out else _REVIEW_ALL
     if below == _REVIEW_ALL:
         count = held_out.distinct if held_out else 0
         message = (
@@ -168,7 +168,7 @@ def reviewed(model: Model) -> Model:
     return replace(model, review_below=below)
 
 
-def threshold(held_out: HeldOut, needed: float) -> float:
+def review_threshold(held_out: HeldOut, needed: float) -> float:
     """The least confidence that needs no review. A group of copies counts as one picture."""
     _, groups, sizes = np.unique(held_out.pictures.groups, return_inverse=True, return_counts=True)
     # Equally sure answers are all marked, or none is.
@@ -185,7 +185,7 @@ def review_table(held_out: HeldOut, also: float | None) -> list[dict[str, Any]]:
     """The share to review at each level. None where even a faultless model could not show it."""
     rows = []
     for level in sorted({0.8, 0.9, 0.95, 0.99, also or 0.8}):
-        share = 100 * float((held_out.confidence < threshold(held_out, level)).mean())
+        share = 100 * float((held_out.confidence < review_threshold(held_out, level)).mean())
         could_be_shown = level**held_out.distinct <= _RISK
         rows.append({"accuracy": level, "to_review": share if could_be_shown else None})
     return rows

@@ -10,7 +10,7 @@ from hybridcbm.config import Config
 from hybridcbm.encoders.space import EmbeddingSpace, Phrases, Reference, has_unit_length
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import Class, Label
-from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet, concatenate
 from hybridcbm.method.regions import WIDTH, Grid, Layout, Projection
 
 SPLITS = ("train", "val", "test")
@@ -93,7 +93,7 @@ class TrainingData:
     @property
     def pictures(self) -> FeatureSet:
         """All of them, split by split."""
-        return joined([self.splits[split] for split in SPLITS])
+        return concatenate([self.splits[split] for split in SPLITS])
 
     @property
     def tiles(self) -> int:
@@ -116,7 +116,9 @@ class TrainingData:
         """These pictures, and then those of no class, which have the label `NO_CLASS`."""
         if not self.others:
             return pictures
-        return joined([pictures, replace(self.others, labels=np.full(len(self.others), NO_CLASS))])
+        return concatenate(
+            [pictures, replace(self.others, labels=np.full(len(self.others), NO_CLASS))]
+        )
 
     def require_one_class_each(self, what: str) -> None:
         if self.is_multi_label:

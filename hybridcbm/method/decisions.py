@@ -108,8 +108,6 @@ class Answers(Mapping[int, Answer]):
 
     @classmethod
     def of(cls, answers: Mapping[int, Answer]) -> "Answers":
-        if isinstance(answers, Answers):
-            return answers
         ids = sorted(answers)
         boxes = {id: box for id, (_, box) in answers.items() if box}
         return cls(np.array(ids, np.int64), np.array([answers[id][0] for id in ids], bool), boxes)

@@ -20,7 +20,7 @@ from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.model import batch_size, best_mean
 from hybridcbm.method.problem import Problem
 from hybridcbm.method.regions import Layout, orthonormal
-from hybridcbm.method.selection import name_skill, pick, telling
+from hybridcbm.method.selection import class_correlation, name_skill, pick_diverse
 
 # A class gets about this many proposals, and each is a mean over at least this many pictures.
 _PROPOSALS, _FEWEST_SOURCES = 120, 3
@@ -58,7 +58,9 @@ def _best_proposals(problem: Problem, label: int, barred: Tensor) -> Tensor:
 
     def judge(probes: Tensor) -> tuple[Tensor, np.ndarray]:
         probes = F.normalize(probes - probes @ barred.T @ barred)
-        return probes, telling(best_mean(regions @ probes.T, layout.reach), is_own).cpu().numpy()
+        return probes, class_correlation(
+            best_mean(regions @ probes.T, layout.reach), is_own
+        ).cpu().numpy()
 
     # Among tiles, far fewer proposals fall on the thing.
     seeds = _oddest_regions(own, others, _PROPOSALS * (3 if layout.is_tiled else 1))
@@ -80,7 +82,7 @@ def _best_proposals(problem: Problem, label: int, barred: Tensor) -> Tensor:
 
     probes, count, kept = probes.cpu(), problem.config.per_class, _kept_probes(problem, label)
     is_new = (probes.numpy() @ kept.T < 0.8).all(1)
-    picks = pick(merits, likeness.cpu().numpy(), [is_new, ~is_new], count, np.inf)
+    picks = pick_diverse(merits, likeness.cpu().numpy(), [is_new, ~is_new], count, np.inf)
     # A class of few pictures has few proposals. The losses move the repeats apart.
     best = probes[np.resize(picks, count)]
     jitter = torch.randn(best.shape, generator=torch.Generator().manual_seed(label))

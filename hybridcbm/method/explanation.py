@@ -17,10 +17,11 @@ from PIL import Image
 from scipy.special import expit, logit
 from torch import Tensor
 
-from hybridcbm.budgets import AMPLE_SIDE, LISTED, PICTURES_AT_ONCE, THUMBNAIL_SIDE
-from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.base import PICTURES_AT_ONCE, Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import (
+    AMPLE_SIDE,
+    THUMBNAIL_SIDE,
     Picture,
     UnreadablePicture,
     is_thumbnail,
@@ -29,11 +30,12 @@ from hybridcbm.encoders.pictures import (
 )
 from hybridcbm.encoders.space import Encoded, centred, tensor
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED
 from hybridcbm.method.bank import Concept
 from hybridcbm.method.boxes import GRID, box_of_best
 from hybridcbm.method.lessons import chance_of
 from hybridcbm.method.model import ConceptLayer
-from hybridcbm.method.pictures import FeatureSet, original
+from hybridcbm.method.pictures import FeatureSet, original_file
 from hybridcbm.method.presence import PresenceCheck, is_seen, stored_blocks
 from hybridcbm.method.regions import as_grid
 from hybridcbm.method.trained import Inputs, Model, embeddings_of
@@ -41,6 +43,8 @@ from hybridcbm.method.trained import Inputs, Model, embeddings_of
 Opinion = Callable[[Sequence[str]], Sequence[bool | None]]
 """A vision-language model's yes, no or neither to each phrase, about one picture."""
 CROPS = 4
+# The reasons that are read first, and so are boxed and measured.
+LEADING_REASONS = 3
 _CONCEPT_FIELDS = (
     "text classes origin fidelity fidelity_split other_names edit id is_weak is_unnamed"
 )
@@ -376,7 +380,7 @@ def crops(
     pictures = train.take(np.flatnonzero(is_own & has_file)).sample(200)
     order = np.argsort(-model.fit.take([index]).scores(pictures)[:, 0], kind="stable")
     firsts = order[np.sort(np.unique(pictures.groups[order], return_index=True)[1])]
-    for row in islice((row for row in firsts if original(pictures, row) is not None), count):
+    for row in islice((row for row in firsts if original_file(pictures, row) is not None), count):
         with suppress(UnreadablePicture):
             picture = load_picture(pictures.file(row), max(AMPLE_SIDE, side_for(model.tiles)))
             (sight,) = sights(model, pictures.take(slice(row, row + 1)))

@@ -16,8 +16,8 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import Translator
-from hybridcbm.method.bank import ConceptBank, Origin, combined
-from hybridcbm.method.calibration import calibrate, fit_scope, least_evidence, reviewed
+from hybridcbm.method.bank import ConceptBank, Origin, concatenate_banks
+from hybridcbm.method.calibration import calibrate, fit_scope, least_evidence, with_review_threshold
 from hybridcbm.method.data import ENOUGH_HELD_OUT, SPLIT_NAMES, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.discovery import learned_by_class, starting_bank
@@ -83,7 +83,9 @@ class Fitter:
         """A fit for each problem, whose learned concepts have no names yet."""
 
         def banks(problem: Problem) -> tuple[ConceptBank, Tensor]:
-            static = combined([static_bank(problem), taught_bank(problem), *_kept_banks(problem)])
+            static = concatenate_banks(
+                [static_bank(problem), taught_bank(problem), *_kept_banks(problem)]
+            )
             if len(static) + problem.config.dynamic_per_class == 0 and problem.left_out is None:
                 raise HybridCBMError("There are no candidate phrases to choose concepts from.")
             return static, starting_bank(problem)
@@ -293,7 +295,7 @@ def _with_thresholds(model: Model, held_out: Sequence[np.ndarray], fits: Sequenc
     model = replace(model, folds=tuple(map(Fold, held_out, map(compact, fits))))
     if model.scope and model.config.solver != "paper" and not model.data.is_multi_label:
         model = replace(model, scope=replace(model.scope, least_evidence=least_evidence(model)))
-    return reviewed(model)
+    return with_review_threshold(model)
 
 
 def zero_shot_model(data: TrainingData, config: Config, embedder: Embedder) -> Model:

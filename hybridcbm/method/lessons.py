@@ -13,14 +13,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from hybridcbm.budgets import A_GLANCE, SMALL_SAMPLE
 from hybridcbm.encoders.space import tensor, unit
-from hybridcbm.method.bank import REACH, Concept, ConceptBank, combined
+from hybridcbm.method.bank import REACH, Concept, ConceptBank, concatenate_banks
 from hybridcbm.method.decisions import UNKNOWN, YES, Answers, Box, Decisions, Lesson
 from hybridcbm.method.model import best_mean
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.problem import FOLDS, Problem
 from hybridcbm.method.regions import from_bytes
+
+# The most pictures of each answer that a concept is learnt from.
+_SAMPLE = 200
+
+# The pictures of each answer in which a small mark is sought.
+_COMPARED = 12
 
 # A trait of the subject, such as its shape, is read from this many patches.
 _TRAIT_REACH = 32
@@ -37,8 +42,8 @@ def taught_bank(problem: Problem, only: Lesson | None = None) -> ConceptBank:
         variant = lesson.text, answers.ids.tobytes(), answers.is_there.tobytes(), str(answers.boxes)
         learn = partial(_learn, problem, lesson)
         banks.append(problem.once(f"lesson {lesson.id}", learn, hash(variant)))
-    if bank := combined(banks):
-        sample = problem.data.splits["train"].even_sample(SMALL_SAMPLE)
+    if bank := concatenate_banks(banks):
+        sample = problem.data.splits["train"].even_sample(_SAMPLE)
         scores = problem.scores(bank, sample)
         means = [scores[sample.labels == label].mean(0) for label in range(problem.class_count)]
         for index, own in enumerate(np.transpose(means)):
@@ -78,7 +83,7 @@ def middle_and_rim(pictures: FeatureSet) -> np.ndarray:
 
     A patch that is more like the first is on the subject, wherever in its own picture it lies.
     """
-    patches = pictures.sample(SMALL_SAMPLE).patches
+    patches = pictures.sample(_SAMPLE).patches
     assert patches is not None
     usual = from_bytes(patches).mean(0).numpy()
     is_middle = _cells_inside((0.29, 0.29, 0.71, 0.71), len(usual))
@@ -145,9 +150,9 @@ def _answered(problem: Problem, answers: Answers) -> tuple[FeatureSet, np.ndarra
         known = np.concatenate([own.ids for own in (*sets, problem.left_out) if own])
         sets.append(extra.take(~np.isin(extra.ids, known)))
     sets = [replace(own, labels=answers.about(own.ids), guessed=None) for own in sets]
-    samples = [own.take((own.labels != UNKNOWN) & (own.ranks(0) < SMALL_SAMPLE)) for own in sets]
+    samples = [own.take((own.labels != UNKNOWN) & (own.ranks(0) < _SAMPLE)) for own in sets]
     labels = np.concatenate([own.labels for own in sets])
-    return joined(samples), np.bincount(labels[labels != UNKNOWN], minlength=2)
+    return concatenate(samples), np.bincount(labels[labels != UNKNOWN], minlength=2)
 
 
 def _best_attempt(problem: Problem, lesson: Lesson, pictures: FeatureSet) -> _Attempt:
@@ -247,7 +252,7 @@ class _Examples:
     def recurring_oddities(self) -> Tensor:
         """For each probe, what the pictures with the concept share and the others never show."""
         sides = np.flatnonzero(self.is_there), np.flatnonzero(~self.is_there)
-        with_it, without = (rows[:: math.ceil(len(rows) / A_GLANCE)] for rows in sides)
+        with_it, without = (rows[:: math.ceil(len(rows) / _COMPARED)] for rows in sides)
         own, others = self.regions[with_it], self.regions[without]
         sampled = others[:, :: 3 if others.shape[1] > 100 else 1]  # A fine grid repeats itself.
         likeness = torch.einsum("prd,nsd->nprs", own, sampled).amax(3)

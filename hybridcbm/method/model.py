@@ -16,13 +16,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hybridcbm.budgets import VALUES_AT_ONCE
 from hybridcbm.encoders.space import Encoded, tensor
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.regions import Layout
 from hybridcbm.runtime.processes import CPU, room_on
+
+_MATCHES_AT_ONCE = 8_000_000
 
 _SCORED_AT_ONCE = 4096
 
@@ -148,7 +149,7 @@ def scores_of(bank: ConceptBank, layout: Layout, pictures: FeatureSet | Encoded)
 def batch_size(pictures: FeatureSet | Encoded, columns: int, device: torch.device = CPU) -> int:
     """How many of these pictures' regions may be multiplied by so many concepts at once."""
     regions = 1 if pictures.patches is None else pictures.patches.shape[1]
-    return max(1, VALUES_AT_ONCE * room_on(device) // (regions * columns))
+    return max(1, _MATCHES_AT_ONCE * room_on(device) // (regions * columns))
 
 
 def best_mean(matches: Tensor, reach: int) -> Tensor:
@@ -181,7 +182,9 @@ class _BestMatch(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, regions: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
-        size = max(1, VALUES_AT_ONCE * room_on(regions.device) // (regions.shape[1] * len(probes)))
+        size = max(
+            1, _MATCHES_AT_ONCE * room_on(regions.device) // (regions.shape[1] * len(probes))
+        )
         # Filled in place: small results that lay between the large ones would pin the heap.
         matches = regions.new_empty(len(regions), len(probes))
         places = torch.empty_like(matches, dtype=torch.long)

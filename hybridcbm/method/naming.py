@@ -25,12 +25,12 @@ from hybridcbm.language import vocabulary
 from hybridcbm.language.classes import words
 from hybridcbm.language.translator.decoder import LINKS, joints
 from hybridcbm.language.translator.model import Translator
-from hybridcbm.method.bank import LIKE, ConceptBank, Origin, combined
+from hybridcbm.method.bank import LIKE, ConceptBank, Origin, concatenate_banks
 from hybridcbm.method.discovery import learned_by_class
 from hybridcbm.method.pictures import FeatureSet
-from hybridcbm.method.presence import PLAUSIBLE, PresenceCheck, credit
+from hybridcbm.method.presence import PLAUSIBLE, PresenceCheck, length_discount
 from hybridcbm.method.problem import Problem
-from hybridcbm.method.selection import TWIN, phrase_bank, restates
+from hybridcbm.method.selection import TWIN, phrase_bank, restates_class
 
 
 @torch.no_grad()
@@ -116,7 +116,9 @@ def _pool(problem: Problem, translator: Translator | None) -> tuple[Phrases, Ten
                 allowed[subjects[subject]] = True
         allowed |= not allowed.any()
         says_the_class = nouns.isin(words(data.class_names[label]))
-        is_a_part = allowed & ~says_the_class & ~restates(problem, label, meanings).cpu().numpy()
+        is_a_part = (
+            allowed & ~says_the_class & ~restates_class(problem, label, meanings).cpu().numpy()
+        )
         if is_a_part.any():
             is_open[label] = is_a_part
     return pool, meanings, is_open
@@ -176,7 +178,7 @@ def _is_plausible(problem: Problem, shown: Tensor, name: Phrases) -> bool:
         return False
     check = PresenceCheck(reference, name.vectors).to(shown.device)
     chance = check.chances(check.margins(shown), problem.layout.has_places).median()
-    return bool(chance.cpu() * credit(name.texts) >= PLAUSIBLE)
+    return bool(chance.cpu() * length_discount(name.texts) >= PLAUSIBLE)
 
 
 def _fidelity(problem: Problem, regions: Tensor, probe: np.ndarray, name: np.ndarray) -> float:
@@ -251,4 +253,4 @@ def ground(problem: Problem, bank: ConceptBank, models_own: ConceptBank) -> Conc
             raise HybridCBMError(f"The name {concept.text!r} was never embedded. Rename it again.")
     if not parts:
         raise HybridCBMError("There is no phrase to ground this model's concepts in.")
-    return combined(parts)
+    return concatenate_banks(parts)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import ROWS_AT_ONCE
 from hybridcbm.encoders.embedder import picture_key
 from hybridcbm.encoders.pictures import Picture, UnreadablePicture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.runtime.rows import Rows
 
+ROWS_AT_ONCE = 8192
 NO_CLASS = -1
 """The label of a picture that is none of the classes."""
 
@@ -155,7 +155,7 @@ class FeatureSet:
         return folds
 
 
-def joined(sets: Sequence[FeatureSet]) -> FeatureSet:
+def concatenate(sets: Sequence[FeatureSet]) -> FeatureSet:
     """The sets, one after another. Where only some have a column, the others get zeros, or None."""
     sets = [pictures for pictures in sets if len(pictures)] or sets[:1]
     if len(sets) == 1:
@@ -185,7 +185,7 @@ def id_of(content: bytes | str) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
 
 
-def objects(items: Sequence[Any]) -> np.ndarray:
+def object_array(items: Sequence[Any]) -> np.ndarray:
     """A column of paths or pictures, which NumPy must not look into."""
     return np.fromiter(items, object, len(items))
 
@@ -197,7 +197,7 @@ def _ids_of_embeddings(vectors: np.ndarray) -> np.ndarray:
     return np.concatenate([part.astype(np.float16).view(np.int16) @ mixers for part in parts])
 
 
-def original(pictures: FeatureSet, row: int) -> Picture | None:
+def original_file(pictures: FeatureSet, row: int) -> Picture | None:
     """The picture that a row was made from. None if its file is unknown, gone or changed."""
     if (file := pictures.file(row)) is None:
         return None

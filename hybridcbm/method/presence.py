@@ -80,7 +80,7 @@ class PresenceCheck(nn.Module):
         return torch.maximum(torch.sigmoid(slope * (margins - self.head_start) + offset), in_doubt)
 
 
-def credit(texts: Sequence[str]) -> Tensor:
+def length_discount(texts: Sequence[str]) -> Tensor:
     """The factor on the chance of each phrase that the product itself proposed.
 
     The encoder rewards a phrase that is nearly right, so each word beyond two is one more claim

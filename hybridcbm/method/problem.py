@@ -16,7 +16,7 @@ from hybridcbm.method.bank import ConceptBank
 from hybridcbm.method.data import ENOUGH_HELD_OUT, TrainingData
 from hybridcbm.method.decisions import Decisions, Kept, key_of_words
 from hybridcbm.method.model import scores_of
-from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet, concatenate
 from hybridcbm.method.regions import Layout, without_directions
 from hybridcbm.runtime.cache import Memo
 
@@ -106,7 +106,7 @@ class Problem:
             copies = repair.pictures.take(np.isin(repair.pictures.ids, own.ids))
             rows = [row_of[id] for id in copies.ids]
             parts.append(replace(copies, labels=own.labels[rows], groups=own.groups[rows]))
-        return self.data.with_others(joined(parts))
+        return self.data.with_others(concatenate(parts))
 
     @cached_property
     def sample(self) -> FeatureSet:

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hybridcbm.encoders.space import Phrases, directions, tensor, unit
-from hybridcbm.method.bank import Concept, ConceptBank, combined, concept_id
+from hybridcbm.method.bank import Concept, ConceptBank, concatenate_banks, concept_id
 from hybridcbm.method.data import TrainingData
-from hybridcbm.method.presence import credit, stored_chances
+from hybridcbm.method.presence import length_discount, stored_chances
 from hybridcbm.method.problem import Problem, means_by_class
 
 # Two phrases with a higher cosine say the same thing.
@@ -43,7 +43,7 @@ def static_bank(problem: Problem) -> ConceptBank:
             free -= 1
         picks.append(_choose_phrases(problem, label, free) if free > 0 else [])
     chosen = picked_phrases(data.candidates, picks)
-    return combined([name_bank(problem, named), phrase_bank(problem, chosen)])
+    return concatenate_banks([name_bank(problem, named), phrase_bank(problem, chosen)])
 
 
 def _may_have_its_name(problem: Problem, label: int) -> bool:
@@ -64,10 +64,12 @@ def _choose_phrases(problem: Problem, label: int, count: int) -> list[int]:
     phrases, is_telling = data.candidates.take(rows.tolist()), grades[rows] == TELLING
     meanings = directions(phrases.vectors, data.reference)
     is_sound = is_telling & ~np.isin(phrases.texts, data.doubtful)
-    tiers = [is_sound & ~restates(problem, label, meanings).numpy(), is_sound, is_telling]
+    tiers = [is_sound & ~restates_class(problem, label, meanings).numpy(), is_sound, is_telling]
     if not config.dynamic_per_class:  # With nothing else, a class takes the best that there are.
         tiers = [is_sound, is_telling, is_open[rows]]
-    return rows[pick(merits[rows], (meanings @ meanings.T).numpy(), tiers, count, TWIN)].tolist()
+    return rows[
+        pick_diverse(merits[rows], (meanings @ meanings.T).numpy(), tiers, count, TWIN)
+    ].tolist()
 
 
 def graded_candidates(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -95,30 +97,30 @@ def grade(
 ) -> tuple[Tensor, Tensor]:
     """For each phrase: how well its score tells the class from the others, and its grade."""
     study, is_own = problem.study_of(label)
-    merits = telling(tensor(problem.scores(phrases, study)), is_own)
+    merits = class_correlation(tensor(problem.scores(phrases, study)), is_own)
     is_found = merits > 0
     if must_be_seen:  # It must be more likely than not, in most of the pictures.
         pictures = study.take(is_own).sample(12)
         chances = stored_chances(problem.data, pictures, phrases.name_vectors, problem.device)
-        is_found &= (chances * credit(phrases.texts)).median(0).values >= 0.5
+        is_found &= (chances * length_discount(phrases.texts)).median(0).values >= 0.5
     # Chance gives a correlation of 1.64 standard errors one time in twenty.
     least = np.clip(1.64 / len(study) ** 0.5, 0.1, 0.5)
     return merits, torch.where(merits >= least, TELLING, TRUE_OF_ALL).where(is_found, NOT_FOUND)
 
 
-def telling(scores: Tensor, is_own: np.ndarray) -> Tensor:
+def class_correlation(scores: Tensor, is_own: np.ndarray) -> Tensor:
     """Each column's correlation with being of the class."""
     wanted = tensor(is_own, scores)
     return F.normalize(wanted - wanted.mean(), dim=0) @ F.normalize(scores - scores.mean(0), dim=0)
 
 
-def restates(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
+def restates_class(problem: Problem, label: int, phrase_directions: Tensor) -> Tensor:
     """Whether each phrase only says the class again, as "huge grey mammal" does of an elephant."""
     name = directions(problem.data.class_vectors[[label]], problem.data.reference)[0]
     return phrase_directions @ name.to(phrase_directions.device) > 0.28
 
 
-def pick(
+def pick_diverse(
     merits: np.ndarray, likeness: np.ndarray, tiers: Sequence[np.ndarray], count: int, twin: float
 ) -> list[int]:
     """Indices, chosen greedily by merit less a quarter of the `likeness` to those already picked.

@@ -14,7 +14,7 @@ from hybridcbm.config import Config
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.space import Encoded, centred, has_unit_length, tensor, unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.bank import ConceptBank, combined
+from hybridcbm.method.bank import ConceptBank, concatenate_banks
 from hybridcbm.method.data import TrainingData
 from hybridcbm.method.decisions import Decisions
 from hybridcbm.method.model import Fit, Head, scores_of
@@ -273,7 +273,9 @@ def with_one_more(fit: Fit, new: ConceptBank, train: FeatureSet) -> Fit:
     bank, head, layout = without_concepts(fit, new.ids)
     weights = np.pad(head.weights, ((0, 0), (0, 1)))
     means = np.append(head.score_means, scores_of(new, layout, train).mean(0))
-    return static_first(Fit(combined([bank, new]), Head(weights, head.bias, means), layout))
+    return static_first(
+        Fit(concatenate_banks([bank, new]), Head(weights, head.bias, means), layout)
+    )
 
 
 def static_first(fit: Fit) -> Fit:

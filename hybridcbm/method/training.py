@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from hybridcbm.config import PAPER_BACKBONE, PAPER_BACKBONES, Config
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.method import losses
-from hybridcbm.method.bank import Concept, ConceptBank, combined, concept_id, with_levels
+from hybridcbm.method.bank import Concept, ConceptBank, concatenate_banks, concept_id, with_levels
 from hybridcbm.method.boxes import GRID
 from hybridcbm.method.decisions import UNKNOWN
 from hybridcbm.method.discovery import barred_directions, merge_twins
@@ -324,7 +324,9 @@ class Objective(Task):
             label = index // self.problem.config.dynamic_per_class
             entries.append(Concept("", (label,), "unnamed", id=id, reach=layout.reach))
         blank = np.zeros((len(probes), self.problem.data.space.width), np.float16)
-        return combined([self.static, ConceptBank(tuple(entries), unit(blank), blank, probes)])
+        return concatenate_banks(
+            [self.static, ConceptBank(tuple(entries), unit(blank), blank, probes)]
+        )
 
     @torch.no_grad()
     def _read(self, pictures: FeatureSet) -> tuple[Tensor, Tensor]:

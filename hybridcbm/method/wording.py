@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hybridcbm.budgets import LISTED_IN_A_REPORT
 from hybridcbm.encoders.space import directions, tensor
-from hybridcbm.language.classes import some
+from hybridcbm.language.classes import first_few
+from hybridcbm.limits import LISTED_IN_A_REPORT
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.explanation import Evidence, Explanation
 from hybridcbm.method.presence import PresenceCheck
@@ -160,7 +160,7 @@ def report_on_phrases(problem: Problem, model: Model) -> None:
             "static concepts: %s.",
             wanted,
             len(few),
-            some(few),
+            first_few(few),
         )
     if not model.has_regions:  # No phrase was then dropped as absent.
         _warn_of_unseen_phrases(problem, model.bank, static)
@@ -201,5 +201,5 @@ def _warn_of_unseen_phrases(problem: Problem, bank: ConceptBank, static: np.ndar
             "them. Give phrases that say what sets these classes apart.",
             len(poor),
             problem.class_count,
-            some(poor),
+            first_few(poor),
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridcbm.config import Config
+from hybridcbm.config import RATIOS, Config
 from hybridcbm.language.llm.base import LanguageModel
 from hybridcbm.method.trained import Model
 from hybridcbm.research.baselines import METHODS
@@ -124,7 +124,7 @@ def methods(table: Table, plan: Plan) -> None:
 
 def ratios(table: Table, plan: Plan) -> None:
     """Table 4: accuracy by the share of dynamic concepts and the size of the bank."""
-    shares = plan.ratios or (0, 0.2, 0.4, 0.6, 0.8, 1)
+    shares = plan.ratios or RATIOS
 
     def over_sizes(ratio: float, *selections: str) -> Measure:
         grid = product(selections or _SELECTIONS, plan.sizes)

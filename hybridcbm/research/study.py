@@ -21,10 +21,10 @@ from hybridcbm.encoders.base import before_projection
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.method.accuracy import for_the_figure
+from hybridcbm.method.accuracy import held_out_for_accuracy
 from hybridcbm.method.data import SPLIT_NAMES, SPLITS, TrainingData, digest_of_data
 from hybridcbm.method.decisions import Decisions
-from hybridcbm.method.pictures import FeatureSet, objects
+from hybridcbm.method.pictures import FeatureSet, object_array
 from hybridcbm.method.trained import Model
 from hybridcbm.research.baselines import METHODS
 from hybridcbm.research.tuning import Fitted, Readout, Task
@@ -164,7 +164,7 @@ class Study:
 
         def measure() -> Result:
             model = self.pipeline.fit(self.given, config, self.taught, cross_validate=False)
-            held_out, result = for_the_figure(model), {}
+            held_out, result = held_out_for_accuracy(model), {}
             assert held_out
             for order in ORDERS:
                 truth, is_right = correction_curve(held_out, self.taught, order, config.seed)
@@ -326,7 +326,7 @@ def with_both_splits(data: TrainingData, name: str, seed: int) -> TrainingData:
     """The data with validation and test splits. One that it lacks is drawn from training."""
     if missing := [split for split in ("val", "test") if not data.splits[split]]:
         pictures = data.pictures
-        sides = objects([split for split in SPLITS for _ in range(len(data.splits[split]))])
+        sides = object_array([split for split in SPLITS for _ in range(len(data.splits[split]))])
         may_move = (sides == "train") & pictures.is_confirmed
         sides = draw_splits(sides, pictures.labels, pictures.groups, may_move, missing, seed)
         data = replace(data, splits={split: pictures.take(sides == split) for split in SPLITS})

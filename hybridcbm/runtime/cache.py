@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -44,19 +44,6 @@ class Cache:
         self.table, (version, self.column) = table, _TABLES[table]
         stem = f"{table}-v{version}-{name}".removesuffix("-")
         self.path = (folder or cache_dir()) / f"{stem}.sqlite"
-
-    @classmethod
-    def of_embeddings(cls, fingerprint: str) -> Self:
-        return cls("embeddings", fingerprint)
-
-    @classmethod
-    def of_replies(cls) -> Self:
-        return cls("replies")
-
-    @classmethod
-    def of_outputs(cls) -> Self:
-        """The digests of the files that commands have written for the user."""
-        return cls("outputs")
 
     def read(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
         """The values of those keys that are stored."""

@@ -25,7 +25,7 @@ def require_replaceable(path: Path, kind: str, digests: Collection[str] = ()) ->
         raise HybridCBMError(f"{path} is a folder. Give the name of a file.")
     if path.is_file() and path.stat().st_size:
         digest = digest_of_file(path)
-        if digest not in digests and not Cache.of_outputs().holds([key_of(kind, digest)]):
+        if digest not in digests and not Cache("outputs").holds([key_of(kind, digest)]):
             raise HybridCBMError(
                 f"{path} is not an earlier {kind}, or was edited since, so it is left as it is. "
                 "Move it, or choose another name."
@@ -39,7 +39,7 @@ def writing(path: Path, kind: str) -> Iterator[Path]:
     with replacing(path) as partial:
         yield partial
         require_replaceable(path, kind)
-        Cache.of_outputs().write({key_of(kind, digest_of_file(partial)): ""})
+        Cache("outputs").write({key_of(kind, digest_of_file(partial)): ""})
 
 
 def write_csv(path: Path, kind: str, rows: Iterable[Sequence[object]]) -> None:

@@ -27,7 +27,7 @@ def locate(source: Source, stored: Format) -> Path:
     if name in bundled(stored) and not stored.is_in(folder):
         return assets_dir() / name
     if folder.is_file() and folder.suffix.lower() == ".zip":
-        return unzipped(folder, stored)
+        return unzip(folder, stored)
     if folder.exists():
         return folder
     if not is_hub_id(name) or (folder.parent.is_dir() and "@" not in name):
@@ -98,7 +98,7 @@ def zip_folder(folder: Path, stored: Format, path: Path) -> None:
                 archive.write(file, file.name)
 
 
-def unzipped(
+def unzip(
     path: Path, stored: Format, into: Path | None = None, most_bytes: int | None = None
 ) -> Path:
     """A folder with the format's files from the zip, since tensors are mapped from disk."""

@@ -24,17 +24,15 @@ from hybridcbm.data.readers.trees import is_zip, read_tree
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.data import SPLITS, TrainingData
 from hybridcbm.method.model import Fit
-from hybridcbm.method.pictures import objects
+from hybridcbm.method.pictures import object_array
 from hybridcbm.method.regions import Grid, Layout
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.files import replacing
-from hybridcbm.runtime.formats import Arrays, Format
+from hybridcbm.runtime.formats import Arrays
 from hybridcbm.runtime.rows import Rows
 from hybridcbm.runtime.sources import lasting_name, locate
+from hybridcbm.store import CHECKPOINT, migrations
 
-CHECKPOINT = Format(
-    "HybridCBM model", "hybridcbm.json", 4, ("model", "pictures", "phrases", "record")
-)
 BESIDE = "."
 """Stands for the translator of a model that has one in its own folder or repository."""
 PICTURE_LIST, _NEXT_LIST = "local-pictures.json", ".local-pictures-*.next"
@@ -115,8 +113,6 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     with CHECKPOINT.read(folder) as (manifest, groups):
         arrays = {name: _nest(groups.get(name, {})) for name in CHECKPOINT.groups}
         if manifest["version"] < CHECKPOINT.version:
-            from hybridcbm.store import migrations  # It needs torch, and today's format does not.
-
             migrations.upgrade(manifest, arrays)
         if manifest["translator"] == BESIDE:
             manifest["translator"] = lasting_name(source, folder, pinned=True)
@@ -126,9 +122,6 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     if manifest["version"] < 3:
         return migrations.complete(model, load_model("cifar10").data)
     return model
-
-
-load = load_model
 
 
 def _read_data(manifest: Tree, arrays: Tree) -> TrainingData:
@@ -183,9 +176,9 @@ def _read_model(manifest: Tree, arrays: Tree, data: TrainingData) -> Model:
 def _read_fit(concepts: list[Tree], arrays: Tree, layout: Layout) -> Tree:
     width = layout.width
     if "looks" in arrays and isinstance(layout, Grid):
-        from hybridcbm.store.migrations import EarlierGrid
-
-        layout = EarlierGrid(width, layout.reference, layout.projection, looks=arrays["looks"])
+        layout = migrations.EarlierGrid(
+            width, layout.reference, layout.projection, looks=arrays["looks"]
+        )
         width += 1 + len(layout.looks)
     if arrays["probes"].shape[1] != width:
         raise ValueError("the concepts do not fit the regions")
@@ -314,7 +307,7 @@ def _with_listed_pictures(data: TrainingData, folder: Path) -> TrainingData:
         return {}
 
     def column(cells: list | None, count: int) -> np.ndarray | None:
-        return objects(cells) if cells and any(cells) and len(cells) == count else None
+        return object_array(cells) if cells and any(cells) and len(cells) == count else None
 
     for path in (folder / PICTURE_LIST, *folder.glob(_NEXT_LIST)):
         with suppress(OSError, ValueError):

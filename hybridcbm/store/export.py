@@ -1,6 +1,5 @@
 """A model as a folder that runs without torch, and without this package."""
 
-import io
 import json
 import logging
 import re
@@ -14,8 +13,9 @@ import torch
 from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.graphs import traced
+from hybridcbm.encoders.graphs import trace_to_onnx
 from hybridcbm.encoders.modes import graph_for_export, outputs_of, preprocessing_of
+from hybridcbm.encoders.pictures import jpeg_bytes
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.method import wording
 from hybridcbm.method.explanation import crops as crops_of
@@ -98,7 +98,7 @@ def _graph(model: Model, encoder: Encoder, progress: Progress) -> tuple[bytes, s
     if model.tiles > 1:
         inputs["tiles"] = torch.tensor([0.0, 0, 1, 1])
     outputs = list(answering(*(row[None] for row in inputs.values())))
-    second = onnx.load_from_string(traced(answering, inputs, outputs))
+    second = onnx.load_from_string(trace_to_onnx(answering, inputs, outputs))
     second = onnx.compose.add_prefix(second, "head/", rename_outputs=False)
     progress(_STAGE, _STEPS - 2, _STEPS)
     graph = onnx.compose.merge_models(first, second, links)
@@ -152,12 +152,8 @@ def _concepts(model: Model) -> list[dict[str, Any]]:
 
 
 def _crop_files(model: Model, encoder: Encoder, index: int) -> dict[str, bytes]:
-    files = {}
-    for number, crop in enumerate(crops_of(model, index, encoder), 1):
-        crop.info.clear()  # The photo's comments and other metadata stay behind.
-        crop.save(content := io.BytesIO(), "JPEG", quality=90)
-        files[f"crops/{index}-{number}.jpg"] = content.getvalue()
-    return files
+    crops = enumerate(crops_of(model, index, encoder), 1)
+    return {f"crops/{index}-{number}.jpg": jpeg_bytes(crop) for number, crop in crops}
 
 
 def _write(folder: Path, files: dict[str, bytes], settings: dict[str, Any]) -> None:

@@ -16,9 +16,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from hybridcbm.budgets import A_GLANCE, SAMPLE
 from hybridcbm.encoders.space import tensor, unit
-from hybridcbm.language.classes import some, spelling
+from hybridcbm.language.classes import first_few, spelling
 from hybridcbm.method.accuracy import accuracy_of, as_stored, with_figures
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.calibration import fit_scope
@@ -26,7 +25,7 @@ from hybridcbm.method.data import FEW_PICTURES, SPLITS, TrainingData
 from hybridcbm.method.decisions import Answers, Decisions, Relabel, Retired, key_of_words
 from hybridcbm.method.fitting import Fitter
 from hybridcbm.method.model import batch_size
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.selection import name_bank
 from hybridcbm.method.trained import (
     Fold,
@@ -57,7 +56,7 @@ def outgoing(model: Model, *, embeddings: bool) -> Parcel:
         if withheld := _concepts_of_one_picture(model):
             notes.append(
                 f"{len(withheld)} concepts stay here, since each is nearly one picture: "
-                f"{some(withheld.texts)}. The weights were fitted again without them, so the "
+                f"{first_few(withheld.texts)}. The weights were fitted again without them, so the "
                 "answers may differ from your copy's."
             )
             model = _without_concepts(model, withheld)
@@ -65,7 +64,7 @@ def outgoing(model: Model, *, embeddings: bool) -> Parcel:
         group_counts = np.bincount(np.unique([train.labels, train.groups], axis=1)[0])
         if thin := list(compress(model.data.class_names, group_counts < FEW_PICTURES)):
             notes.append(
-                f"What the model learnt of {some(thin)} rests on very few pictures, so fewer "
+                f"What the model learnt of {first_few(thin)} rests on very few pictures, so fewer "
                 "pictures are flagged as out of scope than by your own copy."
             )
             model = _without_thin_means(model, group_counts)
@@ -154,6 +153,7 @@ def _with_embeddings(sent: Model, model: Model) -> Model:
         doubtful=tuple(text for text in data.doubtful if text in candidates.texts),
         suggested=data.suggested,
         group_by=data.group_by,
+        left_behind=data.left_behind,
     )
     # A fold's concepts are never shown, and may still go by words that the user replaced.
     folds = tuple(
@@ -247,9 +247,9 @@ def _concepts_of_one_picture(model: Model) -> ConceptBank:
     layout, origins = model.layout, [concept.origin for concept in model.bank.entries]
     bank = model.bank.take(np.flatnonzero(~np.isin(origins, ["phrase", "grounded"])))
     sets = [model.training_pictures, model.data.others, model.decisions.examples]
-    pictures = joined(list(filter(None, sets)))
+    pictures = concatenate(list(filter(None, sets)))
     pictures = pictures.take(np.unique(pictures.groups, return_index=True)[1])
-    sample = pictures.sample(SAMPLE if pictures.patches is None else A_GLANCE)
+    sample = pictures.sample(2000 if pictures.patches is None else 12)
     centre = layout.regions(sample).mean((0, 1))
     probes, nearest = tensor(bank.probes), torch.zeros(FEW_PICTURES, len(bank))
     if isinstance(layout, EarlierGrid):  # Its concepts of the whole picture.
@@ -270,7 +270,7 @@ def _without_concepts(model: Model, withheld: ConceptBank) -> Model:
     fitter, ids = Fitter(), set(withheld.ids)
     model = fitter.editable(in_every_fit(model, partial(without_concepts, ids=ids)))
     names = name_bank(fitter.problem(model), sorted(set().union(*withheld.names.classes)))
-    few = model.training_pictures.sample(A_GLANCE)
+    few = model.training_pictures.sample(12)  # Their mean scores last only until the refit.
     for index, id in enumerate(names.ids):
         if id not in model.bank.ids:
             model = in_every_fit(model, partial(with_one_more, new=names.take([index]), train=few))

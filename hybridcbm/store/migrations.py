@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hybridcbm.budgets import SAMPLE
-from hybridcbm.data.splits import grouped
+from hybridcbm.data.splits import with_copy_groups
 from hybridcbm.encoders.space import has_unit_length, tensor, unit
 from hybridcbm.method.bank import Concept, ConceptBank, concept_id, with_levels
 from hybridcbm.method.data import SPLITS, TrainingData
@@ -173,11 +172,11 @@ def complete(model: Model, bundled: TrainingData) -> Model:
         return replace(model, data=data)
     sizes = [len(data.splits[name]) for name in SPLITS]
     if sum(sizes) <= 20_000:  # Looking for copies among more would make it slow to open.
-        groups = grouped(data.pictures, np.repeat(SPLITS, sizes) == "test").groups
+        groups = with_copy_groups(data.pictures, np.repeat(SPLITS, sizes) == "test").groups
         parts = zip(SPLITS, np.split(groups, np.cumsum(sizes)), strict=False)
         splits = {name: replace(data.splits[name], groups=part) for name, part in parts}
         data = replace(data, splits=splits)
-    sample = model.training_pictures.even_sample(SAMPLE)
+    sample = model.training_pictures.even_sample(2000)
     bank = with_levels(model.bank, model.scores(sample), sample.labels)
     decisions = replace(model.decisions, relabels=_relabels(data))
     return replace(model, data=data, bank=bank, decisions=decisions)

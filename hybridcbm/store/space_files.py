@@ -1,16 +1,14 @@
 """The files of a Hugging Face Space, gathered from a checkout or from an installed package."""
 
 import fnmatch
-import io
 import json
 from importlib import metadata
 from pathlib import Path
 
 from huggingface_hub import SpaceCardData
 
-from hybridcbm.budgets import AMPLE_SIDE
 from hybridcbm.data.readers.trees import example_pictures
-from hybridcbm.encoders.pictures import load_picture
+from hybridcbm.encoders.pictures import jpeg_bytes, load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.runtime import hub
 from hybridcbm.runtime.files import assets_dir, digest_of_file, example_photos
@@ -102,11 +100,7 @@ def app_files() -> dict[str, Path | bytes]:
 
 def example_files(folder: Path) -> dict[str, Path | bytes]:
     """The folder's pictures, shrunk and written afresh, without a camera's time and place."""
-    files: dict[str, Path | bytes] = {}
-    for number, path in enumerate(example_pictures(folder), 1):
-        picture, file = load_picture(path).copy(), io.BytesIO()
-        picture.thumbnail((AMPLE_SIDE, AMPLE_SIDE))
-        picture.info.clear()
-        picture.save(file, "JPEG", quality=92)
-        files[f"{EXAMPLES_FOLDER}/{number:02}.jpg"] = file.getvalue()
-    return files
+    return {
+        f"{EXAMPLES_FOLDER}/{number:02}.jpg": jpeg_bytes(load_picture(path))
+        for number, path in enumerate(example_pictures(folder), 1)
+    }

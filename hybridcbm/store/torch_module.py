@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hybridcbm.encoders.base import Encoder, exclusive_use
-from hybridcbm.encoders.graphs import own_copy
+from hybridcbm.encoders.graphs import cpu_copy
 from hybridcbm.encoders.pictures import Picture, load_picture, side_for, tile_boxes, tile_edges
 from hybridcbm.encoders.region_tower import joined_tiles
 from hybridcbm.encoders.space import centred, tensor
@@ -43,7 +43,7 @@ class TorchModule(_Bottleneck):
     def __init__(self, model: Model, encoder: Encoder) -> None:
         super().__init__(model)
         tower = encoder.region_tower() if model.has_regions else encoder.picture_tower()
-        self.encoder = own_copy(tower)
+        self.encoder = cpu_copy(tower)
         self._pixels, self._tiles = encoder.preprocess, model.tiles
         self._sizing = encoder.preprocessing() if model.tiles > 1 else None
         with exclusive_use(encoder.device):

@@ -12,15 +12,19 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import SMALL_SAMPLE, THUMBNAIL_SIDE
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
-from hybridcbm.method.accuracy import Accuracy, HeldOut, accuracy_of, for_the_figure
+from hybridcbm.encoders.pictures import (
+    THUMBNAIL_SIDE,
+    Picture,
+    UnreadablePicture,
+    data_url,
+    load_picture,
+)
+from hybridcbm.method.accuracy import Accuracy, HeldOut, accuracy_of, held_out_for_accuracy
 from hybridcbm.method.explanation import crops
 from hybridcbm.method.pictures import NO_CLASS, FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.cache import Memo
-from hybridcbm.workbench.reporting import data_url
 
 Value = TypeVar("Value")
 _known: WeakKeyDictionary[Model, dict[Hashable, Any]] = WeakKeyDictionary()
@@ -56,7 +60,7 @@ def concept_counts(model: Model) -> dict[str, int]:
 @remembered
 def held_out(model: Model) -> HeldOut | None:
     # The answers keep the model that gave them, so they get a shallow copy and not their owner.
-    return for_the_figure(replace(model)) if model.data.has_pictures else None
+    return held_out_for_accuracy(replace(model)) if model.data.has_pictures else None
 
 
 @remembered
@@ -89,7 +93,7 @@ def sample_scores(model: Model, index: int) -> tuple[np.ndarray, np.ndarray]:
 
 @remembered
 def _sample(model: Model) -> FeatureSet:
-    return model.data.splits["train"].few_shot(max(3, SMALL_SAMPLE // len(model.head.bias)), 0)
+    return model.data.splits["train"].few_shot(max(3, 200 // len(model.head.bias)), 0)
 
 
 def classes_showing(model: Model, index: int) -> list[str]:

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hybridcbm.budgets import LISTED_IN_A_REPORT
 from hybridcbm.config import Config
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED_IN_A_REPORT
 
 Result = TypeVar("Result")
 # How often a wait looks up, and how long a fit steps aside at a time for a picture's pass.

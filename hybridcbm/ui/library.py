@@ -26,7 +26,8 @@ from hybridcbm.runtime.files import assets_dir, example_photos
 from hybridcbm.runtime.formats import Format
 from hybridcbm.runtime.processes import Device
 from hybridcbm.runtime.sources import bundled, from_hub, is_hub_id
-from hybridcbm.store.checkpoint import CHECKPOINT, load_model
+from hybridcbm.store import CHECKPOINT
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.store.gate import is_of_public_data
 from hybridcbm.store.space_files import EXAMPLES_VARIABLE
 from hybridcbm.ui.quota import Quota

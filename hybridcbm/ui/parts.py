@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import AfterValidator, ConfigDict, validate_call
 
-from hybridcbm.budgets import AMPLE_SIDE, PICTURE_SIDE
+from hybridcbm.encoders.pictures import AMPLE_SIDE, PICTURE_SIDE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method import wording
 from hybridcbm.method.decisions import Box, as_box
@@ -23,6 +23,9 @@ from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.storage import safe_name
+from hybridcbm.workbench.audit.wording import counted
+
+PAGE_SIZE = 12
 
 Function = TypeVar("Function", bound=Callable[..., None])
 Drawing = dict[str, Any]
@@ -69,10 +72,6 @@ class Paged(NamedTuple):
 def paged(visit: Visit, name: str, items: Sequence[Any], size: int) -> Paged:
     start = max(0, min(visit.view.choices.get(name, 0), len(items) - 1)) // size * size
     return Paged(name, items[start : start + size], start, size, len(items))
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def label_of(model: Model, class_id: object) -> int | None:

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import match
 from hybridcbm.limits import LETTERS
 from hybridcbm.method.bank import Concept, ConceptBank, concept_id, with_levels
-from hybridcbm.method.calibration import reviewed
+from hybridcbm.method.calibration import with_review_threshold
 from hybridcbm.method.data import named_pictures
 from hybridcbm.method.decisions import Kept, Relabel, Removal, Retired
 from hybridcbm.method.model import scores_of
@@ -34,6 +33,9 @@ from hybridcbm.method.trained import (
 )
 from hybridcbm.method.wording import warn_of_idle_phrases
 
+# The pictures that give a new concept's mean score.
+_SAMPLE = 2000
+
 
 def tidy_phrase(text: str) -> str:
     """A user's phrase with single spaces, if it is neither empty nor too long."""
@@ -43,13 +45,13 @@ def tidy_phrase(text: str) -> str:
     return phrase
 
 
-def decide(model: Model, **records: Iterable) -> Model:
+def with_decisions(model: Model, **records: Iterable) -> Model:
     """The model, with these records added to the lists of its decisions that have these names."""
     lists: dict = {name: (*getattr(model.decisions, name), *new) for name, new in records.items()}
     return replace(model, decisions=replace(model.decisions, **lists))
 
 
-def renamed(pipeline: Pipeline, model: Model, index: int, text: str) -> Model:
+def rename_concept(pipeline: Pipeline, model: Model, index: int, text: str) -> Model:
     """The model with a new name for a concept, which later fits keep. No prediction changes."""
     text, old = tidy_phrase(text), model.bank[index]
     name_vectors = model.bank.name_vectors.copy()
@@ -75,7 +77,7 @@ def renamed(pipeline: Pipeline, model: Model, index: int, text: str) -> Model:
     return _retire(model, old)
 
 
-def without(model: Model, indices: Sequence[int], label: int | None = None) -> Model:
+def remove_concepts(model: Model, indices: Sequence[int], label: int | None = None) -> Model:
     """The model without these concepts, which no later fit brings back.
 
     With a `label`, a concept that several classes share goes only from that class.
@@ -90,7 +92,9 @@ def without(model: Model, indices: Sequence[int], label: int | None = None) -> M
         after = in_every_fit(after, partial(taken_from_class, ids=[concept.id], label=label))
         after = _keep(after, concept.id) if concept.edit else after
         removal = Removal(concept.id, concept.text, (model.data.class_ids[label],))
-        after = _retire(decide(after, removals=[removal]), replace(concept, classes=(label,)))
+        after = _retire(
+            with_decisions(after, removals=[removal]), replace(concept, classes=(label,))
+        )
     if len(gone) == len(model.bank):
         raise HybridCBMError("A model needs at least one concept.")
 
@@ -103,13 +107,13 @@ def without(model: Model, indices: Sequence[int], label: int | None = None) -> M
             concept.id, concept.text, kept.class_ids, kept.probe if is_learned else None
         )
         after = replace(after, decisions=after.decisions.without(concept.id))
-        after = _retire(decide(after, removals=[removal]), concept)
+        after = _retire(with_decisions(after, removals=[removal]), concept)
     # The accuracy that a model without pictures carries is no longer its own.
     measured = {name: figure for name, figure in model.measured.items() if name != "accuracy"}
-    return reviewed(replace(after, measured=measured))
+    return with_review_threshold(replace(after, measured=measured))
 
 
-def with_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[int]) -> Model:
+def add_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[int]) -> Model:
     """The model with a static concept, which has no weight until the head is refitted.
 
     With no `labels`, it is for the classes that show it most. One that the model has already is
@@ -127,7 +131,7 @@ def with_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[in
     model = pipeline.editable(model)
     phrase = Phrases.open_to_all([text], pipeline.embedder.phrases([text]))
     new = phrase_bank(pipeline.problem(model), phrase)
-    sample = model.training_pictures.even_sample(SAMPLE)
+    sample = model.training_pictures.even_sample(_SAMPLE)
     scores = scores_of(new, model.layout, sample)
     if not labels:
         lift = np.bincount(sample.labels, scores[:, 0]) / np.bincount(sample.labels) - scores.mean()
@@ -141,7 +145,7 @@ def with_phrase(pipeline: Pipeline, model: Model, text: str, labels: Sequence[in
 
 def with_concept(model: Model, new: ConceptBank, in_folds: Sequence[ConceptBank]) -> Model:
     """The model and its folds with one more concept, of no weight, in place of any with its id."""
-    train = model.training_pictures.sample(SAMPLE)
+    train = model.training_pictures.sample(_SAMPLE)
     bank, head, _ = with_one_more(model.fit, new, train)
     folds = tuple(
         Fold(held_out, compact(with_one_more(fit, its_own, train)))
@@ -150,7 +154,7 @@ def with_concept(model: Model, new: ConceptBank, in_folds: Sequence[ConceptBank]
     return replace(model, bank=bank, head=head, folds=folds)
 
 
-def with_new_weights(pipeline: Pipeline, model: Model) -> Model:
+def refit_head(pipeline: Pipeline, model: Model) -> Model:
     """The model with its head refitted. It warns if an added phrase still has no weight."""
     model = pipeline.refit_head(model)
     warn_of_idle_phrases(pipeline.problem(model), model)
@@ -158,10 +162,12 @@ def with_new_weights(pipeline: Pipeline, model: Model) -> Model:
 
 
 def with_needed_accuracy(model: Model, needed: float | None) -> Model:
-    return reviewed(replace(model, config=replace(model.config, needed_accuracy=needed)))
+    return with_review_threshold(
+        replace(model, config=replace(model.config, needed_accuracy=needed))
+    )
 
 
-def relabelled(model: Model, labels: Mapping[int, int]) -> Model:
+def relabel_pictures(model: Model, labels: Mapping[int, int]) -> Model:
     """The model with these classes, by picture id. It must be fitted again before it is used."""
     if not labels:
         return model
@@ -213,4 +219,4 @@ def _keep(model: Model, id: str, **changes: Any) -> Model:
 
 def _retire(model: Model, lost: Concept) -> Model:
     """The model, whose later fits may not use the words of a concept that it has just lost."""
-    return decide(model, retired=[Retired.of(lost, model.bank, model.data.class_ids)])
+    return with_decisions(model, retired=[Retired.of(lost, model.bank, model.data.class_ids)])

@@ -12,34 +12,33 @@ import numpy as np
 import pandas as pd
 import torch
 
-from hybridcbm.budgets import LEADING_REASONS
-from hybridcbm.data.class_matching import known_as
-from hybridcbm.data.embedding import labelled, readable, with_regions
+from hybridcbm.data.class_matching import match_classes
+from hybridcbm.data.embedding import embed_listing, with_labels
 from hybridcbm.data.readers.folders import plain_split
 from hybridcbm.data.readers.groups import with_remembered_groups
 from hybridcbm.data.readers.listing import Listing
-from hybridcbm.data.splits import grouped
+from hybridcbm.data.splits import with_copy_groups
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import tensor
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, some
+from hybridcbm.language.classes import Class, first_few
 from hybridcbm.method.accuracy import (
     HeldOut,
     ProbeFigures,
     Trial,
     accuracy_on,
-    for_the_figure,
+    held_out_for_accuracy,
     own_probe_accuracy,
     probe_accuracy,
     set_figures,
     wilson_interval,
 )
 from hybridcbm.method.data import SPLITS, picture_names
-from hybridcbm.method.decisions import UNKNOWN, YES, Answers
-from hybridcbm.method.explanation import explain, sights
+from hybridcbm.method.decisions import UNKNOWN, YES
+from hybridcbm.method.explanation import LEADING_REASONS, explain, sights
 from hybridcbm.method.lessons import chance_of
 from hybridcbm.method.model import Fit, scores_of
-from hybridcbm.method.pictures import NO_CLASS, FeatureSet, joined
+from hybridcbm.method.pictures import NO_CLASS, FeatureSet, concatenate
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench.evaluation.nec import PATH_LENGTH, effective_concepts, predictions_by_nec
 
@@ -64,7 +63,7 @@ _FIGURES = {
 
 def evaluate_held_out(model: Model, details: bool) -> Report:
     """The report on the model's own held-out pictures. The `details` take longer."""
-    if not model.data.has_pictures or (held_out := for_the_figure(model)) is None:
+    if not model.data.has_pictures or (held_out := held_out_for_accuracy(model)) is None:
         raise HybridCBMError(
             "This model holds no pictures that could be held out, so it has nothing to be "
             "measured on.",
@@ -115,7 +114,7 @@ def _encode_split(
 ) -> FeatureSet:
     """The split's pictures that a person put into one of the model's classes."""
     data, rows = model.data, []
-    label_of = known_as(classes, data, listing.source) | {"": NO_CLASS}
+    label_of = match_classes(classes, data, listing.source) | {"": NO_CLASS}
     # Where a picture may have several classes, to find none is an answer too.
     examples = listing.examples + (listing.others if data.is_multi_label else [])
     for row, example in enumerate(examples):
@@ -128,22 +127,22 @@ def _encode_split(
     if guessed := sum(example.is_guessed for example in examples):
         log.warning("%d pictures are where a model put them, so they are left out.", guessed)
     if unknown := [entry.name for entry in classes if entry.code not in label_of]:
-        log.warning("Unknown to the model, and left out of the figures: %s.", some(unknown))
+        log.warning("Unknown to the model, and left out of the figures: %s.", first_few(unknown))
     if not any(examples[row].code for row in rows):
         raise HybridCBMError(
-            f"{listing.source} has none of the model's classes, which are {some(data.class_names)}."
+            f"{listing.source} has none of the model's classes, which are "
+            f"{first_few(data.class_names)}."
         )
     chosen = replace(listing, examples=[examples[row] for row in rows])
     chosen = with_remembered_groups(chosen, data.group_by)
     given = None if embeddings is None else embeddings[rows]
-    chosen, pictures = readable(chosen, embedder, model.has_regions, given)
+    projection = data.projection if model.has_regions else None
+    chosen, pictures = embed_listing(chosen, embedder, projection, given)
     listing.skipped = chosen.skipped
-    pictures = labelled(pictures, chosen.examples, label_of, data.class_ids)
+    pictures = with_labels(pictures, chosen.examples, label_of, data.class_ids)
     if data.is_multi_label:
         pictures = pictures.with_targets(len(data.class_names)).once_each()
-    if model.normalises:
-        pictures = pictures.normalised()
-    return with_regions(pictures, embedder, data.projection if model.has_regions else None)
+    return pictures.normalised() if model.normalises else pictures
 
 
 def _never_learnt_from(model: Model, pictures: FeatureSet) -> FeatureSet:
@@ -152,12 +151,14 @@ def _never_learnt_from(model: Model, pictures: FeatureSet) -> FeatureSet:
     learnt = [part for part in (train, model.decisions.examples) if part is not None]
     if not model.has_regions:
         learnt = [part.without_regions() for part in learnt]
-    together = joined([*learnt, pictures])
-    groups = grouped(together, np.zeros(len(together), bool)).groups
+    together = concatenate([*learnt, pictures])
+    groups = with_copy_groups(together, np.zeros(len(together), bool)).groups
     learnt_groups, groups = np.split(groups, [len(together) - len(pictures)])
     # The model's own held-out pictures may be known to belong with one through a third.
-    known = joined([part.without_regions() for part in model.data.splits.values()])
+    known = model.data.pictures
     tainted = known.ids[np.isin(known.groups, train.groups)]
+    if model.data.left_behind is not None:
+        tainted = np.append(tainted, model.data.left_behind)
     is_seen = np.isin(groups, learnt_groups) | np.isin(pictures.ids, tainted)
     return replace(pictures, groups=groups).take(~is_seen)
 
@@ -221,7 +222,7 @@ def _taught_concepts(held_out: HeldOut) -> list[Report]:
             if lesson.id in fit.bank.ids:
                 alone = fit.take([fit.bank.ids.index(lesson.id)])
                 is_found = chance_of(alone.bank[0], alone.scores(pictures)[:, 0]) >= 0.5
-                answers = Answers.of(lesson.answers).about(pictures.ids)
+                answers = lesson.answers.about(pictures.ids)
                 is_right += list((is_found == (answers == YES))[answers != UNKNOWN])
         rows.append(
             {"concept": lesson.text, "pictures": len(is_right), "accuracy": _percent(is_right)}
@@ -338,7 +339,7 @@ def _at_fixed_nec(held_out: HeldOut, at_random: bool = False) -> Report:
 
 
 def _sample(held_out: HeldOut, most: int) -> FeatureSet:
-    return joined(
+    return concatenate(
         [trial.pictures.sample(most // len(held_out.trials)) for trial in held_out.trials]
     )
 

@@ -3,8 +3,6 @@
 A page is one HTML file that holds its own pictures, and in which a user's text stays text.
 """
 
-import base64
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -12,17 +10,16 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
-from hybridcbm.budgets import LISTED, LISTED_IN_A_REPORT, PICTURE_SIDE
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.encoders.base import Encoder
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.pictures import PICTURE_SIDE, Picture, data_url, load_picture
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED, LISTED_IN_A_REPORT
 from hybridcbm.method import wording
-from hybridcbm.method.accuracy import HeldOut, accuracy_lines, for_the_figure
+from hybridcbm.method.accuracy import HeldOut, accuracy_lines, held_out_for_accuracy
 from hybridcbm.method.explanation import Evidence, Explanation, crops, cut
-from hybridcbm.method.pictures import original
+from hybridcbm.method.pictures import original_file
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
 from hybridcbm.workbench.audit import Audit
@@ -44,15 +41,6 @@ def require_writable(path: Path, kind: str) -> None:
     if path.suffix.lower() not in [*suffixes, ".htm"]:
         raise HybridCBMError(f"A {kind} must end in {' or '.join(suffixes)}, and {path} does not.")
     guard.require_replaceable(path, kind)
-
-
-def data_url(picture: Image.Image, side: int = PICTURE_SIDE) -> str:
-    """A small JPEG of the picture as an address, without a camera's notes of time and place."""
-    small, file = picture.copy(), io.BytesIO()
-    small.thumbnail((side, side))
-    small.info.clear()
-    small.save(file, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _write_page(path: Path, kind: str, template: str, **values: Any) -> None:
@@ -182,7 +170,7 @@ def write_model_report(
     Only the last part of `name` is shown, as it may be a folder. `step` says which version of the
     model this is, and `repair` holds the figures of one that was made from it.
     """
-    held_out = for_the_figure(model)
+    held_out = held_out_for_accuracy(model)
     heaviest = [
         np.argsort(-weights)[: min(_REASONS, (weights > 0).sum())].tolist()
         for weights in model.head.weights
@@ -224,5 +212,5 @@ def _surest_mistakes(held_out: HeldOut) -> list[Illustration]:
             ", taken for ".join(held_out.given_and_found(row)),
         )
         for row in wrong[np.argsort(-held_out.confidence[wrong])][:LISTED_IN_A_REPORT]
-        if (file := original(held_out.pictures, row))
+        if (file := original_file(held_out.pictures, row))
     ]

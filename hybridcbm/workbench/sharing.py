@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import EvalResult, ModelCardData
 
-from hybridcbm.budgets import LEADING_REASONS, LISTED_IN_A_REPORT
 from hybridcbm.config import SHORT_NAMES
 from hybridcbm.encoders.space import EmbeddingSpace
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.translator.model import BUNDLED, TRANSLATOR, Translator
-from hybridcbm.method.accuracy import NOT_MEASURED, accuracy_of, for_the_figure, with_figures
+from hybridcbm.limits import LISTED_IN_A_REPORT
+from hybridcbm.method.accuracy import NOT_MEASURED, accuracy_of, held_out_for_accuracy, with_figures
+from hybridcbm.method.explanation import LEADING_REASONS
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.runtime.hub import Repository, card, is_repo, plain, table
@@ -138,7 +139,7 @@ def model_card(model: Model, repo: str, embeddings: bool) -> str:
         figures, share = " ".join(accuracy.lines), round(accuracy.accuracy / 100, 4)
         pictures = "its own held-out pictures"
         results = [EvalResult("image-classification", "custom", pictures, "accuracy", share)]
-    if data.has_pictures and (held_out := for_the_figure(model)):
+    if data.has_pictures and (held_out := held_out_for_accuracy(model)):
         lines = figure_lines(mistakes(held_out) | detailed_figures(held_out))
         figures += "\n" + "".join(f"\n- {line}" for line in lines)
     metadata = ModelCardData(

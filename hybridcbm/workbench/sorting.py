@@ -14,7 +14,6 @@ import numpy as np
 from PIL import Image
 from scipy.stats import rankdata
 
-from hybridcbm.budgets import LISTED, SAMPLE
 from hybridcbm.data.readers import sorted_folders as layout
 from hybridcbm.data.readers.listing import Skipped
 from hybridcbm.data.readers.trees import is_litter, is_zip, read_tree, sidecars
@@ -23,11 +22,14 @@ from hybridcbm.encoders.pictures import SUFFIXES, Packed, Picture, load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.language.classes import caseless
+from hybridcbm.limits import LISTED
 from hybridcbm.method.pictures import id_of
 from hybridcbm.method.trained import SURE_FROM, Judged, Model
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.files import locked, require_writable
 from hybridcbm.runtime.progress import Progress, silent
+
+_MOST_COMPARED = 2000
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def pictures_under(sources: Iterable[Picture]) -> tuple[list[Picture], list[Skip
     return list(pictures.values()), others
 
 
-def look_at(model: Model, pictures: Sequence[Picture], embedder: Embedder) -> Pile:
+def score_pile(model: Model, pictures: Sequence[Picture], embedder: Embedder) -> Pile:
     """The pictures, encoded and scored a few at a time. One that cannot be read stops nothing."""
     found = embedder.readable_pictures(pictures, regions=model.has_regions and model.tiles == 1)
     rows = [row for row in range(len(pictures)) if row not in found.failures]
@@ -161,7 +163,9 @@ def to_label_next(pile: Pile, count: int = LISTED) -> list[int]:
     # In the order of their ids, which is as good as a random one.
     rows = np.unique(pile.ids, return_index=True)[1].tolist()
     rows = [row for row in rows if not (pile.known_labels[row] or pile.judged.out_of_scope[row])]
-    if not (rows := rows[:SAMPLE]):  # Every pair is compared, so a sample stands for a large pile.
+    if not (
+        rows := rows[:_MOST_COMPARED]
+    ):  # Every pair is compared, so a sample stands for a large pile.
         return []
     model, logits = pile.model, np.sort(pile.logits[rows])
     margins = abs(logits).min(1) if model.data.is_multi_label else logits[:, -1] - logits[:, -2]
@@ -169,8 +173,8 @@ def to_label_next(pile: Pile, count: int = LISTED) -> list[int]:
     # alone may be wrong about anything, so all pictures then count alike.
     doubt = rankdata(0 * margins if model.is_untested else -margins).astype(np.float32)
 
-    train = model.data.splits["train"].without_regions()
-    labelled = train.take(train.is_confirmed).sample(SAMPLE).vectors
+    train = model.data.splits["train"]
+    labelled = train.take(train.is_confirmed).sample(_MOST_COMPARED).vectors
     vectors = np.concatenate([pile.vectors[rows], labelled], dtype=np.float32)
     directions = unit(vectors - vectors.mean(0))
     among, to_labelled = np.split(directions @ directions[: len(rows)].T, [len(rows)])

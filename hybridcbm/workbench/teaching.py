@@ -6,26 +6,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybridcbm.budgets import SAMPLE
-from hybridcbm.data.embedding import embedded
+from hybridcbm.data.embedding import embed_pictures
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.data.splits import grouped
+from hybridcbm.data.splits import with_copy_groups
 from hybridcbm.encoders.pictures import PICTURE_TYPES, Picture, load_picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import some
+from hybridcbm.language.classes import first_few
 from hybridcbm.method.bank import concept_id
 from hybridcbm.method.decisions import UNKNOWN, Answer, Answers, Box, Lesson, as_box
 from hybridcbm.method.lessons import chance_of, taught_bank, was_learnt
-from hybridcbm.method.pictures import FeatureSet, joined
+from hybridcbm.method.pictures import FeatureSet, concatenate
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench import editing
+
+_MOST_SCORED = 2000
 
 log = logging.getLogger(__name__)
 Shown = Picture | tuple[Picture, Sequence[float] | None]
 """A picture, perhaps with the box in which to look."""
 
 
-def taught(
+def teach_concept(
     pipeline: Pipeline,
     model: Model,
     concept: str | int,
@@ -40,7 +41,9 @@ def taught(
     lesson = _lesson_for(pipeline, model, concept)
     if not (shown := [_picture_and_box(pipeline, model, own) for own in (*present, *absent)]):
         raise HybridCBMError(f"There are no pictures to learn {lesson.text!r} from.")
-    examples = embedded([picture for picture, _ in shown], pipeline.embedder, model.data.projection)
+    examples = embed_pictures(
+        [picture for picture, _ in shown], pipeline.embedder, model.data.projection
+    )
     answers: dict[int, Answer] = {}
     for row, (picture, box) in enumerate(shown):
         answer = Answer(row < len(present), box)
@@ -52,12 +55,14 @@ def taught(
 
     # Copies must stay together when examples are left out. Training pictures are grouped already.
     if not np.isin(examples.ids, model.training_pictures.ids).all():
-        examples = grouped(examples, np.zeros(len(examples), bool))
+        examples = with_copy_groups(examples, np.zeros(len(examples), bool))
     # Each example is kept once, without its path.
-    examples = joined(list(filter(None, [model.decisions.examples, examples])))
+    examples = concatenate(list(filter(None, [model.decisions.examples, examples])))
     examples = examples.take(np.sort(np.unique(examples.ids, return_index=True)[1]))
     decisions = replace(model.decisions.without(lesson.id), examples=replace(examples, files=None))
-    model = editing.decide(replace(pipeline.editable(model), decisions=decisions), lessons=[lesson])
+    model = editing.with_decisions(
+        replace(pipeline.editable(model), decisions=decisions), lessons=[lesson]
+    )
 
     whole, *problems = pipeline.problems(model)
     new = taught_bank(whole, lesson)
@@ -66,7 +71,7 @@ def taught(
         taught_bank(problem, lesson) if np.isin(fold.held_out, lesson.answers.ids).any() else new
         for fold, problem in zip(model.folds, problems, strict=True)
     ]
-    model = editing.with_new_weights(pipeline, editing.with_concept(model, new, in_folds))
+    model = editing.refit_head(pipeline, editing.with_concept(model, new, in_folds))
     log.info("%s", how_well_learnt(model, model.bank.ids.index(lesson.id)))
     return model
 
@@ -93,7 +98,7 @@ def how_well_learnt(model: Model, index: int) -> str:
     )
 
 
-def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> list[int]:
+def most_uncertain(model: Model, index: int, pictures: FeatureSet, count: int) -> list[int]:
     """Rows of the pictures whose answer would help most: those that the concept is least sure of.
 
     None has an answer yet, and no two are copies.
@@ -101,7 +106,7 @@ def worth_asking(model: Model, index: int, pictures: FeatureSet, count: int) -> 
     concept = model.bank[index]
     is_answered = model.decisions.answers(concept.id).about(pictures.ids) != UNKNOWN
     rows = np.flatnonzero(~np.isin(pictures.groups, pictures.groups[is_answered]))
-    rows = rows[:: len(rows) // SAMPLE + 1]
+    rows = rows[:: len(rows) // _MOST_SCORED + 1]
     scores = model.fit.take([index]).scores(pictures.take(rows))[:, 0]
     if concept.calibration:
         sureness = abs(chance_of(concept, scores) - 0.5)
@@ -122,7 +127,7 @@ def _missing_examples(model: Model, answers: Answers) -> str | None:
         {model.data.class_names[labels[id]] for id in labels.keys() & answers.ids[side].tolist()}
         for side in (answers.is_there, ~answers.is_there)
     )
-    classes = some(sorted(with_it))
+    classes = first_few(sorted(with_it))
     if not with_it & without:
         return f"give pictures of {classes} that do not show it, or of other classes that do."
     if len(with_it | without) == 1:

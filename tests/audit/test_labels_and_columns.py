@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 from hybridcbm import Config, HybridCBM
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.method.pictures import FeatureSet, objects
+from hybridcbm.method.pictures import FeatureSet, object_array
 from hybridcbm.workbench.audit import audit
 from hybridcbm.workbench.audit.repair import repair
 
@@ -82,7 +82,7 @@ def test_a_column_that_the_model_leans_on_is_told_from_one_that_means_nothing():
         for ward, label in zip(wards, labels, strict=True)
     ]
     model = fitted(
-        data, train=replace(train, labels=labels, notes=objects(notes)), val=none, test=none
+        data, train=replace(train, labels=labels, notes=object_array(notes)), val=none, test=none
     )
     findings = audit(model, Pipeline()).findings
     columns = {each["name"]: each for each in findings["associations"]}
@@ -98,7 +98,7 @@ def test_a_column_of_two_values_is_found_though_it_is_often_wrong():
     data = synthetic_data(classes=2, shots=60, spread=0.3)
     train, none = data.splits["train"], data.splits["train"].take(slice(0))
     wards = train.labels ^ (train.ranks(0) % 5 == 0)
-    notes = objects([{"ward": "AB"[ward]} for ward in wards])
+    notes = object_array([{"ward": "AB"[ward]} for ward in wards])
     model = fitted(data, train=replace(train, notes=notes), val=none, test=none)
     (ward,) = audit(model, Pipeline()).findings["associations"]
     assert ward["confirmed"] and abs(ward["leaning"]) < 10
@@ -153,7 +153,7 @@ def test_unmarked_answers_are_as_accurate_as_was_asked(tmp_path):
 )
 def test_a_column_is_understood_or_else_listed_as_not_checked(clear, cell, is_confirmed):
     train = clear.splits["train"]
-    notes = objects([{"age": cell(at)} for at in range(len(train))])
+    notes = object_array([{"age": cell(at)} for at in range(len(train))])
     nothing = train.take(slice(0))
     model = fitted(clear, train=replace(train, notes=notes), val=nothing, test=nothing)
     verdict = audit(model, Pipeline()).findings["verdict"]

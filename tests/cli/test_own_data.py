@@ -24,7 +24,7 @@ def train(training_flags, tmp_path):
     def training(*flags):
         result = run_cli("train", *training_flags, "--out", tmp_path / "out", *flags)
         assert result.code == 0, result.err
-        return checkpoint.load(tmp_path / "out"), result.err
+        return checkpoint.load_model(tmp_path / "out"), result.err
 
     return training
 
@@ -48,7 +48,7 @@ def encoded(monkeypatch):
 
 
 def test_a_zip_and_a_label_file_give_the_folders_model(train, copy, trained, tmp_path):
-    expected = checkpoint.load(trained).head.weights
+    expected = checkpoint.load_model(trained).head.weights
     archive = shutil.make_archive(tmp_path / "z", "zip", tmp_path, "photos")
     assert np.array_equal(train("--data", archive)[0].head.weights, expected)
     rows = [
@@ -134,7 +134,7 @@ def test_thin_shared_and_long_phrases(photos, tiny_encoder, tmp_path):
     assert "too long for the encoder, and was cut: 'so so" in err
     assert "Few or no phrases for 'Red Disc', 'Green Disc':" in err
     assert "No phrases for 'Blue Disc': the bundled vocabulary fills in" in err
-    assert checkpoint.load(tmp_path).data.candidates.classes[:3] == ((0, 1), (0,), (2,))
+    assert checkpoint.load_model(tmp_path).data.candidates.classes[:3] == ((0, 1), (0,), (2,))
 
 
 def test_too_many_classes_are_refused(training_flags, monkeypatch):
@@ -160,7 +160,7 @@ def test_three_folders_of_five_pictures_and_nothing_else(tmp_path):
 def test_class_names_alone_make_an_untested_model(tmp_path):
     out = run_cli("train", "--classes", "lion, cup, rocket", "--out", tmp_path).out
     assert "Untested" in out
-    bundled = checkpoint.load("cifar100").data
+    bundled = checkpoint.load_model("cifar100").data
     labels = [bundled.class_names.index(name) for name in ("lion", "cup", "rocket")]
     test = bundled.splits["test"]
     model = HybridCBM.from_pretrained(tmp_path)

@@ -9,7 +9,7 @@ from chat_server import chat_server
 from helpers import run_cli
 
 from hybridcbm import Config
-from hybridcbm.data.gathering import find_topics, unseeable
+from hybridcbm.data.gathering import find_topics, find_unseeable
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.space import Phrases
 from hybridcbm.language import vocabulary
@@ -49,7 +49,7 @@ def test_what_cannot_be_seen_is_told_from_looks(embedder):
     hidden = ["red is the color of power and confidence", "often mistaken for a sparrow"]
     texts = [*hidden, "pointed red crest", "granular orange pustules"]
     phrases = Phrases.open_to_all(texts, embedder.phrases(texts))
-    assert unseeable(phrases, reference_for(embedder), embedder) == hidden
+    assert find_unseeable(phrases, reference_for(embedder), embedder) == hidden
 
 
 def test_occasional_phrases_come_last_and_lose_their_mark():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hybridcbm import HybridCBMError
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.listing import Example, Listing
-from hybridcbm.language.classes import match, prompt, readable, shown_names
+from hybridcbm.language.classes import match, prompt, readable_names, shown_names
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)
@@ -24,8 +24,11 @@ def test_spellings_of_one_class_match(words, prefix, gap, case):
 
 
 def test_digits_that_belong_to_a_name_stay():
-    assert readable(["707-320", "F/A-18", "7_up"]) == ["707-320", "F/A-18", "7 up"]
-    assert readable(["001.Black_footed_Albatross", "002.Ani"]) == ["Black footed Albatross", "Ani"]
+    assert readable_names(["707-320", "F/A-18", "7_up"]) == ["707-320", "F/A-18", "7 up"]
+    assert readable_names(["001.Black_footed_Albatross", "002.Ani"]) == [
+        "Black footed Albatross",
+        "Ani",
+    ]
     assert match("737-300", ["737-200", "747-300"], "here") is None
     assert match("F/A-18", ["F-16", "F_A-18"], "here") == 1
 

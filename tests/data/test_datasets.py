@@ -212,7 +212,7 @@ def test_training_takes_the_papers_preset_and_a_flag_wins(tmp_path, tiny_encoder
     ]
     own = ["--backbone", tiny_encoder, "--epochs", 2, "--per-class", 2, "--alignment", 0]
     assert run_cli("train", *flags, *own).code == 0
-    model = checkpoint.load("runs/cub")
+    model = checkpoint.load_model("runs/cub")
     config = model.config
     assert (config.solver, config.alpha, config.epochs, config.alignment) == ("paper", 2, 2, 0)
     assert [len(split) for split in model.data.splits.values()] == [28, 20, 12]

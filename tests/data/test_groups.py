@@ -11,7 +11,7 @@ from helpers import COLOURS, labelled_files, refusal, run_cli, save_textured, su
 from hybridcbm import HybridCBM, HybridCBMError
 from hybridcbm.data.readers.groups import require_groups_to_hold_out
 from hybridcbm.data.readers.source import DataSource
-from hybridcbm.data.splits import grouped
+from hybridcbm.data.splits import with_copy_groups
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.store import checkpoint
 from hybridcbm.store.checkpoint import load_model
@@ -140,5 +140,6 @@ def test_a_name_from_roboflow_joins_only_pictures_that_look_alike():
     pictures = FeatureSet(vectors, np.zeros(45, int), tags=np.stack([0 * names, names], 1))
     for count, groups in ((33, 33), (45, 37)):
         assert (
-            len(set(grouped(pictures.take(slice(count)), np.zeros(count, bool)).groups)) == groups
+            len(set(with_copy_groups(pictures.take(slice(count)), np.zeros(count, bool)).groups))
+            == groups
         )

@@ -129,7 +129,7 @@ def test_a_corrected_label_stays_until_the_file_is_moved(train):
     data = folders("a", COLOURS)
     model = train(data)
     labels = editing.labels_by_id(model, {"red/0-1.png": "blue"})
-    HybridCBM._of(editing.relabelled(model, labels)).refit().save_pretrained("model")
+    HybridCBM._of(editing.relabel_pictures(model, labels)).refit().save_pretrained("model")
     assert sizes(grow(data)[0]) == {"red": 3, "green": 4, "blue": 5}
     (data / "red" / "0-1.png").rename(data / "green" / "moved.png")
     model, err = grow(data)

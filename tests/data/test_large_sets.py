@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.data.embedding import embedded, fit_projection
+from hybridcbm.data.embedding import embed_pictures, fit_projection
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.method.accuracy import accuracy_of
@@ -32,8 +32,10 @@ def in_memory(files, tiny_encoder, tmp_path_factory):
     embedder = Embedder(
         load_backbone(tiny_encoder, device="cpu"), folder=tmp_path_factory.mktemp("c")
     )
-    projection = fit_projection(embedded(files, embedder, None), embedder, reference_for(embedder))
-    return projection, embedded(files, embedder, projection)
+    projection = fit_projection(
+        embed_pictures(files, embedder, None), embedder, reference_for(embedder)
+    )
+    return projection, embed_pictures(files, embedder, projection)
 
 
 @pytest.fixture
@@ -87,7 +89,7 @@ def test_a_disk_without_room_is_named_before_encoding(
     embedder = Embedder(load_backbone(tiny_encoder), folder=tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(HybridCBMError, match=r"135 pictures need .* GB free"):
-        embedded(files, embedder, in_memory[0])
+        embed_pictures(files, embedder, in_memory[0])
     assert not list(tmp_path.glob("embeddings-*"))
 
 

@@ -178,7 +178,7 @@ def test_text_is_lower_cased_for_a_siglip_whose_tokenizer_keeps_the_case(tmp_pat
     upper, lower = encoder.encode_text(["A Cat", "a cat"])
     assert upper == pytest.approx(lower, abs=1e-5)
     stored_key = b"t" + hashlib.sha256(b"A Cat").digest()
-    Cache.of_embeddings(encoder.fingerprint).write({stored_key: bytes(16)})
+    Cache("embeddings", encoder.fingerprint).write({stored_key: bytes(16)})
     assert Embedder(encoder).phrases(["A Cat"])[0] == pytest.approx(lower, abs=1e-2)
 
 

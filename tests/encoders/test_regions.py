@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 from hybridcbm import HybridCBMError, load_backbone
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.graphs import own_copy, traced
+from hybridcbm.encoders.graphs import cpu_copy, trace_to_onnx
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture, sketch
 from hybridcbm.encoders.space import unit
 
@@ -97,8 +97,8 @@ def test_every_kind_of_tower_becomes_a_graph_for_batches_of_any_size(encoder_of,
     import onnxruntime
 
     encoder = encoder_of(kind)
-    tower, pixels = own_copy(encoder.region_tower()), pixels_of(encoder)
-    graph = traced(tower, {"pixels": pixels[0]}, ["embedding", "patches", "blocks"])
+    tower, pixels = cpu_copy(encoder.region_tower()), pixels_of(encoder)
+    graph = trace_to_onnx(tower, {"pixels": pixels[0]}, ["embedding", "patches", "blocks"])
     assert str(Path(torch.__file__).parent).encode() not in graph
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     for batch in (pixels[:1], pixels[1:]):

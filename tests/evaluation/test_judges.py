@@ -18,7 +18,7 @@ from hybridcbm.language.llm.base import INSTRUCTION
 from hybridcbm.language.translator.corpus import Corpus
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.model import Head
-from hybridcbm.method.pictures import FeatureSet, objects
+from hybridcbm.method.pictures import FeatureSet, object_array
 from hybridcbm.method.trained import Model
 from hybridcbm.research.interpretability import precision_at_t, purity, semantics, separation
 from hybridcbm.research.study import NotMeasured
@@ -136,7 +136,7 @@ def test_replies_are_read_by_their_first_word():
 
 def test_a_figure_that_was_not_measured_says_why(square, pictures, tmp_path):
     stored = FeatureSet(np.ones((2, 4)), np.arange(2))
-    shown = replace(stored, files=objects(pictures))
+    shown = replace(stored, files=object_array(pictures))
     with chat_server(lambda request: "Hmm") as vague, chat_server(lambda _: failure(404)) as lost:
         reader, viewer = language_model("m", vague.url), checker("m", vague.url)
         for cause, measure, *arguments in (
@@ -154,7 +154,9 @@ def test_a_figure_that_was_not_measured_says_why(square, pictures, tmp_path):
 
 def test_precision_asks_about_the_top_reasons_that_are_present(square, pictures):
     # In the first picture "b1" helps most, but by being absent.
-    shown = FeatureSet(np.array([[2.0, -9, 1, 1], [0, 2, -1, 0]]), np.arange(2), objects(pictures))
+    shown = FeatureSet(
+        np.array([[2.0, -9, 1, 1], [0, 2, -1, 0]]), np.arange(2), object_array(pictures)
+    )
     with chat_server(lambda request: "no" if "b1" in request.text else "yes") as server:
         judge = checker("m", server.url)
         top = precision_at_t(square, "static", judge, shown, t=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hybridcbm.method.accuracy import HeldOut, Trial, for_the_figure
+from hybridcbm.method.accuracy import HeldOut, Trial, held_out_for_accuracy
 from hybridcbm.method.bank import Concept, ConceptBank
 from hybridcbm.method.model import Head
 from hybridcbm.method.pictures import FeatureSet
@@ -18,7 +18,7 @@ def with_names(model, vectors):
         replace(each, origin="checked") if each.is_dynamic else each for each in model.bank.entries
     )
     changed = replace(model, bank=replace(model.bank, entries=entries, name_vectors=vectors))
-    return name_figures(for_the_figure(changed))
+    return name_figures(held_out_for_accuracy(changed))
 
 
 def of_one_concept(model, probe, name, pictures):
@@ -54,7 +54,7 @@ def test_hinting_at_the_class_earns_no_fidelity_within_classes(model):
 def test_names_only_accuracy_follows_the_names(model):
     probes = np.array(model.bank.probes)
     perfect = with_names(model, 3 * probes)
-    assert perfect["names_only_accuracy"] == 100 * for_the_figure(model).is_right.mean()
+    assert perfect["names_only_accuracy"] == 100 * held_out_for_accuracy(model).is_right.mean()
     assert perfect["mean_fidelity"] == pytest.approx(1, abs=1e-5)
     dynamic, turned = model.bank.is_dynamic[:, None], -probes
     assert with_names(model, np.where(dynamic, turned, probes))["names_only_accuracy"] < 40

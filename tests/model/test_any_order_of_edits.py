@@ -10,8 +10,8 @@ from helpers import COLOURS, labelled_files, save_textured, succeeds
 from hybridcbm import HybridCBM, Translator, load_backbone
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.space import unit
-from hybridcbm.method.accuracy import for_choosing
-from hybridcbm.method.calibration import threshold
+from hybridcbm.method.accuracy import held_out_for_tuning
+from hybridcbm.method.calibration import review_threshold
 from hybridcbm.method.data import named_pictures
 
 pytestmark = pytest.mark.slow
@@ -174,7 +174,9 @@ class User:
         """The threshold is that of the folds, and they hold no concept that the model lacks."""
         model = self.model._model
         assert model.config.needed_accuracy == NEEDED
-        assert model.review_below == pytest.approx(threshold(for_choosing(model), NEEDED), abs=1e-5)
+        assert model.review_below == pytest.approx(
+            review_threshold(held_out_for_tuning(model), NEEDED), abs=1e-5
+        )
         removed = {each.concept_id for each in model.decisions.removals} - set(model.bank.ids)
         static = {id for id, (_, is_dynamic, _) in self.kept.items() if not is_dynamic}
         assert model.folds

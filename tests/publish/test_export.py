@@ -16,7 +16,7 @@ from scenes import is_inside, save_scenes, street
 from small_models import small_model
 
 from hybridcbm import HybridCBM, HybridCBMError, load_backbone
-from hybridcbm.encoders.graphs import traced
+from hybridcbm.encoders.graphs import trace_to_onnx
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.store.gate import outgoing
@@ -276,7 +276,7 @@ def test_large_weights_take_16_bits_and_give_the_same_answers():
     torch.manual_seed(0)
     layers = torch.nn.Conv2d(400, 400, 1), torch.nn.Flatten(), torch.nn.Linear(400, 400)
     module, pixels = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(3, 400, 1, 1)
-    graph = traced(module, {"pixels": pixels[0]}, ["embedding"], compact=True)
+    graph = trace_to_onnx(module, {"pixels": pixels[0]}, ["embedding"], compact=True)
     assert len(graph) < 0.55 * sum(weights.nbytes for weights in module.parameters())
     (found,) = onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels.numpy()})
     assert found == pytest.approx(module(pixels).numpy(), abs=2e-4)

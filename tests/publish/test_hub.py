@@ -51,7 +51,7 @@ def explained(source, picture):
 
 
 def translators_seed(source):
-    return translator_of(checkpoint.load(source))._report["seed"]
+    return translator_of(checkpoint.load_model(source))._report["seed"]
 
 
 def test_training_pushes_its_own_files_in_one_commit(hub, client, train, photos, tmp_path):
@@ -108,7 +108,10 @@ def test_a_failed_push_gives_the_command_that_finishes_it(hub, client, train, tm
     hub.refusals.clear()
     assert client(run_cli, *shlex.split(message.partition("try again: hybridcbm ")[2])).code == 0
 
-    kept, pushed = checkpoint.load(tmp_path / "my run"), client(checkpoint.load, "me/discs")
+    kept, pushed = (
+        checkpoint.load_model(tmp_path / "my run"),
+        client(checkpoint.load_model, "me/discs"),
+    )
     assert kept.data.has_pictures
     assert not any(map(len, pushed.data.splits.values()))
     assert np.array_equal(pushed.scope.class_means, kept.scope.class_means)

@@ -89,7 +89,7 @@ def files_in(folder):
 
 def a_visitors_download(source, workspace):
     visitor = Visitor(server_for(source, workspace, is_public=True, workspace_bytes=10**9))
-    assert visitor.do(downloads.model) == []
+    assert visitor.do(downloads.download_model) == []
     with zipfile.ZipFile(downloads.ready(visitor.visit)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 

@@ -104,7 +104,7 @@ def test_the_repository_is_a_space_as_it_stands():
 
 def test_a_flag_wins_over_the_variable(monkeypatch):
     def offered(*words):
-        return app.offered(parser().parse_args(["app", *words]))
+        return app.model_names(parser().parse_args(["app", *words]))
 
     monkeypatch.setenv("HYBRIDCBM_MODELS", "")
     assert offered() == ["animals"]

@@ -12,7 +12,7 @@ from PIL import Image
 from hybridcbm import Config
 from hybridcbm.cli.reproduce_flags import EXPERIMENTS
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.method.pictures import joined
+from hybridcbm.method.pictures import concatenate
 from hybridcbm.research.baselines import METHODS
 from hybridcbm.research.tables import PUBLISHED, summary
 from hybridcbm.store import checkpoint
@@ -161,7 +161,7 @@ def test_a_cross_validated_model_gets_splits_and_is_seen_whole(trained_with_regi
     flags = ["--quick", "--methods", "probe", "--data", trained_with_regions, "--out", tmp_path]
     result = run_cli("reproduce", "methods", *flags)
     assert result.code == 0, result.err
-    model = checkpoint.load(next((tmp_path / "models").iterdir()))
+    model = checkpoint.load_model(next((tmp_path / "models").iterdir()))
     groups = [set(split.groups.tolist()) for split in model.data.splits.values()]
     assert all(groups) and len(set().union(*groups)) == sum(map(len, groups))
     assert not model.has_regions and not model.folds
@@ -169,8 +169,8 @@ def test_a_cross_validated_model_gets_splits_and_is_seen_whole(trained_with_regi
 
 @pytest.mark.slow
 def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
-    data = checkpoint.load(small).data
-    test = joined([data.splits["test"], data.splits["train"]])
+    data = checkpoint.load_model(small).data
+    test = concatenate([data.splits["test"], data.splits["train"]])
     leaky = stored(tmp_path / "leaky", replace(data, splits={**data.splits, "test": test}))
     assert run_cli(*CURVES, "--data", small, "--data", leaky, "--out", tmp_path).code == 0
     lines = figures(tmp_path / "curves.csv")
@@ -181,10 +181,10 @@ def test_a_copy_of_a_training_picture_is_no_test(small, tmp_path):
 
 @pytest.mark.slow
 def test_one_fit_gives_the_accuracy_with_copies_and_without(small, tmp_path):
-    data = checkpoint.load(small).data
+    data = checkpoint.load_model(small).data
     train, test = data.splits["train"], data.splits["test"]
     # Copies under wrong labels, so that the two counts must differ.
-    both = joined([test, replace(train, labels=(train.labels + 1) % 3)])
+    both = concatenate([test, replace(train, labels=(train.labels + 1) % 3)])
     leaky = stored(tmp_path / "cifar10", replace(data, splits={**data.splits, "test": both}))
     flags = ["--quick", "--methods", "probe", "--solver", "paper", "--out", tmp_path]
     # Its results are the same but for the copies, like those of a release that counted none.
@@ -202,7 +202,7 @@ def test_one_fit_gives_the_accuracy_with_copies_and_without(small, tmp_path):
 
 @pytest.mark.slow
 def test_tuning_needs_validation_pictures(small, tmp_path):
-    data = checkpoint.load(small).data
+    data = checkpoint.load_model(small).data
     copies = stored(
         tmp_path / "copies", replace(data, splits={**data.splits, "val": data.splits["train"]})
     )
@@ -228,7 +228,7 @@ def test_data_sets_and_seeds_are_averaged(small, tmp_path):
 
 @pytest.mark.slow
 def test_no_choice_depends_on_the_test_pictures(small, tmp_path):
-    data = checkpoint.load(small).data
+    data = checkpoint.load_model(small).data
     test = replace(data.splits["test"], labels=(data.splits["test"].labels + 1) % 3)
     wrong = stored(tmp_path / "wrong", replace(data, splits=dict(data.splits) | {"test": test}))
     flags = ["--quick", "--methods", "probe", "pcbm", "--data", small, "--data", wrong]

@@ -9,7 +9,7 @@ from PIL import Image
 
 from hybridcbm import Config, HybridCBM
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.method.accuracy import for_choosing, for_the_figure
+from hybridcbm.method.accuracy import held_out_for_accuracy, held_out_for_tuning
 from hybridcbm.store.checkpoint import load_model
 
 
@@ -34,7 +34,9 @@ def test_with_no_test_split_the_figures_pictures_choose_nothing():
     model, misled = fitted(val.labels), fitted(val.labels[::-1])
     assert np.array_equal(model.head.weights, misled.head.weights)
     assert model.review_below == misled.review_below
-    shown, choosing = (each(model).pictures.ids for each in (for_the_figure, for_choosing))
+    shown, choosing = (
+        each(model).pictures.ids for each in (held_out_for_accuracy, held_out_for_tuning)
+    )
     assert len(shown) == len(val) and not np.isin(shown, choosing).any()
 
 

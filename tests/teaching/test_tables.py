@@ -6,7 +6,7 @@ from helpers import refusal, run_cli
 from marked import save_labelled
 
 from hybridcbm import HybridCBM
-from hybridcbm.method.accuracy import for_the_figure
+from hybridcbm.method.accuracy import held_out_for_accuracy
 from hybridcbm.store.checkpoint import load_model
 from hybridcbm.workbench.evaluation.corrections import ORDERS, correction_curve
 
@@ -86,7 +86,7 @@ def test_true_and_false_change_the_answer(classifier, table):
 @pytest.mark.parametrize("order", ORDERS)
 def test_the_curve_runs_from_the_accuracy_to_what_the_answers_give(classifier, order):
     model = classifier._model
-    held_out = for_the_figure(model)
+    held_out = held_out_for_accuracy(model)
     curve = correction_curve(held_out, model.decisions, order)
     assert curve.truth == "answers" and len(curve.accuracies) == 1 + len(CONCEPTS)
     assert curve.accuracies[0] == pytest.approx(classifier.evaluate()["accuracy"])
@@ -97,7 +97,7 @@ def test_the_curve_runs_from_the_accuracy_to_what_the_answers_give(classifier, o
 
 
 def test_without_answers_the_curve_goes_by_the_classes_and_says_so(model):
-    curve = correction_curve(for_the_figure(model), model.decisions)
+    curve = correction_curve(held_out_for_accuracy(model), model.decisions)
     assert curve.truth == "classes"
     assert curve.accuracies[-1] == 100 > curve.accuracies[0]
     assert np.mean(curve.accuracies[:10]) > curve.accuracies[0]

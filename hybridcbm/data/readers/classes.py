@@ -15,7 +15,7 @@ from hybridcbm.data.readers.listing import Listing, is_integer, is_placeholder
 from hybridcbm.data.readers.tables import Table, as_code, is_numeric
 from hybridcbm.data.readers.trees import File, Tree, suffix_of
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.language.classes import Class, caseless, match, readable, some, spelling
+from hybridcbm.language.classes import Class, caseless, first_few, match, readable_names, spelling
 
 log = logging.getLogger(__name__)
 YAML = (".yaml", ".yml")
@@ -59,7 +59,7 @@ def read_classes(source: str, codes: Collection[str] = ()) -> list[Entry]:
 
 def from_entries(entries: Sequence[Entry]) -> list[Class]:
     """The classes of a list that comes with no pictures."""
-    names = readable([entry.name for entry in entries])
+    names = readable_names([entry.name for entry in entries])
     return [Class(e.code or str(at), names[at], chosen=True) for at, e in enumerate(entries)]
 
 
@@ -75,7 +75,7 @@ def classes_of(listing: Listing, class_file: str | None) -> list[Class]:
             code in chosen,
             former_name=listing.former_names.get(code),
         )
-        for code, name in zip(codes, readable(list(map(listing.name, codes))), strict=True)
+        for code, name in zip(codes, readable_names(list(map(listing.name, codes))), strict=True)
     ]
 
 
@@ -112,7 +112,9 @@ def without_placeholders(listing: Listing, class_file: str | None) -> Listing:
         }
     if causes:
         advice = {"advice": "--classes can make classes of them."}
-        log.warning("These labels are taken for no class: %s.", some(list(causes)), extra=advice)
+        log.warning(
+            "These labels are taken for no class: %s.", first_few(list(causes)), extra=advice
+        )
     return listing.skipping(causes.get(example.code) for example in listing.examples)
 
 
@@ -209,7 +211,8 @@ def _chosen_names(source: str, listing: Listing) -> dict[str, str]:
     if not places:
         raise HybridCBMError(
             f"{source} names none of the classes in {listing.source}: it lists "
-            f"{some([code or name for code, name in entries])}, and they are {some(codes)}."
+            f"{first_few([code or name for code, name in entries])}, and they are "
+            f"{first_few(codes)}."
         )
     unnamed = [code for code in codes if code not in places]
     unused = [listed[at] for at in sorted(set(range(len(listed))) - set(places.values()))]
@@ -219,10 +222,10 @@ def _chosen_names(source: str, listing: Listing) -> dict[str, str]:
             f"{unused[0]!r}. Do both count from the same number?"
         )
     if unnamed:
-        log.warning("%s has no name for %s.", source, some(unnamed))
+        log.warning("%s has no name for %s.", source, first_few(unnamed))
     if unused:
-        log.warning("No pictures for %d classes of %s: %s.", len(unused), source, some(unused))
-    names = readable(listed)
+        log.warning("No pictures for %d classes of %s: %s.", len(unused), source, first_few(unused))
+    names = readable_names(listed)
     chosen = {code: names[at] for code, at in places.items()}
     if are_numbers:
         _require_folders_agree(source, listing, chosen, set(map(spelling, names)))

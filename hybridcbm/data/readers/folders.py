@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hybridcbm.data.readers.listing import ClassLevel, Example, Listing
 from hybridcbm.data.readers.trees import Parts, Tree, is_zip, read_tree, shared_depth, sidecars
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import match, some, spelling
+from hybridcbm.language.classes import first_few, match, spelling
 
 log = logging.getLogger(__name__)
 _SPLIT_OF = (
@@ -177,7 +177,7 @@ def level_choices(trees: Sequence[Tree]) -> list[str]:
     paths = trained_paths(places_in(trees))
     depths = range(1, max(map(len, paths), default=0) + 1)
     names = {level: sorted({path[:level][-1] for path in paths}) for level in depths}
-    return [f"--class-level {n} gives {some(own)}" for n, own in names.items() if len(own) > 1]
+    return [f"--class-level {n} gives {first_few(own)}" for n, own in names.items() if len(own) > 1]
 
 
 def from_trees(
@@ -265,8 +265,8 @@ def refuse_anomaly_layout(source: str, trained: set[str], names: set[str]) -> No
     if len(trained) == 1 and names - trained:
         raise HybridCBMError(
             f"{source} has training pictures of {min(trained)!r} only, and all pictures of "
-            f"{some(sorted(names - trained))} are held out, as in data for anomaly detection. A "
-            "classifier learns from every class: move some pictures of each into training."
+            f"{first_few(sorted(names - trained))} are held out, as in data for anomaly detection. "
+            "A classifier learns from every class: move some pictures of each into training."
         )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hybridcbm.data.readers.folders import places
 from hybridcbm.data.readers.listing import Listing
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import caseless, some
+from hybridcbm.language.classes import caseless, first_few
 
 log = logging.getLogger(__name__)
 NO_RULE = "none"
@@ -65,7 +65,7 @@ def with_groups(listing: Listing, rule: str | None, roots: Sequence[Path] = ()) 
     groups = [caseless(name) or None for name in names]
     if not (distinct := sorted(set(filter(None, groups)))):
         raise HybridCBMError(f"The rule {rule!r} gives no picture a group, not even {paths[0]}.")
-    log.info("By %r, the pictures form %d groups: %s.", rule, len(distinct), some(distinct))
+    log.info("By %r, the pictures form %d groups: %s.", rule, len(distinct), first_few(distinct))
     if None in groups:
         message = "By %r, %d pictures are in no group, such as %s."
         log.warning(message, rule, groups.count(None), paths[groups.index(None)])

@@ -59,7 +59,9 @@ def split_off_sorted(tree: Tree) -> list[Listing]:
             f"The sorting into {tree.root} did not finish. Run the same sort again."
         )
     records = {at[:-1]: _read_record(f) for at, f in tree.other_files.items() if at[-1] == RECORD}
-    marked = {parts[:-1] for parts in tree.folders if parts[-1:] in [(UNSURE,), (NONE,)]}
+    # A folder of no class is no sign by itself, since people make those too.
+    marked = {parts[:-1] for parts in tree.folders if parts[-1:] == (UNSURE,)}
+    marked |= {parts[:-2] for parts in tree.folders if parts[-2:] == (NONE, CONFIRMED)}
     listings = []
     for top in sorted(marked.union(filter(records.get, records)), reverse=True):
         depth = len(top)

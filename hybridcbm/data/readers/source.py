@@ -28,7 +28,7 @@ from hybridcbm.data.readers.trees import (
 )
 from hybridcbm.encoders.pictures import Packed
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import some, spelling
+from hybridcbm.language.classes import first_few, spelling
 
 log = logging.getLogger(__name__)
 _LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".parquet", ".jsonl", ".json", ".txt")
@@ -228,7 +228,7 @@ def _doubt_unused(unused: list[Table], trees: list[Tree]) -> None:
         agrees = any(names.issuperset(map(spelling, own)) for own in values.values())
         # Classes repeat, and captions do not.
         choices = [
-            f"--label-column {column!r} gives {some(own)}"
+            f"--label-column {column!r} gives {first_few(own)}"
             for column, own in values.items()
             if 2 * len(own) <= len(table.cells)
         ]

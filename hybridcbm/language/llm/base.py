@@ -45,12 +45,12 @@ class LanguageModel(ABC):
         self, texts: Sequence[str], task: object, ask: Callable[[Sequence[str]], Batches]
     ) -> list[str]:
         keys = {text: key_of(self._identity, task, text) for text in texts}
-        known = Cache.of_replies().read(list(keys.values()))
+        known = Cache("replies").read(list(keys.values()))
         if new := [text for text, key in keys.items() if key not in known]:
             for batch in ask(new):
                 # An empty reply may be a passing fault, so the next run asks again.
                 fresh = {keys[text]: reply for text, reply in batch.items() if _said(reply)}
-                Cache.of_replies().write(fresh)
+                Cache("replies").write(fresh)
                 known |= fresh
         return [_said(known.get(keys[text], "")) for text in texts]
 

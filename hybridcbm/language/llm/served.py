@@ -1,7 +1,5 @@
 """A model on any OpenAI-compatible server."""
 
-import base64
-import io
 import os
 import re
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from hybridcbm.encoders.pictures import Picture, load_picture
+from hybridcbm.encoders.pictures import AMPLE_SIDE, Picture, data_url, load_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.language.llm.base import INSTRUCTION, Batches, LanguageModel
 
@@ -52,12 +50,12 @@ class ServedModel(LanguageModel):
         super().__init__(name, [self._server, name])
 
     def _write(self, prompts: Sequence[str], seed: int, picture: Picture | None) -> Batches:
-        shown = _data_url(picture) if picture else None
+        shown = data_url(load_picture(picture), AMPLE_SIDE) if picture else None
         for prompt in prompts:
             yield {prompt: self._ask(_message(prompt, shown), temperature=0.9, seed=seed)}
 
     def _answer(self, questions: Sequence[str], picture: Picture | None) -> Batches:
-        shown = _data_url(picture) if picture else None
+        shown = data_url(load_picture(picture), AMPLE_SIDE) if picture else None
         for question in questions:
             yield {question: self._ask(_message(INSTRUCTION + question, shown), temperature=0)}
 
@@ -150,11 +148,3 @@ def _checked(server: str) -> str:
     if not usable or not server.isprintable():
         raise HybridCBMError(f"The server {server!r} is not an address like http://HOST:PORT/v1.")
     return server.rstrip("/")
-
-
-def _data_url(file: Picture) -> str:
-    picture, jpeg = load_picture(file).copy(), io.BytesIO()
-    picture.thumbnail((1024, 1024))
-    picture.info.clear()  # The photo's comments stay behind.
-    picture.save(jpeg, "JPEG", quality=92)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from hybridcbm.encoders.pictures import Picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, shown_names, some, words
+from hybridcbm.language.classes import Class, first_few, shown_names, words
 from hybridcbm.language.llm.base import LanguageModel
 from hybridcbm.runtime import guard
 from hybridcbm.runtime.progress import Progress, silent
@@ -62,12 +62,12 @@ class ConceptWriter:
             written[name] = self._phrases(known)
             if len(written) == min(_PATIENCE, len(classes)) and not any(written.values()):
                 raise HybridCBMError(
-                    f"{self.model.name} wrote nothing usable for {some(list(written))}: its "
+                    f"{self.model.name} wrote nothing usable for {first_few(list(written))}: its "
                     "replies were empty, or no JSON lists of phrases. Try another model."
                 )
         progress("Asking for phrases", len(classes), len(classes))
         if short := [name for name, phrases in written.items() if len(phrases) < self.per_class]:
-            log.warning("The model ran out of new phrases for %s.", some(short))
+            log.warning("The model ran out of new phrases for %s.", first_few(short))
         return written
 
     def _phrases(self, known: Class) -> list[str]:

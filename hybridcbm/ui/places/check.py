@@ -11,24 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.budgets import A_PAGE, LISTED_IN_A_REPORT, PICTURES_SHOWN, THUMBNAIL_SIDE
+from hybridcbm.encoders.pictures import THUMBNAIL_SIDE, data_url
 from hybridcbm.errors import HybridCBMError
+from hybridcbm.limits import LISTED_IN_A_REPORT, PICTURES_SHOWN
 from hybridcbm.method.accuracy import NOT_MEASURED, HeldOut, accuracy_of
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.parts import Drawing, action, counted, paged, panels, render, typed_box
+from hybridcbm.ui.parts import PAGE_SIZE, Drawing, action, paged, panels, render, typed_box
 from hybridcbm.ui.places import downloads
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import Cards
 from hybridcbm.ui.workspace.storage import digest_of
 from hybridcbm.workbench import editing
-from hybridcbm.workbench.audit import Audit, audit, dismissed
+from hybridcbm.workbench.audit import Audit, audit, dismiss_findings
 from hybridcbm.workbench.audit.repair import repair, repair_lines
-from hybridcbm.workbench.audit.wording import SECTIONS, TITLES
+from hybridcbm.workbench.audit.wording import SECTIONS, TITLES, counted
 from hybridcbm.workbench.measuring import mistakes
-from hybridcbm.workbench.reporting import data_url, write_model_report
+from hybridcbm.workbench.reporting import write_model_report
 
 _report_on = figures.remembered(lambda model: mistakes(figures.held_out(model)))  # type: ignore[arg-type]
 
@@ -61,7 +62,7 @@ def _mistakes(visit: Visit, held_out: HeldOut) -> dict[str, Any]:
     wrong = np.flatnonzero(~held_out.is_right)
     wrong = wrong[np.argsort(-held_out.confidence[wrong], kind="stable")]
     page, listed = (
-        paged(visit, "mistakes page", [row for row in wrong if ids[row] in files], A_PAGE),
+        paged(visit, "mistakes page", [row for row in wrong if ids[row] in files], PAGE_SIZE),
         [],
     )
     for row in page.items:
@@ -156,7 +157,7 @@ def repair_findings(visit: Visit, ids: list[str], region: str = "") -> None:
 @action
 def dismiss_finding(visit: Visit, id: str) -> None:
     if id not in visit.model.decisions.dismissed:
-        visit.add_model(dismissed(visit.model, [id]), "Dismissed a finding")
+        visit.add_model(dismiss_findings(visit.model, [id]), "Dismissed a finding")
 
 
 @action

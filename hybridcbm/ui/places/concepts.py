@@ -6,7 +6,6 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from hybridcbm.budgets import A_PAGE
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language.classes import words
 from hybridcbm.method import wording
@@ -14,10 +13,20 @@ from hybridcbm.method.accuracy import accuracy_of, change_line
 from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.parts import Drawing, action, counted, label_of, paged, panels, render, typed_box
+from hybridcbm.ui.parts import (
+    PAGE_SIZE,
+    Drawing,
+    action,
+    label_of,
+    paged,
+    panels,
+    render,
+    typed_box,
+)
 from hybridcbm.ui.places import fitting, weights
 from hybridcbm.ui.visit import Visit
 from hybridcbm.workbench import editing, teaching
+from hybridcbm.workbench.audit.wording import counted
 
 # One page can then hold the eight pictures with a concept, and eight without, that teach it well.
 _ASKED_AT_ONCE = 18
@@ -37,7 +46,7 @@ def draw(visit: Visit) -> Drawing:
     model, choices, step = visit.model, visit.view.choices, visit.project.step
     filters = [choices.get(name, "") for name in ("search", "of class", "kind", "order")]
     found, ids = search(model, *filters), model.bank.ids
-    page = paged(visit, f"page of {filters}", found, A_PAGE)
+    page = paged(visit, f"page of {filters}", found, PAGE_SIZE)
     has_own = any(card.phrases for card in (step.trained_on or visit.cards).classes)
     has_own |= any(concept.edit == "added" for concept in model.bank.entries)
     lesson, (swept, is_current) = visit.kept("lesson"), fitting.last_sweep(visit)
@@ -120,7 +129,7 @@ def delete_concepts(visit: Visit, ids: list[str]) -> None:
     before = visit.model
     indices = [_index_of(before, id) for id in ids]
     what = f"“{before.bank[indices[0]].text}”" if len(ids) == 1 else counted(len(ids), "concept")
-    model = editing.without(before, indices)
+    model = editing.remove_concepts(before, indices)
     visit.add_model(model, f"Deleted {what}", [change_line(before, model)])
 
 
@@ -128,7 +137,7 @@ def delete_concepts(visit: Visit, ids: list[str]) -> None:
 def rename_concept(visit: Visit, id: str, typed: str) -> None:
     index, text = _index_of(visit.model, id), editing.tidy_phrase(typed)
     if text != (old := visit.model.bank[index].text):
-        model = editing.renamed(visit.pipeline(None), visit.model, index, text)
+        model = editing.rename_concept(visit.pipeline(None), visit.model, index, text)
         visit.add_model(model, f"Renamed “{old}” to “{text}”", ["No prediction has changed."])
 
 
@@ -143,8 +152,8 @@ def add_phrase(visit: Visit, typed: str, class_id: str = "") -> None:
 
     def fit() -> Model:
         pipeline = visit.pipeline(job)
-        model = editing.with_phrase(pipeline, visit.model, text, [] if label is None else [label])
-        return visit.server.fits.run(job, editing.with_new_weights, pipeline, model)
+        model = editing.add_phrase(pipeline, visit.model, text, [] if label is None else [label])
+        return visit.server.fits.run(job, editing.refit_head, pipeline, model)
 
     fitting.start_fit(visit, job, f"Added “{text}”", fit)
 
@@ -189,7 +198,7 @@ def teach(visit: Visit, name: str, concept: str, shown: list[int]) -> None:
     def work() -> None:
         pipeline = visit.pipeline(job)
         model = visit.server.fits.run(
-            job, teaching.taught, pipeline, before, subject, present, absent
+            job, teaching.teach_concept, pipeline, before, subject, present, absent
         )
         id = model.decisions.lessons[-1].id
         notes = [teaching.how_well_learnt(model, _index_of(model, id)), change_line(before, model)]
@@ -241,7 +250,7 @@ def _to_ask_about(model: Model, concept: str, label: int | None) -> list[int]:
     order = np.argsort(train.ranks(0)[rows], kind="stable").tolist()
     if concept in model.bank.ids and len(rows):
         order = (
-            teaching.worth_asking(model, _index_of(model, concept), train.take(rows), len(rows))
+            teaching.most_uncertain(model, _index_of(model, concept), train.take(rows), len(rows))
             + order
         )
     return list(dict.fromkeys(train.ids[rows[order]].tolist()))

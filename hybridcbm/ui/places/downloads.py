@@ -91,7 +91,7 @@ def download_export(visit: Visit, crops: bool = False) -> None:
     def write(path: Path) -> None:
         folder = path.with_name(path.name.removesuffix(".onnx.zip"))
         encoder = visit.pipeline(job).embedder.encoder
-        visit.server.exports.run(job, lambda: export(visit.model, encoder, folder, crops=crops))
+        visit.server.exports.run(job, export, visit.model, encoder, folder, crops, job)
         job("packing the files", 1, 2)
         shutil.make_archive(str(path.with_suffix("")), "zip", path.parent, folder.name)
         shutil.rmtree(folder)
@@ -110,6 +110,3 @@ def _may_take_pictures(visit: Visit, model: Model) -> bool:
         return True
     private = visit.server.library.private_ids
     return not any(np.isin(split.ids, private).any() for split in model.data.splits.values())
-
-
-model = download_model

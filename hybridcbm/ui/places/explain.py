@@ -8,14 +8,13 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from hybridcbm.budgets import LEADING_REASONS, PICTURES_SHOWN
 from hybridcbm.data.readers.listing import Example, Skipped
-from hybridcbm.encoders.pictures import Packed, UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import Packed, UnreadablePicture, data_url, load_picture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.limits import require_at_most
+from hybridcbm.limits import PICTURES_SHOWN, require_at_most
 from hybridcbm.method import wording
 from hybridcbm.method.boxes import over_the_whole
-from hybridcbm.method.explanation import Evidence, Opinion, cut, explain
+from hybridcbm.method.explanation import LEADING_REASONS, Evidence, Opinion, cut, explain
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime import guard
@@ -38,7 +37,7 @@ from hybridcbm.ui.parts import (
 from hybridcbm.ui.places import downloads, fitting, uploads, weights
 from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.storage import readable_content, safe_name
-from hybridcbm.workbench.reporting import data_url, explanation_rows
+from hybridcbm.workbench.reporting import explanation_rows
 
 NO_PICTURE = "none"
 # The reasons that get a row and a colour, and the user's latest pictures that stay on offer.

@@ -123,7 +123,7 @@ def refit(visit: Visit) -> None:
 
     def fit() -> Model:
         pipeline = visit.pipeline(job, needs_encoder=False)
-        return visit.server.fits.run(job, editing.with_new_weights, pipeline, visit.model)
+        return visit.server.fits.run(job, editing.refit_head, pipeline, visit.model)
 
     start_fit(visit, job, "Refitted the weights", fit)
 

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import MB, require_at_most
 from hybridcbm.method.trained import Model
-from hybridcbm.runtime.sources import unzipped
-from hybridcbm.store.checkpoint import CHECKPOINT, load_model
+from hybridcbm.runtime.sources import unzip
+from hybridcbm.store import CHECKPOINT
+from hybridcbm.store.checkpoint import load_model
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Busy, Job, in_background
 from hybridcbm.ui.library import title_of
@@ -190,7 +191,7 @@ def open_zip(visit: Visit, files: Files) -> None:
 
     def read() -> Model:
         try:
-            inside = unzipped(path, CHECKPOINT, lot / "model", server.quota.model_bytes)
+            inside = unzip(path, CHECKPOINT, lot / "model", server.quota.model_bytes)
             return server.library.vetted(load_model(inside))
         finally:
             shutil.rmtree(lot, ignore_errors=True)

@@ -6,19 +6,21 @@ from typing import Any
 import gradio as gr
 import numpy as np
 
-from hybridcbm.budgets import A_SHEET, PICTURES_SHOWN
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.language import vocabulary
-from hybridcbm.limits import require_at_most
+from hybridcbm.limits import PICTURES_SHOWN, require_at_most
 from hybridcbm.method.explanation import CROPS
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import duration
-from hybridcbm.ui.parts import Drawing, action, camera, counted, label_of, paged, panels, render
+from hybridcbm.ui.parts import Drawing, action, camera, label_of, paged, panels, render
 from hybridcbm.ui.places import training, uploads
 from hybridcbm.ui.visit import Visit, as_name
 from hybridcbm.ui.workspace.cards import NO_CLASS, Card, Cards
+from hybridcbm.workbench.audit.wording import counted
 from hybridcbm.workbench.editing import tidy_phrase
+
+_PICTURES_A_PAGE = 60
 
 OPTIONS = {
     "about": "What the pictures are of",
@@ -98,7 +100,7 @@ def _sheet(visit: Visit, card: Card | None) -> dict[str, Any]:
     group = choices.get("group", "")
     group = group if group in groups else next(open_groups, next(iter(groups.keys() - titles), ""))
     numbers = card.pictures[::-1] if card else groups.get(group, cards.unsorted)
-    page = paged(visit, f"page of {card.id if card else group}", numbers, A_SHEET)
+    page = paged(visit, f"page of {card.id if card else group}", numbers, _PICTURES_A_PAGE)
     return {
         "page": page,
         "paths": visit.workspace.album.paths(page.items),
@@ -113,7 +115,7 @@ def _matches(visit: Visit, card: Card) -> list[tuple[str, list[Any]]] | None:
     """For each phrase, the numbers and files of the pictures of any class that suit it best."""
 
     def work() -> list[tuple[str, list[Any]]]:
-        paths = visit.workspace.album.paths(numbers[:: len(numbers) // A_SHEET + 1])
+        paths = visit.workspace.album.paths(numbers[:: len(numbers) // _PICTURES_A_PAGE + 1])
         embedder, listed = (
             visit.server.embedder(visit.workspace, visit.encoder.space, None),
             [*paths.items()],

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from hybridcbm.budgets import A_PAGE
 from hybridcbm.config import Config
 from hybridcbm.data.candidates import Candidates
 from hybridcbm.data.dataset import Dataset
@@ -12,18 +11,19 @@ from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.listing import Example, Listing
 from hybridcbm.encoders.registry import usual_mode
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, some
+from hybridcbm.language.classes import Class, first_few
 from hybridcbm.method.decisions import key_of_words
 from hybridcbm.method.trained import Model
 from hybridcbm.method.wording import UNTESTED
 from hybridcbm.ui import figures
 from hybridcbm.ui.jobs import Job
 from hybridcbm.ui.library import mark_of
-from hybridcbm.ui.parts import action, counted
+from hybridcbm.ui.parts import PAGE_SIZE, action
 from hybridcbm.ui.places.uploads import ADDING
 from hybridcbm.ui.visit import Question, Visit
 from hybridcbm.ui.workspace.cards import Card, Cards
 from hybridcbm.workbench import editing, sorting
+from hybridcbm.workbench.audit.wording import counted
 
 
 @action
@@ -61,7 +61,7 @@ def train(visit: Visit) -> None:
 
 def learnt_from(model: Model) -> str:
     """Such as "on 12 pictures, and held out 6"."""
-    train, total = model.data.splits["train"].without_regions(), model.data.picture_count
+    train, total = model.data.splits["train"], model.data.picture_count
     if not total:
         return "from the names"
     used = train.few_shot(model.config.shots, model.config.seed).once_each()
@@ -130,7 +130,9 @@ def _sorted_by_model(visit: Visit, cards: Cards, job: Job) -> dict[str, Any]:
     """
     model, paths = visit.model, visit.workspace.album.paths(cards.unsorted)
     numbers, embedder = list(paths), visit.pipeline(job).embedder
-    pile = visit.server.encodings.run(job, sorting.look_at, model, list(paths.values()), embedder)
+    pile = visit.server.encodings.run(
+        job, sorting.score_pile, model, list(paths.values()), embedder
+    )
     answers = zip(numbers, sorting.suggestions(pile), strict=True)
     groups, hints = defaultdict(list), {}
     for number, answer in sorted(answers, key=lambda pair: -(pair[1].probability or 0)):
@@ -141,7 +143,7 @@ def _sorted_by_model(visit: Visit, cards: Cards, job: Job) -> dict[str, Any]:
         else:
             groups["unsure"].append(number)
             hints[number] = [model.data.class_ids[label] for label in answer.class_indices]
-    groups["next"] = [numbers[at] for at in sorting.to_label_next(pile, A_PAGE)]
+    groups["next"] = [numbers[at] for at in sorting.to_label_next(pile, PAGE_SIZE)]
     return {"model": mark_of(model), "pictures": numbers, "groups": groups, "hints": hints}
 
 
@@ -182,7 +184,9 @@ def _dataset(visit: Visit, cards: Cards, config: Config, job: Job) -> Dataset:
     placed += guesses.items()
     filled = {*(id for _, id in placed), *(card.id for card in used if card.inherited)}
     if filled and (empty := [titles[card.id] for card in used if card.id not in filled]):
-        raise HybridCBMError(f"There are no pictures of {some(empty)}. Add some, or remove it.")
+        raise HybridCBMError(
+            f"There are no pictures of {first_few(empty)}. Add some, or remove it."
+        )
     guessed, entries = {*cards.guessed, *guesses}, visit.workspace.album.entries(cards.pictures)
 
     def example(number: int, id: str) -> Example:
@@ -220,7 +224,7 @@ def _earlier(visit: Visit, cards: Cards, pipeline: Pipeline) -> Model | None:
         ids = base.data.class_ids
         labels = {at: ids.index(to.now) for at, to in relabels.items() if to.now in ids}
         names = tuple(cards.titles.get(id, id) for id in ids)
-        data = replace(editing.relabelled(base, labels).data, class_names=names)
+        data = replace(editing.relabel_pictures(base, labels).data, class_names=names)
         return replace(base, data=data, decisions=decisions)
     if not (model.decisions.count or decisions.dismissed):
         return None  # Its regions' projection may then be fitted afresh, to all the pictures.

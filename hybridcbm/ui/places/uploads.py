@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hybridcbm.budgets import A_GLANCE
 from hybridcbm.data.readers.classes import classes_of
 from hybridcbm.data.readers.folders import split_in
 from hybridcbm.data.readers.label_files import read_table
@@ -24,13 +23,17 @@ from hybridcbm.data.readers.tables import TABLE_SUFFIXES
 from hybridcbm.data.readers.trees import Finder, Tree, is_zip, read_tree, sidecars
 from hybridcbm.encoders.pictures import Packed, UnreadablePicture
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.language.classes import Class, caseless, shown_names, some
+from hybridcbm.language.classes import Class, caseless, first_few, shown_names
 from hybridcbm.limits import require_at_most
 from hybridcbm.ui.jobs import Job
-from hybridcbm.ui.parts import Files, action, counted
+from hybridcbm.ui.parts import Files, action
 from hybridcbm.ui.visit import Visit
 from hybridcbm.ui.workspace.cards import NO_CLASS, Cards
 from hybridcbm.ui.workspace.storage import digest_of, readable_content, safe_name
+from hybridcbm.workbench.audit.wording import counted
+
+# The most levels, tables and columns that are tried as the classes.
+_MOST_OFFERED = 12
 
 ADDING = "Adding the pictures"
 _DEEPEST = 12
@@ -129,9 +132,8 @@ class Upload:
                 examples, classes, *_ = self.read(reading)
                 fewest = len(self.named_trees()) if reading.way == "names" else 2
                 if fewest <= len(classes) < len(examples) + (reading.way != "column"):
-                    summary = (
-                        f"{counted(len(classes), 'class', 'classes')}: {some(shown_names(classes))}"
-                    )
+                    count = counted(len(classes), "class", "classes")
+                    summary = f"{count}: {first_few(shown_names(classes))}"
                     codes = tuple(sorted(example.code for example in examples))
                     found.setdefault(codes, (f"{title}. {summary}", reading))
         return list(found.values())
@@ -143,14 +145,14 @@ class Upload:
         if not self.structured:
             return
         yield "As it is laid out", Reading("usual")
-        for level in range(1, min(self.depth, A_GLANCE) + 1):
+        for level in range(1, min(self.depth, _MOST_OFFERED) + 1):
             yield f"By the folders at level {level}", Reading("level", level)
         yield "By each innermost folder", Reading("level", "all")
         for tree in self.structured:
-            for path, packed in _tables(tree)[:A_GLANCE]:
+            for path, packed in _tables(tree)[:_MOST_OFFERED]:
                 with suppress(HybridCBMError):
                     table = read_table(path, Columns(), Finder(path.parent, tree), packed)
-                    for heading in table.header[:A_GLANCE]:
+                    for heading in table.header[:_MOST_OFFERED]:
                         yield f"By the column “{heading}”", Reading("column", heading)
 
 

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridcbm.budgets import CLASSES_IN_A_MAP, LISTED
 from hybridcbm.encoders.space import unit
+from hybridcbm.limits import LISTED
 from hybridcbm.method.trained import Model
 from hybridcbm.ui import figures
 from hybridcbm.ui.parts import label_of
 from hybridcbm.ui.visit import Visit
+
+# A map of more could not be read.
+_MOST_CLASSES = 200
 
 MAPS = ("Weights", "Concepts by classes", "Concepts by concepts", "Classes by classes")
 _MOST_CONCEPTS = 2000
@@ -66,7 +69,7 @@ def whole_map(visit: Visit) -> dict[str, Any]:
 def _map_of(model: Model, title: str) -> _Map:
     """Concepts are in the order of their classes. A large model is cut to its first classes."""
     bank, names, main = model.bank, list(model.data.class_names), figures.main_classes(model)
-    most = min(len(names), CLASSES_IN_A_MAP, len(names) * _MOST_CONCEPTS // len(bank))
+    most = min(len(names), _MOST_CLASSES, len(names) * _MOST_CONCEPTS // len(bank))
     order = [at for at in np.lexsort((bank.is_dynamic, main)).tolist() if main[at] < most]
     texts = [f"{bank[at].text} ({bank[at].kind}, {names[main[at]]})" for at in order]
     names, labels = names[:most], list(range(most))

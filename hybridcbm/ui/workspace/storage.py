@@ -23,7 +23,7 @@ from hybridcbm.data.readers.listing import Example
 from hybridcbm.encoders.pictures import UnreadablePicture, load_picture, open_picture
 from hybridcbm.errors import HybridCBMError, first_line
 from hybridcbm.limits import MB
-from hybridcbm.method.pictures import objects
+from hybridcbm.method.pictures import object_array
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.cache import Memo
 from hybridcbm.runtime.files import replacing
@@ -242,7 +242,7 @@ class Shelf:
             return self._pictures.joinpath(*Path(file).parts[-2:]) if is_ours else file
 
         splits = {
-            name: replace(split, files=objects(list(map(here, split.files))))
+            name: replace(split, files=object_array(list(map(here, split.files))))
             for name, split in model.data.splits.items()
             if split.files is not None
         }

@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from hybridcbm.budgets import PICTURE_SIDE
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import Picture, UnreadablePicture, load_picture
+from hybridcbm.encoders.pictures import PICTURE_SIDE, Picture, UnreadablePicture, load_picture
 from hybridcbm.encoders.space import unit
 from hybridcbm.errors import HybridCBMError
-from hybridcbm.method.accuracy import for_choosing
+from hybridcbm.method.accuracy import held_out_for_tuning
 from hybridcbm.method.calibration import review_table
-from hybridcbm.method.pictures import objects
+from hybridcbm.method.pictures import object_array
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench.audit import wording
 from hybridcbm.workbench.audit.associations import find_associations, find_suspicions
@@ -26,7 +25,7 @@ from hybridcbm.workbench.audit.checks import Check, Evidence, Finding, Illustrat
 from hybridcbm.workbench.audit.labels import find_duplicates, find_outliers, find_wrong_labels
 from hybridcbm.workbench.audit.shortcuts import find_shortcuts
 from hybridcbm.workbench.audit.study import Study
-from hybridcbm.workbench.editing import decide, tidy_phrase
+from hybridcbm.workbench.editing import tidy_phrase, with_decisions
 
 CHECKS: dict[str, Check] = {
     "Shortcuts": find_shortcuts,
@@ -108,15 +107,15 @@ def audit(model: Model, pipeline: Pipeline, suspicions: Sequence[str] = ()) -> A
                 notes.append(result)
             else:
                 by_id.setdefault(result.id, result)
-    held_out = for_choosing(model)
+    held_out = held_out_for_tuning(model)
     review = review_table(held_out, model.config.needed_accuracy) if held_out else []
     study = None if model.data.is_multi_label else evidence.study
     return Audit(by_id, notes, review, study, model.decisions.dismissed)
 
 
-def dismissed(model: Model, ids: Iterable[str]) -> Model:
+def dismiss_findings(model: Model, ids: Iterable[str]) -> Model:
     """The model, of which no later audit reports or repairs these findings."""
-    return decide(model, dismissed=sorted(set(ids).difference(model.decisions.dismissed)))
+    return with_decisions(model, dismissed=sorted(set(ids).difference(model.decisions.dismissed)))
 
 
 def with_files(model: Model, files: list[Picture], embedder: Embedder, where: str) -> Model:
@@ -127,5 +126,5 @@ def with_files(model: Model, files: list[Picture], embedder: Embedder, where: st
         found = [files[row.argmax()] if row.max() > 0.999 else None for row in cosines]
         if name == "train" and not any(found):
             raise HybridCBMError(f"{where} has none of the pictures that this model learnt from.")
-        splits[name] = replace(split, files=objects(found))
+        splits[name] = replace(split, files=object_array(found))
     return replace(model, data=replace(model.data, splits=splits))

@@ -10,13 +10,12 @@ from PIL import ExifTags, Image
 from scipy.stats import fisher_exact
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
-from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.readers.listing import is_placeholder
 from hybridcbm.encoders.pictures import Picture, open_picture
 from hybridcbm.encoders.space import centred, tensor
 from hybridcbm.method.accuracy import HeldOut
 from hybridcbm.method.model import batch_size, best_mean
-from hybridcbm.method.pictures import original
+from hybridcbm.method.pictures import original_file
 from hybridcbm.method.presence import BLOCK_REACH, PresenceCheck, stored_blocks
 from hybridcbm.workbench.audit.checks import (
     BY_CHANCE,
@@ -29,6 +28,8 @@ from hybridcbm.workbench.audit.checks import (
     finding_id,
 )
 from hybridcbm.workbench.audit.wording import say
+
+_MOST_FILES_OPENED = 2000
 
 # A fact tells a class from the rest if it is right this often, with both sides counting alike.
 _TELLS_FROM = 0.75
@@ -45,8 +46,10 @@ def find_associations(evidence: Evidence) -> Results:
     facts = [("column", name, f"the column “{name}”", cells) for name, cells in columns.items()]
     if not facts:
         yield Note("no columns")
-    rows = np.sort(np.argsort(pictures.ranks(0), kind="stable")[:SAMPLE])
-    in_files = {row: _camera_and_date(file) for row in rows if (file := original(pictures, row))}
+    rows = np.sort(np.argsort(pictures.ranks(0), kind="stable")[:_MOST_FILES_OPENED])
+    in_files = {
+        row: _camera_and_date(file) for row in rows if (file := original_file(pictures, row))
+    }
     for name, cells in pd.DataFrame.from_dict(
         in_files, "index", columns=["camera", "date"]
     ).items():
@@ -110,7 +113,7 @@ def find_suspicions(evidence: Evidence) -> Results:
             yield Note(sentences[0], fields)
         shown = [
             Illustration(
-                original(pictures, row),
+                original_file(pictures, row),
                 None,
                 say(end, label=data.class_names[pictures.labels[row]]),
             )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybridcbm.data.pipeline import Pipeline
-from hybridcbm.method.accuracy import HeldOut, Trial, for_choosing
+from hybridcbm.method.accuracy import HeldOut, Trial, held_out_for_tuning
 from hybridcbm.method.decisions import Box
 from hybridcbm.method.problem import FOLDS
 from hybridcbm.method.trained import Model
@@ -42,7 +42,7 @@ class Evidence:
 
         The model's own folds and splits give most. New folds are fitted for the rest.
         """
-        model, own = self.model, for_choosing(self.model)
+        model, own = self.model, held_out_for_tuning(self.model)
         trials, answered = (list(own.trials), own.pictures.ids) if own else ([], np.zeros(0, int))
         # The paper's solver would take hours, and the labels need only a good classifier.
         config = replace(model.config, solver="fast", shots=None, regions=model.has_regions)

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
 
-from hybridcbm.budgets import LARGE_SAMPLE, PICTURES_SHOWN, SAMPLE
 from hybridcbm.data.copies import copy_pairs
 from hybridcbm.encoders.space import unit
+from hybridcbm.limits import PICTURES_SHOWN
 from hybridcbm.method.accuracy import HeldOut, Trial
 from hybridcbm.method.data import FEW_PICTURES, SPLIT_NAMES, named_pictures, picture_names
-from hybridcbm.method.pictures import original
+from hybridcbm.method.pictures import original_file
 from hybridcbm.workbench.audit.checks import (
     Evidence,
     Finding,
@@ -22,6 +22,8 @@ from hybridcbm.workbench.audit.checks import (
     finding_id,
 )
 from hybridcbm.workbench.audit.wording import say
+
+_MOST_FINDINGS = 2000
 
 
 def find_wrong_labels(evidence: Evidence) -> Results:
@@ -34,7 +36,7 @@ def find_wrong_labels(evidence: Evidence) -> Results:
     is_confused, odds = _cannot_tell_apart(held_out), _log_odds(held_out)
     is_doubted = (odds > np.log(3)) & ~is_confused[labels, answers]
     is_doubted &= ~np.isin(pictures.ids, list(evidence.model.decisions.relabels))
-    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:SAMPLE]:
+    for row in np.flatnonzero(is_doubted)[np.argsort(-odds[is_doubted])][:_MOST_FINDINGS]:
         id, label, answer = int(pictures.ids[row]), labels[row], int(answers[row])
         fields = {
             "picture": names[id],
@@ -42,7 +44,7 @@ def find_wrong_labels(evidence: Evidence) -> Results:
             "suggested": data.class_names[answer],
             "probability": round(float(chances[row, answer]), 3),
         }
-        shown = Illustration(original(pictures, row), None, say("mislabelled", **fields))
+        shown = Illustration(original_file(pictures, row), None, say("mislabelled", **fields))
         finding = finding_id("label", id, data.class_ids[label])
         yield Finding("mislabelled", finding, ["mislabelled"], fields, [shown], (id, answer))
     if not is_doubted.any():
@@ -91,8 +93,7 @@ def _log_odds(held_out: HeldOut) -> np.ndarray:
 
 
 def _probe_chances(trial: Trial) -> np.ndarray:
-    train = trial._replace(all_train=trial.all_train.without_regions()).train
-    train = train.even_sample(LARGE_SAMPLE)
+    train = trial.train.even_sample(10_000)
     rows = unit(train.vectors)
     mean, scale = rows.mean(0), np.sqrt(rows.var(0).sum()) + 1e-9
     with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow ends.
@@ -112,7 +113,7 @@ def _confused_pair(held_out: HeldOut, pair: np.ndarray) -> Finding:
     }
     shown = [
         Illustration(
-            original(pictures, row), None, say("mistake", names=held_out.given_and_found(row))
+            original_file(pictures, row), None, say("mistake", names=held_out.given_and_found(row))
         )
         for row in wrong[:PICTURES_SHOWN]
     ]
@@ -142,7 +143,8 @@ def find_duplicates(evidence: Evidence) -> Results:
     truth = pictures.truth(len(data.class_names))
     is_first = pictures.labels == truth.argmax(1)  # A picture has a row for each of its classes.
     once = pictures.take(is_first)
-    for pair in np.flatnonzero(is_first)[copy_pairs(once.vectors, once.sketches, once.patches)]:
+    pairs = copy_pairs(once.vectors, once.sketches, once.patches, evidence.pipeline.runtime.device)
+    for pair in np.flatnonzero(is_first)[pairs]:
         fields = {
             "pictures": [names[row][1] for row in pair],
             "labels": [" and ".join(compress(data.class_names, truth[row])) for row in pair],
@@ -150,7 +152,7 @@ def find_duplicates(evidence: Evidence) -> Results:
         }
         shown = [
             Illustration(
-                original(pictures, row),
+                original_file(pictures, row),
                 None,
                 say("copy", picture=name, label=label, split=SPLIT_NAMES[split]),
             )
@@ -161,7 +163,7 @@ def find_duplicates(evidence: Evidence) -> Results:
         sentences = ["duplicate", "leak"] if any(_crossings(fields)) else ["duplicate"]
         findings.append(Finding("duplicates", id, sentences, fields, shown))
     findings.sort(key=lambda finding: _crossings(finding.fields), reverse=True)
-    yield from findings[:SAMPLE]
+    yield from findings[:_MOST_FINDINGS]
     if not findings:
         yield Note("no duplicate")
     elif "leak" not in findings[0].sentences:
@@ -178,10 +180,10 @@ def find_outliers(evidence: Evidence) -> Results:
     data = evidence.model.data
     pictures, names = data.pictures, named_pictures(data)
     rows = np.flatnonzero(evidence.model.out_of_scope(pictures))
-    for row in rows[:SAMPLE]:
+    for row in rows[:_MOST_FINDINGS]:
         id, name = names[row]
         fields = {"picture": name, "label": data.class_names[pictures.labels[row]]}
-        shown = Illustration(original(pictures, row), None, say("outlier", **fields))
+        shown = Illustration(original_file(pictures, row), None, say("outlier", **fields))
         yield Finding("outliers", finding_id("stray", id), ["outlier"], fields, [shown])
     if len(rows) == 0:
         yield Note("no outlier")

@@ -14,10 +14,11 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from hybridcbm.budgets import A_GLANCE, PICTURE_SIDE, PICTURES_SHOWN
 from hybridcbm.config import Config
+from hybridcbm.encoders.pictures import PICTURE_SIDE
 from hybridcbm.encoders.space import tensor, unit
 from hybridcbm.language import vocabulary
+from hybridcbm.limits import PICTURES_SHOWN
 from hybridcbm.method.bank import REACH
 from hybridcbm.method.data import SPLITS
 from hybridcbm.method.discovery import starting_bank
@@ -39,6 +40,9 @@ from hybridcbm.workbench.audit.study import (
     transplant,
     widen,
 )
+
+# The pictures of a class in which a mark is sought.
+_COMPARED = 12
 
 # The answers that the encoder may give for a crop, beside the classes and everyday subjects.
 _ADDITIONS = ["writing", "numbers", "a logo", "a watermark", "a label", "a sticker", "a ruler"]
@@ -99,8 +103,8 @@ def _off_the_subject(study: Study) -> Iterator[_Part]:
     for label, photos in study.track("Looking for marks", study.by_class.items()):
         patches, others = _patches(photos), _patches(study.others([label], STUDIED))
         oddest = []
-        for at, photo in enumerate(photos[: A_GLANCE // 2]):
-            strangeness, contrast = _mark_maps(photo, np.delete(patches[:A_GLANCE], at, 0), others)
+        for at, photo in enumerate(photos[: _COMPARED // 2]):
+            strangeness, contrast = _mark_maps(photo, np.delete(patches[:_COMPARED], at, 0), others)
             oddest.append(patches[at, (strangeness * contrast).argmax()])
         sought = unit(np.mean(oddest, 0))
         for owner, probe, concepts in [*learned, (label, sought, ())]:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hybridcbm.budgets import SAMPLE
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.pictures import load_picture
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.method.accuracy import accuracy_of
 from hybridcbm.method.decisions import Box, Repair, View
-from hybridcbm.method.pictures import FeatureSet, joined, original
+from hybridcbm.method.pictures import FeatureSet, concatenate, original_file
 from hybridcbm.method.regions import from_bytes
 from hybridcbm.method.trained import Model
 from hybridcbm.workbench import editing
@@ -22,6 +21,8 @@ from hybridcbm.workbench.audit.checks import finding_id
 from hybridcbm.workbench.audit.shortcuts import TRIES, hosts_for
 from hybridcbm.workbench.audit.study import Photo, Study, Suspect, held_out_logits, rows_of
 from hybridcbm.workbench.audit.wording import listed, say
+
+_MOST_ALTERED = 2000
 
 _FEWEST_ALTERED = 48
 _STAGE = "Embedding altered pictures"
@@ -65,7 +66,7 @@ def repair(
 
     fixed = model
     if repairs or labels:
-        changed = editing.decide(editing.relabelled(model, labels), repairs=repairs)
+        changed = editing.with_decisions(editing.relabel_pictures(model, labels), repairs=repairs)
         fixed = pipeline.retrain(changed, model.config)
     before, after = accuracy_of(model, with_probe=False), accuracy_of(fixed, with_probe=False)
     return fixed, {
@@ -100,7 +101,7 @@ def _ignore_suspect(study: Study, id: str, suspect: Suspect) -> Repair:
     if suspect.hide and (own := [photo for photo in suspect.cells if photo.id in train.ids]):
         altered.append(study.encode(own, suspect.hide, _STAGE))
     description = f"{listed(study.class_names(suspect.labels))}: {suspect.description}"
-    return _repair(id, description, hosts, joined(altered))
+    return _repair(id, description, hosts, concatenate(altered))
 
 
 def _ignore_region(study: Study, box: Box) -> Repair:
@@ -123,8 +124,10 @@ def _ignore_region(study: Study, box: Box) -> Repair:
 
 def _hosts(study: Study, pictures: FeatureSet, wanted: int) -> list[Photo]:
     """About so many of these pictures whose files are at hand, taking the classes in turn."""
-    rows = (row for row in np.lexsort((pictures.ids, pictures.ranks(0))) if original(pictures, row))
-    if not (chosen := list(islice(rows, np.clip(wanted, _FEWEST_ALTERED, SAMPLE)))):
+    rows = (
+        row for row in np.lexsort((pictures.ids, pictures.ranks(0))) if original_file(pictures, row)
+    )
+    if not (chosen := list(islice(rows, np.clip(wanted, _FEWEST_ALTERED, _MOST_ALTERED)))):
         raise _no_pictures()
     return study.photos_of(pictures.take(np.array(chosen)))
 

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 from scipy.stats import binom
 
-from hybridcbm.budgets import PICTURES_SHOWN
+from hybridcbm.limits import PICTURES_SHOWN
 from hybridcbm.method.bank import REACH
 from hybridcbm.method.boxes import box_of_best
 from hybridcbm.method.data import picture_names

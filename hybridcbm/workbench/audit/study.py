@@ -15,15 +15,15 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from hybridcbm.budgets import PICTURE_SIDE, PICTURES_AT_ONCE
-from hybridcbm.data.embedding import embedded, fit_projection, with_regions
+from hybridcbm.data.embedding import embed_pictures, fit_projection, with_regions
 from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.base import PICTURES_AT_ONCE
 from hybridcbm.encoders.embedder import Embedder
-from hybridcbm.encoders.pictures import load_picture
-from hybridcbm.method.accuracy import for_choosing
+from hybridcbm.encoders.pictures import PICTURE_SIDE, load_picture
+from hybridcbm.method.accuracy import held_out_for_tuning
 from hybridcbm.method.decisions import Box
 from hybridcbm.method.lessons import middle_and_rim
-from hybridcbm.method.pictures import FeatureSet, joined, original
+from hybridcbm.method.pictures import FeatureSet, concatenate, original_file
 from hybridcbm.method.regions import WIDTH, Grid, Projection, from_bytes
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.progress import silent
@@ -103,13 +103,13 @@ class Study:
     @classmethod
     def of(cls, model: Model, pipeline: Pipeline) -> "Study | None":
         """The study, which prefers held-out pictures. None unless two classes' files are here."""
-        data, held_out = model.data, for_choosing(model)
-        known = joined([model.training_pictures, data.unseen("val")])
+        data, held_out = model.data, held_out_for_tuning(model)
+        known = concatenate([model.training_pictures, data.unseen("val")])
         ids = held_out.pictures.ids.tolist() if held_out else []
         counts, rows = Counter[int](), dict[tuple, int]()
         for row in np.lexsort((known.ids, ~np.isin(known.ids, ids))).tolist():
             label, group = known.labels[row], known.groups[row]
-            if counts[label] < 24 and (label, group) not in rows and original(known, row):
+            if counts[label] < 24 and (label, group) not in rows and original_file(known, row):
                 rows[label, group] = row
                 counts[label] += 1
         if len(counts) < 2:
@@ -176,10 +176,15 @@ class Study:
         starts = range(0, len(photos), PICTURES_AT_ONCE)
         for start in self.track(stage, starts) if stage else starts:
             images = list(map(alter, photos[start : start + PICTURES_AT_ONCE]))
-            parts.append(embedded(images, quiet, self.model.data.projection))
+            parts.append(embed_pictures(images, quiet, self.model.data.projection))
         old = rows_of(photos)
         return replace(
-            joined(parts), labels=old.labels, ids=old.ids, groups=old.ids, files=None, sketches=None
+            concatenate(parts),
+            labels=old.labels,
+            ids=old.ids,
+            groups=old.ids,
+            files=None,
+            sketches=None,
         )
 
     def name_matches(self, pictures: FeatureSet) -> np.ndarray:
@@ -258,7 +263,7 @@ def held_out_logits(model: Model, pictures: FeatureSet) -> np.ndarray:
 
 
 def rows_of(photos: Sequence[Photo]) -> FeatureSet:
-    return joined([photo.row for photo in photos])
+    return concatenate([photo.row for photo in photos])
 
 
 def square(values: np.ndarray) -> np.ndarray:

@@ -10,8 +10,7 @@ from PIL import Image, ImageFilter
 from PIL.JpegImagePlugin import JpegImageFile
 from scipy import ndimage
 
-from hybridcbm.budgets import PICTURE_SIDE
-from hybridcbm.encoders.pictures import Picture, load_picture, open_picture
+from hybridcbm.encoders.pictures import PICTURE_SIDE, Picture, load_picture, open_picture
 from hybridcbm.workbench.audit.checks import STANDS_OUT
 from hybridcbm.workbench.audit.study import FEWEST_PICTURES, Alter, Photo, Study, Suspect
 

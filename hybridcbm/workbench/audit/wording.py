@@ -202,4 +202,4 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
