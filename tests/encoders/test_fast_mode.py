@@ -84,7 +84,7 @@ def test_a_model_records_its_mode_and_predicts_in_it(
         rows = load_backbone(tiny_encoder, mode=mode).encode_images(PHOTOS).astype(np.float16)
         assert model.encoder_mode == mode
         assert np.array_equal(model.transform(PHOTOS), model.transform(rows))
-    assert "made in the fast mode" in refusal(
+    assert "encoded in the fast mode" in refusal(
         "train", "--data", tmp_path, "--encoder-mode", "exact"
     )
 

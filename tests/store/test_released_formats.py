@@ -76,11 +76,12 @@ def test_the_embedding_cache(tmp_path):
     shutil.copy(path, tmp_path)
     cannot_encode = SimpleNamespace(
         fingerprint=NUMBERS["fingerprint"],
-        space=SimpleNamespace(width=len(NUMBERS["phrase"])),
-        picture_pass=SimpleNamespace(cache_prefix="", side=None),
+        space=SimpleNamespace(width=len(NUMBERS["phrase"]), mode="exact"),
+        picture_pass=SimpleNamespace(side=None),
         batch_size=1,
+        outruns_the_disk=False,
         as_trained=str,
-        encode_readable=None,
+        decode=lambda files, workers: [],
     )
     embedder = Embedder(cannot_encode, folder=tmp_path)
     assert embedder.pictures([FOLDER / "picture.png"]).tolist() == [NUMBERS["picture"]]
