@@ -1,8 +1,9 @@
 """Every feature through Python, the command line and the app: python benchmarks/features.py PHOTOS
 
 PHOTOS is a folder of classes. Each time is also given as a share of the time to encode the
-pictures once. The cache is filled beforehand, so that no interface pays for another. A command
-starts Python and loads its model each time, and the app's time includes drawing its answer.
+pictures once. The cache is filled beforehand, so that no interface pays for another. Only the
+app's explanations do not use it. A command starts Python and loads its model each time, and the
+app's time includes drawing its answer.
 """
 
 import argparse

@@ -4,6 +4,8 @@ A command is a function of the parsed arguments, whose docstring is its help. Th
 its flags stands beside it. It imports what needs torch only when it runs, so `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -60,6 +62,9 @@ def parser() -> ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status of a command. Its progress bars reach it as `arguments.progress`."""
     arguments = parser().parse_args(argv)
+    # Torch and its like make a million lasting objects, which the collector would keep visiting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Under a launcher every process meets the same failure, and one message is enough.

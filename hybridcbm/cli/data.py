@@ -11,7 +11,6 @@ from hybridcbm.config import DEFAULT_BACKBONE, PAPER_BACKBONE, Config
 from hybridcbm.data.candidates import ByClass, Candidates, read_concept_file
 from hybridcbm.data.dataset import Dataset, without_unreadable
 from hybridcbm.data.gathering import with_candidates
-from hybridcbm.data.named_sets import read_named_set
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.data.readers.classes import classes_of, from_entries, read_classes
 from hybridcbm.data.readers.listing import Columns, Listing, Skipped
@@ -68,6 +67,8 @@ def read_listing(
                 f"{named} is read from one folder, in its own layout, so the flags for label files "
                 "and folders do not apply."
             )
+        from hybridcbm.data.named_sets import read_named_set  # It takes a second to import.
+
         folder = Path(data[0]) if data else None
         listing = replace(read_named_set(named, folder, config.seed), is_public=True)
     elif data:

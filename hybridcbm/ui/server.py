@@ -16,7 +16,7 @@ from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import is_thumbnail
 from hybridcbm.encoders.space import EmbeddingSpace, Encoded
 from hybridcbm.errors import HybridCBMError, first_line
-from hybridcbm.method.explanation import Sight, sights
+from hybridcbm.method.explanation import Sight, sights, sights_of
 from hybridcbm.method.pictures import FeatureSet
 from hybridcbm.method.trained import Model
 from hybridcbm.runtime.cache import Memo
@@ -120,6 +120,12 @@ class Server:
         encoded = ahead.get(picture) or self._encoded.get((loader, picture, model.tiles), encode)
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))
+
+    def sights(self, model: Model, files: list[Path]) -> list[Sight]:
+        """How the model sees each file. Nothing is cached, since the user may have it forgotten."""
+        embedder = Embedder(self.library.encoder(model.data.space).require())
+        with self._short_pass:
+            return list(sights_of(model, files, embedder, cached=False))
 
     def embedder(self, workspace: Workspace, space: EmbeddingSpace, job: Job | None) -> Embedder:
         """A job waits for the encoder. On a public server, caches expire with their workspace."""

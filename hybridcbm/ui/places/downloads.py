@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -92,8 +93,9 @@ def download_export(visit: Visit, crops: bool = False) -> None:
         folder = path.with_name(path.name.removesuffix(".onnx.zip"))
         encoder = visit.pipeline(job).embedder.encoder
         visit.server.exports.run(job, export, visit.model, encoder, folder, crops, job)
-        job("packing the files", 1, 2)
-        shutil.make_archive(str(path.with_suffix("")), "zip", path.parent, folder.name)
+        with ZipFile(path, "w") as archive:  # Compressing weights is slow, and saves little.
+            for file in folder.rglob("*"):
+                archive.write(file, file.relative_to(path.parent))
         shutil.rmtree(folder)
 
     start(visit, job, ".onnx.zip", write)

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import gradio as gr
@@ -44,6 +45,8 @@ NO_PICTURE = "none"
 _ROWS, _RECENT = 8, 24
 # Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
 _USUAL_SPREAD = 0.025
+# A batch is encoded in lots of this size, between which single pictures get their turn.
+_ENCODED_AT_ONCE = 8
 _opinions = Memo(_RECENT)
 
 
@@ -350,10 +353,12 @@ def _make_table(visit: Visit, job: Job, batch: dict[str, Any]) -> None:
         rows.extend((number, dict(zip(header, own, strict=True))) for own in cells)
 
     paths = visit.workspace.album.paths(batch["pictures"])
-    for done, (number, path) in enumerate(paths.items()):
+    for done in range(0, len(paths), _ENCODED_AT_ONCE):
         job("", done, len(paths))
-        why = explain(visit.server.sight(model, path), opinion=_opinion(visit, path))
-        add(number, [(path.name, why)], [])
+        some = dict(islice(paths.items(), done, done + _ENCODED_AT_ONCE))
+        sights = visit.server.sights(model, list(some.values()))
+        for (number, path), sight in zip(some.items(), sights, strict=True):
+            add(number, [(path.name, explain(sight, opinion=_opinion(visit, path)))], [])
     add(None, [], [Skipped(*skip) for skip in batch["skipped"]])
     with db.transaction():
         if (db.get(job.project, "batch") or {}).get("pictures") == batch["pictures"]:
