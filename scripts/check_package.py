@@ -4,7 +4,6 @@ The dependencies are borrowed from the environment that runs this, so that it ta
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -12,12 +11,12 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
 
 from inputs import ROOT
 
 # isort: split
-from helpers import free_port
+from browsing import app, chromium, visiting
+from playwright.sync_api import expect
 
 
 def run(*words: object, **options: Path) -> str:
@@ -46,21 +45,12 @@ def check(programs: Path, folder: Path) -> None:
     assert "Saved to" in run(command, "train", "--data", "cifar10", "--out", "m", cwd=folder)
     # A lion is none of these ten classes, but the nearest is the cat.
     assert re.search("(: |class is )cat", run(command, "explain", "m", lion, cwd=folder))
-    port = free_port()
-    words = [command, "app", "--port", str(port), "--workspace", "workspace"]
-    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as server:
-        try:
-            assert b"HybridCBM is at" in server.stdout.readline()
-            address, opener = f"http://127.0.0.1:{port}", build_opener(ProxyHandler({}))
-            config = json.load(opener.open(f"{address}/config"))
-            assert "window.hybridcbm" in config["head"] and ".reason" in config["css"]
-            draws = (each for each in config["dependencies"] if each["api_name"] == "redraw")
-            asked = {"fn_index": next(draws)["id"], "data": ["k", "", ""], "session_hash": "s"}
-            headers = {"Content-Type": "application/json"}
-            page = Request(f"{address}/gradio_api/run/predict", json.dumps(asked).encode(), headers)
-            assert b"Why lion" in opener.open(page).read()
-        finally:
-            server.kill()
+    with (
+        app(command=(command, "app"), cwd=folder) as address,
+        chromium() as browser,
+        visiting(browser, address) as page,
+    ):
+        expect(page.locator(".verdict")).to_have_text("lion")
 
 
 if __name__ == "__main__":
