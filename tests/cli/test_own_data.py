@@ -11,7 +11,7 @@ from PIL import Image
 
 from hybridcbm import HybridCBM, limits
 from hybridcbm.data import splits
-from hybridcbm.encoders.base import Encoder
+from hybridcbm.encoders.open_clip_encoder import OpenClipEncoder
 from hybridcbm.language import vocabulary
 from hybridcbm.runtime.files import example_photos
 from hybridcbm.store import checkpoint
@@ -37,13 +37,19 @@ def copy(photos, tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """How many items each call gave the encoder."""
-    counts, encode = [], Encoder._encode
+    counts = []
 
-    def counting(self, items, *rest):
-        counts.append(len(items))
-        return encode(self, items, *rest)
+    def count(name):
+        run = getattr(OpenClipEncoder, name)
 
-    monkeypatch.setattr(Encoder, "_encode", counting)
+        def counting(self, batch, *rest):
+            counts.append(len(batch))
+            return run(self, batch, *rest)
+
+        monkeypatch.setattr(OpenClipEncoder, name, counting)
+
+    count("embed")
+    count("_embed_tokens")
     return counts
 
 

@@ -33,7 +33,7 @@ def write_inputs(data, photos):
 
 def describe(request):
     name = next(name for name in LOOKS if name in request.text.lower())
-    return "\n".join(f"- {phrase}" for phrase in LOOKS[name])
+    return json.dumps(LOOKS[name])
 
 
 @pytest.mark.slow
