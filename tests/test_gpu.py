@@ -52,7 +52,7 @@ def test_a_model_is_trained_on_the_gpu_and_agrees_on_a_cpu(
             files, labels
         )
         assert share_on_the_gpu(gpu) > 0.9
-        there, reasons = model.predict_proba(files), model.explain(files[0]).reasons
+        there, reasons = model.predict_proba(files), model.explain(files[0])[0].reasons
         model.add_concept("red paint", "red")
         model.refit(ratio=0.2, grounded=True)
         model.save_pretrained(tmp_path / "edited")

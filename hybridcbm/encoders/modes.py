@@ -64,15 +64,17 @@ def in_half_mode(exact: Encoder) -> Encoder:
             255 * torch.tensor(levels, device=exact.device) for levels in (sizing.mean, sizing.std)
         )
 
+    def normalised(levels: Tensor) -> Tensor:
+        return ((levels.to(exact.device, non_blocking=True) - mean) / std).permute(0, 3, 1, 2)
+
     def run(levels: Tensor, regions: bool) -> Sequence[Tensor]:
-        pixels = ((levels.to(exact.device, non_blocking=True) - mean) / std).permute(0, 3, 1, 2)
+        pixels = normalised(levels)
         return towers[1](pixels) if regions else [towers[0](pixels.half()).float()]
 
     half = _in_mode(exact, "half", partial(resized_bytes, sizing), run)
-    found, wanted = (
-        encoder.embed(next(encoder.decode(example_photos())).pixels, exact.has_regions)
-        for encoder in (half, exact)
-    )
+    levels = next(half.decode(example_photos())).pixels
+    found = half.embed(levels, exact.has_regions)
+    wanted = exact.embed(normalised(levels), exact.has_regions)
     for ours, theirs, least in zip(found, wanted, _LEAST_COSINES_IN_HALF, strict=False):
         cosine = float(F.cosine_similarity(ours.flatten(1), theirs.flatten(1)).min())
         if not cosine >= least:  # NaN fails too.

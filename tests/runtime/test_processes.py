@@ -58,7 +58,7 @@ def test_two_processes_give_the_model_with_regions_that_one_does(
     assert result.code == 0, result.err
     assert result.out.count("Saved to") == result.out.count("Accuracy: ") == 1
     assert [result.err.count(f"0-{number}.png: it is empty") for number in (1, 2)] == [1, 1]
-    assert "pictures: process 1 took 15 of 30" in result.err
+    assert "Sampling regions: process 1 took 15 of 30" in result.err
 
     shutil.rmtree(os.environ["HYBRIDCBM_CACHE"])
     alone = run_cli("train", *flags, "--out", tmp_path / "one")
