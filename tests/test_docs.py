@@ -116,13 +116,13 @@ def test_the_how_to_for_small_things(tiny_encoder, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_architecture_pages_encoder_trains(photos, concepts, monkeypatch):
+def test_the_architecture_pages_encoder_trains(textured_photos, monkeypatch):
     monkeypatch.setattr(registry, "ENCODERS", list(registry.ENCODERS))
     exec(blocks("docs/architecture.md", "python")[0], {})
-    files, labels = labelled_files(photos / "train")
-    model = HybridCBM(backbone="toy", candidates=concepts).fit(files, labels)
-    assert model.score(*labelled_files(photos / "test")) == 1
-    assert model.explain(files[0])[0].reasons
+    files, labels = labelled_files(textured_photos)
+    model = HybridCBM(backbone="toy").fit(files, labels)
+    assert model.score(files, labels) == 1
+    assert model.explain(files[0])[0].reasons[0].box
 
 
 @pytest.mark.slow

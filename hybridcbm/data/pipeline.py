@@ -159,7 +159,8 @@ def assemble(
     # Where large photos now outnumber thumbnails, all get their regions once they are joined.
     has_regions = why_not is None and (grown is None or projection is not None)
     if why_not:
-        log.info("Each picture is one region, so reasons have no boxes: %s.", why_not)
+        say = log.warning if dataset.embedded is None else log.info  # Pictures promise boxes.
+        say("Each picture is one region, so reasons have no boxes: %s.", why_not)
 
     remembered = earlier.group_by if earlier else None
     rule = dataset.listing.group_by or remembered

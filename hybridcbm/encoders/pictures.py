@@ -27,7 +27,7 @@ with suppress(ImportError):  # An exported model may run with Pillow alone.
 # Far more than any encoder sees. A larger JPEG is decoded at a fraction of its size.
 AMPLE_SIDE = 1024
 # A picture in a grid, and one that is looked at or altered: twice what the default encoder sees.
-THUMBNAIL_SIDE, PICTURE_SIDE = 160, 448
+PREVIEW_SIDE, PICTURE_SIDE = 160, 448
 # Pillow opens more, but some of those run other programs, and none comes from a camera.
 _FORMATS = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PPM", "JPEG2000")
 _DEEP_GREY_FORMATS = ("PNG", "HEIF", "TIFF", "PPM", "JPEG2000")

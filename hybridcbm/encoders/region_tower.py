@@ -36,7 +36,11 @@ class RegionTower(nn.Module, ABC):
 
     @abstractmethod
     def describe(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The embeddings, patches and blocks, before rounding."""
+        """The embeddings, patches and blocks, before rounding.
+
+        For N pictures and a space of width d, they are N by d, N by P by any width, and N by B
+        by d. P and B are squares, whose sides are at most `GRID` and `BLOCK_GRID`.
+        """
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         described = self.describe(pixels.to(next(self.parameters()).dtype))

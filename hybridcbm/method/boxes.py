@@ -1,6 +1,7 @@
 """How a reason gets its box: it is drawn around the regions that gave the concept its score.
 
-Exported models carry this file, so it needs only NumPy.
+`Sight.box` in `explanation.py` supplies the matches, which are each region times the concept's
+probe. Exported models carry this file, so it needs only NumPy.
 """
 
 import math
@@ -14,11 +15,11 @@ GRID = 14
 def box_of_best(
     matches: np.ndarray, reach: int, frame: tuple[float, float] = (1, 1)
 ) -> tuple[float, ...] | None:
-    """Left, top, right and bottom of the place that gave a concept most of its score.
+    """The box that gave a concept most of its score: left, top, right and bottom, from 0 to 1.
 
     `matches` are the concept's with each region of a square grid, row by row, and its score is the
-    mean of the best `reach`. `frame` is the share of the picture that the grid covers. There is no
-    box if all regions match alike, as a picture's only region does.
+    mean of the best `reach`. `frame` holds the shares of the width and height that the grid covers,
+    about the centre. There is no box if all regions match alike, as a picture's only region does.
     """
     if np.ptp(matches) <= 1e-6 * np.abs(matches).max():
         return None
@@ -34,10 +35,10 @@ def box_of_best(
     peak = best[(support + 1e-3 * matches[best]).argmax()]
 
     # Grow over neighbours that are among the best, or 0.6 of the way from the median to the peak.
-    is_warm = matches >= min(matches[best[-1]], usual + 0.6 * (matches[peak] - usual))
+    is_strong = matches >= min(matches[best[-1]], usual + 0.6 * (matches[peak] - usual))
     is_inside = regions == peak
     for _ in range(max(1, side // 4)):
-        is_inside = is_warm & are_near(is_inside, 1).any(0)
+        is_inside = is_strong & are_near(is_inside, 1).any(0)
 
     # A region is a window around its cell, so half of each neighbour belongs to it.
     rim = 0.5 / max(GRID, side)

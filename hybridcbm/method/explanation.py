@@ -21,7 +21,7 @@ from hybridcbm.encoders.base import PICTURES_AT_ONCE, Encoder
 from hybridcbm.encoders.embedder import Embedder
 from hybridcbm.encoders.pictures import (
     AMPLE_SIDE,
-    THUMBNAIL_SIDE,
+    PREVIEW_SIDE,
     Picture,
     UnreadablePicture,
     is_thumbnail,
@@ -389,9 +389,7 @@ def crops(
     return found
 
 
-def cut(
-    picture: Image.Image, box: Sequence[float] | None, side: int = THUMBNAIL_SIDE
-) -> Image.Image:
+def cut(picture: Image.Image, box: Sequence[float] | None, side: int = PREVIEW_SIDE) -> Image.Image:
     """What is in the box, scaled so that its longer side has this length."""
     left, top, right, bottom = np.multiply(box or (0, 0, 1, 1), picture.size * 2).tolist()
     scale = side / max(right - left, bottom - top)

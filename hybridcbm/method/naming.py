@@ -3,6 +3,10 @@
 A concept is shown by its best region in each of the pictures that show it most. A good name is
 near those regions in the space of text, in nearly all of them, and nearer than it is to the rest
 of their pictures. A name that is still in doubt is shown as a likeness: "like broken thread".
+
+The names to choose from are the class's candidates and, if there is a translator, the phrases that
+it remembers. A fit then asks the translator for `written_names`, keeps those as `data.proposals`,
+and calls `name_concepts` again.
 """
 
 import math
@@ -37,7 +41,7 @@ from hybridcbm.method.selection import TWIN, phrase_bank, restates_class
 def name_concepts(
     problem: Problem, bank: ConceptBank, translator: Translator | None, origin: Origin
 ) -> ConceptBank:
-    """The bank, with a meaning and a name for each learned concept.
+    """The bank, with each learned concept's name and its vector in the space of text.
 
     A name that the user gave stays, no two of a class have the same words, and none only restates
     the class.
@@ -85,7 +89,7 @@ def name_concepts(
 
 
 def _pool(problem: Problem, translator: Translator | None) -> tuple[Phrases, Tensor, np.ndarray]:
-    """All that may be a name, the directions of those phrases, and which are open to each class.
+    """The possible names, their directions, and a mask of those that each class may use.
 
     A class gets its own candidates, their twins, plain words, and the phrases on its subject, so
     that a rose's petals are no "folded ears". With no translator, only candidates can be names.
@@ -139,7 +143,7 @@ def _best_regions(
 
 
 def _merits(shown: Tensor, around: Tensor, names: Tensor) -> Tensor:
-    """For each name: how near it is to the regions, to most of them, and beyond their pictures."""
+    """A merit for each name, for being near the regions, most of them, and not their pictures."""
     near, quartile = shown @ names.T, math.ceil(len(shown) / 4)
     in_most = near.kthvalue(quartile, 0).values
     stands_out = (near - around @ names.T).kthvalue(quartile, 0).values

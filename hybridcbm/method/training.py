@@ -3,9 +3,10 @@
     minimise  classification(head(static scores, dynamic scores), labels) + head penalty
               + discriminability + orthogonality + alignment
 
-`Objective.forward` is that sum, with the model of `model.py` and the terms of `losses.py`. A
-`Recipe` holds what the `paper` and `fast` solvers set differently, and the `fast` one's head is
-sparse. docs/method.md says why.
+`Objective.forward` adds these up, with the model of `model.py` and the terms of `losses.py`. A
+`Recipe` holds what the `paper` and `fast` solvers set differently. The `fast` one has a sparse
+head, and adds noise, a yes-or-no loss for each class, and a pull towards each concept's start.
+docs/method.md says why.
 """
 
 import hashlib
@@ -177,15 +178,19 @@ class Objective(Task):
             self._centre_scores()
 
     def forward(self, rows: np.ndarray, step: int) -> Tensor:
-        """Equation 1, on one batch."""
+        """A batch's loss, which has the gradient of Equation 1.
+
+        Orthogonality and alignment enter by their stored gradient, so its value differs.
+        """
         model, recipe, pictures = self.model, self.recipe, self.recipe.rows[rows]
         static, regions = self._batch(pictures, step)
         labels = torch.tensor(self.problem.train.labels[pictures], device=regions.device).long()
         logits, places = model(static, regions)
         if recipe.noise:  # Independent noise on each score adds up to this much on a class's logit.
-            lots = self.noise[(pictures * 7919 + step * 104729) % len(self.noise)]
+            # The picture and the step pick a row of fixed noise, so that all processes agree.
+            draws = self.noise[(pictures * 7919 + step * 104729) % len(self.noise)]
             variance = (model.weights * self.noise_by_concept).square().sum(1)
-            logits = logits + lots * (variance + 1e-12).sqrt()
+            logits = logits + draws * (variance + 1e-12).sqrt()
 
         errors = self._classification(logits, labels, pictures)
         penalty = recipe.head_penalty * losses.head_penalty(model.weights)
@@ -193,7 +198,7 @@ class Objective(Task):
             with torch.autocast(regions.device.type, enabled=False):  # Sinkhorn needs float32.
                 errors = errors + self._discriminability(regions, places, labels, step)
                 if step % self.steps_between_checks == 0:
-                    self.penalty_slope.data = self._orthogonality_and_alignment(step)
+                    self.penalty_slope.data = self._regularisers_gradient(step)
             straying = (model.dynamic_probes() - self.start).square().sum(1).mean()
             penalty = penalty + (model.dynamic * self.penalty_slope).sum() + recipe.hold * straying
         return (errors * tensor(recipe.importance[rows], errors)).mean() + penalty
@@ -210,7 +215,7 @@ class Objective(Task):
     def _discriminability(
         self, regions: Tensor, places: Tensor, labels: Tensor, step: int
     ) -> Tensor:
-        """That loss for each picture, which is seen where its class's concepts match it best."""
+        """Each picture's discriminability loss, at the places that its class's concepts match."""
         config, recipe, dynamic = self.problem.config, self.recipe, self.model.dynamic
         own = labels.clamp(min=0)
         own_places = places.unflatten(1, dynamic.shape[:2])[torch.arange(len(own)), own]
@@ -229,8 +234,8 @@ class Objective(Task):
         )
         return config.discriminability * recipe.discriminability * errors * (labels != NO_CLASS)
 
-    def _orthogonality_and_alignment(self, step: int) -> Tensor:
-        """The gradient of those losses. It is dear and changes slowly, so several steps use it."""
+    def _regularisers_gradient(self, step: int) -> Tensor:
+        """The gradient of orthogonality and alignment. It is dear, so several steps use it."""
         config, dynamic = self.problem.config, self.model.dynamic.detach().requires_grad_()
         meanings, phrases = dynamic.flatten(0, 1)[self.has_start], self._phrases
         if self.is_sparse:  # Among many classes, a share of each bank stands for it at each step.

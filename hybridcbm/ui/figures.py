@@ -14,7 +14,7 @@ from PIL import Image
 
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.encoders.pictures import (
-    THUMBNAIL_SIDE,
+    PREVIEW_SIDE,
     Picture,
     UnreadablePicture,
     data_url,
@@ -124,7 +124,7 @@ def crop_addresses(model: Model, index: int, encoder: Encoder | None) -> list[st
 
 
 @lru_cache(1024)
-def address(picture: Picture, side: int = THUMBNAIL_SIDE) -> str:
+def address(picture: Picture, side: int = PREVIEW_SIDE) -> str:
     """A picture as a data address."""
     return data_url(_loaded(picture, side), side)
 
@@ -132,7 +132,7 @@ def address(picture: Picture, side: int = THUMBNAIL_SIDE) -> str:
 @lru_cache(1024)
 def shape(picture: Picture) -> float:
     """A picture's width over its height."""
-    return truediv(*_loaded(picture, THUMBNAIL_SIDE).size)
+    return truediv(*_loaded(picture, PREVIEW_SIDE).size)
 
 
 def _loaded(picture: Picture, side: int) -> Image.Image:

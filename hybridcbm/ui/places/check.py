@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridcbm.encoders.pictures import THUMBNAIL_SIDE, data_url
+from hybridcbm.encoders.pictures import PREVIEW_SIDE, data_url
 from hybridcbm.errors import HybridCBMError
 from hybridcbm.limits import LISTED_IN_A_REPORT, PICTURES_SHOWN
 from hybridcbm.method.accuracy import NOT_MEASURED, HeldOut, accuracy_of
@@ -207,7 +207,7 @@ def _audit(visit: Visit, job: Job, name: str | None, suspicions: list[str]) -> A
 def _for_the_page(found: Audit) -> dict[str, Any]:
     def entry(finding: dict[str, Any]) -> dict[str, Any]:
         shown = found.illustrations(finding["id"])[:PICTURES_SHOWN]
-        pictures = [(data_url(picture, THUMBNAIL_SIDE), box, text) for picture, box, text in shown]
+        pictures = [(data_url(picture, PREVIEW_SIDE), box, text) for picture, box, text in shown]
         fields = {
             name: finding.get(name) for name in ("id", "text", "repairable", "label", "suggested")
         }
