@@ -214,7 +214,9 @@ def test_a_report_replaces_only_an_earlier_report(cheat, tmp_path):
 def crops_of(photo, count, rng):
     picture = Image.open(photo).resize((400, 400))
     corners = rng.integers(20, 140, (count, 2))
-    return [picture.rotate(rng.uniform(-40, 40)).crop((*at, *(at + 240))) for at in corners]
+    return [
+        picture.rotate(rng.uniform(-40, 40)).crop(np.r_[at, at + 240].tolist()) for at in corners
+    ]
 
 
 @pytest.mark.slow

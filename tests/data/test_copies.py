@@ -96,7 +96,9 @@ def test_a_set_in_which_every_picture_has_copies(photos, versions, rng):
 def test_each_burst_is_one_group_however_long(rng):
     views = [scene(rng, 128) for _ in range(5)]
     corners = [(10 + frame // 5 + rng.integers(3), 10 + rng.integers(3)) for frame in range(40)]
-    frames = [view.crop((x, y, x + 96, y + 96)) for x, y in corners for view in views]
+    frames = [
+        view.crop((x, y, x + 96, y + 96)) for x, y in np.array(corners).tolist() for view in views
+    ]
     assert grouped(frames) == [*range(5)] * 40
 
 

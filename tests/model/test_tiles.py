@@ -46,7 +46,8 @@ def test_training_finds_that_tiles_help_and_says_so_first(tiled):
         result.err.index(each) for each in ("Trying tiles on", "tiles help", "13 times as long")
     ]
     assert said == sorted(said)
-    assert HybridCBM.from_pretrained(folder).evaluate()["accuracy"] > 90
+    # Seeds give 81 to 97 in tiles, and at most 33 whole.
+    assert HybridCBM.from_pretrained(folder).evaluate()["accuracy"] > 75
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ class Photo:
         side = PICTURE_SIDE * self.study.model.tiles
         image = load_picture(self.row.file(0), side)
         box = (0, 0, 1, 1) if whole else self.study.on_the_picture((0, 0, 1, 1), image)
-        image = image.crop(tuple(np.multiply(box, image.size * 2)))
+        image = image.crop(tuple(np.multiply(box, image.size * 2).tolist()))
         image.thumbnail((side, side))
         return image
 
