@@ -8,6 +8,7 @@ import io
 import math
 import os
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,11 @@ with suppress(ImportError):  # An exported model may run with Pillow alone.
     from pillow_heif import register_heif_opener
 
     register_heif_opener()
+# Pillow would refuse a 200-megapixel phone photo before it could be scaled down. It warns above
+# this count and refuses above twice as many, where `_within_limits` has the product's own limits.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.JPEG_PIXELS // 2)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # Far more than any encoder sees. A larger JPEG is decoded at a fraction of its size.
 AMPLE_SIDE = 1024
 # A picture in a grid, and one that is looked at or altered: twice what the default encoder sees.
@@ -109,7 +115,8 @@ def _cause(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "it is empty, damaged or not in a supported format"
     if isinstance(error, Image.DecompressionBombError):
-        return f"it has more pixels than the limit of {limits.OTHER_PIXELS:,}"
+        most = f"{limits.OTHER_PIXELS:,}, or {limits.JPEG_PIXELS:,} for a JPEG"
+        return f"it has more pixels than the limit of {most}"
     return first_line(error)
 
 
@@ -134,7 +141,6 @@ def _opened(file: BinaryIO, side: int) -> Image.Image:
 
 
 def _jpeg(file: BinaryIO, side: int) -> Image.Image:
-    # Image.open would refuse a 200-megapixel phone photo before it could be scaled down.
     image = _within_limits(JpegImagePlugin.JpegImageFile(file), limits.JPEG_PIXELS)
     image.draft(None, (side, side))
     image.load()

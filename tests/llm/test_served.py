@@ -6,8 +6,9 @@ from chat_server import Raw, chat_server, failure
 from PIL import Image
 
 from hybridcbm import HybridCBMError
+from hybridcbm.encoders.pictures import data_url, load_picture
 from hybridcbm.language.llm import language_model
-from hybridcbm.language.llm.served import _data_url, key_variable
+from hybridcbm.language.llm.served import key_variable
 
 
 @pytest.mark.parametrize("thoughts", ["<think>No, wait.</think>\n", "No, wait.\n</think>\n\n", ""])
@@ -128,4 +129,5 @@ def test_a_redirect_is_not_followed(openai_account, monkeypatch):
 
 def test_a_photos_comment_stays_behind(tmp_path):
     Image.new("RGB", (40, 40)).save(tmp_path / "a.jpg", comment="Ward 7")
-    assert b"Ward 7" not in base64.b64decode(_data_url(tmp_path / "a.jpg").partition(",")[2])
+    address = data_url(load_picture(tmp_path / "a.jpg"))
+    assert b"Ward 7" not in base64.b64decode(address.partition(",")[2])

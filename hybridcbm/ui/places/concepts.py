@@ -217,7 +217,8 @@ def _lesson(visit: Visit, name: str, concept: str) -> dict[str, Any]:
     """A page of pictures to tick, the earlier answers, and the picture that was ticked last."""
     model, class_id = visit.model, visit.view.choices.get("lesson class")
     ticks, answers = _ticks(visit, name), _answers(model, concept)
-    ids = _to_ask_about(model, concept, label_of(model, class_id))
+    offered = _to_ask_about(model, concept, label_of(model, class_id))
+    ids = sorted(offered, key=lambda id: id in answers)
     ticked = [id for id, is_there in ticks.items() if is_there and id in figures.files_of(model)]
     return {
         "page": paged(visit, f"page of {name, class_id, len(answers)}", ids, _ASKED_AT_ONCE),
