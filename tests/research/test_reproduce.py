@@ -109,7 +109,7 @@ def test_corrections_from_a_table_rescue_what_the_pictures_do_not_show(tiny_enco
         return [float(lines["pictures", "ratio 0, random", n]["mean"]) for n in ("0", "all")]
 
     before, after = run(lambda path: path.parent.name == "one")
-    assert before + 10 < after
+    assert 100 - after < (100 - before) / 2
     lines = figures(tmp_path / "out" / "corrections.csv")
     notes = [lines["pictures", "ratio 0, random", name]["text"] for name in ("regions", "truth")]
     assert notes == ["yes", "answers"]
