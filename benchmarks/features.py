@@ -2,8 +2,8 @@
 
 PHOTOS is a folder of classes. Each time is also given as a share of the time to encode the
 pictures once. The cache is filled beforehand, so that no interface pays for another. Only the
-app's explanations do not use it. A command starts Python and loads its model each time, and the
-app's time includes drawing its answer.
+app's explanations do not use it: they have their own, which their first run fills. A command starts
+Python and loads its model each time, and the app's time includes drawing its answer.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from hybridcbm.ui.visit import View, Visit
 
 Steps = Iterator[tuple[str, Callable[[], object]]]
 PHRASE, TAUGHT = "a clear blue sky", "a sunny day"
+EXPLAIN_ALL = "explain all", "explain all again"
 
 
 def in_python(files: list[Path], folder: Path) -> Steps:
@@ -41,7 +42,8 @@ def in_python(files: list[Path], folder: Path) -> Steps:
     yield "evaluate", lambda: model.evaluate(details=False)
     yield "list the concepts", lambda: model.concepts.texts
     yield "explain one", lambda: model.explain(files[0])
-    yield "explain all", lambda: model.explain(files)
+    for title in EXPLAIN_ALL:
+        yield title, lambda: model.explain(files)
     yield "another ratio", lambda: model.refit(ratio=0.8)
     yield "rename", lambda: model.rename_concept(0, "a new name")
     yield "add a phrase", lambda: model.add_concept(PHRASE).refit_head()
@@ -65,7 +67,8 @@ def on_the_command_line(files: list[Path], folder: Path) -> Steps:
     yield "evaluate", command("evaluate", "model")
     yield "list the concepts", command("edit", "model")
     yield "explain one", command("explain", "model", files[0])
-    yield "explain all", command("explain", "model", photos, "--out", "answers.csv")
+    for title in EXPLAIN_ALL:
+        yield title, command("explain", "model", photos, "--out", "answers.csv")
     yield "another ratio", command("train", "--data", "model", "--ratio", 0.8, "--out", "ratio")
     yield "rename", edit("renamed", "--rename", 0, "a new name")
     yield "add a phrase", edit("added", "--add", PHRASE)
@@ -86,9 +89,10 @@ def in_the_app(files: list[Path], folder: Path) -> Steps:
         """The action, any job that it starts, and then the place as it is drawn."""
         if action:
             ACTIONS[action].raw_function(visit(), *arguments)
-        while visit().jobs:
+        workspace = visit().workspace
+        while workspace.jobs:
             time.sleep(0.01)
-        for notice in visit().workspace.notices(visit().project):
+        for notice in workspace.notices(visit().project):
             assert not notice.is_error, notice.lines
         PLACES[place].draw(visit())
 
@@ -110,7 +114,8 @@ def in_the_app(files: list[Path], folder: Path) -> Steps:
     yield "evaluate", lambda: click("check")
     yield "list the concepts", lambda: click("concepts")
     yield "explain one", lambda: click("explain", "ask", uploads[:1])
-    yield "explain all", lambda: click("explain", "ask", uploads)
+    yield EXPLAIN_ALL[0], lambda: click("explain", "ask", uploads)
+    yield EXPLAIN_ALL[1], lambda: click("explain", "explain_again")
     yield "another ratio", lambda: click("explain", "set_ratio", 0.8)
     first = visit().model.bank.ids[0]
     yield "rename", lambda: click("concepts", "rename_concept", first, "a new name")

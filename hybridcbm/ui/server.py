@@ -121,11 +121,15 @@ class Server:
         has_no_places = not model.has_regions and is_thumbnail(picture)
         return next(sights(model, encoded.whole if has_no_places else encoded))
 
-    def sights(self, model: Model, files: list[Path]) -> list[Sight]:
-        """How the model sees each file. Nothing is cached, since the user may have it forgotten."""
-        embedder = Embedder(self.library.encoder(model.data.space).require())
+    def cached_sight(self, model: Model, file: Path) -> Sight:
+        """How the model sees a picture of an album, which the next model need not encode again.
+
+        The cache lies in the picture's own folder, so it goes when the picture is forgotten. A
+        public server keeps none, since that would fill the visitor's quota.
+        """
+        embedder = Embedder(self.library.encoder(model.data.space).require(), folder=file.parent)
         with self._short_pass:
-            return list(sights_of(model, files, embedder, cached=False))
+            return next(sights_of(model, [file], embedder, cached=not self.quota.is_public))
 
     def embedder(self, workspace: Workspace, space: EmbeddingSpace, job: Job | None) -> Embedder:
         """A job waits for the encoder. On a public server, caches expire with their workspace."""

@@ -60,8 +60,12 @@ def tab_to(page, target, key="Tab"):
     raise AssertionError(f"The keyboard does not reach {target}.")
 
 
-def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(browser, address, photos):
-    with visiting(browser, address, width=390, has_touch=True) as page:
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_on_a_phone_the_header_is_small_and_nothing_is_off_the_screen(
+    scheme, browser, address, photos
+):
+    with visiting(browser, address, width=390, has_touch=True, color_scheme=scheme) as page:
+        expect(page.locator("body.dark")).to_have_count(int(scheme == "dark"))
         assert page.locator("#answer").bounding_box()["y"] < 0.2 * 900
         expect(page.locator(".verdict")).to_be_in_viewport()
         expect(page.locator("#photo_frame img")).to_be_in_viewport(ratio=1)

@@ -16,6 +16,7 @@ from visitor import Visitor, server_for
 
 from hybridcbm import HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
+from hybridcbm.encoders.base import Encoder
 from hybridcbm.ui.jobs import Cancelled, Job, Lane
 from hybridcbm.ui.places import concepts, explain, fitting, header, pictures, training
 from hybridcbm.ui.visit import View
@@ -222,6 +223,49 @@ def test_a_bundled_model_opens_on_examples_that_it_answers(name, bundled):
         verdict = re.search(r'"verdict">(.*?)<', drawing["answer"])[1]
         assert token == f"example:{verdict}.jpg" or f"<b>{verdict}</b>" in drawing["photo_frame"]
     assert tokens
+
+
+def encoded_counts(monkeypatch, meanwhile=lambda: None):
+    """A list that grows by the number of pictures in each pass of an encoder."""
+    counts, encode = [], Encoder.encode_packed
+
+    def counting(encoder, files, *rest):
+        counts.append(len(files))
+        meanwhile()
+        return encode(encoder, files, *rest)
+
+    monkeypatch.setattr(Encoder, "encode_packed", counting)
+    return counts
+
+
+@pytest.mark.parametrize("is_public", [False, True])
+def test_a_table_is_encoded_once_and_a_forgotten_picture_leaves_nothing(
+    is_public, trained_with_regions, textured_photos, tmp_path, monkeypatch
+):
+    visitor = Visitor(server_for(trained_with_regions, tmp_path, is_public=is_public))
+    files = [(file, f"{n}.png") for n, file in enumerate(sorted(textured_photos.glob("*/*"))[:3])]
+    counts = encoded_counts(monkeypatch)
+    assert visitor.do(explain.ask, files) == []
+    first = visitor.visit.kept("batch")["rows"]
+    assert visitor.do(explain.explain_again) == []
+    assert visitor.visit.kept("batch")["rows"] == first and len(first) == 3
+    assert sum(counts) == (6 if is_public else 3)
+
+    album = visitor.visit.workspace.album
+    assert bool(list(album.folder.glob("*/*.sqlite"))) != is_public
+    for number in album.asked(visitor.visit.project.key):
+        visitor.do(explain.forget, f"own:{number}")
+    assert list(album.folder.iterdir()) == []
+
+
+def test_a_table_goes_on_without_a_picture_that_is_forgotten_meanwhile(
+    trained_with_regions, textured_photos, tmp_path, monkeypatch
+):
+    visitor = Visitor(server_for(trained_with_regions, tmp_path))
+    files = [(file, f"{n}.png") for n, file in enumerate(sorted(textured_photos.glob("*/*"))[:3])]
+    encoded_counts(monkeypatch, lambda: explain.forget(visitor.visit, "own:3"))
+    assert visitor.do(explain.ask, files) == []
+    assert [row["picture"] for _, row in visitor.visit.kept("batch")["rows"]] == ["0.png", "1.png"]
 
 
 def test_format_2_opens_whole(trained, tmp_path):

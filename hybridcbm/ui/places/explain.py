@@ -3,7 +3,6 @@
 import shutil
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Any
 
 import gradio as gr
@@ -45,8 +44,6 @@ NO_PICTURE = "none"
 _ROWS, _RECENT = 8, 24
 # Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
 _USUAL_SPREAD = 0.025
-# A batch is encoded in lots of this size, between which single pictures get their turn.
-_ENCODED_AT_ONCE = 8
 _opinions = Memo(_RECENT)
 
 
@@ -352,12 +349,10 @@ def _make_table(visit: Visit, job: Job, batch: dict[str, Any]) -> None:
         header, *cells = explanation_rows(explained, skipped)
         rows.extend((number, dict(zip(header, own, strict=True))) for own in cells)
 
-    paths = visit.workspace.album.paths(batch["pictures"])
-    for done in range(0, len(paths), _ENCODED_AT_ONCE):
-        job("", done, len(paths))
-        some = dict(islice(paths.items(), done, done + _ENCODED_AT_ONCE))
-        sights = visit.server.sights(model, list(some.values()))
-        for (number, path), sight in zip(some.items(), sights, strict=True):
+    for done, number in enumerate(batch["pictures"]):
+        job("", done, len(batch["pictures"]))
+        if path := visit.workspace.album.paths([number]).get(number):  # It may be forgotten by now.
+            sight = visit.server.cached_sight(model, path)
             add(number, [(path.name, explain(sight, opinion=_opinion(visit, path)))], [])
     add(None, [], [Skipped(*skip) for skip in batch["skipped"]])
     with db.transaction():
