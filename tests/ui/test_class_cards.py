@@ -290,6 +290,19 @@ def test_a_table_of_several_classes_gives_a_model_that_explains_each(page, tmp_p
     expect(page.locator("#accuracy")).to_contain_text("Mean average precision")
 
 
+def test_a_held_enter_key_is_one_press(page):
+    press(page, "Projects")
+    press(page, "New project")
+    settled(page)
+    before = page.locator(".card:visible").count()
+    button(page, "Add a class").focus()
+    for _ in range(3):  # Each after the first is a repeat.
+        page.keyboard.down("Enter")
+        settled(page)
+    page.keyboard.up("Enter")
+    expect(page.locator(".card:visible")).to_have_count(before + 1)
+
+
 def test_a_double_click_makes_or_deletes_one_project_and_undo_brings_it_back(page):
     own = page.locator("#project option:not([value^=ready])")
     for count in (1, 2):

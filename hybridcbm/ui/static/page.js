@@ -122,7 +122,7 @@ on("click", event => { // The second click of a double one would land on whateve
 });
 on("input", ({ target }) => (target.dataset.keeps ? keep(target, contentOf(target)) : target.dataset.do && use(target)));
 on("change", ({ target }) => target.matches(".chooser input") && (uploadTo(dropZone(target), named(target.files)), (target.value = "")));
-on("keydown", ({ target, key, isComposing }) => key === "Enter" && !isComposing && target.matches("input[data-keeps][data-do]") && use(target));
+on("keydown", event => event.key === "Enter" && !event.isComposing && (event.repeat ? event.preventDefault() : event.target.matches("input[data-keeps][data-do]") && use(event.target))); // A held key is one press.
 on("keyup", ({ target, key }) => { // Gradio's slider says that it is released only after a drag.
   const moves = target.type === "range" ? /Arrow|Page|Home|End/ : /Enter/;
   if (target.closest("#ratio, #score") && moves.test(key)) target.dispatchEvent(new PointerEvent("pointerup", { bubbles: true }));
