@@ -43,7 +43,7 @@ class Job:
     """It is a progress callback, and raises `Cancelled` from there.
 
     Only one job that `changes_model` runs in a project at a time. `config` holds the settings
-    that a retrain is fitting. It `is_replaced` when a later retrain takes its place. `remarks`
+    that a retrain is fitting. It `is_replaced` when a later job takes its place. `remarks`
     are the warnings that the work has logged.
     """
 
@@ -67,6 +67,11 @@ class Job:
             stage += f", about {duration(spent * (total - done) / (done - first))} left"
         self.status = stage, done / max(total, 1)
         self.give_way()
+
+    def give_up_its_place(self) -> None:
+        """Stop without a message, since later work of the same kind takes over."""
+        self.is_replaced = True
+        self.cancelled.set()
 
     def require_wanted(self) -> None:
         if self.cancelled.is_set():

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -266,6 +267,27 @@ def test_a_table_goes_on_without_a_picture_that_is_forgotten_meanwhile(
     encoded_counts(monkeypatch, lambda: explain.forget(visitor.visit, "own:3"))
     assert visitor.do(explain.ask, files) == []
     assert [row["picture"] for _, row in visitor.visit.kept("batch")["rows"]] == ["0.png", "1.png"]
+
+
+@pytest.mark.parametrize("later, listed", [(1, "012345"), (2, "67")])
+def test_an_upload_while_a_batch_is_being_read_leaves_the_latest_table_whole(
+    later, listed, trained_with_regions, textured_photos, tmp_path, monkeypatch
+):
+    visitor, read = Visitor(server_for(trained_with_regions, tmp_path)), explain.readable_content
+    files = [(file, f"{n}.png") for n, file in enumerate(sorted(textured_photos.glob("*/*")))]
+
+    def reading(file, most_bytes):
+        if Path(file).name == "4.png":
+            explain.ask(visitor.visit, files[6 : 6 + later])
+            while len(visitor.visit.jobs) > 1:
+                time.sleep(0.01)
+        return read(file, most_bytes)
+
+    monkeypatch.setattr(explain, "_RECENT", 2)
+    monkeypatch.setattr(explain, "readable_content", reading)
+    assert visitor.do(explain.ask, files[:6]) == []
+    assert "".join(row["picture"][0] for _, row in visitor.visit.kept("batch")["rows"]) == listed
+    assert list((tmp_path / "incoming").iterdir()) == []
 
 
 def test_format_2_opens_whole(trained, tmp_path):

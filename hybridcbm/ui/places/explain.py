@@ -1,6 +1,5 @@
 """Explain: one picture, what it is and why, beside the slider that retrains the model."""
 
-import shutil
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -40,6 +39,7 @@ from hybridcbm.ui.workspace.storage import readable_content, safe_name
 from hybridcbm.workbench.reporting import explanation_rows
 
 NO_PICTURE = "none"
+_EXPLAINING = "Explaining the pictures"
 # The reasons that get a row and a colour, and the user's latest pictures that stay on offer.
 _ROWS, _RECENT = 8, 24
 # Of an embedding's length: a usual spread of scores, for a model that holds no pictures.
@@ -258,7 +258,7 @@ def reset(visit: Visit) -> None:
 @read_only_action
 def ask(visit: Visit, files: Files) -> None:
     """Keep the uploaded pictures, and show the first. Several also give a table."""
-    view, job = visit.view, Job("Explaining the pictures")
+    view, job = visit.view, Job(_EXPLAINING)
     view.question = Question(NO_PICTURE)  # No earlier answer may stand for these.
     upload = uploads.Upload(uploads.received(visit, files))
     found = [file for tree in upload.trees for file in (tree.pictures | tree.other_files).values()]
@@ -276,23 +276,23 @@ def ask(visit: Visit, files: Files) -> None:
 
     def work() -> None:
         numbers, skipped = [], list(upload.damaged)
-        for done, file in enumerate(found):
-            job("Reading them", done, len(found))
-            try:
-                numbers.append(keep(file))
-            except UnreadablePicture as error:
-                skipped.append(Skipped(safe_name(str(file)), error.cause))
-        shutil.rmtree(upload.lot, ignore_errors=True)
+        with upload:
+            for done, file in enumerate(found):
+                job("Reading them", done, len(found))
+                try:
+                    numbers.append(keep(file))
+                except UnreadablePicture as error:
+                    skipped.append(Skipped(safe_name(str(file)), error.cause))
         _make_table(visit, job, {"pictures": numbers, "skipped": skipped})
 
     visit.workspace.dismiss_notices(job.project)
     if len(found) == 1 and not upload.damaged:
-        try:
+        with upload:
             keep(found[0])
-        finally:
-            shutil.rmtree(upload.lot, ignore_errors=True)
-        _drop_older(visit, job.project)
+        _drop_older(visit)
     else:
+        for earlier in _batch_jobs(visit):
+            earlier.give_up_its_place()
         visit.start(job, work)
 
 
@@ -306,7 +306,7 @@ def forget(visit: Visit, token: str) -> None:
 
 @read_only_action
 def explain_again(visit: Visit) -> None:
-    job, batch = Job("Explaining the pictures"), visit.kept("batch")
+    job, batch = Job(_EXPLAINING), visit.kept("batch")
     visit.require_idle(job.title)
     if batch:
         visit.start(job, lambda: _make_table(visit, job, batch))
@@ -315,7 +315,7 @@ def explain_again(visit: Visit) -> None:
 @read_only_action
 def close_table(visit: Visit) -> None:
     visit.keep("batch", None)
-    _drop_older(visit, visit.project.key)
+    _drop_older(visit)
 
 
 @read_only_action
@@ -341,8 +341,10 @@ def _batch(visit: Visit, asked: dict[int, Any]) -> dict[str, Any] | None:
 def _make_table(visit: Visit, job: Job, batch: dict[str, Any]) -> None:
     """Keep the batch, and then its `rows`: each a picture's number, and its cells by heading."""
     db, model, rows = visit.workspace.db, visit.model, list[Any]()
-    db.set(job.project, "batch", batch)
-    _drop_older(visit, job.project)
+    with db.transaction():
+        job.require_wanted()
+        db.set(job.project, "batch", batch)
+        _drop_older(visit, job)
     job.wait_until(visit.encoder.finished.is_set, "Waiting for the encoder")
 
     def add(number: int | None, explained: list[Any], skipped: list[Skipped]) -> None:
@@ -364,8 +366,18 @@ def _answers_mark(model: Model) -> str:
     return f"{mark_of(model)} {model.data.class_names} {model.review_below}"
 
 
-def _drop_older(visit: Visit, project: str) -> None:
-    """The latest of each picture stays, and so do all that the table lists."""
+def _batch_jobs(visit: Visit) -> list[Job]:
+    return [job for job in visit.jobs if job.title == _EXPLAINING and not job.cancelled.is_set()]
+
+
+def _drop_older(visit: Visit, job: Job | None = None) -> None:
+    """The latest of each picture stays, and so do all that the table lists.
+
+    While a batch is under way, only its own `job` knows which pictures it needs.
+    """
+    if job is None and _batch_jobs(visit):
+        return
+    project = job.project if job else visit.project.key
     album, latest = visit.workspace.album, dict[str, int]()
     for number, path in (asked := album.asked(project)).items():
         latest.setdefault(path.parent.name, number)

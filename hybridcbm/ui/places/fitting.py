@@ -69,8 +69,7 @@ def start_fit(visit: Visit, job: Job, title: str, fit: Callable[[], Model], **fi
         visit.require_idle()
     visit.own()
     for running in earlier:
-        running.is_replaced = True
-        running.cancelled.set()
+        running.give_up_its_place()
     job.changes_model = True
 
     def work() -> None:

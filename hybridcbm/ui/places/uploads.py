@@ -58,7 +58,10 @@ class Labelled(NamedTuple):
 
 
 class Upload:
-    """`lot` is a folder of the files as they were sent. Each zip in it is read as a tree."""
+    """`lot` is a folder of the files as they were sent. Each zip in it is read as a tree.
+
+    As a context, it deletes that folder at the end.
+    """
 
     def __init__(self, lot: Path) -> None:
         self.lot, loose, zips = lot, read_tree(lot), sorted(filter(is_zip, lot.iterdir()))
@@ -74,6 +77,12 @@ class Upload:
             raise HybridCBMError(f"{cause}.")
         self.structured = [tree for tree in self.trees if _has_structure(tree)]
         self.depth = max((len(parts) - 1 for t in self.trees for parts in t.pictures), default=0)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.lot, ignore_errors=True)
 
     def named_trees(self, by_zip: bool = False) -> list[tuple[str, Tree]]:
         """Each zip or folder that holds only pictures, with its innermost name or its zip's."""
@@ -286,7 +295,7 @@ def _add(
     """Store the pictures, and make one step of them. If that fails, none of them is kept."""
     workspace, new = visit.workspace, list[int]()
     try:
-        with workspace.adding:
+        with upload, workspace.adding:
             numbered = _store(visit, job, labelled, new, is_wanted=card is not None)
             with workspace.db.transaction():
                 job.require_wanted()
@@ -322,8 +331,6 @@ def _add(
         with suppress(HybridCBMError):
             workspace.album.remove(new)
         raise
-    finally:
-        shutil.rmtree(upload.lot, ignore_errors=True)
 
 
 def _store(
