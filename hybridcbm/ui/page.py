@@ -26,6 +26,7 @@ from hybridcbm.ui.workspace.storage import digest_of
 
 PLACES = {"explain": explain, "pictures": pictures, "concepts": concepts, "check": check}
 MOST_TABS = 2000
+_SLIDERS = {"ratio", "score"}
 
 
 class Act(BaseModel):
@@ -120,6 +121,8 @@ class Page:
                 view.last, view.complaint = act, None
                 with _complaining(view):
                     self._do(act, Visit(self.server, message.key, view, act.project))
+            if act and act.do.removeprefix("set_") in _SLIDERS:
+                view.slid = message.number
             view.heard = message.number
         return self._state(message.key, view)
 
@@ -127,7 +130,8 @@ class Page:
         """What the tab lacks of its place and the header. The bridge comes last."""
         view = self._view(message)
         # These are read first, so that a change while it is being drawn has it drawn again.
-        state, heard, place = self._state(message.key, view), view.heard, view.place
+        state = self._state(message.key, view)
+        heard, slid, place = view.heard, view.slid, view.place
         try:
             visit = Visit(self.server, message.key, view)
         except HybridCBMError as error:  # Its project has been deleted, or cannot be loaded.
@@ -141,10 +145,9 @@ class Page:
             place: gr.update(visible=bool(drawing))
         }
         digests = {name: _digest(update) for name, update in drawing.items()}
-        # The user moves the sliders and the tabs too. A slider is set again after each action.
-        digests |= {
-            name: _digest(drawing[name], heard) for name in {"ratio", "score"} & set(drawing)
-        }
+        # The user moves the sliders and the tabs too. A slider is set again after it was moved,
+        # which may have been refused. After any other action, that could wipe what is being typed.
+        digests |= {name: _digest(drawing[name], slid) for name in _SLIDERS & set(drawing)}
         drawing["places"], digests["places"] = gr.update(selected=view.place), str(view.moves)
         changed = {
             name: drawing[name] for name in drawing if digests[name] != message.shown.get(name)

@@ -49,6 +49,7 @@ class View:
     `choices` are its filters, pages and open folds. It `came_from` the ready-made model beside
     which its project was made, and has just `deleted` a project. `moves` counts the times that it
     was sent to a place. It has `heard` so many messages, and the `last` one led to any `complaint`.
+    `slid` is the number of the latest that came from a slider.
     """
 
     project: str = ""
@@ -59,6 +60,7 @@ class View:
     deleted: str = ""
     moves: int = 0
     heard: int = 0
+    slid: int = 0
     last: object = None
     complaint: HybridCBMError | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)

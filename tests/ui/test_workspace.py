@@ -1,5 +1,7 @@
 """The workspace's limits, its format, and many visitors at once, with no browser."""
 
+import html
+import json
 import logging
 import os
 import re
@@ -19,6 +21,7 @@ from hybridcbm import HybridCBMError
 from hybridcbm.data.pipeline import Pipeline
 from hybridcbm.encoders.base import Encoder
 from hybridcbm.ui.jobs import Cancelled, Job, Lane
+from hybridcbm.ui.page import Act, Message, Page
 from hybridcbm.ui.places import concepts, explain, fitting, header, pictures, training
 from hybridcbm.ui.visit import View
 
@@ -288,6 +291,21 @@ def test_an_upload_while_a_batch_is_being_read_leaves_the_latest_table_whole(
     assert visitor.do(explain.ask, files[:6]) == []
     assert "".join(row["picture"][0] for _, row in visitor.visit.kept("batch")["rows"]) == listed
     assert list((tmp_path / "incoming").iterdir()) == []
+
+
+def test_only_a_sliders_own_action_sets_it_again(trained, tmp_path):
+    page = Page(server_for(trained, tmp_path))
+
+    def changed_by(number, do, *values):
+        message = Message(key="", tab="", number=number)
+        facts = re.search(r'data-facts="(.*?)"', page.draw(message)["bridge"])[1]
+        message.shown = json.loads(html.unescape(facts))["shown"]
+        message.act = Act(do=do, project="", state="", arguments="[]", values=values)
+        page.hear(message)
+        return page.draw(message)
+
+    assert "ratio" not in changed_by(1, "reset")
+    assert changed_by(2, "set_ratio", 7)["ratio"]["value"] == 0.5
 
 
 def test_format_2_opens_whole(trained, tmp_path):
